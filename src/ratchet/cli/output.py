@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from ratchet.stats.intervals import steady
 from ratchet.studies.result import Result
 
 ROWS = 40
@@ -27,7 +28,9 @@ def _table(frame: pd.DataFrame) -> str:
         if value is None or (isinstance(value, float) and math.isnan(value)):
             return "-"
         return (
-            f"{value:.3f}" if isinstance(value, float) else _safe(value).replace("\n", "\\n")[:60]
+            f"{steady(value):z.3f}"
+            if isinstance(value, float)
+            else _safe(value).replace("\n", "\\n")[:60]
         )
 
     shown = frame.head(ROWS)
@@ -58,7 +61,9 @@ def as_json(value: Any) -> str:
         if isinstance(item, list | tuple):
             return [plain(inner) for inner in item]
         item = item.item() if hasattr(item, "item") else item
-        return None if isinstance(item, float) and not math.isfinite(item) else item
+        if isinstance(item, float):
+            return item + 0.0 if math.isfinite(item) else None  # -0.0 + 0.0 is 0.0
+        return item
 
     return json.dumps(plain(value))
 
@@ -67,6 +72,8 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
 
     def cell(value: object) -> object:
+        if isinstance(value, float):
+            return value + 0.0
         risky = (
             isinstance(value, str)
             and re.match(r"\s*[=+@-]|[\t\r]", value)

@@ -72,7 +72,7 @@ def _rule(result: Evidence) -> Markup:
         ),
         *(
             p(
-                f"{row['model']} {row['family']} gains {100 * row['gain']:+.1f} points, with its "
+                f"{row['model']} {row['family']} gains {100 * row['gain']:+z.1f} points, with its "
                 f"whole interval above zero. But iid solves {row['iid']:.1%} there, and no "
                 f"verdict is given outside {FLOOR:.0%} to {CEILING:.0%}."
             )
@@ -211,9 +211,9 @@ def _noise(result: Evidence) -> Markup:
             "random. A false refutation is for good under exclusion, unless an answer must be "
             "refuted twice (confirm=2). "
             f"At {worst['error_rate'].iloc[0]:.0%} false refutations, "
-            f"rejection gains {100 * worst['gain']['rejection']:+.1f} points over iid, and "
-            f"{100 * worst['gain'][CONFIRMED]:+.1f} with confirmation. With no errors, they gain "
-            f"{100 * best['gain']['rejection']:+.1f} and {100 * best['gain'][CONFIRMED]:+.1f}."
+            f"rejection gains {100 * worst['gain']['rejection']:+z.1f} points over iid, and "
+            f"{100 * worst['gain'][CONFIRMED]:+z.1f} with confirmation. With no errors, they gain "
+            f"{100 * best['gain']['rejection']:+z.1f} and {100 * best['gain'][CONFIRMED]:+z.1f}."
         ),
         *(
             figure(noise(result, error), f"Solve rate as {error} grow.")

@@ -2,12 +2,15 @@
 
 import math
 import platform
+import string
 from collections.abc import Callable, Iterable, Mapping
 from importlib import metadata, resources
 from typing import Any
 
 import pandas as pd
 from markupsafe import Markup, escape
+
+from ratchet.stats.intervals import steady
 
 MAX_ROWS = 200
 LIBRARIES = ("ratchet", "mlx", "mlx-lm", "numpy", "pandas", "altair")
@@ -17,6 +20,20 @@ Format = str | Callable[[dict[Any, Any]], object]
 """A format string over a row's fields, or a function of the row."""
 
 RATE = "{rate:.1%} ({low:.1%} to {high:.1%})"
+
+
+class _Figures(string.Formatter):
+    """Prints a number the same whatever its last bits, and zero with no minus sign."""
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        if not isinstance(value, float):
+            return format(value, format_spec)
+        text = format(steady(value), format_spec)
+        is_zero = math.isfinite(value) and not set(text) & set("123456789")
+        return format(0.0, format_spec) if is_zero else text
+
+
+fill = _Figures().format
 
 
 def join(*parts: object) -> Markup:
@@ -51,9 +68,7 @@ def code(text: object) -> Markup:
 
 def points(*fields: str) -> Format:
     """A difference of rates with its interval, from three fields."""
-    return lambda row: "{:+.1f} ({:+.1f} to {:+.1f})".format(
-        *(100 * row[field] for field in fields)
-    )
+    return lambda row: fill("{:+.1f} ({:+.1f} to {:+.1f})", *(100 * row[field] for field in fields))
 
 
 def table(frame: pd.DataFrame, columns: Mapping[str, Format]) -> Markup:
@@ -81,7 +96,7 @@ def _cell(row: dict[Any, Any], form: Format) -> str:
         if v is not None and not (isinstance(v, float) and math.isnan(v))
     }
     try:
-        value = form(known) if callable(form) else form.format_map(known)
+        value = form(known) if callable(form) else fill(form, **known)
     except KeyError:
         return "–"
     if isinstance(value, bool):

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from ratchet.errors import InputError
 from ratchet.stats import intervals
+from ratchet.stats.intervals import DECIMALS, steady
 
 SUPPORTED, REFUTED, INCONCLUSIVE = "SUPPORTED", "REFUTED", "INCONCLUSIVE"
 SMALLEST_EFFECT = 0.02
@@ -20,7 +22,7 @@ Scores = Mapping[str, float]
 
 def has_room(baseline: float) -> bool:
     """Whether a baseline's rate is clear of both the floor and the ceiling."""
-    return FLOOR < round(baseline, 12) < CEILING
+    return FLOOR < steady(baseline) < CEILING
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class Comparison:
     def effect(self) -> str:
         if not self.rates:
             return f"{self.delta:+.3g} (95% interval {self.low:+.3g} to {self.high:+.3g})"
-        delta, low, high = (f"{100 * x:+.1f}" for x in (self.delta, self.low, self.high))
+        delta, low, high = (f"{100 * x:+z.1f}" for x in (self.delta, self.low, self.high))
         return f"{delta} points (95% interval {low} to {high})"
 
     def _judge(self) -> tuple[str, str]:
@@ -133,25 +135,27 @@ def compare(
     if not 0 < smallest < math.inf:
         raise InputError(f"the smallest useful effect must be above 0, not {smallest}")
     x, y = np.array([(a[task], b[task]) for task in a], float).T
-    scores, differences = np.concatenate([x, y]), np.round(x - y, 12)
+    scores, differences = np.concatenate([x, y]).round(DECIMALS), (x - y).round(DECIMALS)
     if not np.isfinite(scores).all():
         raise InputError("every score must be a finite number")
     rates = bool(scores.min() >= 0 and scores.max() <= 1)
     gained = tuple(task for task, d in zip(a, differences, strict=True) if d > 0)
     lost = tuple(task for task, d in zip(a, differences, strict=True) if d < 0)
     if not bootstrap and np.isin(scores, (0, 1)).all():
-        both, neither = int((x * y).sum()), int(((1 - x) * (1 - y)).sum())
+        both = round((x * y).sum())
+        neither = len(x) - both - len(gained) - len(lost)
         estimate = intervals.newcombe(both, len(gained), len(lost), neither)
         p, method = intervals.mcnemar_mid_p(len(gained), len(lost)), "Newcombe; mid-p McNemar"
     else:
         reach = 1.0 if rates else float(np.ptp(scores)) or 1.0
         means = intervals.resampled_means(differences, -reach, reach)
-        estimate = intervals.interval(float(differences.mean()), means)
+        estimate = intervals.interval(fmean(x - y), means)
         tail = min((means <= 0).sum(), (means >= 0).sum())
         p, method = min(1.0, 2 * (int(tail) + 1) / (len(means) + 1)), "paired bootstrap over tasks"
+    variance = steady(np.sort(x - y).var(ddof=1)) if len(x) > 1 else 0.0
     return Comparison(
-        *names, len(x), float(x.mean()), float(y.mean()), *estimate, p, p, method, gained, lost,
-        float(differences.var(ddof=1)) if len(x) > 1 else 0.0, smallest, rates,
+        *names, len(x), steady(fmean(x)), steady(fmean(y)), *estimate, p, p, method, gained, lost,
+        variance, smallest, rates,
     )  # fmt: skip
 
 

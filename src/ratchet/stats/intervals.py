@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist
+from statistics import NormalDist, fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +12,21 @@ ALPHA = 0.05
 Z = NormalDist().inv_cdf(1 - ALPHA / 2)
 RESAMPLES = 10_000
 MAX_LEVELS = 256
+DECIMALS = 12
+"""Figures are rounded to this many places, which hides what differs between processors."""
+SAME_LEVEL = 1e-9
+"""Scores that are closer than this share of their range differ by rounding alone."""
 
 
 class Estimate(NamedTuple):
     value: float
     low: float
     high: float
+
+
+def steady(value: float) -> float:
+    """Without its last bits, so that it prints and ties alike everywhere. Never -0.0."""
+    return round(float(value), DECIMALS) + 0.0
 
 
 def wilson(successes: float, n: int) -> Estimate:
@@ -59,27 +68,38 @@ def resampled_means(values: ArrayLike, low: float, high: float) -> NDArray[np.fl
     The plain bootstrap cannot imagine an outcome that it has not seen: it gives constant data an
     interval of no width, and covers too seldom near a boundary. The prior mends both.
     """
-    data = np.asarray(values, float)
-    levels, counts = np.unique(data, return_counts=True)
-    if len(levels) > MAX_LEVELS:  # pool close neighbours at their mean, to bound the work
-        counts, edges = np.histogram(data, MAX_LEVELS)
-        levels = np.histogram(data, edges, weights=data)[0][counts > 0] / counts[counts > 0]
-        counts = counts[counts > 0]
+    levels, counts = _levels(np.asarray(values, float), high - low)
     weights = np.random.default_rng(0).dirichlet([*counts, 0.5, 0.5], RESAMPLES)
     return np.asarray(weights @ np.array([*levels, low, high]))
 
 
+def _levels(data: NDArray[np.float64], span: float) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+    """The distinct scores in rising order, and how many tasks have each.
+
+    The counts decide the whole seeded resample, so a last bit must never move a task to another.
+    """
+    data = np.sort(data)
+    starts = np.flatnonzero(np.diff(data, prepend=-np.inf) > SAME_LEVEL * span)
+    if len(starts) > MAX_LEVELS:  # pool close neighbours at their mean, to bound the work
+        places = MAX_LEVELS * (data - data[0]) / (data[-1] - data[0])
+        bins = np.floor(places + MAX_LEVELS * SAME_LEVEL).clip(max=MAX_LEVELS - 1)
+        starts = np.flatnonzero(np.diff(bins, prepend=-1))
+    counts = np.diff(starts, append=len(data))
+    return np.add.reduceat(data, starts) / counts, counts
+
+
 def interval(value: float, means: NDArray[np.float64]) -> Estimate:
     low, high = np.quantile(means, [ALPHA / 2, 1 - ALPHA / 2])
-    return Estimate(value, min(value, float(low)), max(value, float(high)))
+    return Estimate(steady(value), steady(min(value, low)), steady(max(value, high)))
 
 
 def mean_interval(values: ArrayLike, low: float = 0.0, high: float = 1.0) -> Estimate:
-    """The mean over tasks of a score that lies between `low` and `high`."""
+    """The mean over tasks of a score that lies between `low` and `high`, with its 95% interval."""
     data = np.asarray(values, float)
-    if (low, high) == (0, 1) and np.isin(data, (0, 1)).all():
-        return wilson(float(data.sum()), len(data))
-    return interval(float(data.mean()), resampled_means(data, low, high))
+    rounded = data.round(DECIMALS)
+    if (low, high) == (0, 1) and np.isin(rounded, (0, 1)).all():
+        return wilson(float(rounded.sum()), len(data))
+    return interval(fmean(data), resampled_means(data, low, high))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -139,7 +139,8 @@ class Evidence(Result):
         return (
             f"Of {len(self.cells)} cells: {counts}. At equal verifier calls the gain of "
             "exclusion runs from "
-            f"{gain.min():+.1f} to {gain.max():+.1f} points, with a median of {gain.median():+.1f}."
+            f"{gain.min():+z.1f} to {gain.max():+z.1f} points, "
+            f"with a median of {gain.median():+z.1f}."
         )
 
     def to_dict(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import pandas as pd
 from ratchet.jobs import Job, gather
 from ratchet.models.model import Model
 from ratchet.stats.estimators import pass_at
-from ratchet.stats.intervals import mean_interval
+from ratchet.stats.intervals import mean_interval, steady
 from ratchet.studies.peakedness import tally
 from ratchet.studies.runner import map_tasks
 from ratchet.tasks.task import Task
@@ -51,4 +51,4 @@ def measure(
 
 def middle_band(pilot: pd.DataFrame) -> str:
     """The band nearest to an even chance, and so furthest from both floor and ceiling."""
-    return str(pilot["band"].to_numpy()[(pilot["rate"] - 0.5).abs().argmin()])
+    return str(pilot["band"].to_numpy()[(pilot["rate"] - 0.5).abs().map(steady).argmin()])

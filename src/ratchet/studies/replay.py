@@ -148,12 +148,13 @@ def replay(
 
     # Tasks whose samples have the same pattern fare the same, so each pattern is searched once.
     patterns: dict[tuple[Mark, ...], list[str]] = defaultdict(list)
-    for task, samples in log.tasks.items():
+    for task, samples in sorted(log.tasks.items()):
         patterns[_pattern(samples, order)].append(task)
-    stream, model = random.Random(seed), LogModel()
+    model = LogModel()
     rows: list[Outcome] = []
     for pattern, tasks in patterns.items() if log.verifier else ():
         draws = [_draw(mark) for mark in pattern]
+        stream = random.Random(f"{seed}/{tasks[0]}")
         orders = min(MAX_ORDERS * len(tasks), max(1, SEARCHES * len(tasks) // len(log.tasks)))
         model.orders = (
             [stream.sample(draws, len(draws)) for _ in range(orders)]
@@ -179,32 +180,35 @@ def replay(
         "seed": seed,
     }
     tallies = [
-        _tally(task, samples, log.verifier is not None) for task, samples in log.tasks.items()
+        _tally(task, samples, log.verifier is not None)
+        for task, samples in sorted(log.tasks.items())
     ]
     alike = {tasks[0]: tasks for tasks in patterns.values()} if rows else {}
     return Replay(Outcomes(rows, alike), setup, smallest, log, Peakedness(tallies, setup))
 
 
 def _pattern(samples: Sequence[Logged], order: str) -> tuple[Mark, ...]:
-    """Answers are numbered as they come, or, where order is of no account, by their counts."""
-    counts = Counter(samples)
-    ranked = (
-        list(counts)
-        if order == "logged"
-        else sorted(counts, key=lambda s: (counts[s], not s.verdict))
-    )
+    """Answers are numbered as they come, in the log's order or in a standard one."""
     numbers: dict[str | None, int] = {None: 0}
-    marks = {
-        s: (
-            numbers.setdefault(s.answer, len(numbers)),
-            s.finish,
-            -1 if s.verdict is None else s.verdict,
-            bool(s.correct),
-        )
-        for s in ranked
-    }
-    pattern = [marks[sample] for sample in samples]
-    return tuple(pattern if order == "logged" else sorted(pattern))
+    return tuple(
+        (numbers.setdefault(s.answer, len(numbers)), *_fate(s))
+        for s in (samples if order == "logged" else _standard_order(samples))
+    )
+
+
+def _fate(sample: Logged) -> tuple[str, int, bool]:
+    return sample.finish, -1 if sample.verdict is None else sample.verdict, bool(sample.correct)
+
+
+def _standard_order(samples: Sequence[Logged]) -> list[Logged]:
+    """An order that the log's own has no part in: by answer, the rarest first."""
+    counts = Counter(samples)
+    groups: dict[str | None, list[Logged]] = defaultdict(list)
+    for sample in sorted(counts, key=lambda s: (_fate(s), s.text)):
+        groups[sample.answer] += [sample] * counts[sample]
+    unanswered = groups.pop(None, [])
+    ranked = sorted(groups.values(), key=lambda group: (len(group), [*map(_fate, group)]))
+    return [sample for group in (unanswered, *ranked) for sample in group]
 
 
 def _draw(mark: Mark) -> Draw:
@@ -241,7 +245,7 @@ def _tally(task: str, samples: Sequence[Logged], graded: bool) -> Tally:
     known = frozenset(right) if graded else None
     return Tally(
         task,
-        counts,
+        dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
         len(samples),
         known,
         solved,
