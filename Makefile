@@ -9,16 +9,12 @@ else
   READY := .venv/.ready
 endif
 
-# Common names are taken from make's command line only, never from the environment.
-given = $(if $(findstring command,$(origin $(1))),$($(1)))
-export RATCHET_MODEL := $(MODEL)
-export RATCHET_TASKS := $(TASKS)
-export RATCHET_SEED := $(SEED)
-export RATCHET_LIMIT := $(call given,LIMIT)
-export RATCHET_LOG := $(call given,LOG)
-export RATCHET_KEY := $(call given,KEY)
-export RATCHET_FRESH := $(FRESH)
-export RATCHET_RUN_CODE := $(RUN_CODE)
+# Every variable on make's command line, but for make's own, is a parameter of the notebooks.
+# Five of them may also come from the environment.
+OWN := PYTHON PY READY WORK GGUF RATCHET_CONDA
+TYPED := $(foreach name,$(.VARIABLES),$(if $(findstring command,$(origin $(name))),$(name)))
+GIVEN := $(filter-out $(OWN),$(TYPED)) MODEL TASKS SEED FRESH RUN_CODE
+$(foreach name,$(GIVEN),$(eval export RATCHET_GIVEN_$(name) := $$(value $(name))))
 
 .DELETE_ON_ERROR:
 .PHONY: help reports check-reports test lint lab bench bench-more pins
@@ -26,11 +22,11 @@ export RATCHET_RUN_CODE := $(RUN_CODE)
 help: ## List these commands
 	@awk -F':.*## ' '/^[a-z%-]+:.*## /{sub("%", "NAME", $$1); printf "  make %-14s %s\n", $$1, $$2}' Makefile
 
-reports: $(READY) ## Build every report from the stored draws. FRESH=1 draws anew
+reports: $(READY) ## Build a report from every notebook. SHIP=1 replaces the shipped ones
 	@$(PY) -m ratchet.report.build
 
-report-%: $(READY) ## Build one. MODEL=, TASKS=, LIMIT= and SEED= run it on something else
-	@$(PY) -m ratchet.report.build $*
+report-%: $(READY) ## Build one. Any of its parameters can be set: LIMIT=8. FRESH=1 draws anew
+	@$(PY) -m ratchet.report.build '$*'
 
 check-reports: $(READY) ## Fail if the committed reports' figures are stale
 	@$(PY) -m ratchet.report.build --check

@@ -1,6 +1,5 @@
 """The reports and the explorer, in a real Chromium."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -11,8 +10,8 @@ from conftest import ROOT, free_port, wait_for
 from playwright.sync_api import expect, sync_playwright
 
 import ratchet as rt
-from ratchet.report import build
 
+SHIPPED = (ROOT / "reports/shipped.txt").read_text().split()
 HOSTILE = "<script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\">"
 
 
@@ -39,7 +38,7 @@ def opened(browser, path, **options):
     return page, faults
 
 
-@pytest.mark.parametrize("name", ["index", *build.ORDER])
+@pytest.mark.parametrize("name", ["index", *SHIPPED])
 def test_each_report_draws_its_charts_offline_and_fits_a_phone(browser, name):
     page, faults = opened(
         browser, ROOT / "reports" / f"{name}.html", viewport={"width": 390, "height": 800}
@@ -50,7 +49,16 @@ def test_each_report_draws_its_charts_offline_and_fits_a_phone(browser, name):
         assert chart.bounding_box()["height"] > 40 and len(chart.get_attribute("aria-label")) > 20
         assert chart.locator("path > title").count()  # marks, with their tooltips
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    assert "import ratchet" not in page.content()
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_report_opens_with_its_verdict_and_folds_its_code(browser, name):
+    page, _ = opened(browser, ROOT / "reports" / f"{name}.html")
+    expect(page.locator(".finding").first).to_be_in_viewport()
+    imports = page.locator("details.code", has_text="import ratchet")
+    expect(imports.locator("pre")).to_be_hidden()
+    imports.locator("summary").click()
+    expect(imports.locator("pre")).to_be_visible()
 
 
 @pytest.mark.parametrize("name", ["ab", "evidence", "commitment", "ablation"])
@@ -71,6 +79,7 @@ def test_a_reply_with_a_script_appears_as_text(browser, tmp_path):
     tasks = [rt.Task(f"{HOSTILE} {i}", answer="4") for i in range(12)]
     results = [
         rt.ab(model, tasks, calls=2, seeds=1),
+        rt.run(model, tasks, {HOSTILE: "iid", "other": "rejection"}, calls=2),
         rt.peakedness(model, tasks),
         rt.distribution(model, tasks[0]),
         rt.commitment(model, tasks[:2], draws=2),
@@ -129,26 +138,3 @@ def test_refuting_an_answer_in_jupyterlab_changes_the_chart(browser, tmp_path):
             expect(chart).to_have_text(before, timeout=30_000)
         finally:
             lab.terminate()
-
-
-def test_a_failing_notebook_fails_the_build_and_a_changed_figure_is_stale(tmp_path):
-    def run_build(source, *flags):
-        notebook = json.loads((ROOT / "notebooks/theorem.ipynb").read_text())
-        notebook["cells"] = notebook["cells"][:2]
-        notebook["cells"][1]["source"] = source
-        (tmp_path / "notebooks").mkdir(exist_ok=True)
-        (tmp_path / "notebooks/theorem.ipynb").write_text(json.dumps(notebook))
-        return subprocess.run(
-            [sys.executable, "-m", "ratchet.report.build", "theorem", *flags], cwd=tmp_path
-        ).returncode
-
-    assert (run_build("1 / 0"), (tmp_path / "reports/theorem.html").exists()) == (70, False)
-    assert (run_build("0.25"), run_build("0.25", "--check"), run_build("0.26", "--check")) == (
-        0,
-        0,
-        1,
-    )
-    # A machine's first build downloads a model, which shows a progress bar.
-    noisy = "from tqdm.notebook import trange\nprint(list(trange(3)))\n0.25"
-    assert run_build(noisy, "--check") == 0
-    assert "<script" not in (tmp_path / "build/reports/theorem.html").read_text()

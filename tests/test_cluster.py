@@ -70,6 +70,21 @@ def test_a_worker_killed_mid_run_changes_nothing(cluster, small, tmp_path):
     assert len(engines) == len({pid for pid, _ in engines}) >= 2  # one load for each worker
 
 
+def test_a_policy_from_a_cell_runs_on_dask_beside_an_arm_with_its_own_model(cluster):
+    async def every_other(search):
+        while True:
+            _, second = await search.draws(2)
+            await search.verify(second)
+
+    other = rt.TableModel({task.answer: 1 for task in TASKS[:3]})
+    model = rt.TableModel({task.answer: 1 for task in TASKS[:9]})
+    arms = {"mine": every_other, "other": rt.Arm(every_other, model=other), "plain": "iid"}
+    with cluster.get_client() as client:
+        spread = rt.run(model, TASKS, arms, seeds=2, executor=client.get_executor(pure=False))
+    assert spread.receipts == rt.run(model, TASKS, arms, seeds=2).receipts
+    assert spread.frame.groupby("arm")["solved"].any().all()
+
+
 def test_the_scheduler_flag_with_a_users_verifier(cli, cluster, mock_server, write):
     write("checks.py", "def even(reply):\n    return int(reply) % 2 == 0\n")
     write("t.csv", "prompt\n" + "".join(f"q{i}\n" for i in range(20)))

@@ -25,7 +25,6 @@ from ratchet.constraints import (
     from_feedback,
     from_prompt,
 )
-from ratchet.search.commitments import Commitments
 
 EVERY_KIND = [
     NotEqual("3"),
@@ -206,15 +205,10 @@ def test_feedback(feedback, expected):
 )
 def test_a_pruned_tree_has_the_law_of_rejection(policy, table, key, constraint, admitted):
     task = rt.Task("?", key=key, verify=lambda reply: False)
-    receipts = searches(
-        rt.TableModel(table),
-        task,
-        900,
-        policy,
-        2,
-        999,
-        guides=lambda: [Commitments(constraints=[constraint])],
-    )
+    ratchet = rt.Ratchet()
+    ratchet.require(constraint)
+    arm = rt.Arm(policy, parts=[lambda search: search.constrain(ratchet)])
+    receipts = searches(rt.TableModel(table), task, 900, arm, 2, 999)
     assert_follows(
         (tuple(e.answer for e in r.events if e.outcome == "refuted") for r in receipts),
         orderings(admitted, 2),

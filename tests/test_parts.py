@@ -8,7 +8,7 @@ import pytest
 from toys import products
 
 import ratchet as rt
-from ratchet.search.controller import Situation
+from ratchet.parts.controller import Situation
 from ratchet.stats import intervals
 
 MODEL = rt.TableModel(products)

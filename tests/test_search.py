@@ -2,30 +2,18 @@ import time
 
 import numpy as np
 import pytest
-from toys import searches
+from toys import script, searches
 
 import ratchet as rt
 
 TABLE = {"1": 0.7, "2": 0.2, "3": 0.1}
 
 
-def script(*replies):
-    """A model that gives these replies in turn, and notes its prompts."""
-    left = list(replies)
-
-    def generate(prompt):
-        generate.prompts.append(prompt)
-        return left.pop(0)
-
-    generate.prompts = []
-    return generate
-
-
 @pytest.mark.parametrize(
     ("policy", "outcomes", "stop"),
     [
         ("iid", "refuted refuted refuted", "out of calls"),
-        ("iid-cached", "refuted cached refuted", "out of generations"),
+        ("iid-cached", "refuted cached refuted", "best-of-N complete"),
         ("prompt", "refuted refuted refuted", "out of calls"),
         ("rejection", "refuted rejected refuted accepted", "accepted"),
         ("vote", "voted voted voted", "voted"),
@@ -38,6 +26,23 @@ def test_each_policy_on_the_same_draws(policy, outcomes, stop):
     assert receipt.stop_reason == stop
     assert receipt.answer == {"rejection": "43", "vote": "41"}.get(policy)
     assert any("41" in prompt for prompt in model.prompts) == (policy == "prompt")
+
+
+def test_iid_cached_stops_at_n_draws_and_says_why():
+    task = rt.Task("?", answer="2")
+    receipt = rt.solve(lambda prompt: "1", task, policy="iid-cached", calls=4, generations=100)
+    assert (receipt.generations, receipt.stop_reason) == (4, "best-of-N complete")
+    receipt = rt.solve(lambda prompt: "1", task, policy="iid-cached", calls=4, generations=3)
+    assert (receipt.generations, receipt.stop_reason) == (3, "out of generations")
+
+
+@pytest.mark.parametrize("policy", [name.replace("_", "-") for name in rt.policies.__all__])
+def test_every_policy_is_reminded_by_a_memory(policy):
+    model = rt.TableModel(lambda prompt: {"blue": 1} if "door is blue" in prompt else {"red": 1})
+    task = rt.Task("What colour is the door?", answer="blue")
+    memory = rt.Memory(["The door is blue.", "It rained.", "We had soup."], 1)
+    assert rt.solve(model, task, policy=policy, memory=memory).answer == "blue"
+    assert rt.solve(model, task, policy=policy).answer != "blue"
 
 
 def test_counters_derive_from_events():

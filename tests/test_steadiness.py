@@ -54,7 +54,7 @@ def test_a_replay_and_its_forecast(write):
 
     def figures():
         found = rt.replay(write("log.jsonl", rows), calls=2)
-        return found.to_dict(), rt.forecast(found.peakedness, calls=2).to_dict()
+        return found.to_dict(), rt.forecast(found, calls=2).to_dict()
 
     first = figures()
     stream.shuffle(rows)

@@ -40,7 +40,7 @@ def test_only_what_is_missing_is_drawn(mock_server, tmp_path):
     ):
         assert draw(3, **setting)[1] == 3
     assert draw(3, temperature=1.0)[1] == 0
-    pack(tmp_path, tmp_path)
+    pack([tmp_path], tmp_path)
     assert (draw(5), len(store_files(tmp_path))) == ((more, 0), 2)
 
 

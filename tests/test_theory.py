@@ -6,7 +6,7 @@ from toys import orderings, searches
 
 import ratchet as rt
 from ratchet import theory
-from ratchet.studies.frontier import break_even, frontier
+from ratchet.stats.frontier import break_even, frontier
 
 
 @pytest.mark.parametrize(

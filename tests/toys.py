@@ -4,14 +4,48 @@ import math
 import re
 from collections import Counter
 
-from ratchet.jobs import gather, run
-from ratchet.search.loop import search
-from ratchet.search.policy import Policy
+import ratchet as rt
 
 
-def searches(model, task, n, *policy, guides=list, **options):
-    chosen = Policy(*policy, **options)
-    return run(gather(search(model, task, chosen, seed, guides()) for seed in range(n)))
+def searches(model, task, n, policy="tree", calls=6, generations=None):
+    return rt.run(model, task, [policy], calls=calls, generations=generations, seeds=n).receipts
+
+
+async def two_agree(search):
+    """Verifies an answer only once two draws have given it."""
+    seen = Counter()
+    while True:
+        candidate = await search.draw()
+        seen[candidate.answer] += 1
+        if seen[candidate.answer] == 2:
+            await search.verify(candidate)
+
+
+def script(*replies):
+    """A model that gives these replies in turn, and notes its prompts."""
+    left = list(replies)
+
+    def generate(prompt):
+        generate.prompts.append(prompt)
+        return left.pop(0)
+
+    generate.prompts = []
+    return generate
+
+
+def by_prompt(replies):
+    """A model that gives each prompt's replies in turn."""
+    left = {prompt: iter(texts) for prompt, texts in replies.items()}
+    return lambda prompt: next(left[prompt])
+
+
+def assert_holm(comparisons, judged=slice(None)):
+    """The `judged` ones have Holm's p-values within the whole family, and some are raised."""
+    raw = sorted(c.p for c in comparisons)
+    for c in comparisons[judged]:
+        steps = [(len(raw) - rank) * p for rank, p in enumerate(raw) if p <= c.p]
+        assert math.isclose(c.p_adjusted, min(1, max(steps)))
+    assert any(c.p_adjusted > c.p for c in comparisons[judged])
 
 
 def orderings(masses, length):

@@ -7,25 +7,27 @@ package, and `ratchet --help`, take no time.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ratchet.display import Shown
-
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from ratchet import answers, constraints, tasks, verifiers
+    from ratchet import answers, charts, constraints, policies, stats, tasks, verifiers
     from ratchet.constraints.ratchet import Ratchet
     from ratchet.errors import InputError, RunError
+    from ratchet.experiment.arm import Arm
+    from ratchet.experiment.loop import run
+    from ratchet.experiment.runs import Runs, read_runs
+    from ratchet.logs.log import read_log
     from ratchet.models.loading import load
-    from ratchet.models.log import read_log
     from ratchet.models.table import TableModel
+    from ratchet.parts.controller import Controller
+    from ratchet.parts.governor import Governor
+    from ratchet.parts.memory import Memory
+    from ratchet.parts.solver import Solver
+    from ratchet.parts.solving import best_of, episode, repair, solve
     from ratchet.report.explorer import explore
-    from ratchet.report.views import figure
-    from ratchet.search.controller import Controller
-    from ratchet.search.governor import Governor
-    from ratchet.search.memory import Memory
+    from ratchet.report.layout import figure
     from ratchet.search.receipt import Receipt
-    from ratchet.search.solver import Solver
-    from ratchet.search.solving import best_of, episode, repair, solve
+    from ratchet.search.search import Search
     from ratchet.search.telemetry import telemetry
     from ratchet.studies.ab import ab
     from ratchet.studies.capability import capability
@@ -49,15 +51,19 @@ _HOMES = {
     "verifiers.verdict": ["Verdict"],
     "tasks.task": ["Task"],
     "models.loading": ["load"],
-    "models.log": ["read_log"],
+    "logs.log": ["read_log"],
     "models.table": ["TableModel"],
-    "search.controller": ["Controller"],
-    "search.governor": ["Governor"],
-    "search.memory": ["Memory"],
+    "parts.controller": ["Controller"],
+    "parts.governor": ["Governor"],
+    "parts.memory": ["Memory"],
     "search.receipt": ["Receipt"],
-    "search.solver": ["Solver"],
-    "search.solving": ["best_of", "episode", "repair", "solve"],
+    "parts.solver": ["Solver"],
+    "parts.solving": ["best_of", "episode", "repair", "solve"],
     "search.telemetry": ["telemetry"],
+    "search.search": ["Search"],
+    "experiment.arm": ["Arm"],
+    "experiment.loop": ["run"],
+    "experiment.runs": ["Runs", "read_runs"],
     "studies.ab": ["ab"],
     "studies.capability": ["capability"],
     "studies.check": ["check"],
@@ -72,11 +78,12 @@ _HOMES = {
     "studies.scorecard": ["Lesion", "scorecard"],
     "studies.theorem": ["theorem"],
     "report.explorer": ["explore"],
-    "report.views": ["figure"],
+    "report.layout": ["figure"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
-_PACKAGES = ["answers", "constraints", "tasks", "verifiers"]
+_PACKAGES = ["answers", "charts", "constraints", "policies", "stats", "tasks", "verifiers"]
 __all__ = [
+    "Arm",
     "Controller",
     "Governor",
     "InputError",
@@ -85,6 +92,8 @@ __all__ = [
     "Ratchet",
     "Receipt",
     "RunError",
+    "Runs",
+    "Search",
     "Solver",
     "TableModel",
     "Task",
@@ -94,6 +103,7 @@ __all__ = [
     "answers",
     "best_of",
     "capability",
+    "charts",
     "check",
     "commitment",
     "compare",
@@ -105,12 +115,16 @@ __all__ = [
     "forecast",
     "load",
     "peakedness",
+    "policies",
     "read_log",
+    "read_runs",
     "recurrence",
     "repair",
     "replay",
+    "run",
     "scorecard",
     "solve",
+    "stats",
     "tasks",
     "telemetry",
     "theorem",
@@ -128,6 +142,3 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return list(__all__)
-
-
-Shown.views = lambda: import_module("ratchet.report.views")

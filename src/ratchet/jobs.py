@@ -1,19 +1,85 @@
-"""Runs many sequential searches side by side, so that their slow steps can be batched.
+"""Runs many searches side by side on asyncio, so that a local model sees them as one batch."""
 
-A job is a generator. It yields what it is waiting for and returns its result, so a search reads
-top to bottom while the model still sees one large batch. A job waits either for a `Future` (a
-server's reply, a slow verifier) or for `Batched` work (a position of a local model).
-"""
-
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Protocol, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
 
 T = TypeVar("T")
+Job: TypeAlias = Coroutine[Any, Any, T]
+
+QUIET_TURNS = 24
+"""Turns of the loop with no new request, after which every job is taken to be waiting. A result
+needs about three turns to climb out of each nested `gather`."""
+
+
+def run(job: Job[T]) -> T:
+    """Run a job to its end from plain code, even where a loop is running, as in Jupyter.
+
+    It stays on the caller's thread, where Ctrl-C arrives and where a user's verifier may have
+    opened a database.
+    """
+    with _outer_loop_paused():
+        loop = asyncio.new_event_loop()
+        try:
+            return loop.run_until_complete(job)
+        finally:
+            _cancel_all(loop)
+            loop.close()
+
+
+@contextmanager
+def _outer_loop_paused() -> Iterator[None]:
+    loop = asyncio._get_running_loop()
+    task = asyncio.current_task(loop) if loop else None
+    if loop and task:
+        asyncio._leave_task(loop, task)
+    asyncio._set_running_loop(None)
+    try:
+        yield
+    finally:
+        asyncio._set_running_loop(loop)
+        if loop and task:
+            asyncio._enter_task(loop, task)
+
+
+def _cancel_all(loop: asyncio.AbstractEventLoop) -> None:
+    """Every job must unwind, or the next run would wait for a draw that nobody is making."""
+    while tasks := asyncio.all_tasks(loop):
+        for task in tasks:
+            task.cancel()
+        with suppress(KeyboardInterrupt, SystemExit):  # each parent of the job raises it again
+            loop.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))
+
+
+async def gather(jobs: Iterable[Job[T]], width: int | None = None) -> list[T]:
+    """Results in order, with at most `width` jobs open. The first failure cancels the others."""
+    if width is None:
+        return await _all([asyncio.create_task(job) for job in jobs])
+    waiting = enumerate(jobs)
+    results: dict[int, T] = {}
+
+    async def work() -> None:
+        for index, job in waiting:
+            results[index] = await job
+
+    await _all([asyncio.create_task(work()) for _ in range(width)])
+    return [results[index] for index in range(len(results))]
+
+
+async def _all(tasks: list[asyncio.Task[T]]) -> list[T]:
+    try:
+        return await asyncio.gather(*tasks)
+    except (Exception, asyncio.CancelledError):
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        raise
 
 
 class Batched(Protocol):
-    """Work that is cheaper in bulk: `compute` takes a list of its kind, most urgent first."""
+    """Work that is cheaper in bulk: `compute` takes a list of it, and finishes the first part."""
 
     @property
     def compute(self) -> Callable[[list[Any]], None]: ...
@@ -21,74 +87,47 @@ class Batched(Protocol):
     def done(self) -> bool: ...
 
 
-Need: TypeAlias = Future[Any] | Batched
-Job: TypeAlias = Generator[list[Need], None, T]
+_Waiting: TypeAlias = list[tuple[Batched, asyncio.Future[None]]]
 
 
-def run(job: Job[T]) -> T:
-    """Drive a job to its end."""
+class Batcher:
+    """Holds work back until no job is adding more, and then computes it together."""
+
+    def __init__(self) -> None:
+        self._fresh: WeakKeyDictionary[asyncio.AbstractEventLoop, _Waiting] = WeakKeyDictionary()
+
+    async def wait(self, work: Batched) -> None:
+        loop = asyncio.get_running_loop()
+        if loop not in self._fresh:
+            self._fresh[loop] = []
+            loop.call_soon(self._turn, loop, [], 0, 0)
+        waiter = loop.create_future()
+        self._fresh[loop].append((work, waiter))
+        await waiter
+
+    def _turn(self, loop: asyncio.AbstractEventLoop, left: _Waiting, seen: int, quiet: int) -> None:
+        """`left` did not fit in the last batch, and `seen` requests had come by the last turn."""
+        asked = len(self._fresh[loop])
+        if asked > seen or quiet < QUIET_TURNS:
+            loop.call_soon(self._turn, loop, left, asked, 0 if asked > seen else quiet + 1)
+        # Replies that are under way go first, so that they end and give their memory back.
+        elif left := _compute(self._fresh.pop(loop) + left):
+            self._fresh[loop] = []
+            loop.call_soon(self._turn, loop, left, 0, 0)
+
+
+def _compute(waiting: _Waiting) -> _Waiting:
+    """Compute one batch, wake the jobs that it served, and return the others."""
+    waiting = [(work, waiter) for work, waiter in waiting if not waiter.cancelled()]
+    batch = list(dict.fromkeys(work for work, _ in waiting))
     try:
-        while True:
-            _serve(next(job))
-    except StopIteration as stop:
-        result: T = stop.value
-        return result
-    finally:
-        job.close()
-
-
-def _serve(needs: list[Need]) -> None:
-    if any(need.done() for need in needs):
-        return
-    batches: dict[Callable[[list[Any]], None], list[Batched]] = {}
-    for need in needs:
-        if not isinstance(need, Future):
-            batches.setdefault(need.compute, []).append(need)
-    for compute, batch in batches.items():
-        compute(batch)
-    if not batches:
-        wait([need for need in needs if isinstance(need, Future)], return_when=FIRST_COMPLETED)
-
-
-def gather(jobs: Iterable[Job[T]], width: int | None = None) -> Job[list[T]]:
-    """Results in order. At most `width` jobs are open, and a finished one is replaced at once."""
-    waiting = enumerate(jobs)
-    results: dict[int, T] = {}
-    blocked: dict[int, tuple[Job[T], list[Need]]] = {}
-
-    def advance(index: int, job: Job[T]) -> None:
-        try:
-            blocked[index] = job, next(job)
-        except StopIteration as stop:
-            results[index] = stop.value
-            blocked.pop(index, None)
-
-    try:
-        while True:
-            while len(blocked) != width and (opened := next(waiting, None)):
-                advance(*opened)
-            if not blocked:
-                return [results[index] for index in range(len(results))]
-            yield list(dict.fromkeys(need for _, needs in blocked.values() for need in needs))
-            for index, (job, needs) in list(blocked.items()):
-                if any(need.done() for need in needs):
-                    advance(index, job)
-    finally:
-        for job, _ in blocked.values():
-            job.close()
-
-
-def result(future: Future[T]) -> Job[T]:
-    """Wait for a future. Abandoning the job cancels work that has not started."""
-    try:
-        while not future.done():
-            yield [future]
-    finally:
-        future.cancel()
-    return future.result()
-
-
-def ready(value: T) -> Job[T]:
-    """A job with nothing to wait for."""
-    yield from ()
-    return value
+        if batch:
+            batch[0].compute(batch)
+    except Exception as error:
+        for _, waiter in waiting:
+            waiter.set_exception(error)
+        return []
+    for work, waiter in waiting:
+        if work.done():
+            waiter.set_result(None)
+    return [(work, waiter) for work, waiter in waiting if not waiter.done()]

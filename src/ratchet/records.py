@@ -9,7 +9,7 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
@@ -64,7 +64,7 @@ class Row(NamedTuple):
         """The first of these fields that is filled in."""
         for name in names:
             value = self.fields.get(name)
-            if isinstance(value, dict | list):
+            if isinstance(value, (dict, list)):
                 raise self.error(f"{name} must be text or a number, not a {type(value).__name__}")
             if value is not None and (text := str(value)) and not text.isspace():
                 return text
@@ -106,10 +106,18 @@ def _name(column: str) -> str:
     return re.sub(r"[\s-]+", "_", column.strip().lower())
 
 
+@lru_cache(256)
+def _names(columns: tuple[str, ...]) -> tuple[str, ...] | None:
+    """None where they are tidy already. Most files have the same columns in every row."""
+    names = tuple(map(_name, columns))
+    return None if names == columns else names
+
+
 def row_of(path: str, line: int | str, value: object) -> Row:
-    if not isinstance(value, Mapping):
+    if not isinstance(value, dict):
         raise InputError(f"{path}:{line}: expected a JSON object, not {type(value).__name__}")
-    fields = {_name(name): item for name, item in value.items()}
+    names = _names(tuple(value))
+    fields = value if names is None else dict(zip(names, value.values(), strict=True))
     return Row(path, line, fields if len(fields) == len(value) else fields | dict(value))
 
 
@@ -127,7 +135,7 @@ def parse_json(path: str, line: int, text: str) -> Any:
 
 def read_rows(path: str | os.PathLike[str], columns: Collection[str]) -> Iterator[Row]:
     """The rows of a file. The header of a CSV file is the first line with one of `columns`."""
-    name, lines = str(path), _lines(Path(path).expanduser())
+    name, lines = str(path), numbered_lines(Path(path).expanduser())
     head = list(islice(lines, TITLE_LINES))
     while head and not any(text.strip() for _, text in head):
         head = list(islice(lines, TITLE_LINES))
@@ -145,7 +153,7 @@ def read_rows(path: str | os.PathLike[str], columns: Collection[str]) -> Iterato
     )
 
 
-def _lines(path: Path) -> Lines:
+def numbered_lines(path: Path) -> Lines:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     number = 0
     try:

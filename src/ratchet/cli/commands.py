@@ -12,9 +12,9 @@ import ratchet as rt
 from ratchet.cli import output
 from ratchet.cli.inputs import executor_of, model_of, tasks_of
 from ratchet.errors import InputError
+from ratchet.experiment.result import Result
 from ratchet.models.tree_model import TreeModel
 from ratchet.studies.lesions import PARTS
-from ratchet.studies.result import Result
 from ratchet.studies.scorecard import Lesion, Scorecard
 from ratchet.studies.solutions import solutions
 from ratchet.tasks import is_family
@@ -49,7 +49,7 @@ def _live(
 def _ab(options: Namespace, executor: Executor | None) -> Result:
     changed = any(_pick(options, "key prefill verifier verifier_command judge run_code").values())
     tasks = options.tasks if is_family(options.tasks) and not changed else tasks_of(options)
-    settings = _pick(options, "calls seeds arms generations confirm seed limit")
+    settings = _pick(options, "calls seeds arms treatment generations confirm seed limit")
     return rt.ab(model_of(options), tasks, executor=executor, **settings)
 
 
@@ -78,7 +78,7 @@ def _replay(options: Namespace, _: Executor | None) -> Result:
         tasks=tasks_of(options) if options.tasks else (),
         group=options.group,
     )
-    return rt.replay(log, **_pick(options, "calls order arms seed"))
+    return rt.replay(log, **_pick(options, "calls order arms treatment seed"))
 
 
 def _recurrence(options: Namespace, _: Executor | None) -> Result:

@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
+from ratchet.experiment.result import Result
 from ratchet.stats.intervals import steady
-from ratchet.studies.result import Result
 
 ROWS = 40
 LONG = ("notes", "metric", "detail", "reason")

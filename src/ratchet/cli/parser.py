@@ -149,6 +149,14 @@ def _budget(parser: _Parser) -> None:
     _count(parser, "--confirm", 1, "refutations needed before an answer is excluded")
 
 
+def _treatment(parser: _Parser) -> None:
+    parser.add_argument(
+        "--treatment",
+        metavar="ARM",
+        help="carries the verdict (default: your own policy, or else tree or rejection)",
+    )
+
+
 def build_parser() -> argparse.ArgumentParser:
     root = _Parser(
         prog="ratchet",
@@ -192,8 +200,8 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--policy",
         help=(
-            "iid, iid-cached, prompt, rejection, tree, likeliest or vote (default tree; "
-            "rejection on a server)"
+            "iid, iid-cached, prompt, rejection, tree, likeliest, vote or file.py:function "
+            "(default tree; rejection on a server)"
         ),
     )
     _budget(parser)
@@ -255,8 +263,12 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--arms",
         metavar="A,B",
-        help="policies, iid-tuned, or one at a temperature, as in iid@1.2 (default: every policy)",
+        help=(
+            "policies, file.py:function, iid-tuned, or one at a temperature, as in iid@1.2 "
+            "(default: every built-in policy)"
+        ),
     )
+    _treatment(parser)
 
     parser = command(
         "theorem",
@@ -276,7 +288,7 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="P,P",
         help="wrong answers' masses; any rest never repeats",
     )
-    _count(parser, "--calls", 8, "verifier calls")
+    _count(parser, "--calls", 8, "verifier calls; a sweep goes up to twice as many")
     parser.add_argument("--seed", type=int, default=0, help="for the random shapes (default 0)")
 
     parser = command(
@@ -289,7 +301,13 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--order", choices=["shuffled", "logged"], default="shuffled", help="(default shuffled)"
     )
-    parser.add_argument("--arms", default="iid,iid-cached,rejection,vote", metavar="A,B")
+    parser.add_argument(
+        "--arms",
+        default="iid,iid-cached,rejection,vote",
+        metavar="A,B",
+        help="policies or file.py:function (default iid,iid-cached,rejection,vote)",
+    )
+    _treatment(parser)
     parser.add_argument("--group", metavar="REGEX", help="finds the task in a logged id")
     parser.add_argument("--seed", type=int, default=0, help="for the shuffles (default 0)")
     _tasks(parser, None)

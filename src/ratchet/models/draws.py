@@ -80,7 +80,11 @@ class Rendered(NamedTuple):
 
 
 class Draw(NamedTuple):
-    """One reply. `finish` is "stop", "length" (cut off) or "error" (`text` holds the cause)."""
+    """One reply, from the model to the policy. A policy reads its `text` and `answer`.
+
+    `finish` is "stop", "length" (cut off), "error" (`text` holds the cause) or, in a walk,
+    "settled" (a prefix whose answer can no longer change).
+    """
 
     text: str
     finish: str = "stop"
@@ -88,9 +92,15 @@ class Draw(NamedTuple):
     probability: float | None = None
     usage: int = 0
     """Tokens as a server billed them; a local model's are counted from `tokens`."""
+    prompt_usage: int | None = None
+    """The part of `usage` that was the prompt, where the server said."""
     correct: bool | None = None
-    """The verdict that a log recorded."""
+    """The verdict that a log recorded. A policy is never shown it."""
     prompt_tokens: Tokens = ()
+    answer: str | None = None
+    """What the task's key read in it, once a search has it."""
+    place: int = -1
+    """Where that search's events have it."""
 
 
 class Avoid(NamedTuple):
@@ -109,19 +119,11 @@ class Avoid(NamedTuple):
     label: str = ""
 
 
-class Leaf(NamedTuple):
-    """A finished reply, or a prefix whose answer is already settled, with its exact mass."""
-
-    tokens: Tokens
-    text: str
-    finish: str
-    probability: float
-
-
 class Round(NamedTuple):
     """What one batch of a most-probable-first walk found."""
 
-    leaves: list[Leaf]
+    leaves: list[Draw]
+    """Finished replies, and prefixes whose answer is settled, with their exact masses."""
     positions: int
     """Model positions that the walk has used so far, the prompt's among them."""
     finished: bool

@@ -1,20 +1,17 @@
 """Any `generate(prompt) -> str` as a model."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Awaitable, Callable
 
 from ratchet.errors import InputError
-from ratchet.jobs import Job, ready
 from ratchet.models.draws import Draw, Query, Sampling
 from ratchet.models.model import Model, without_echo
 
-Generate = Callable[[str], str]
+Generate = Callable[[str], str | Awaitable[str]]
 
 
 class FunctionModel(Model):
-    """The function owns its randomness and settings.
-
-    Its draws are remembered, so arms share them.
-    """
+    """The function owns its randomness and settings. Arms share its draws."""
 
     def __init__(self, function: Generate) -> None:
         super().__init__({"name": getattr(function, "__name__", "function")}, Sampling(), None)
@@ -23,11 +20,13 @@ class FunctionModel(Model):
     def describe(self) -> dict[str, str]:
         return {"name": self.name, "settings": "the function's own"}
 
-    def generate(self, query: Query, seed: int, index: int) -> Job[Draw]:
+    async def generate(self, query: Query, seed: int, index: int) -> Draw:
         reply = self.function(self.render(query).text)
+        if inspect.isawaitable(reply):
+            reply = await reply
         if not isinstance(reply, str | None):
             raise InputError(f"{self.name} must return text, not a {type(reply).__name__}")
-        return ready(Draw(without_echo(reply or "", query)))
+        return Draw(without_echo(reply or "", query))
 
 
 def as_model(model: Model | Generate) -> Model:

@@ -9,7 +9,7 @@ from ratchet.errors import InputError
 from ratchet.models.draws import Rendered, Sampling, Tokens, digest
 from ratchet.models.engine import Engine
 from ratchet.models.model import Folder
-from ratchet.models.store import stored_models
+from ratchet.models.store import stored_models, writable
 from ratchet.models.tree_model import TreeModel
 from ratchet.models.weights import download, folder_revision, is_commit
 
@@ -42,7 +42,8 @@ class LocalModel(TreeModel):
     def _commit(self, revision: str | None) -> str | None:
         """Unless one is asked for, keep to the revision that the store's draws came from."""
         if revision is None and self.folder:
-            stored = (m for m in reversed(stored_models(self.folder)) if m["name"] == self.name)
+            known = [*stored_models(writable(self.folder)), *stored_models(self.folder)]
+            stored = (m for m in reversed(known) if m["name"] == self.name)
             revision = next((m["revision"] for m in stored if "revision" in m), None)
         return (
             revision if is_commit(revision) else download(self.name, revision, ["config.json"]).name

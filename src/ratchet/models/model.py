@@ -2,15 +2,17 @@
 
 import copy
 import os
+import uuid
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
 from ratchet.errors import RunError
-from ratchet.jobs import Job, run
-from ratchet.models.draws import DEFAULT_MAX_TOKENS, Draw, Query, Rendered, Sampling
+from ratchet.jobs import run
+from ratchet.models.draws import DEFAULT_MAX_TOKENS, Draw, Query, Rendered, Sampling, digest
 from ratchet.models.store import Store
 from ratchet.tasks.task import Task
 
@@ -37,6 +39,8 @@ class Model(ABC):
         """What, besides the query, decides the draws: name, revision, template."""
         self.sampling = sampling
         self.folder = None if store is None else Path(store).expanduser().absolute()
+        self.origin = uuid.uuid4().hex
+        """The same in every copy, so that a worker can tell which models share their draws."""
 
     @property
     def name(self) -> str:
@@ -66,9 +70,25 @@ class Model(ABC):
         )
         return Query(task.prompt if prompt is None else prompt, task.prefill, sampling)
 
-    def draw(self, query: Query, seed: int, index: int) -> Job[Draw]:
+    async def draw(self, query: Query, seed: int, index: int) -> Draw:
         slot = (query.id, seed, index, "")
-        return self.store.fetch(query, slot, lambda: self.generate(query, seed, index), self.render)
+        make = partial(self.generate, query, seed, index)
+        return await self.store.fetch(query, slot, make, self.render)
+
+    def remember(
+        self, task: Task, name: list[Any], compute: Callable[[], dict[str, Any]]
+    ) -> dict[str, Any]:
+        """What `compute()` gave for this task and name, kept in the store beside the draws.
+
+        It is for a costly measurement, such as a verdict on code. `name` must hold everything
+        else that the result depends on. Both are JSON values.
+        """
+
+        async def make() -> dict[str, Any]:
+            return compute()
+
+        query = self.query(task)
+        return run(self.store.fetch(query, (query.id, None, 0, digest(*name)), make, self.render))
 
     def __call__(self, prompt: str) -> str:
         """One reply to a prompt, so that a model serves wherever a function does, as a judge."""
@@ -86,7 +106,7 @@ class Model(ABC):
         return Rendered(f"{query.prompt}\n{query.prefill}" if query.prefill else query.prompt)
 
     @abstractmethod
-    def generate(self, query: Query, seed: int, index: int) -> Job[Draw]:
+    async def generate(self, query: Query, seed: int, index: int) -> Draw:
         """Make a draw that the store does not have."""
 
     def __getstate__(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ratchet.jobs import Job, gather
+from ratchet.jobs import gather
 from ratchet.models.draws import Avoid, Draw, Query, Tokens
 from ratchet.models.engine import Engine
 from ratchet.models.model import Exhausted
@@ -35,16 +35,16 @@ class _Fork(NamedTuple):
     """The doomed tokens among `top`, under each label."""
 
 
-def sample(
+async def sample(
     engine: Engine, query: Query, seed: int, index: int, avoid: Avoid | None = None
-) -> Job[Draw]:
+) -> Draw:
     start = node = engine.start(query)
-    shares = (yield from _open_shares(engine, query, start, avoid)) if avoid else {}
+    shares = await _open_shares(engine, query, start, avoid) if avoid else {}
     stream = random.Random(f"{query.stream}/{seed}/{index}")
     tokens: Tokens = ()
     probability = 1.0
     while True:
-        law = yield from engine.tree.law(node, query.sampling)
+        law = await engine.tree.law(node, query.sampling)
         if children := shares.get(tokens):
             cumulative = np.cumsum(_weights(law, children))
         else:
@@ -68,7 +68,7 @@ def _weights(law: Law, children: dict[int, float]) -> Floats:
     return weights
 
 
-def _open_shares(engine: Engine, query: Query, start: Node, avoid: Avoid) -> Job[Shares]:
+async def _open_shares(engine: Engine, query: Query, start: Node, avoid: Avoid) -> Shares:
     def doomed(tokens: Tokens) -> bool:
         if avoid.doomed is None or engine.ending(query, start, tokens):
             return False
@@ -89,8 +89,8 @@ def _open_shares(engine: Engine, query: Query, start: Node, avoid: Avoid) -> Job
 
     forks = avoid.memory.setdefault(query.id, {})
 
-    def summarise(prefix: Tokens) -> Job[None]:
-        law = yield from engine.tree.law(engine.tree.descend(start, prefix), query.sampling)
+    async def summarise(prefix: Tokens) -> None:
+        law = await engine.tree.law(engine.tree.descend(start, prefix), query.sampling)
         top = law.top(SIBLINGS)
         known = {token: float(law.p[token]) for token in (*top, *below[prefix])}
         rest = float(_weights(law, dict.fromkeys(known, 0.0)).sum())
@@ -99,7 +99,7 @@ def _open_shares(engine: Engine, query: Query, start: Node, avoid: Avoid) -> Job
     below = {prefix: set(children) for prefix, children in shares.items()}
     for prefix in filter(None, shares):
         below[prefix[:-1]].add(prefix[-1])
-    yield from gather(
+    await gather(
         summarise(prefix)
         for prefix, tokens in below.items()
         if prefix not in forks or not tokens <= forks[prefix].known.keys()

@@ -1,13 +1,13 @@
 """Any OpenAI-compatible chat endpoint."""
 
+import asyncio
 import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 from ratchet.errors import InputError, RunError, require_positive
-from ratchet.jobs import Job, result
 from ratchet.models.draws import Draw, Query, Sampling, digest
 from ratchet.models.model import Folder, Model, without_echo
 
@@ -54,6 +54,11 @@ class ServerModel(Model):
             | ({"refused": sorted(self._refused)} if self._refused else {})
         )
 
+    def using(self, **settings: Any) -> Self:
+        other = super().using(**settings)
+        other._threads = self._threads  # copies keep to one limit on concurrency
+        return other
+
     @cached_property
     def _threads(self) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(self.concurrency, "ratchet-server")
@@ -67,8 +72,9 @@ class ServerModel(Model):
             base_url=self.url, api_key=key, timeout=self.timeout, max_retries=RETRIES
         )
 
-    def generate(self, query: Query, seed: int, index: int) -> Job[Draw]:
-        return result(self._threads.submit(self._request, self._client, query, seed, index))
+    async def generate(self, query: Query, seed: int, index: int) -> Draw:
+        request = self._threads.submit(self._request, self._client, query, seed, index)
+        return await asyncio.wrap_future(request)
 
     def _request(self, client: Any, query: Query, seed: int, index: int) -> Draw:
         import openai
@@ -107,7 +113,9 @@ class ServerModel(Model):
         choice = response.choices[0]
         text = without_echo(getattr(choice.message, "content", None) or "", query)
         usage = getattr(response.usage, "total_tokens", None) or 0
-        return Draw(text, "length" if choice.finish_reason == "length" else "stop", usage=usage)
+        prompt_usage = getattr(response.usage, "prompt_tokens", None) if usage else None
+        finish = "length" if choice.finish_reason == "length" else "stop"
+        return Draw(text, finish, usage=usage, prompt_usage=prompt_usage)
 
     def _explain(self, client: Any, error: Exception) -> str:
         status = getattr(error, "status_code", None)

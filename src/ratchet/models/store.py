@@ -3,23 +3,31 @@
 The format is described in docs/store.md.
 """
 
+import asyncio
 import gzip
 import json
+import logging
 import os
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import asdict
 from pathlib import Path
 from threading import Lock
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from ratchet.errors import InputError
 from ratchet.jobs import Job
-from ratchet.models.draws import Draw, Leaf, Query, Rendered, Round
+from ratchet.models.draws import Draw, Query, Rendered, Round
 
 FORMAT = "ratchet-draws"
 VERSION = 1
+READ_ONLY = "read-only.json"
+"""A file of this name makes the stores beside it read-only, and says where their new draws go."""
+NEW_DRAWS = "RATCHET_NEW_DRAWS"
+"""An environment variable that names another folder for those."""
+logger = logging.getLogger("ratchet")
 
 Item = TypeVar("Item", Draw, Round, dict[str, Any])
 Slot = tuple[str, int | None, int, str]
@@ -33,6 +41,22 @@ def store_files(folder: Path) -> list[Path]:
         raise InputError(f"{folder}: the store must be a folder, and this is a file")
     files = [*folder.glob("draws-*.jsonl"), *folder.glob("draws-*.jsonl.gz")]
     return sorted(files, key=lambda path: (path.stat().st_mtime, path.name))
+
+
+def writable(folder: Path) -> Path:
+    """Where a store's new draws are saved: in the store itself, unless it is read-only."""
+    store = folder.resolve()
+    marker = store.parent / READ_ONLY
+    if not marker.is_file():
+        return folder
+    elsewhere = os.environ.get(NEW_DRAWS) or json.loads(marker.read_text("utf-8"))["new draws"]
+    return Path(store.parent, elsewhere, store.name).resolve()
+
+
+def _all_files(folder: Path) -> list[Path]:
+    return [
+        path for each in dict.fromkeys([folder, writable(folder)]) for path in store_files(each)
+    ]
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -71,6 +95,8 @@ class Store:
         self.folder, self.model = folder, dict(model)
         self.items: dict[Slot, Any] = {}
         self.rendered: dict[str, Rendered] = {}
+        self.walks: WeakValueDictionary[tuple[str, str], Any] = WeakValueDictionary()
+        """Explorations of one query that run side by side share one walk."""
         self._pending: dict[Slot, Future[None]] = {}
         self._path: Path | None = None
         self._described: set[str] = set()
@@ -80,7 +106,7 @@ class Store:
 
     def refresh(self) -> None:
         """Take in what other writers have saved."""
-        for path in store_files(self.folder) if self.folder else ():
+        for path in _all_files(self.folder) if self.folder else ():
             size = path.stat().st_size
             if path == self._path or self._read.get(path) == size:
                 continue
@@ -103,7 +129,10 @@ class Store:
         elif "measurement" in record:
             self.items.setdefault((query, None, 0, given), record["measurement"])
         elif "round" in record:
-            leaves = [Leaf(tuple(tokens), *rest) for tokens, *rest in record["leaves"]]
+            leaves = [
+                Draw(text, finish, tuple(tokens), probability)
+                for tokens, text, finish, probability in record["leaves"]
+            ]
             pieces = {int(token): piece for token, piece in record["pieces"].items()}
             found = Round(
                 leaves, record["positions"], record["finished"], pieces, record["vocabulary"]
@@ -116,28 +145,29 @@ class Store:
                 tuple(record.get("tokens", ())),
                 record.get("probability"),
                 record.get("usage", 0),
+                record.get("prompt_usage"),
                 prompt_tokens=self.rendered[query].tokens,
             )
             self.items.setdefault((query, record["seed"], record["index"], given), draw)
 
-    def fetch(
+    async def fetch(
         self,
         query: Query,
         slot: Slot,
         make: Callable[[], Job[Item]],
         render: Callable[[Query], Rendered],
-    ) -> Job[Item]:
+    ) -> Item:
         """The stored item, or else a new one, saved first. Jobs that want the same one share it."""
         while slot not in self.items:
             mine: Future[None] = Future()
             if (other := self._pending.setdefault(slot, mine)) is mine:
                 break
-            yield [other]
+            await asyncio.shield(asyncio.wrap_future(other))  # it may be on another thread
         else:
             stored: Item = self.items[slot]
             return stored
         try:
-            item = yield from make()
+            item = await make()
             if isinstance(item, Draw) and item.finish == "error":
                 return item
             self.items[slot] = item
@@ -158,8 +188,11 @@ class Store:
     ) -> None:
         records: list[dict[str, Any]] = []
         if self._path is None or not self._path.exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            self._path, self._described = folder / f"draws-{uuid.uuid4().hex[:12]}.jsonl", set()
+            target = writable(folder)
+            if target != folder:
+                logger.warning("%s is read-only, so new draws go to %s", folder.resolve(), target)
+            target.mkdir(parents=True, exist_ok=True)
+            self._path, self._described = target / f"draws-{uuid.uuid4().hex[:12]}.jsonl", set()
             records.append({"format": FORMAT, "version": VERSION, "model": self.model})
         if query.id not in self._described:
             text, tokens = self.rendered[query.id] = render(query)
@@ -169,11 +202,12 @@ class Store:
         if isinstance(item, dict):
             record |= {"measurement": item}
         elif isinstance(item, Round):
-            record |= {"round": index, **item._asdict()}
+            leaves = [(x.tokens, x.text, x.finish, x.probability) for x in item.leaves]
+            record |= {"round": index, **item._asdict(), "leaves": leaves}
         else:
-            extras = {"tokens": item.tokens, "probability": item.probability, "usage": item.usage}
+            extras = ("tokens", "probability", "usage", "prompt_usage")
             record |= {"seed": seed, "index": index, "text": item.text, "finish": item.finish}
-            record |= {name: value for name, value in extras.items() if value}
+            record |= {name: value for name in extras if (value := getattr(item, name))}
         lines = "".join(json.dumps(r, separators=(",", ":")) + "\n" for r in [*records, record])
         path, self._path = self._path, None  # after a failed write, go on in a new file
         with path.open("a", encoding="ascii") as file:
@@ -182,10 +216,10 @@ class Store:
         self._described.add(query.id)
 
 
-def pack(source: Path, target: Path) -> None:
-    """Replace the store at `target` with a compressed copy of `source`, one file for each model."""
+def pack(sources: Sequence[Path], target: Path) -> None:
+    """Replace the store at `target` with a compressed copy of `sources`, a file for each model."""
     merged: dict[str, dict[str, None]] = {}
-    for path in store_files(source):
+    for path in (path for source in sources for path in store_files(source)):
         lines = [json.dumps(record, separators=(",", ":")) for _, record in read_lines(path)]
         if lines:
             merged.setdefault(lines[0], {}).update(dict.fromkeys(lines))

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ratchet.errors import RunError
-from ratchet.jobs import Job
+from ratchet.jobs import Batcher
 from ratchet.models.draws import Sampling
 
 Floats = NDArray[np.floating[Any]]
@@ -114,6 +114,7 @@ class Tree:
         self._logit_bytes = 0
         self._laws: OrderedDict[tuple[Node, Sampling], Law] = OrderedDict()
         self._lock = RLock()
+        self._batcher = Batcher()
 
     def descend(self, node: Node, tokens: Iterable[int]) -> Node:
         with self._lock:
@@ -124,9 +125,9 @@ class Tree:
                 node = child
         return node
 
-    def law(self, node: Node, sampling: Sampling) -> Job[Law]:
+    async def law(self, node: Node, sampling: Sampling) -> Law:
         while (logits := node.logits) is None:
-            yield [node]
+            await self._batcher.wait(node)
         with self._lock:
             if node in self._recent:
                 self._recent.move_to_end(node)

@@ -4,8 +4,8 @@ import heapq
 from collections.abc import Callable, Container
 from typing import NamedTuple
 
-from ratchet.jobs import Job, gather
-from ratchet.models.draws import Leaf, Query, Round, Tokens
+from ratchet.jobs import gather
+from ratchet.models.draws import Draw, Query, Round, Tokens
 from ratchet.models.engine import Engine
 from ratchet.models.tree import Node
 
@@ -32,42 +32,42 @@ class Walk:
         self.rounds = self.vocabulary = 0
         self.positions = self.start.depth
         self._frontier: list[tuple[float, Tokens, _Fork, int]] = []
-        self._leaves: list[Leaf] = []
+        self._leaves: list[Draw] = []
 
-    def round(self, number: int, known: Container[Tokens]) -> Job[Round]:
+    async def round(self, number: int, known: Container[Tokens]) -> Round:
         """Go on to the end of a round, and report each leaf that is not `known`.
 
         A walk that resumes from stored rounds runs through them again, since it needs their keys
         and values. `known` keeps a leaf from being counted twice if rounding reorders a near tie.
         """
         while self.rounds <= number:
-            yield from self._advance() if self.rounds else self._fork(self.start, (), 1.0)
+            await (self._advance() if self.rounds else self._fork(self.start, (), 1.0))
             self.rounds += 1
         leaves, self._leaves = [x for x in self._leaves if x.tokens not in known], []
         pieces = {token: self.engine.decode((token,)) for x in leaves for token in x.tokens}
         return Round(leaves, self.positions, not self._frontier, pieces, self.vocabulary)
 
-    def _advance(self) -> Job[None]:
-        forks: list[Job[None]] = []
+    async def _advance(self) -> None:
+        forks: list[tuple[Node, Tokens, float]] = []
         floor, found = 0.0, 0
         while self._frontier and -self._frontier[0][0] >= floor and found < ROUND_LEAVES:
             negative, _, fork, rank = heapq.heappop(self._frontier)
             floor = floor or -negative / ROUND_SPREAD
             tokens = (*fork.tokens, fork.children[rank][0])
             if ending := self._ending(tokens):
-                self._leaves.append(Leaf(tokens, *ending, -negative))
+                self._leaves.append(Draw(*ending, tokens, -negative))
                 found += 1
             else:
                 node = self.engine.tree.descend(fork.node, tokens[-1:])
-                forks.append(self._fork(node, tokens, -negative))
+                forks.append((node, tokens, -negative))
             if rank + 1 < len(fork.children):
                 self._push(fork, rank + 1)
             elif not fork.complete:
-                yield from self._fork(fork.node, fork.tokens, fork.mass, fork.children)
+                await self._fork(fork.node, fork.tokens, fork.mass, fork.children)
             if len(forks) >= max(ROUND_POSITIONS, (self.positions - self.start.depth) // 8):
                 break
         self.positions += len(forks)
-        yield from gather(forks)
+        await gather(self._fork(*fork) for fork in forks)
 
     def _ending(self, tokens: Tokens) -> tuple[str, str] | None:
         if ending := self.engine.ending(self.query, self.start, tokens):
@@ -76,11 +76,11 @@ class Walk:
             return text, "settled"
         return None
 
-    def _fork(
+    async def _fork(
         self, node: Node, tokens: Tokens, mass: float, listed: list[tuple[int, float]] | None = None
-    ) -> Job[None]:
+    ) -> None:
         """Put a node's likeliest child that is not yet `listed` on the frontier."""
-        law = yield from self.engine.tree.law(node, self.query.sampling)
+        law = await self.engine.tree.law(node, self.query.sampling)
         self.vocabulary = len(law.p)
         children = listed or []
         seen, wanted = {token for token, _ in children}, max(CHILDREN, 4 * len(children))

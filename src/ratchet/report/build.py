@@ -1,195 +1,222 @@
-"""Runs the notebooks with Papermill, and writes their reports and the index. `make` calls this."""
+"""Builds a report from each notebook, and decides where its page and draws go, for `make`."""
 
 import argparse
 import os
-import re
 import shlex
 import shutil
 import sys
-from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from markupsafe import Markup
-
 from ratchet.errors import InputError, RunError
-from ratchet.models.store import pack
-from ratchet.report import html
+from ratchet.models.draws import digest
+from ratchet.models.store import NEW_DRAWS, pack, store_files, writable
+from ratchet.report import index, notebook, parameters
 
-ORDER = (
-    "ab",
-    "peakedness",
-    "theorem",
-    "distribution",
-    "evidence",
-    "replay",
-    "commitment",
-    "ablation",
-)
 NOTEBOOKS, REPORTS, BUILD = Path("notebooks"), Path("reports"), Path("build")
-WIDGET = "application/vnd.jupyter.widget-view+json"
+LOCAL, SHIPPED = REPORTS / "local", REPORTS / "shipped.txt"
+GIVEN = "RATCHET_GIVEN_"
+"""Make passes its variables in the environment under this prefix, so that no shell reads one."""
 
 
-def build(name: str, out: Path, overrides: dict[str, str], fresh: bool, strict: bool) -> None:
-    """A report that cannot be built as asked is an error if `strict`, and is otherwise skipped."""
-    import papermill
-    from nbconvert import HTMLExporter
+@dataclass(frozen=True)
+class Request:
+    given: dict[str, str]
+    """Parameters as they were typed, by their names in lower case."""
+    fresh: bool
+    run_code: bool
+    ship: bool
+    check: bool
 
-    source = NOTEBOOKS / f"{name}.ipynb"
-    if not source.is_file():
-        raise InputError(f"{source}: no such notebook; there are {', '.join(ORDER)}")
-    known = papermill.inspect_notebook(str(source))
-    if obstacle := _obstacle(known, overrides, fresh):
-        if strict:
-            raise InputError(f"{source} {obstacle}")
-        return print(f"{name}: left as it is, since it {obstacle}", file=sys.stderr)
-    taken = {key: value for key, value in overrides.items() if key in known}
-    parameters = {key: _value(key, value) for key, value in taken.items()}
-    scratch = BUILD / "fresh" / name if fresh and "store" in known else None
-    if scratch:
-        parameters["store"] = os.path.relpath(scratch, NOTEBOOKS)
 
+class Report:
+    """One notebook, as a request would run it."""
+
+    def __init__(self, source: Path, request: Request) -> None:
+        self.source, self.name, self.request = source, source.stem, request
+        read = notebook.read(source)
+        self.wanted = read.metadata.get("ratchet", {}).get("report", True)
+        self.defaults = parameters.defaults(read)
+        self.names = {name.lower(): name for name in self.defaults}
+        self.fresh = request.fresh and "store" in self.defaults
+
+    def obstacle(self) -> str | None:
+        """Papermill itself only warns of a parameter that a notebook does not take."""
+        given = self.request.given
+        if unknown := given.keys() - self.names.keys():
+            known = ", ".join(self.names).upper() or "no parameters"
+            return f"takes no {min(unknown).upper()}; it takes {known}"
+        if "log" in self.names and "tasks" in given and "log" not in given:
+            return "takes TASKS only together with LOG"
+        if "run_code" in self.names and (self.fresh or given) and not self.request.run_code:
+            return "would run model-written code on new draws, which needs RUN_CODE=1"
+        return None
+
+    def values(self) -> dict[str, Any]:
+        given = {self.names[name]: typed for name, typed in self.request.given.items()}
+        values = {
+            name: parameters.value_of(name, typed, self.defaults[name], NOTEBOOKS)
+            for name, typed in given.items()
+        }
+        if self.fresh and "store" not in values:
+            values["store"] = os.path.relpath(LOCAL / "fresh" / self.name, NOTEBOOKS)
+        if "run_code" in self.defaults and self.request.run_code and (self.fresh or given):
+            values["run_code"] = True
+        return values
+
+    def build(self) -> bool:
+        """Whether the page in reports/ is now, or still, the one that this run makes."""
+        request, values = self.request, self.values()
+        # A page that is checked or shipped must not lean on draws that only this machine has.
+        unshipped = BUILD / "unshipped" / self.name
+        if request.check or request.ship:
+            os.environ[NEW_DRAWS] = str(unshipped.resolve())
+        executed = notebook.execute(self.source, BUILD / self.source.name, values)
+        store = (self.defaults | values).get("store")
+        draws = NOTEBOOKS / store if isinstance(store, str) and store else None
+
+        words = [f"{name.upper()}={typed}" for name, typed in sorted(request.given.items())]
+        words += ["FRESH=1"] * (self.fresh and not request.ship)
+        command = shlex.join(["make", f"report-{self.name}", *words])
+        page = notebook.page(executed, self.name, command)
+        path = REPORTS / f"{self.name}.html"
+        if request.check:
+            _write(BUILD / path, page)
+            drew = unshipped.exists()
+            shutil.rmtree(unshipped, ignore_errors=True)
+            return index.is_current(path, page) and not drew
+        if request.ship:
+            self._ship_draws(unshipped)
+            _write(path, page)
+        elif words:
+            path = LOCAL / f"{self.name}-{digest(*words)[:6]}.html"
+        elif self.name in shipped() and path.exists() and not index.is_current(path, page):
+            path = LOCAL / path.name
+            _say(f"{self.name}: its figures differ from the shipped page's; SHIP=1 replaces that")
+        if not index.is_current(path, page):
+            _write(path, page)
+        _say(f"{path}")
+        if draws and path.parent == LOCAL and store_files(writable(draws)):
+            _say(f"  with its own draws in {os.path.relpath(writable(draws))}")
+        return path.parent == REPORTS
+
+    def _ship_draws(self, unshipped: Path) -> None:
+        if self.fresh:
+            pack([LOCAL / "fresh" / self.name], NOTEBOOKS / self.defaults["store"])
+            shutil.rmtree(LOCAL / "fresh" / self.name, ignore_errors=True)
+        for new in sorted(unshipped.glob("*")):
+            store = REPORTS / "draws" / new.name
+            pack([store, new], store)
+            shutil.rmtree(new)
+        shutil.rmtree(unshipped, ignore_errors=True)
+
+
+def shipped() -> list[str]:
+    """The pages that only SHIP=1 replaces, in the order of the index."""
+    return SHIPPED.read_text("utf-8").split() if SHIPPED.exists() else []
+
+
+def _in_order(paths: list[Path]) -> list[Path]:
+    first = {name: place for place, name in enumerate(shipped())}
+    return sorted(paths, key=lambda path: (first.get(path.stem, len(first)), path.name))
+
+
+def _chosen(names: list[str], request: Request) -> list[Report]:
+    """A report that was named must run as asked. Of all the reports, those that can do run."""
+    sources = {path.stem: path for path in _in_order(list(NOTEBOOKS.glob("[!.]*.ipynb")))}
+    if "index" in sources:
+        raise InputError(f"{sources['index']}: rename it, since its page would replace the index")
+    if unknown := [name for name in names if name not in sources]:
+        raise InputError(f"{NOTEBOOKS} has no {unknown[0]}.ipynb; it has {', '.join(sources)}")
+    if request.given and (request.ship or request.check):
+        raise InputError("a shipped page comes from its notebook's own parameters; edit them there")
+    found = [Report(sources[name], request) for name in names or sources]
+    found = [report for report in found if names or report.wanted]
+    if unknown := [n for n in request.given if not any(n in report.names for report in found)]:
+        known = ", ".join(dict.fromkeys(name for report in found for name in report.names)).upper()
+        raise InputError(f"unknown parameter {unknown[0].upper()}; choose from {known}")
+    for report in found:
+        if names and report.obstacle():
+            raise InputError(f"{report.source} {report.obstacle()}")
+        if report.obstacle():
+            _say(f"{report.name}: left as it is, since it {report.obstacle()}")
+    return [report for report in found if not report.obstacle()]
+
+
+def _index(folder: Path) -> str:
+    """In reports/, a page whose notebook is gone is left out."""
+    pages = [page for page in folder.glob("*.html") if page.stem != "index"]
+    kept = [p for p in pages if folder == LOCAL or (NOTEBOOKS / f"{p.stem}.ipynb").exists()]
+    return index.index(_in_order(kept))
+
+
+def _write_indexes(request: Request) -> None:
+    for folder in (REPORTS, LOCAL):
+        if any(folder.glob("*.html")):
+            page = _index(folder)
+            if request.ship or not index.is_current(folder / "index.html", page):
+                _write(folder / "index.html", page)
+    for name in shipped()[:1] if request.ship else ():  # the README shows this chart
+        page = (REPORTS / f"{name}.html").read_text("utf-8")
+        _write(REPORTS / f"{name}.svg", index.lead_chart(page))
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, "utf-8", "replace")
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def _request(check: bool) -> Request:
+    given = {
+        name.removeprefix(GIVEN).lower(): value
+        for name, value in os.environ.items()
+        if name.startswith(GIVEN) and value
+    }
+    switches = [
+        parameters.value_of(name, given.pop(name, "0"), False, NOTEBOOKS)
+        for name in ("fresh", "run_code", "ship")
+    ]
+    fresh, run_code, ship = switches
+    return Request(given, fresh, run_code, ship, check)
+
+
+def _build_all(names: list[str], request: Request) -> int:
+    """A notebook that fails does not keep the others from being built."""
+    stale, failed = [], False
     BUILD.mkdir(exist_ok=True)
-    try:
-        notebook = papermill.execute_notebook(
-            source,
-            BUILD / source.name,
-            parameters,
-            cwd=NOTEBOOKS,
-            progress_bar={"desc": name, "leave": False},
-            request_save_on_cell_execute=False,
-        )
-    except papermill.PapermillExecutionError as error:
-        raise RunError(
-            f"{source} failed: {error.ename}: {error.evalue} (see {BUILD / source.name})"
-        ) from None
-    # Printed lines and widgets, such as a first download's progress bar, are not findings.
-    notebook.metadata.pop("widgets", None)
-    for cell in notebook.cells:
-        if cell.cell_type == "code":
-            cell.outputs = [o for o in cell.outputs if "data" in o and WIDGET not in o.data]
-    exporter = HTMLExporter(
-        template_name="basic",
-        exclude_input=True,
-        exclude_output_prompt=True,
-        exclude_anchor_links=True,
-    )
-    body = exporter.from_notebook_node(notebook)[0].replace(f"<style>{html.STYLE}</style>", "")
-    body = re.sub(r' id="cell-id=[^"]*"', "", body)
-    title = notebook.cells[0].source.partition("\n")[0].lstrip("# ")
-    command = shlex.join(
-        [
-            "make",
-            f"report-{name}",
-            *(f"{key.upper()}={value}" for key, value in taken.items() if key != "run_code"),
-        ]
-    )
-    back = Markup('<p class="note"><a href="index.html">All reports</a></p>')
-    (out / f"{name}.html").write_text(
-        html.page(title, back + Markup(body), command), "utf-8", "replace"
-    )
-    if scratch and not taken.keys() - {"run_code"}:
-        pack(scratch, REPORTS / "draws" / name)
-        shutil.rmtree(scratch)
-    print(out / f"{name}.html", file=sys.stderr)
-
-
-def _obstacle(known: Collection[str], overrides: dict[str, str], fresh: bool) -> str | None:
-    """Papermill only warns of a parameter that a notebook does not take."""
-    changes = overrides.keys() - {"run_code"}
-    if unknown := changes - set(known):
-        return f"takes no {min(unknown).upper()}"
-    if "log" in known and "tasks" in changes and "log" not in changes:
-        return "takes TASKS only together with LOG"
-    if "run_code" in known and (fresh or changes) and overrides.get("run_code", "0") == "0":
-        return "would run model-written code on new draws, which needs RUN_CODE=1"
-    return None
-
-
-def _value(key: str, value: str) -> Any:
-    """Notebooks run in their own folder, so a path is given to them from there."""
-    if key in ("seed", "limit", "run_code"):
-        if not re.fullmatch(r"-?\d+", value):
-            raise InputError(f"{key.upper()} must be a whole number, not {value!r}")
-        return int(value)
-    return os.path.relpath(value, NOTEBOOKS) if Path(value).exists() else value
-
-
-def index(out: Path) -> None:
-    """Each report's question, finding and lead chart, taken from the report itself."""
-    cards = []
-    for path in (out / f"{name}.html" for name in ORDER):
-        page = path.read_text("utf-8") if path.exists() else ""
-        parts = [
-            re.search(p, page, re.S)
-            for p in (
-                "<title>(.*?)</title>",
-                '(<p class="finding.*?</p>)',
-                "(<figure>.*?</figure>)",
-            )
-        ]
-        if page:
-            title, finding, chart = (Markup(part[1] if part else "") for part in parts)
-            if path.stem == ORDER[0] and (drawing := re.search("<svg.*</svg>", chart, re.S)):
-                path.with_suffix(".svg").write_text(drawing[0], "utf-8")  # for the README
-            cards.append(
-                Markup('<article><h2><a href="{}">{}</a></h2>{}{}</article>').format(
-                    path.name, title, finding, chart
-                )
-            )
-    body = Markup('<h1>Ratchet reports</h1><div class="cards">{}</div>').format(html.join(*cards))
-    (out / "index.html").write_text(
-        html.page("Ratchet reports", body, "make reports", "index"), "utf-8"
-    )
-
-
-def figures(page: Path) -> list[str]:
-    """A report's words and numbers, and its charts' data. Layout and versions vary by machine."""
-    text = re.sub(r"<(style|footer)\b.*?</\1>", "", page.read_text("utf-8"), flags=re.S)
-    text = re.sub(
-        r"<svg\b.*?</svg>",
-        lambda svg: " ".join(re.findall("<title>.*?</title>", svg[0], re.S)),
-        text,
-        flags=re.S,
-    )
-    return re.sub(r"<[^>]*>", " ", text).split()
+    for report in _chosen(names, request):
+        try:
+            if not report.build():
+                stale.append(f"{report.name}.html")
+        except RunError as error:
+            _say(f"ratchet: {error}")
+            failed = True
+    if not request.check:
+        _write_indexes(request)
+        return 70 if failed else 0
+    if not names and not index.is_current(REPORTS / "index.html", _index(REPORTS)):
+        stale.append("index.html")
+    if stale:
+        _say(f"ratchet: stale pages or draws: {', '.join(stale)}; run `make reports SHIP=1`")
+    return 70 if failed else bool(stale)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
-    parser.add_argument(
-        "--check", action="store_true", help="fail if the committed reports are stale"
-    )
+    parser.add_argument("--check", action="store_true", help="fail if a committed page is stale")
     options = parser.parse_args()
-    # Make passes its variables in the environment, so that no value is ever read by a shell.
-    given = {
-        key: os.environ.get(f"RATCHET_{key.upper()}", "")
-        for key in ("model", "tasks", "seed", "limit", "log", "key", "run_code")
-    }
-    overrides = {key: value for key, value in given.items() if value}
-    fresh = os.environ.get("RATCHET_FRESH", "") not in ("", "0")
     os.environ.setdefault("JUPYTER_PREFER_ENV_PATH", "1")
-    if sys.stderr.isatty():
-        os.environ["RATCHET_PROGRESS"] = os.ttyname(2)
-    out = BUILD / "reports" if options.check else REPORTS
-    out.mkdir(parents=True, exist_ok=True)
     try:
-        for name in options.names or ORDER:
-            build(name, out, overrides, fresh, strict=bool(options.names))
-            index(out)
-    except (InputError, RunError) as error:
-        print(f"ratchet: {error}", file=sys.stderr)
-        return 64 if isinstance(error, InputError) else 70
-    pages = [f"{name}.html" for name in options.names or (*ORDER, "index")] * options.check
-    if stale := [
-        n for n in pages if not (REPORTS / n).exists() or figures(out / n) != figures(REPORTS / n)
-    ]:
-        print(
-            f"ratchet: stale reports: {', '.join(stale)}; run `make reports` and commit them",
-            file=sys.stderr,
-        )
-    return bool(stale)
+        return _build_all(options.names, _request(options.check))
+    except InputError as error:
+        _say(f"ratchet: {error}")
+        return 64
 
 
 if __name__ == "__main__":

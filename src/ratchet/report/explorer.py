@@ -6,10 +6,11 @@ from typing import Any
 from markupsafe import Markup
 
 from ratchet import theory
+from ratchet.charts.answers import token_tree
+from ratchet.charts.marks import BLUE, ORANGE, label
 from ratchet.errors import InputError, RunError
 from ratchet.models.model import Model
-from ratchet.report import charts, html
-from ratchet.report.distribution import TREE_CAPTION, tree
+from ratchet.report import html, svg
 from ratchet.studies.distribution import Distribution, distribution
 from ratchet.tasks.task import Task, task_list
 
@@ -34,9 +35,7 @@ class _Explorer:
     def __init__(self, w: Any, model: Model, tasks: list[Task], temperatures: list[float]) -> None:
         self.w, self.model = w, model
         self.refuted: list[str] = []
-        self.task = w.Dropdown(
-            options=[(charts.label(t.id, 60), t) for t in tasks], description="Task"
-        )
+        self.task = w.Dropdown(options=[(label(t.id, 60), t) for t in tasks], description="Task")
         self.typed = w.Text(
             placeholder="or type a prompt, and press Enter",
             continuous_update=False,
@@ -66,7 +65,7 @@ class _Explorer:
     def add_typed(self) -> None:
         if prompt := self.typed.value.strip():
             task = Task(prompt, max_tokens=TYPED_TOKENS, stop=("\n", ". "))
-            self.task.options = [(charts.label(prompt, 60), task), *self.task.options]
+            self.task.options = [(label(prompt, 60), task), *self.task.options]
             self.task.value = task
 
     def load(self, anew: bool = False) -> None:
@@ -101,7 +100,7 @@ class _Explorer:
             if rank < ANSWERS + len(self.refuted) or a in (d.right or ())
         ]
         self.rows.children = [self._row(d, answer, left.get(answer, 0.0)) for answer in shown]
-        self.tree.value = str(charts.figure(tree(d, self.refuted), TREE_CAPTION)).replace(
+        self.tree.value = str(svg.figure(token_tree(d, self.refuted))).replace(
             "<figure>", '<figure style="max-width:30rem;line-height:1.3">'
         )
 
@@ -128,7 +127,7 @@ class _Explorer:
     def _row(self, d: Distribution, answer: str, mass: float) -> Any:
         right, gone = answer in (d.right or ()), answer in self.refuted
         button = self.w.Button(
-            description=charts.label(answer, 14),
+            description=label(answer, 14),
             tooltip="Restore" if gone else "Refute",
             layout={"width": "7rem", "flex": "none"},
         )
@@ -138,7 +137,7 @@ class _Explorer:
             '<span style="display:inline-block;height:.9em;width:{:.1f}px;background:{}"></span> {}'
         ).format(
             200 * mass,
-            charts.BLUE if right else charts.ORANGE,
+            BLUE if right else ORANGE,
             "refuted" if gone else f"{mass:.1%}{' ✓' * right}",
         )
         replies = [r for r in d.replies if r.answer == answer][:REPLIES]

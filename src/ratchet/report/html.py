@@ -5,6 +5,7 @@ import platform
 import string
 from collections.abc import Callable, Iterable, Mapping
 from importlib import metadata, resources
+from operator import itemgetter
 from typing import Any
 
 import pandas as pd
@@ -26,6 +27,8 @@ class _Figures(string.Formatter):
     """Prints a number the same whatever its last bits, and zero with no minus sign."""
 
     def format_field(self, value: Any, format_spec: str) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
         if not isinstance(value, float):
             return format(value, format_spec)
         text = format(steady(value), format_spec)
@@ -40,12 +43,12 @@ def join(*parts: object) -> Markup:
     return Markup("\n").join(escape(part) for part in parts if part)
 
 
-def section(title: str, *parts: object) -> Markup:
-    return Markup("<section><h2>{}</h2>\n{}</section>").format(title, join(*parts))
-
-
 def p(text: object, kind: str = "") -> Markup:
     return Markup('<p class="{}">{}</p>').format(kind, text)
+
+
+def note(text: object) -> Markup:
+    return p(text, "note")
 
 
 def finding(text: str, verdict: str = "") -> Markup:
@@ -66,12 +69,11 @@ def code(text: object) -> Markup:
     return Markup("<code>{}</code>").format(text)
 
 
-def points(*fields: str) -> Format:
-    """A difference of rates with its interval, from three fields."""
-    return lambda row: fill("{:+.1f} ({:+.1f} to {:+.1f})", *(100 * row[field] for field in fields))
-
-
-def table(frame: pd.DataFrame, columns: Mapping[str, Format]) -> Markup:
+def table(frame: pd.DataFrame, columns: Mapping[str, Format] | None = None) -> Markup:
+    """`columns` maps headings to formats. By default every column is shown as it is."""
+    if frame.empty:
+        return Markup()
+    columns = columns or {name: itemgetter(name) for name in frame.columns}
     rows = [
         [_cell(row, form) for form in columns.values()]
         for row in frame.head(MAX_ROWS).to_dict("records")
@@ -85,23 +87,17 @@ def table(frame: pd.DataFrame, columns: Mapping[str, Format]) -> Markup:
     body = Markup(
         '<div class="scroll" tabindex="0"><table><thead>{}</thead><tbody>{}</tbody></table></div>'
     )
-    more = len(frame) > MAX_ROWS and p(f"The first {MAX_ROWS} of {len(frame):,} rows.", "note")
+    more = len(frame) > MAX_ROWS and note(f"The first {MAX_ROWS} of {len(frame):,} rows.")
     return join(body.format(line("th", columns), join(*(line("td", row) for row in rows))), more)
 
 
 def _cell(row: dict[Any, Any], form: Format) -> str:
-    known = {
-        k: v
-        for k, v in row.items()
-        if v is not None and not (isinstance(v, float) and math.isnan(v))
-    }
+    known = {name: value for name, value in row.items() if not pd.isna(value)}
     try:
         value = form(known) if callable(form) else fill(form, **known)
     except KeyError:
         return "–"
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return value if isinstance(value, str) else str(value)
+    return value if isinstance(value, str) else fill("{}", value)
 
 
 def _kind(cells: list[str]) -> str:
@@ -114,16 +110,17 @@ def _kind(cells: list[str]) -> str:
 def provenance(setup: Mapping[str, Any]) -> Markup:
     def said(value: Any) -> str:
         if isinstance(value, Mapping):
+            given = {k: v for k, v in value.items() if v not in (None, (), [])}
             return ", ".join(
-                f"{k} {said(v)}" for k, v in value.items() if v is not None and v != ()
+                f"{k} ({said(v)})" if isinstance(v, Mapping) else f"{k} {said(v)}"
+                for k, v in given.items()
             )
         if isinstance(value, list | tuple):
             return "; ".join(repr(v) if isinstance(v, str) else said(v) for v in value)
         return str(value)
 
-    return bullets(
-        Markup("<b>{}</b>: {}").format(k, said(v)) for k, v in setup.items() if v is not None
-    )
+    lines = [Markup("<b>{}</b>: {}").format(k, said(v)) for k, v in setup.items() if v is not None]
+    return bullets(lines) if lines else Markup()
 
 
 def page(title: str, body: Markup, command: str = "", kind: str = "") -> str:

@@ -1,1 +1,1 @@
-"""Policies, the one search loop, its receipts, and the parts that steer it."""
+"""`Search`, which holds the budgets, the verdicts and the receipt of one task."""

@@ -1,145 +1,83 @@
-"""The one search loop."""
+"""Runs a policy on one search, and writes the receipt."""
 
+import inspect
 from collections import Counter
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from collections.abc import Awaitable, Callable, Iterable
 
-from ratchet.answers.key import read
-from ratchet.jobs import Job, result
-from ratchet.models.draws import Draw
-from ratchet.models.model import Exhausted, Model
-from ratchet.search import receipt
-from ratchet.search.policy import EXCLUDING, Policy
+from ratchet.errors import InputError
+from ratchet.search import receipt as stops
 from ratchet.search.receipt import Event, Receipt
-from ratchet.search.sources import SOURCES, Independent
-from ratchet.search.state import Guide, State
-from ratchet.tasks.task import Task
-from ratchet.verifiers.verdict import ACCEPTED, REFUTED, Verdict
+from ratchet.search.search import Ended, Search
 
-_NO_ANSWER = {"length": "truncated", "error": "error"}
+PolicyFunction = Callable[[Search], Awaitable[object]]
+Part = Callable[[Search], object]
+"""Called once with the search, before the policy, to change its settings or add hooks."""
 
 
-def search(
-    model: Model, task: Task, policy: Policy, seed: int, guides: Sequence[Guide] = ()
-) -> Job[Receipt]:
-    state = State(model, task, policy, seed)
-    for guide in guides:
-        for offered in (yield from guide.open(state)):
-            if not _stopped(state):
-                yield from _consider(state, offered, guides, drawn=False)
-    source = SOURCES.get(policy.name, Independent)(state)
+async def conduct(
+    search: Search, policy: PolicyFunction, name: str, parts: Iterable[Part] = (), arm: str = ""
+) -> Receipt:
+    for part in parts:
+        part(search)
+    error = await _outcome_of(policy, search, name)
+    if search._own_faults.error:
+        raise search._own_faults.error
+    if search._cut_short:  # as when `a, b = await search.draws(2)` meets the end of the budget
+        error = None
+    reason = search._stop or (error and stops.POLICY_ERROR) or search._out_of_calls()
+    search._stop = reason = reason or search._cannot_draw() or stops.RETURNED
+    search._charge_walks(prompt=not search._generations)
 
-    while not _stopped(state):
-        for guide in guides:
-            yield from guide.wait(state)
-            if not state.stop:
-                guide.before_round(state)
-        if state.stop:
-            break
-        try:
-            draws = yield from source.next(min(state.branches, policy.draws - state.generations))
-        except Exhausted:
-            state.stop = receipt.EXHAUSTED
-            break
-        first = len(state.events)
-        state.generations += len(draws)
-        for draw in draws:
-            yield from _consider(state, draw, guides)
-        for guide in guides:
-            if not state.stop:
-                guide.after_round(state, state.events[first:])
-
-    if policy.name == "vote" and not state.winner:
-        _count_votes(state)
-    winner = state.winner
+    events = search.events
+    winner = next((event for event in events if event.outcome == "accepted"), None)
+    if winner is None and error is None and (winner := _most_voted(events)):
+        reason = stops.VOTED
     return Receipt(
-        task.id,
-        policy.name,
-        seed,
-        tuple(state.events),
-        str(state.stop),
-        winner.answer if winner else None,
-        winner.text if winner else None,
-        None if winner else source.ruled_out(),
-        tuple(state.commits),
-        tuple(state.decisions),
+        search._task.id,
+        name,
+        search.seed,
+        events,
+        reason,
+        answer=winner.answer if winner else None,
+        reply=winner.text if winner else None,
+        ruled_out=None if winner else _ruled_out(search),
+        commits=tuple(search._commits),
+        decisions=search.decisions,
+        arm=arm or name,
+        error=error,
+        explored=sum(walk._charged for walk in search._walks.values()),
     )
 
 
-def _stopped(state: State) -> bool:
-    if not state.stop and state.calls >= state.policy.calls:
-        state.stop = receipt.OUT_OF_CALLS
-    elif not state.stop and (
-        state.generations >= state.policy.draws or state.turns >= state.policy.calls
-    ):
-        state.stop = receipt.OUT_OF_GENERATIONS
-    return state.stop is not None
+async def _outcome_of(policy: PolicyFunction, search: Search, name: str) -> str | None:
+    """What the policy raised, if anything."""
+    error = None
+    try:
+        running = policy(search)
+        if inspect.isawaitable(running):
+            await running
+        else:
+            said = f"the policy {name} must be defined with `async def`"
+            search._own_faults.error = InputError(said)
+    except* Ended:
+        pass
+    except* (Exception, SystemExit) as raised:
+        first = raised.exceptions[0]
+        error = f"{type(first).__name__}: {first}"
+    return error
 
 
-def _consider(state: State, draw: Draw, guides: Sequence[Guide], drawn: bool = True) -> Job[None]:
-    """Decide what becomes of one candidate, and record it."""
-    policy, text = state.policy, draw.text
-    answer = read(state.reader, text, draw.finish)
-    tokens = state.meter(draw)
-    if answer is None:
-        state.events.append(
-            Event(_NO_ANSWER.get(draw.finish, "unanswered"), None, text, tokens, drawn)
-        )
-        if draw.finish == "error":
-            state.stop = state.stop or receipt.MODEL_ERROR
-        return
-
-    excluded, repeat, feedback = state.excludes(answer, text), answer in state.seen, ""
-    broke = excluded or not (state.promised is None or state.promised.admits(answer, text))
-    state.seen[answer] += 1
-    if excluded and (policy.name in EXCLUDING or answer not in state.refuted):
-        outcome = "rejected"
-    elif excluded and policy.name == "iid-cached":
-        outcome = "cached"
-    elif state.stop or state.calls >= policy.calls:
-        outcome = "unchecked"
-    elif guides and (
-        held := next(filter(None, (g.hold(state, answer, text) for g in guides)), None)
-    ):
-        outcome = held
-    elif policy.name == "vote":
-        outcome = "voted"
-    else:
-        verdict = yield from _verify(state.task, draw)
-        outcome, feedback = verdict.outcome, verdict.feedback
-        state.calls += 1
-    # A turn is one of the N of best-of-N. A vote spends one on every answer, kept or not.
-    state.turns += outcome in receipt.CHECKS or outcome == "cached" or policy.name == "vote"
-
-    event = Event(outcome, answer, text, tokens, drawn, broke, repeat, feedback)
-    state.events.append(event)
-    if outcome == "accepted":
-        state.stop, state.winner = receipt.ACCEPTED, event
-    elif outcome == "refuted":
-        state.refutations[answer] += 1
-        if state.refutations[answer] >= policy.confirm:
-            state.refuted[answer] = None
-    if draw.tokens and (excluded or answer in state.refuted):
-        state.dead_ends[draw.tokens] = draw
-
-
-def _verify(task: Task, draw: Draw) -> Job[Verdict]:
-    if draw.correct is not None:
-        return ACCEPTED if draw.correct else REFUTED
-    if (workers := getattr(task.verify, "workers", 1)) > 1:
-        return (yield from result(verifier_threads(workers).submit(task.verdict, draw.text)))
-    return task.verdict(draw.text)
-
-
-@cache
-def verifier_threads(workers: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(workers, "ratchet-verifier")
-
-
-def _count_votes(state: State) -> None:
-    """The plurality wins, and the first seen wins a tie."""
-    votes = [event for event in state.events if event.outcome == "voted"]
+def _most_voted(events: Iterable[Event]) -> Event | None:
+    """The first seen wins a tie."""
+    votes = [event for event in events if event.outcome == "voted"]
     tally = Counter(event.answer for event in votes)
-    if votes:
-        state.stop, state.winner = receipt.VOTED, max(votes, key=lambda event: tally[event.answer])
+    return max(votes, key=lambda event: tally[event.answer], default=None)
+
+
+def _ruled_out(search: Search) -> float | None:
+    if search._pruning:
+        return search._pruning.ruled_out()
+    if len(search._walks) != 1:  # masses under different prompts do not add up
+        return None
+    (walk,) = search._walks.values()
+    return min(1.0, float(sum(walk.answers.get(answer, 0) for answer in search.refuted)))

@@ -17,6 +17,11 @@ NOTHING_NARROWED = "nothing narrowed"
 STOPPED = "stopped by the governor"
 ABSTAINED = "abstained"
 MODEL_ERROR = "model error"
+OUT_OF_POSITIONS = "out of positions"
+COMPLETE = "best-of-N complete"
+RETURNED = "policy returned"
+POLICY_ERROR = "policy error"
+STALLED = "policy stalled"
 
 CHECKS = frozenset({"accepted", "refuted", "undecided"})
 
@@ -25,7 +30,8 @@ class Event(NamedTuple):
     """What became of one candidate.
 
     `outcome` is a verdict (accepted, refuted, undecided), or why there was none: cached, rejected,
-    screened, unchecked, voted, unanswered, truncated or error. "explored" only records tokens.
+    screened, unchecked, voted, unanswered, truncated, error, or a policy's own word. "explored"
+    only records tokens.
     """
 
     outcome: str
@@ -35,13 +41,15 @@ class Event(NamedTuple):
     """Model positions that this search had not computed before."""
     drawn: bool = True
     excluded: bool = False
-    """Whether it was already ruled out when it was drawn."""
+    """Whether it was already ruled out when its turn came."""
     repeat: bool = False
     feedback: str = ""
+    prompt_tokens: int | None = 0
+    """The part of `tokens` that was the prompt, or None where a server did not say."""
 
 
 class Decision(NamedTuple):
-    """A choice that a guide made before the event at index `at`, and what it saw."""
+    """A choice that a policy or a part made before the event at index `at`, and what it saw."""
 
     at: int
     seen: dict[str, float]
@@ -50,6 +58,8 @@ class Decision(NamedTuple):
 
 @dataclass(frozen=True)
 class Receipt:
+    """The record of one search: its `answer`, its `stop_reason`, its `events` and their costs."""
+
     task: str
     policy: str
     seed: int
@@ -63,6 +73,12 @@ class Receipt:
     commits: tuple[tuple[int, Commit], ...] = ()
     """Each commitment or refusal, after the number of events that came before it."""
     decisions: tuple[Decision, ...] = ()
+    arm: str = ""
+    """The arm of the run that it belongs to, or else the policy's name."""
+    error: str | None = None
+    """What the policy raised."""
+    explored: int = 0
+    """The part of `model_tokens` that went to walking the token tree."""
 
     @property
     def accepted(self) -> bool:
@@ -74,7 +90,7 @@ class Receipt:
 
     @property
     def generations(self) -> int:
-        return sum(event.drawn for event in self.events)
+        return sum([event.drawn for event in self.events])
 
     @property
     def rejected(self) -> int:
@@ -82,7 +98,19 @@ class Receipt:
 
     @property
     def model_tokens(self) -> int:
-        return sum(event.tokens for event in self.events)
+        return sum([event.tokens for event in self.events])
+
+    @property
+    def prompt_tokens(self) -> int | None:
+        """The prompt's part of `model_tokens`, or None where a server did not say."""
+        counts = [event.prompt_tokens for event in self.events]
+        return None if None in counts else sum(filter(None, counts))
+
+    @property
+    def reply_tokens(self) -> int | None:
+        """The rest of `model_tokens`."""
+        of_prompts = self.prompt_tokens
+        return None if of_prompts is None else self.model_tokens - of_prompts
 
     @property
     def duplicates(self) -> int:
@@ -105,7 +133,7 @@ class Receipt:
 
     def to_dict(self) -> dict[str, Any]:
         names = "answer reply stop_reason policy seed verifier_calls generations rejected"
-        names += " model_tokens compliance ruled_out"
+        names += " model_tokens compliance ruled_out error"
         return {
             "id": self.task,
             **{name: getattr(self, name) for name in names.split()},
@@ -116,13 +144,15 @@ class Receipt:
 
     def __repr__(self) -> str:
         mass = f", {self.ruled_out:.1%} of the mass ruled out" if self.ruled_out else ""
+        error = f" ({self.error})" if self.error else ""
         return (
-            f"<Receipt answer={self.answer!r}: {self.stop_reason}; verifier calls "
-            f"{self.verifier_calls}, "
-            f"generations {self.generations}, model tokens {self.model_tokens}{mass}>"
+            f"<Receipt answer={self.answer!r}: {self.stop_reason}{error}; "
+            f"verifier calls {self.verifier_calls}, generations {self.generations}, "
+            f"model tokens {self.model_tokens}{mass}>"
         )
 
     def _repr_html_(self) -> str:
         from html import escape
 
-        return f"<p>{escape(repr(self)[1:-1])}</p>{self.frame.to_html(index=False)}"
+        table = self.frame[["outcome", "answer", "text", "tokens"]].fillna("")
+        return f"<p>{escape(repr(self)[1:-1])}</p>{table.to_html(index=False, border=0)}"

@@ -5,13 +5,20 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
-from ratchet.search.receipt import OUT_OF_CALLS, OUT_OF_GENERATIONS, Receipt
+from ratchet.search.receipt import (
+    COMPLETE,
+    OUT_OF_CALLS,
+    OUT_OF_GENERATIONS,
+    OUT_OF_POSITIONS,
+    Receipt,
+)
 from ratchet.tasks.task import Task
 
 if TYPE_CHECKING:
     import pandas as pd
 
 RED_DUPLICATES = 4
+SPENT = (OUT_OF_CALLS, OUT_OF_GENERATIONS, OUT_OF_POSITIONS, COMPLETE)
 logger = logging.getLogger("ratchet.telemetry")
 logger.addHandler(logging.NullHandler())
 
@@ -52,11 +59,22 @@ def telemetry(receipts: Receipt | Iterable[Receipt], tasks: Iterable[Task] = ())
         sum(r.duplicates >= RED_DUPLICATES for r in listed),
         1 - sum(event.excluded for r in listed for event in r.events) / draws,
         sum(_bans_gold(r, golds[r.task]) for r in listed if r.task in golds) if golds else None,
-        sum(r.stop_reason in (OUT_OF_CALLS, OUT_OF_GENERATIONS) for r in listed),
+        sum(r.stop_reason in SPENT for r in listed),
     )
     level = logging.WARNING if found.red or found.gold_exclusions else logging.INFO
     logger.log(level, "%s", found, extra={"telemetry": asdict(found)})
     return found
+
+
+def warn_of_errors(receipts: Iterable[Receipt]) -> None:
+    """A policy that raises fails its own search and no other, so it must not pass unseen."""
+    failed: dict[str, list[Receipt]] = {}
+    for receipt in receipts:
+        if receipt.error:
+            failed.setdefault(receipt.arm, []).append(receipt)
+    for arm, (first, *others) in failed.items():
+        said = "the policy of %s raised in %d of its searches; first on task %.60r: %s"
+        logging.getLogger("ratchet").warning(said, arm, 1 + len(others), first.task, first.error)
 
 
 def _bans_gold(receipt: Receipt, task: Task) -> bool:

@@ -1,1 +1,16 @@
 """Estimators, intervals, and the one rule that turns a paired comparison into a verdict."""
+
+from ratchet.stats.comparison import adjusted, has_room
+from ratchet.stats.estimators import herfindahl
+from ratchet.stats.frontier import break_even
+from ratchet.stats.intervals import mean_interval, steady, tasks_to_plan
+
+__all__ = [
+    "adjusted",
+    "break_even",
+    "has_room",
+    "herfindahl",
+    "mean_interval",
+    "steady",
+    "tasks_to_plan",
+]

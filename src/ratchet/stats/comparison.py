@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from html import escape
 from statistics import fmean
 from typing import Any
 
@@ -25,9 +26,12 @@ def has_room(baseline: float) -> bool:
     return FLOOR < steady(baseline) < CEILING
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Comparison:
-    """A − B over the same tasks. `gained` and `lost` are the tasks that flipped."""
+    """A − B over the same tasks: `delta`, its 95% interval from `low` to `high`, and a `verdict`.
+
+    `gained` and `lost` are the tasks that flipped.
+    """
 
     a: str
     b: str
@@ -46,6 +50,8 @@ class Comparison:
     smallest: float = SMALLEST_EFFECT
     rates: bool = True
     """Whether the scores are rates, to which the floor and the ceiling apply."""
+    void: str | None = None
+    """Why the arms' budgets allow no verdict, if they do not."""
 
     @property
     def null(self) -> str:
@@ -81,8 +87,14 @@ class Comparison:
         return self._judge()[0]
 
     @property
-    def reason(self) -> str:
+    def doubt(self) -> str:
+        """Why the verdict is INCONCLUSIVE: void, floor, ceiling or unresolved. Otherwise empty."""
         return self._judge()[1]
+
+    @property
+    def reason(self) -> str:
+        _, doubt, said = self._judge()
+        return f"{doubt}: {said}" if doubt else said
 
     @property
     def effect(self) -> str:
@@ -91,28 +103,32 @@ class Comparison:
         delta, low, high = (f"{100 * x:+z.1f}" for x in (self.delta, self.low, self.high))
         return f"{delta} points (95% interval {low} to {high})"
 
-    def _judge(self) -> tuple[str, str]:
+    def _judge(self) -> tuple[str, str, str]:
         found = f"{self.a} − {self.b} is {self.effect} over {self.tasks} tasks"
+        if self.void:
+            return INCONCLUSIVE, "void", f"{self.void}; {found}"
         if self.rates and not has_room(self.mean_b):
             edge, cure = ("floor", "easier") if self.mean_b < 0.5 else ("ceiling", "harder")
-            return (
-                INCONCLUSIVE,
-                f"{edge}: {self.b} solves {self.mean_b:.0%}, so use {cure} tasks; {found}",
-            )
+            advice = f"{self.b} solves {self.mean_b:.0%}, so use {cure} tasks"
+            return INCONCLUSIVE, edge, f"{advice}; {found}"
         if self.above:
-            return SUPPORTED, f"{found}, above zero"
+            return SUPPORTED, "", f"{found}, above zero"
         if self.below:
-            return REFUTED, f"{found}, below zero"
+            return REFUTED, "", f"{found}, below zero"
         if self.low <= 0 <= self.high < self.smallest:
             useful = f"{100 * self.smallest:g} points" if self.rates else f"{self.smallest:g}"
-            return REFUTED, f"{found}, which rules out the smallest useful gain of {useful}"
-        why = (
-            "which spans zero" if self.low <= 0 <= self.high else "but not after Holm's adjustment"
-        )
-        return (
-            INCONCLUSIVE,
-            f"unresolved: {found}, {why}; about {self.tasks_needed:,} tasks would settle it",
-        )
+            return REFUTED, "", f"{found}, which rules out the smallest useful gain of {useful}"
+        spans_zero = self.low <= 0 <= self.high
+        why = "which spans zero" if spans_zero else "but not after Holm's adjustment"
+        advice = f"about {self.tasks_needed:,} tasks would settle it"
+        return INCONCLUSIVE, "unresolved", f"{found}, {why}; {advice}"
+
+    def __repr__(self) -> str:
+        return f"<Comparison {self.verdict}: {self.reason}>"
+
+    def _repr_html_(self) -> str:
+        said = escape(f"{self.verdict}: {self.reason}. Null hypothesis: {self.null}.")
+        return f'<p class="finding {self.verdict.lower()}">{said}</p>'
 
     def to_dict(self) -> dict[str, Any]:
         derived = ("verdict", "reason", "null", "tasks_needed")
@@ -157,6 +173,14 @@ def compare(
         *names, len(x), steady(fmean(x)), steady(fmean(y)), *estimate, p, p, method, gained, lost,
         variance, smallest, rates,
     )  # fmt: skip
+
+
+def at_equal_calls(found: Comparison, calls_a: int, calls_b: int) -> Comparison:
+    """The comparison, made void if its arms had unequal budgets."""
+    if calls_a == calls_b:
+        return found
+    said = f"{found.a} may make {calls_a} verifier calls, and {found.b} {calls_b}"
+    return replace(found, void=said)
 
 
 def adjusted(comparisons: Sequence[Comparison]) -> list[Comparison]:

@@ -2,31 +2,35 @@
 
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from ratchet.errors import InputError, RunError, require_positive
-from ratchet.jobs import Job, gather
+from ratchet.experiment.arm import Arm, Arms, named_arms
+from ratchet.experiment.loop import Experiment, seeds_from
+from ratchet.experiment.plan import Plan
+from ratchet.experiment.result import describe, records
+from ratchet.experiment.runs import ByTask, Runs, by_task
+from ratchet.jobs import gather
 from ratchet.models.function import Generate, as_model
 from ratchet.models.model import Model
 from ratchet.models.tree_model import TreeModel
-from ratchet.search.policy import NEED_TREE, POLICIES, Policy
-from ratchet.search.sources import needs_tree
+from ratchet.policies import iid
+from ratchet.policies.laws import Law
+from ratchet.policies.lookup import BUILT_IN
 from ratchet.stats.comparison import SMALLEST_EFFECT
 from ratchet.stats.intervals import Z
 from ratchet.studies import pilot as pilots
-from ratchet.studies.arms import Runs, arm_names, policy_of, run_arms
-from ratchet.studies.contest import LOW_COMPLIANCE, Contest
+from ratchet.studies.contest import LOW_COMPLIANCE, Contest, roles
 from ratchet.studies.distribution import enumerate_answers
 from ratchet.studies.forecast import Forecast, predict
-from ratchet.studies.outcomes import Outcome, Outcomes, grade
-from ratchet.studies.result import describe, records
-from ratchet.studies.runner import map_tasks
 from ratchet.tasks import is_family, load
 from ratchet.tasks.task import Task, task_list
 
@@ -36,10 +40,19 @@ logger = logging.getLogger("ratchet")
 
 @dataclass(frozen=True, repr=False)
 class AB(Contest):
-    receipts: dict[str, Runs]
-    """Every search, by task."""
+    """The arms' results and the verdict. `runs` has every search, as `rt.run` gives them."""
+
+    runs: Runs
     forecast: Forecast | None
     pilot: pd.DataFrame | None
+
+    @cached_property
+    def receipts(self) -> ByTask:
+        return by_task(self.runs.receipts)
+
+    @property
+    def warning(self) -> str | None:
+        return self.runs.warning
 
     @cached_property
     def calibration(self) -> pd.DataFrame | None:
@@ -50,31 +63,29 @@ class AB(Contest):
         """
         if self.forecast is None:
             return None
-        last = self.forecast.by_task.query(f"calls == {self.setup['calls']}")
         rows = []
-        for name, tasks in last.groupby("arm", sort=False):
-            arm, p = self.arms[str(name)], tasks["rate"].clip(0, 1)
+        for name, curves in self.forecast.by_task.groupby("arm", sort=False):
+            arm, plan = self.arms[str(name)], self.plans[str(name)]
+            tasks = curves[curves["calls"] == plan.budget.calls]
+            p, bound = tasks["rate"].clip(0, 1), tasks["high"].mean()
             error = Z * math.sqrt((p * (1 - p)).sum() / self.setup["seeds"]) / len(p)
-            low, high, bound = (
-                max(0, p.mean() - error),
-                min(1, p.mean() + error),
-                tasks["high"].mean(),
-            )
+            low, high = max(0, p.mean() - error), min(1, p.mean() + error)
             agrees = bool(low - 1e-9 <= arm["rate"] <= high + 1e-9)
-            cause = "" if agrees else _cause(str(name), arm, high < arm["rate"] <= bound + error)
+            within_bound = high < arm["rate"] <= bound + error
+            cause = "" if agrees else _cause(plan.policy.law, arm, within_bound)
             rows.append((name, p.mean(), low, high, bound, arm["rate"], agrees, cause))
         columns = ["arm", "forecast", "low", "high", "at_most", "observed", "agrees", "cause"]
         return pd.DataFrame(rows, columns=columns)
 
     @property
     def priced(self) -> pd.DataFrame:
-        """`likeliest` draws little but explores much, so its positions are priced as draws.
+        """An arm that walks the tree draws little, so its positions are priced as draws.
 
         A draw is taken to be as long as the first draws of the other arms, less the prompt.
         """
         frame = self.frame.copy()
-        walks = frame["arm"].str.startswith("likeliest")
-        if walks.any():
+        walks = frame["arm"].map(self.runs.frame.groupby("arm")["explored"].any())
+        if walks.any() and "reply tokens" in self.setup:
             explored = frame.loc[walks, "model_tokens"] - self.setup["prompt tokens"] + 1
             frame.loc[walks, "generations"] = explored / self.setup["reply tokens"]
         return frame
@@ -84,26 +95,26 @@ class AB(Contest):
         return super().to_dict() | {n: None if t is None else records(t) for n, t in tables.items()}
 
 
-def _cause(name: str, arm: Mapping[str, Any], within_bound: bool) -> str:
+def _cause(law: Law | None, arm: Mapping[str, Any], within_bound: bool) -> str:
     if arm["gold_exclusions"] or arm["false_accepts"] or arm["undecided"]:
         return "soundness: the verifier and the gold answers disagree"
-    if name.startswith("prompt"):
+    if law and law.if_obeyed:
         how = (
             "repeats refuted answers"
             if arm["compliance"] < LOW_COMPLIANCE
             else "changes its distribution"
         )
         return f"compliance: told what to avoid, the model {how}"
-    if name.startswith("likeliest"):
+    if law and law.by_rank:
         return "support: the walk reached its limit before the order was certain"
     if within_bound:
         return "support: right answers may lie in the unexplored mass"
     return "no premise failed; chance does this to 1 arm in 20"
 
 
-class _TaskResult(NamedTuple):
-    runs: Runs
-    outcomes: list[Outcome]
+class _Foreseen(NamedTuple):
+    """What is worked out for a task beside its searches."""
+
     forecasts: list[pd.DataFrame]
     prompt_tokens: int
     reply_tokens: int
@@ -115,7 +126,7 @@ def ab(
     *,
     calls: int = 6,
     seeds: int = 4,
-    arms: str | Sequence[str] | None = None,
+    arms: Arms | None = None,
     generations: int | None = None,
     confirm: int = 1,
     seed: int = 0,
@@ -124,8 +135,13 @@ def ab(
     forecast: bool | None = None,
     smallest: float = SMALLEST_EFFECT,
     executor: Executor | None = None,
+    treatment: str | None = None,
 ) -> AB:
     """Does exclusion solve more tasks than best-of-N, at the same number of verifier calls?
+
+    `arms` are as in `rt.run`, and by default the built-in policies. `treatment` names the one that
+    carries the verdict: by default the first that has a policy of your own, or else the first of
+    tree, rejection, likeliest and prompt.
 
     `tasks` may name a file or a family; plain "multiplication" lets a pilot pick the digits. The
     arm "iid-tuned" is i.i.d. at the best temperature on `pilot` tasks: a family's own pilot tasks,
@@ -134,61 +150,64 @@ def ab(
     """
     require_positive(calls=calls, seeds=seeds, limit=limit)
     model = as_model(model)
-    local = isinstance(model, TreeModel)
-    names = arm_names(
-        [name for name in POLICIES if local or name not in NEED_TREE] if arms is None else arms
-    )
-    policies = {
-        n: policy_of("iid" if n == TUNED else n, calls, generations, confirm) for n in names
-    }
-    for policy in policies.values():
-        if policy.name in NEED_TREE:
-            needs_tree(model, f"the {policy.name} policy")
+    named, tuned = _arms(model, arms)
+    prepare = partial(Experiment, model, calls=calls, generations=generations, confirm=confirm)
+    roles(prepare(named).plans, treatment)  # a mistake is found before the pilot draws
+    if pilot is not None and not tuned:
+        logger.warning("pilot tasks serve only to tune %s, which is not among the arms", TUNED)
 
-    measured, source = [], tasks if isinstance(tasks, str) else None
     measure = partial(pilots.measure, model, calls=calls, seed=seed, executor=executor)
+    measured, source = [], tasks if isinstance(tasks, str) else None
     if source == "multiplication":
-        bands = {
-            b: load(b, pilots.PILOT_TASKS, pilot=True)
-            for b in (f"{source}:{d}" for d in pilots.BANDS)
-        }
+        bands = {band: load(band, pilots.PILOT_TASKS, pilot=True) for band in pilots.BANDS}
         measured.append(measure(bands, [model.sampling.temperature]))
         source = pilots.middle_band(measured[0])
     listed = task_list(load(source, limit) if source else tasks, checkable=True)[:limit]  # type: ignore[arg-type]
-    if TUNED in policies:
+    if tuned:
         if pilot is None and source and is_family(source):
             pilot = load(source, pilots.PILOT_TASKS, pilot=True)
         pilot, listed = _hold_out(pilot, listed)
         heats = sorted({*pilots.TEMPERATURES, model.sampling.temperature})
-        measured.append(tuning := measure({source or "pilot": pilot}, heats))
-        best = float(tuning["temperature"].to_numpy()[tuning["rate"].argmax()])
-        policies[TUNED] = replace(policies[TUNED], temperature=best)
+        measured.append(measure({source or "pilot": pilot}, heats))
+        best = pilots.best_temperature(measured[-1])
+        named |= dict.fromkeys(tuned, Arm(iid, temperature=best))
 
-    graded = all(task.gradable for task in listed)
-    foresee = graded and confirm == 1 and ("likeliest" in names if forecast is None else forecast)
-    job = partial(_one_task, policies=policies, seeds=range(seed, seed + seeds), foresee=foresee)
-    found = map_tasks(job, model, listed, "searches", executor)
-    _check_sampling(found)
-    setup = describe(
-        model, listed, calls=calls, generations=policies[names[0]].draws, seeds=seeds, seed=seed
-    )
-    setup |= {"graded": graded, "source": source}
-    if TUNED in policies:
-        setup["tuned temperature"] = policies[TUNED].temperature
-    if local:
-        setup["prompt tokens"] = round(sum(f.prompt_tokens for f in found) / len(found), 1)
-        setup["reply tokens"] = round(sum(f.reply_tokens for f in found) / len(found), 1)
-    forecasts = [frame for f in found for frame in f.forecasts]
+    experiment = prepare(named)
+    plans = list(experiment.plans.values())
+    foreseen = _foreseeable(plans, listed, forecast)
+    beside = partial(_foresee, plans=plans, foreseen=foreseen, seed=seed)
+    runs, found = experiment.run_beside(beside, listed, seeds_from(seed, seeds), executor)
+    _check_sampling(runs)
+
+    draws = plans[0].budget.generations
+    setup = describe(model, listed, calls=calls, generations=draws, seeds=seeds, seed=seed)
+    setup |= {"graded": runs.setup["graded"], "source": source}
+    if tuned:
+        setup["tuned temperature"] = best
+    if all(each.prompt_tokens for each in found):
+        setup["prompt tokens"] = round(fmean(each.prompt_tokens for each in found), 1)
+        setup["reply tokens"] = round(fmean(each.reply_tokens for each in found), 1)
+    forecasts = [frame for each in found for frame in each.forecasts]
     return AB(
-        Outcomes(row for f in found for row in f.outcomes),
+        runs,
         setup,
         smallest,
-        {task.id: f.runs for task, f in zip(listed, found, strict=True)},
+        experiment.plans,
+        roles(experiment.plans, treatment),
+        runs,
         Forecast(pd.concat(forecasts, ignore_index=True), True, setup) if forecasts else None,
-        pd.concat(measured).drop_duplicates(["band", "temperature"], ignore_index=True)
-        if measured
-        else None,
+        pilots.joined(measured),
     )
+
+
+def _arms(model: Model, arms: Arms | None) -> tuple[dict[str, Arm], list[str]]:
+    """The arms by name, and the names of those whose temperature a pilot is to choose."""
+    if arms is None:
+        local = isinstance(model, TreeModel)
+        arms = [name for name, policy in BUILT_IN.items() if local or not policy.needs_tree]
+    named = named_arms(arms)
+    tuned = [name for name, arm in named.items() if arm == Arm(TUNED)]
+    return named | dict.fromkeys(tuned, Arm(iid)), tuned
 
 
 def _hold_out(pilot: Sequence[Task] | None, tasks: list[Task]) -> tuple[Sequence[Task], list[Task]]:
@@ -201,33 +220,43 @@ def _hold_out(pilot: Sequence[Task] | None, tasks: list[Task]) -> tuple[Sequence
     return pilot, tasks
 
 
-def _one_task(
-    model: Model, task: Task, policies: dict[str, Policy], seeds: range, foresee: bool
-) -> Job[_TaskResult]:
-    heats = list(dict.fromkeys(policy.temperature for policy in policies.values())) * foresee
-    jobs: list[Job[Any]] = [run_arms(model, task, policies, seeds)]
-    runs, *exact = yield from gather(
-        jobs + [enumerate_answers(model, task, heat) for heat in heats]
-    )
-    at = dict(zip(heats, exact, strict=True))
+def _foreseeable(plans: list[Plan], tasks: list[Task], asked: bool | None) -> list[str]:
+    """The arms to forecast: a known law, on the task's own prompt, with a sound verifier."""
+    if not (any(plan.policy.walks for plan in plans) if asked is None else asked):
+        return []
+    lawful = [p.name for p in plans if p.policy.law and p.budget.confirm == 1 and not p.steered]
+    arms = lawful if all(task.gradable for task in tasks) else []
+    if asked and not arms:
+        logger.warning("no forecast: it needs gold answers, a built-in policy and confirm=1")
+    return arms
+
+
+async def _foresee(
+    task: Task, *models: Model, plans: list[Plan], foreseen: list[str], seed: int
+) -> _Foreseen:
+    arms = [(p, model) for p, model in zip(plans, models, strict=True) if p.name in foreseen]
+    sources = {(model.origin, model.sampling): model for _, model in arms}
+    found = await gather(enumerate_answers(model, task, None) for model in sources.values())
+    exact = dict(zip(sources, found, strict=True))
     forecasts = [
-        predict(at[p.temperature], p).assign(arm=arm) for arm, p in policies.items() if foresee
+        predict(exact[model.origin, model.sampling], p.policy, p.budget).assign(arm=p.name)
+        for p, model in arms
     ]
-    lengths = 0, 0
-    if isinstance(model, TreeModel):
-        first = yield from model.draw(model.query(task), seeds[0], 0)
-        lengths = len(first.prompt_tokens), len(first.tokens)
-    return _TaskResult(runs, (yield from grade(task, runs)), forecasts, *lengths)
+    typical = min(zip(plans, models, strict=True), key=lambda arm: not arm[0].plain)[1]
+    if not isinstance(typical, TreeModel):
+        return _Foreseen(forecasts, 0, 0)
+    first = await typical.draw(typical.query(task), seed, 0)
+    return _Foreseen(forecasts, len(first.prompt_tokens), len(first.tokens))
 
 
-def _check_sampling(found: list[_TaskResult]) -> None:
-    events = [
-        [e for arm, r in f.runs if arm.startswith(("iid", "rejection")) for e in r.events]
-        for f in found
-    ]
-    every = [e for f in found for _, r in f.runs for e in r.events]
-    if all(event.outcome == "error" for event in every):
-        raise RunError(f"every draw failed: {every[0].text}")
-    repeated = [each for each in events if any(event.repeat for event in each)]
-    if repeated and all(len({event.text for event in each}) <= 1 for each in events):
+def _check_sampling(runs: Runs) -> None:
+    events = [event for receipt in runs.receipts for event in receipt.events]
+    if events and all(event.outcome == "error" for event in events):
+        raise RunError(f"every draw failed: {events[0].text}")
+    texts: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for receipt in runs.receipts:
+        texts[receipt.arm, receipt.task].update(e.text for e in receipt.events if e.drawn)
+    repeating = {r.arm for r in runs.receipts if r.duplicates and not r.explored}
+    varying = {arm for (arm, _), seen in texts.items() if len(seen) > 1}
+    if repeating and not repeating & varying:
         logger.warning("every draw of each task is the same text, so the model may not be sampling")

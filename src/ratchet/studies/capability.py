@@ -1,26 +1,24 @@
 """Does retrieving the relevant turns beat simply keeping the most recent ones?"""
 
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import pandas as pd
 
 from ratchet.errors import InputError, require_positive
-from ratchet.jobs import Job
+from ratchet.experiment.arm import Arm
+from ratchet.experiment.loop import run
+from ratchet.experiment.result import Result, describe, records
+from ratchet.experiment.runs import ByTask, Runs, by_task
 from ratchet.models.function import Generate, as_model
 from ratchet.models.model import Model
-from ratchet.search.loop import search
-from ratchet.search.memory import Memory, with_turns
-from ratchet.search.policy import Policy
+from ratchet.parts.memory import Memory, with_turns
+from ratchet.policies import vote
 from ratchet.stats.comparison import INCONCLUSIVE, Comparison, adjusted, compare
-from ratchet.studies.arms import Runs, each_arm
-from ratchet.studies.outcomes import Outcome, Outcomes, grade
-from ratchet.studies.result import Result, describe, records
-from ratchet.studies.runner import map_tasks
 from ratchet.tasks.conversations import conversations
 from ratchet.tasks.task import Task
 
@@ -34,9 +32,7 @@ BEYOND, WITHIN = "history beyond the window", "history within the window"
 class Capability(Result):
     """The first regime carries the verdict."""
 
-    regimes: dict[str, Outcomes]
-    receipts: dict[str, dict[str, Runs]]
-    """By regime and task."""
+    regimes: dict[str, Runs]
     budgets: dict[str, int]
     """The turns that each arm may see."""
     setup: dict[str, Any]
@@ -45,6 +41,11 @@ class Capability(Result):
         "Under one budget of turns, the most relevant turns answer no more questions than the "
         "most recent."
     )
+
+    @property
+    def receipts(self) -> dict[str, ByTask]:
+        """By regime and task."""
+        return {regime: by_task(runs.receipts) for regime, runs in self.regimes.items()}
 
     @property
     def void(self) -> bool:
@@ -135,41 +136,39 @@ def capability(
         if history_turns > window
         else {WITHIN: history_turns, BEYOND: 5 * window}
     )
-    regimes, receipts = {}, {}
+    arms, regimes = recall_arms(allowed), {}
     for regime, turns in lengths.items():
         tasks = conversations(turns, limit)
-        job = partial(answer_from_turns, budgets=allowed, seeds=range(seed, seed + seeds))
-        found = map_tasks(job, model, tasks, regime, executor)
-        regimes[regime] = Outcomes(row for _, rows in found for row in rows)
-        receipts[regime] = {task.id: runs for task, (runs, _) in zip(tasks, found, strict=True)}
-    return Capability(
-        regimes,
-        receipts,
-        allowed,
-        describe(model, tasks, turns=lengths, window=window, seeds=seeds, seed=seed),
-    )
-
-
-def answer_from_turns(
-    model: Model, task: Task, budgets: Mapping[str, int], seeds: range
-) -> Job[tuple[Runs, list[Outcome]]]:
-    history = task.data["history"]
-
-    def seen(arm: str, turns: int) -> list[str]:
-        if arm == FULL:
-            return Memory(history, turns).recall(task.prompt)
-        places = random.Random(task.id).sample(range(len(history)), min(turns, len(history)))
-        return (
-            [history[i] for i in sorted(places)]
-            if arm == "random"
-            else history[len(history) - len(places) :]
+        regimes[regime] = run(
+            model, tasks, arms, calls=1, generations=1, seeds=seeds, seed=seed, executor=executor
         )
+    setup = describe(model, tasks, turns=lengths, window=window, seeds=seeds, seed=seed)
+    return Capability(regimes, allowed, setup)
 
-    asked = {
-        arm: replace(task, prompt=with_turns(seen(arm, n), task.prompt))
-        for arm, n in budgets.items()
+
+def recall_arms(budgets: Mapping[str, int]) -> dict[str, Arm]:
+    """Each arm answers once, unverified, from the turns that its prompt shows."""
+    choices = {FULL: _relevant, "random": _random}
+    return {
+        arm: Arm(vote, prompt=partial(_prompt, choose=choices.get(arm, _latest), turns=turns))
+        for arm, turns in budgets.items()
     }
-    runs = yield from each_arm(
-        asked, seeds, lambda arm, seed: search(model, asked[arm], Policy("vote", 1, 1), seed)
-    )
-    return runs, (yield from grade(task, runs))
+
+
+def _prompt(task: Task, choose: Callable[[Task, int], list[str]], turns: int) -> str:
+    shown = choose(task, min(turns, len(task.data["history"])))
+    return with_turns(shown, task.prompt)
+
+
+def _relevant(task: Task, turns: int) -> list[str]:
+    return Memory(task.data["history"], turns).recall(task.prompt)
+
+
+def _random(task: Task, turns: int) -> list[str]:
+    history = task.data["history"]
+    places = random.Random(task.id).sample(range(len(history)), turns)
+    return [history[place] for place in sorted(places)]
+
+
+def _latest(task: Task, turns: int) -> list[str]:
+    return list(task.data["history"][-turns:]) if turns else []

@@ -10,11 +10,11 @@ import pandas as pd
 from ratchet.answers.key import read
 from ratchet.answers.numbers import spell, value_of
 from ratchet.errors import require_positive
+from ratchet.experiment.result import Result, describe
 from ratchet.jobs import gather, run
 from ratchet.models.draws import Draw
 from ratchet.models.function import Generate, as_model
 from ratchet.models.model import Model
-from ratchet.studies.result import Result, describe
 from ratchet.tasks.task import Task, task_list
 
 TASKS, GOLDS = 4, 20
@@ -64,9 +64,8 @@ def check(
     queries = [model.query(task) for task in sample]
     rendered = model.render(queries[0]).text  # which also loads the model, before the clock
     start = time.perf_counter()
-    drawn = run(
-        gather(gather([model.generate(query, 0, i) for i in range(draws)]) for query in queries)
-    )
+    each = [gather([model.generate(query, 0, i) for i in range(draws)]) for query in queries]
+    drawn = run(gather(each))
     a_draw = (time.perf_counter() - start) / (draws * len(sample))
 
     findings = [Finding("prompt", "note", rendered), *_replies(sample, drawn)]

@@ -7,29 +7,25 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property, partial
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
 
 from ratchet.errors import InputError, require_positive
+from ratchet.experiment.arm import split
+from ratchet.experiment.loop import run
+from ratchet.experiment.outcomes import Outcomes, brief
+from ratchet.experiment.result import Result, describe, records
+from ratchet.experiment.runs import ByTask, by_task
 from ratchet.models.function import Generate, as_model
 from ratchet.models.model import Model
-from ratchet.search.commitments import CHANNELS
+from ratchet.parts.commitments import CHANNELS
+from ratchet.search.receipt import Receipt
 from ratchet.search.telemetry import Telemetry, telemetry
 from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SUPPORTED, Comparison, adjusted, compare
-from ratchet.studies.arms import Runs, arm_names
-from ratchet.studies.commitment_arms import (
-    Hinting,
-    control_scripts,
-    hinted_task,
-    run_controls,
-    run_real,
-    script_of,
-)
 from ratchet.studies.contest import LOW_COMPLIANCE
-from ratchet.studies.outcomes import Outcomes, brief
-from ratchet.studies.result import Result, describe, records
-from ratchet.studies.runner import map_tasks
+from ratchet.studies.controls import Hinting, control_arms, hinted_task, real_arm, script_of
 from ratchet.tasks.task import Task, task_list
 
 ARMS = ("real", "vanilla", "depth_only", "shuffle", "random", "oracle", "swapped")
@@ -45,7 +41,7 @@ MARGIN = 0.05
 class Commitment(Result):
     outcomes: dict[str, Outcomes]
     """By channel."""
-    receipts: dict[str, Runs]
+    receipts: ByTask
     """By task, under arms named `channel/arm`."""
     telemetry: dict[str, Telemetry]
     reordered: dict[str, float]
@@ -199,7 +195,7 @@ def commitment(
     """
     require_positive(draws=draws, seeds=seeds)
     model, listed = as_model(model), task_list(tasks, checkable=True)
-    names, ways = [name.replace("-", "_") for name in arm_names(arms)], arm_names(channels)
+    names, ways = [name.replace("-", "_") for name in split(arms)], split(channels)
     if unknown := {*names} - {*ARMS} | {*ways} - {*CHANNELS}:
         raise InputError(
             f"unknown arm or channel {min(unknown)!r}; choose from {', '.join(ARMS + CHANNELS)}"
@@ -212,57 +208,24 @@ def commitment(
     if not names:
         raise InputError("no arm can run: oracle needs gold answers, and swapped needs two tasks")
     hinted = [hinted_task(task) for task in listed]
-    cells = [(channel, s) for channel in ways for s in range(seed, seed + seeds)]
+    search = partial(run, model, hinted, calls=draws, seeds=seeds, seed=seed, executor=executor)
 
-    real = map_tasks(
-        partial(run_real, cells=cells, draws=draws), model, hinted, "real arm", executor
-    )
-    scripts = [
-        {cell: script_of(r) for cell, r in zip(cells, receipts, strict=True)} for receipts in real
-    ]
-    vocabulary = [
-        c for each in scripts for script in each.values() for step in script for c in step
-    ]
-    plans = [
-        (
-            task,
-            {
-                cell: control_scripts(names, hinted, scripts, i, cell, vocabulary, draws)
-                for cell in cells
-            },
-            real[i],
-        )
-        for i, task in enumerate(hinted)
-    ]
-    found = map_tasks(partial(run_controls, draws=draws), model, plans, "controls", executor)
-
-    rows = [row for _, outcomes in found for row in outcomes]
-    receipts = {task.id: runs for task, (runs, _) in zip(listed, found, strict=True)}
+    real = search({f"{channel}/real": real_arm(channel, draws) for channel in ways})
+    controls = {
+        f"{channel}/{name}": arm
+        for channel in ways
+        for name, arm in control_arms(channel, hinted, real.receipts, draws).items()
+        if name in names
+    }
+    runs = [real] * ("real" in names) + ([search(controls)] if controls else [])
+    frame = pd.concat([each.frame for each in runs], ignore_index=True)
+    receipts = [receipt for each in runs for receipt in each.receipts]
+    watched = [f"{c}/{arm}" for c in ways for arm in names if arm in ("real", "depth_only")]
     return Commitment(
-        {
-            c: Outcomes(
-                r._replace(arm=r.arm.partition("/")[2]) for r in rows if r.arm.startswith(c)
-            )
-            for c in ways
-        },
-        receipts,
-        {
-            label: telemetry(
-                (r for runs in receipts.values() for arm, r in runs if arm == label), listed
-            )
-            for label in (
-                f"{channel}/{arm}"
-                for channel in ways
-                for arm in names
-                if arm in ("real", "depth_only")
-            )
-        },
-        {
-            c: sum(len(each[c, s]) > 1 for each in scripts for w, s in cells if w == c)
-            / len(listed)
-            / seeds
-            for c in ways
-        },
+        {channel: _of_channel(frame, channel) for channel in ways},
+        by_task(receipts),
+        {arm: telemetry((r for r in receipts if r.arm == arm), listed) for arm in watched},
+        {channel: _reordered(real.receipts, channel) for channel in ways},
         describe(
             model,
             listed,
@@ -273,3 +236,12 @@ def commitment(
             feedback=Hinting.kind,
         ),
     )
+
+
+def _of_channel(frame: pd.DataFrame, channel: str) -> Outcomes:
+    rows = frame[frame["arm"].str.startswith(f"{channel}/")]
+    return Outcomes(rows.assign(arm=rows["arm"].str.removeprefix(f"{channel}/")))
+
+
+def _reordered(real: Sequence[Receipt], channel: str) -> float:
+    return fmean(len(script_of(r)) > 1 for r in real if r.arm == f"{channel}/real")

@@ -11,12 +11,12 @@ from typing import Any
 import pandas as pd
 
 from ratchet.errors import InputError
-from ratchet.models.log import read_log
-from ratchet.models.log_formats import TASK, VERDICT
+from ratchet.experiment.result import Result
+from ratchet.logs.formats import TASK, VERDICT
+from ratchet.logs.log import read_log
 from ratchet.records import read_rows
 from ratchet.stats import comparison
 from ratchet.stats.comparison import SMALLEST_EFFECT, Comparison
-from ratchet.studies.result import Result
 
 Run = str | os.PathLike[str] | Mapping[str, float]
 

@@ -1,23 +1,73 @@
 """The verdict on exclusion against best-of-N, for live searches and for replayed logs alike."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from ratchet.errors import InputError
+from ratchet.experiment.outcomes import Outcomes, brief
+from ratchet.experiment.plan import Plan
+from ratchet.experiment.result import Result, records
+from ratchet.policies import iid, iid_cached, likeliest, prompt, rejection, tree
+from ratchet.policies.lookup import BUILT_IN, policy_of
+from ratchet.search.loop import PolicyFunction
 from ratchet.search.receipt import OUT_OF_GENERATIONS
-from ratchet.stats.comparison import INCONCLUSIVE, SUPPORTED, Comparison, adjusted, compare
-from ratchet.studies.frontier import frontier
-from ratchet.studies.outcomes import Outcomes, brief
-from ratchet.studies.result import Result, records
+from ratchet.stats.comparison import (
+    INCONCLUSIVE,
+    SUPPORTED,
+    Comparison,
+    adjusted,
+    at_equal_calls,
+    compare,
+)
+from ratchet.stats.frontier import frontier
+from ratchet.stats.intervals import steady
 
-BASELINES = ("iid", "iid-cached")
-TREATMENTS = ("tree", "rejection", "likeliest", "prompt")
-"""The first of these that was run carries the verdict. The order is fixed before any draw."""
+BASELINES = (iid, iid_cached)
+TREATMENTS = (tree, rejection, likeliest, prompt)
 LOW_COMPLIANCE, LOW_HEADROOM = 0.9, 0.05
 NO_ANSWER = ["truncated", "unanswered", "errors"]
+FRONTIER = "Best for the money, with a verifier call priced at r generations"
+
+
+class Roles(NamedTuple):
+    """Which arms are set against which. It follows from the arms alone, before any draw."""
+
+    treatment: str | None
+    baseline: str | None
+    others: list[tuple[str, str]]
+    """The comparisons that Holm's method binds."""
+
+
+def roles(plans: Mapping[str, Plan], treatment: str | None = None) -> Roles:
+    """Unless one is named, a user's own policy carries the verdict, or else the first treatment."""
+
+    def running(*functions: PolicyFunction) -> list[str]:
+        """In the order of the functions, but plain arms before those with their own settings."""
+        arms = [arm for f in functions for arm in plans if plans[arm].policy.function is f]
+        return sorted(arms, key=lambda arm: not plans[arm].plain)
+
+    if treatment is not None and treatment not in plans:
+        raise InputError(f"the treatment {treatment!r} is not among the arms: {', '.join(plans)}")
+    own = [arm for arm in plans if plans[arm].policy not in BUILT_IN.values()]
+    treatment = treatment or _first([*own, *running(*TREATMENTS)])
+    baseline = _first([arm for arm in running(*BASELINES) if arm != treatment])
+    if baseline is None:
+        return Roles(treatment, None, [])
+    alike = [arm for arm in running(iid_cached) if plans[arm].plain]  # it solves what iid solves
+    others = [(arm, baseline) for arm in plans if arm not in (baseline, treatment, *alike)]
+    if treatment:
+        others += [(treatment, arm) for arm in running(iid) if arm not in (baseline, treatment)]
+        others += [(arm, treatment) for arm in running(likeliest) if arm != treatment]
+    return Roles(treatment, baseline, others)
+
+
+def _first(arms: list[str]) -> str | None:
+    return arms[0] if arms else None
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,6 +75,8 @@ class Contest(Result):
     outcomes: Outcomes
     setup: dict[str, Any]
     smallest: float
+    plans: Mapping[str, Plan]
+    roles: Roles
 
     @cached_property
     def frame(self) -> pd.DataFrame:
@@ -35,35 +87,26 @@ class Contest(Result):
     def arms(self) -> dict[str, dict[str, Any]]:
         return {row.pop("arm"): row for row in records(self.frame)}
 
-    @cached_property
-    def _pair(self) -> tuple[str | None, str | None]:
-        arms = self.outcomes.arms
-        treatment, baseline = (
-            next((a for a in names if a in arms), None) for names in (TREATMENTS, BASELINES)
-        )
-        return treatment, baseline
+    def compare(self, a: str, b: str) -> Comparison:
+        """Any two arms, with no adjustment for other comparisons."""
+        found = compare(self.outcomes.scores(a), self.outcomes.scores(b), (a, b), self.smallest)
+        return at_equal_calls(found, self.plans[a].budget.calls, self.plans[b].budget.calls)
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
-        """Every arm against the baseline.
-
-        The primary one is first; Holm's method binds the rest.
-        """
-        (treatment, baseline), arms = self._pair, self.outcomes.arms
-        if baseline is None:
+        """The primary one is first, and stands alone; Holm's method binds the rest."""
+        treatment, baseline, others = self.roles
+        if baseline is None or not self.outcomes.arms:
             return []
-        pairs = [(arm, baseline) for arm in arms if arm not in (baseline, treatment, "iid-cached")]
-        if treatment:
-            pairs += [(treatment, arm) for arm in arms if arm.startswith(("iid-tuned", "iid@"))]
-            pairs += [("likeliest", treatment)] * ("likeliest" in arms and treatment != "likeliest")
-            pairs.insert(0, (treatment, baseline))
-        scores = {arm: self.outcomes.scores(arm) for arm in arms}
-        plain = [compare(scores[a], scores[b], (a, b), self.smallest) for a, b in pairs]
-        return plain[:1] + adjusted(plain)[1:] if treatment else adjusted(plain)
+        rest = [self.compare(a, b) for a, b in others]
+        if treatment is None:
+            return adjusted(rest)
+        primary = self.compare(treatment, baseline)
+        return [primary, *adjusted([primary, *rest])[1:]]
 
     @property
     def primary(self) -> Comparison | None:
-        return self.comparisons[0] if all(self._pair) else None
+        return self.comparisons[0] if self.comparisons and self.roles.treatment else None
 
     @property
     def verdict(self) -> str:
@@ -71,74 +114,82 @@ class Contest(Result):
 
     @property
     def null(self) -> str:
-        return (
-            "At equal verifier calls, excluding refuted answers solves no more tasks than "
-            "i.i.d. sampling."
-        )
+        treatment = self.roles.treatment
+        own = treatment and self.plans[treatment].policy.function not in TREATMENTS
+        what = treatment if own else "excluding refuted answers"
+        return f"At equal verifier calls, {what} solves no more tasks than i.i.d. sampling."
 
     @property
     def premises(self) -> pd.DataFrame:
-        """What exclusion needs in order to help, as measured on the arm that carries the
-        verdict."""
-        treatment, baseline = self._pair
-        if not self.outcomes.arms:
-            return pd.DataFrame(columns=["premise", "measured", "holds"])
+        """What exclusion needs in order to help, as measured on the arm with the verdict."""
+        rows = list(self._premises()) if self.outcomes.arms else []
+        return pd.DataFrame(rows, columns=["premise", "measured", "holds"])
+
+    def _premises(self) -> Iterator[tuple[str, str, bool | None]]:
+        treatment, baseline, _ = self.roles
         arm = self.arms[treatment or self.outcomes.arms[0]]
-        base, support = self.arms[baseline] if baseline else arm, self.outcomes.support
-        # Redraws enforce what an excluding policy is told; only a prompt can be disobeyed for good.
-        obeyed = arm["compliance"] >= LOW_COMPLIANCE or treatment != "prompt"
-        searches = self.outcomes.rows.query("arm == @treatment")
+        searches = self.outcomes.frame[self.outcomes.frame["arm"] == treatment]
         ran_out, tolerated = searches["stop_reason"] == OUT_OF_GENERATIONS, 1 - LOW_COMPLIANCE
         empty = ran_out & (searches[NO_ANSWER].sum(axis=1) > searches["excluded"])
         starved = ran_out & ~empty
-        rows = [
-            (
-                "soundness",
-                f"right answers excluded: {arm['gold_exclusions']}; wrong ones accepted: "
-                f"{arm['false_accepts']}"
-                if self.setup.get("graded", True)
-                else "not measured: the tasks have no gold answer or grader besides the verifier",
-                not arm["gold_exclusions"] and not arm["false_accepts"]
-                if self.setup.get("graded", True)
-                else None,
-            ),
-            (
-                "compliance",
-                f"{arm['compliance']:.1%} of draws fell outside the excluded set; "
-                f"{starved.sum()} of {len(starved)} searches ran out of generations on redraws",
-                obeyed and starved.sum() <= tolerated * len(starved),
-            ),
-            (
-                "support",
-                f"some arm drew a right answer on {support:.1%} of tasks (the oracle ceiling); "
-                f"the baseline solves {base['rate']:.1%}",
-                support - base["rate"] >= LOW_HEADROOM,
-            ),
-        ]
+
+        if arm["policy_errors"]:
+            yield (
+                "policy",
+                f"it raised in {arm['policy_errors']} of {len(searches)} searches",
+                False,
+            )
+
         if empty.any():
             counts = ", ".join(f"{name}: {arm[name]}" for name in NO_ANSWER if arm[name])
-            said = f"{empty.sum()} of {len(empty)} searches ran out on replies with no answer; "
-            said += counts + "; raise the token limit" * bool(arm["truncated"])
-            rows.insert(0, ("answers", said, bool(empty.mean() <= tolerated)))
+            said = f"{empty.sum()} of {len(empty)} searches ran out on replies with no answer"
+            cure = "; raise the token limit" if arm["truncated"] else ""
+            yield "answers", f"{said}; {counts}{cure}", bool(empty.mean() <= tolerated)
+
+        if self.setup.get("graded", True):
+            lost, fooled = arm["gold_exclusions"], arm["false_accepts"]
+            said = f"right answers excluded: {lost}; wrong ones accepted: {fooled}"
+            yield "soundness", said, not lost and not fooled
+        else:
+            said = "not measured: the tasks have no gold answer or grader besides the verifier"
+            yield "soundness", said, None
+
+        # An excluded draw does no harm if it is rejected, as long as the generations last.
+        enforced = searches["rejected"].sum() >= searches["excluded"].sum()
+        obeyed = enforced or arm["compliance"] >= LOW_COMPLIANCE
+        said = (
+            f"{arm['compliance']:.1%} of draws fell outside the excluded set; "
+            f"{starved.sum()} of {len(starved)} searches ran out of generations on redraws"
+        )
+        yield "compliance", said, bool(obeyed and starved.sum() <= tolerated * len(starved))
+
+        support, rate = self.outcomes.support, (self.arms[baseline] if baseline else arm)["rate"]
+        said = (
+            f"some arm drew a right answer on {support:.1%} of tasks (the oracle ceiling); "
+            f"the baseline solves {rate:.1%}"
+        )
+        yield "support", said, steady(support - rate) >= LOW_HEADROOM
+
         if (repeats := self.repeats) is not None:
             said = f"{repeats:.1%} of i.i.d.'s verifier calls went to an answer already checked"
-            rows.append(("repetition", said, repeats >= LOW_HEADROOM))
-        return pd.DataFrame(rows, columns=["premise", "measured", "holds"])
+            yield "repetition", said, steady(repeats) >= LOW_HEADROOM
 
     @property
     def repeats(self) -> float | None:
         """The share of i.i.d.'s verifier calls that went to an answer already checked."""
-        if (iid := self.arms.get("iid")) is None:
+        baseline = self.roles.baseline
+        if baseline not in self.arms or self.plans[baseline].policy.function is not iid:
             return None
-        return 1 - iid["distinct"] / iid["verifier_calls"] if iid["verifier_calls"] else 0.0
+        calls, distinct = (self.arms[baseline][name] for name in ("verifier_calls", "distinct"))
+        return float(1 - distinct / calls) if calls else 0.0
 
     @property
     def reason(self) -> str:
         if self.primary is None:
-            return (
-                f"missing arm: a verdict needs one of {', '.join(BASELINES)} and one of "
-                f"{', '.join(TREATMENTS)}"
+            baselines, treatments = (
+                ", ".join(policy_of(f).name for f in each) for each in (BASELINES, TREATMENTS)
             )
+            return f"missing arm: a verdict needs one of {baselines} and one of {treatments}"
         broken = [
             f"{p['premise']} ({p['measured']})"
             for p in records(self.premises)
@@ -179,7 +230,7 @@ class Contest(Result):
             "Paired differences": pairs.filter(
                 ["a", "b", "delta", "low", "high", "p_adjusted", "gained", "lost", "verdict"]
             ),
-            "Best for the money, with a verifier call priced at r generations": self.frontier,
+            FRONTIER: self.frontier,
         }
 
     def to_dict(self) -> dict[str, Any]:

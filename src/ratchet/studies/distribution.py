@@ -12,13 +12,12 @@ import pandas as pd
 
 from ratchet.answers.key import read
 from ratchet.errors import InputError, require_positive
-from ratchet.jobs import Job, gather
+from ratchet.experiment.grading import right_replies
+from ratchet.experiment.result import Result, describe
+from ratchet.experiment.workers import map_tasks
+from ratchet.jobs import gather
 from ratchet.models.model import Model
-from ratchet.models.tree_model import Exploration
-from ratchet.search.sources import needs_tree
-from ratchet.studies.outcomes import truths
-from ratchet.studies.result import Result, describe
-from ratchet.studies.runner import map_tasks
+from ratchet.models.tree_model import Exploration, needs_tree
 from ratchet.tasks.task import Task, task_list
 
 MASS, POSITIONS = 0.99, 256
@@ -244,7 +243,7 @@ def distribution(
     listed = task_list(tasks)
     heats = list(temperatures or [needs_tree(model, "an exact distribution").sampling.temperature])
     job = partial(_at_each, temperatures=heats, mass=mass, positions=positions)
-    found = [d for each in map_tasks(job, model, listed, "distributions", executor) for d in each]
+    found = [d for each in map_tasks(job, [model], listed, "distributions", executor) for d in each]
     if isinstance(tasks, Task) and not temperatures:
         return found[0]
     return Distributions(
@@ -252,31 +251,31 @@ def distribution(
     )
 
 
-def _at_each(
-    model: Model, task: Task, temperatures: list[float], **limits: Any
-) -> Job[list[Distribution]]:
-    return gather(enumerate_answers(model, task, heat, **limits) for heat in temperatures)
+async def _at_each(
+    task: Task, model: Model, temperatures: list[float], **limits: Any
+) -> list[Distribution]:
+    return await gather(enumerate_answers(model, task, heat, **limits) for heat in temperatures)
 
 
-def enumerate_answers(
+async def enumerate_answers(
     model: Model,
     task: Task,
     temperature: float | None,
     mass: float = MASS,
     positions: int = POSITIONS,
-) -> Job[Distribution]:
+) -> Distribution:
     query = model.query(task, temperature=temperature)
     tree = Exploration(needs_tree(model, "an exact distribution"), query, task.reader)
     while not tree.finished and (mass == 1 or tree.covered < mass):
-        yield from tree.advance()
+        await tree.advance()
         if tree.positions - tree.prompt_positions + 1 >= positions:
             break
-    replies = [
-        Reply(tuple(tree.pieces[t] for t in tokens), text, read(task.reader, text, finish), p)
-        for tokens, text, finish, p in sorted(
-            tree.leaves.values(), key=lambda leaf: -leaf.probability
-        )
-    ]
+    replies = []
+    for leaf in tree.leaves.values():
+        pieces = tuple(tree.pieces[token] for token in leaf.tokens)
+        answer = read(task.reader, leaf.text, leaf.finish)
+        replies.append(Reply(pieces, leaf.text, answer, leaf.probability or 0))
+    replies.sort(key=lambda reply: -reply.probability)
     masses: dict[str, float] = defaultdict(float)
     wording: dict[str, str] = {}
     for reply in replies:
@@ -285,8 +284,8 @@ def enumerate_answers(
             wording.setdefault(reply.answer, reply.text)
     right = None
     if task.gradable:  # never the verifier: nothing is paid for a distribution
-        graded = yield from truths(task, wording.values())
-        right = frozenset(answer for answer, text in wording.items() if graded[text])
+        graded = await right_replies(task, wording.values())
+        right = frozenset(answer for answer, text in wording.items() if text in graded)
     return Distribution(
         task.id,
         task.prompt,

@@ -7,20 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ratchet import theory
 from ratchet.errors import InputError
-from ratchet.search.policy import POLICIES, Policy
+from ratchet.experiment.arm import split
+from ratchet.experiment.result import Result, records
+from ratchet.policies import laws
+from ratchet.policies.lookup import BUILT_IN, Named, policy_of
+from ratchet.policies.policy import Policy
+from ratchet.search.budget import Budget
 from ratchet.stats.comparison import SMALLEST_EFFECT
+from ratchet.stats.frontier import frontier
 from ratchet.stats.intervals import mean_interval, tasks_needed
 from ratchet.studies.distribution import Distribution, Distributions
-from ratchet.studies.frontier import frontier
-from ratchet.studies.result import Result, records
 from ratchet.theory import Array, Curve
 
-VOTES_SIMULATED = 2000
 
-
-def predict(d: Distribution, policy: Policy) -> pd.DataFrame:
+def predict(d: Distribution, policy: Policy, budget: Budget) -> pd.DataFrame:
     """One task's rate and costs at each budget. `low` and `high` bound the exact rate.
 
     The estimate takes unexplored mass as wrong answers that never repeat; `high` takes it as right.
@@ -29,68 +30,29 @@ def predict(d: Distribution, policy: Policy) -> pd.DataFrame:
         raise InputError(
             f"task {d.task} has no gold answer; forecast from pilot draws (rt.peakedness)"
         )
-    curve = _curve(d, policy, d.correct.low, d.unexplored)
-    low, high = curve.rate, _curve(d, policy, d.correct.high, 0.0).rate
-    budgets = np.arange(1, policy.calls + 1)
-    if policy.name == "likeliest" and d.rank:
-        low, high = (
-            1.0 * (budgets >= d.rank.high),
-            1.0 * (budgets >= d.rank.low) * (d.correct.high > 0),
-        )
-    columns = {
-        "calls": budgets,
-        **curve._asdict(),
-        "low": low,
-        "high": np.maximum(high, curve.rate),
-    }
-    return pd.DataFrame({"task": d.task, **columns})
+    if (law := policy.law) is None:
+        raise InputError(f"{policy.name} has no closed form; run it on an rt.TableModel instead")
+    curve = _curve(law, _masses(d, d.correct.low, d.unexplored), budget)
+    low, high = curve.rate, _curve(law, _masses(d, d.correct.high, 0.0), budget).rate
+    calls = np.arange(1, budget.calls + 1)
+    if law.by_rank and d.rank:
+        low = 1.0 * (calls >= d.rank.high)
+        high = 1.0 * (calls >= d.rank.low) * (d.correct.high > 0)
+    bounds = {"low": low, "high": np.maximum(high, curve.rate)}
+    return pd.DataFrame({"task": d.task, "calls": calls, **curve._asdict(), **bounds})
 
 
-def _curve(d: Distribution, policy: Policy, correct: float, dust: float) -> Curve:
-    calls, wrong = policy.calls, d.wrong
-    answered = min(1.0, correct + sum(wrong) + dust)
-    limit = policy.draws if d.unanswered > 1e-3 else None
-    independent = theory.iid(correct, calls, answered, limit)
-    if policy.name == "iid" or not answered:
-        return independent
-    if policy.name == "iid-cached":
-        shares = [mass / answered for mass in wrong]
-        cached = theory.cached_calls(correct / answered, shares, calls, dust / answered)
-        return independent._replace(verifier_calls=np.minimum(cached, independent.verifier_calls))
-    if policy.name == "vote":
-        draws = np.minimum(np.arange(1, calls + 1) / answered, policy.draws)
-        return Curve(_vote(d, correct, dust, calls), np.zeros(calls), draws)
-    if policy.name == "likeliest":
-        order = [answer in (d.right or ()) for answer in d.answers]
-        rank = order.index(True) + 1 if any(order) else calls + 1
-        spent = 1.0 * np.minimum(np.arange(1, calls + 1), min(rank, calls if dust else len(order)))
-        length = sum(len(r.pieces) * r.probability for r in d.replies) / max(1 - d.unexplored, 1e-9)
-        walked = np.full(calls, d.positions / length if length else np.nan)
-        return Curve(1.0 * (np.arange(1, calls + 1) >= rank), spent, np.maximum(spent, walked))
-    if policy.name == "rejection":
-        return theory.rejection(correct, wrong, calls, policy.draws, dust)
-    # The tree, and a prompt that the model obeys, redraw only what has no answer.
-    exact = theory.exclusion(correct, wrong, calls, dust)
-    wasted = d.unanswered * exact.generations if d.unanswered else 0
-    curve = exact._replace(generations=np.minimum(exact.verifier_calls + wasted, policy.draws))
-    return theory.rejection(correct, wrong, calls, limit, dust) if d.unanswered > 0.5 else curve
+def _masses(d: Distribution, correct: float, dust: float) -> laws.Masses:
+    answers = [(mass, answer in (d.right or ())) for answer, mass in d.answers.items()]
+    pieces = sum(len(reply.pieces) * reply.probability for reply in d.replies)
+    length = pieces / max(1 - d.unexplored, 1e-9)
+    walked = d.positions / length if length else np.nan
+    return laws.Masses(correct, dust, d.unanswered, answers, walked)
 
 
-def _vote(d: Distribution, correct: float, dust: float, calls: int) -> Array:
-    """Simulated. A tie goes to the answer seen first, which by symmetry is any of them alike."""
-    right = [mass for answer, mass in d.answers.items() if answer in (d.right or ())] or [0.0]
-    masses = np.array([correct - sum(right[1:]), *right[1:], *d.wrong, dust]).clip(0)
-    votes = np.random.default_rng(0).choice(
-        len(masses), (VOTES_SIMULATED, calls), p=masses / masses.sum()
-    )
-    votes = np.where(votes == len(masses) - 1, len(masses) + np.arange(calls), votes)
-    tally, rates = np.zeros_like(votes), []
-    for n in range(1, calls + 1):
-        same = votes[:, :n] == votes[:, n - 1 : n]
-        tally[:, : n - 1] += same[:, :-1]
-        tally[:, n - 1] = same.sum(axis=1)
-        rates.append(np.mean(votes[np.arange(len(votes)), tally.argmax(axis=1)] < len(right)))
-    return np.array(rates)
+def _curve(law: laws.Law, masses: laws.Masses, budget: Budget) -> Curve:
+    """Where no reply has an answer, every policy fares alike."""
+    return law.curve(masses, budget) if masses.answered else laws.independent(masses, budget)
 
 
 @dataclass(frozen=True, repr=False)
@@ -161,9 +123,9 @@ def forecast(
     *,
     calls: int = 6,
     generations: int | None = None,
-    arms: Sequence[str] | None = None,
+    arms: str | Sequence[Named] | None = None,
 ) -> Forecast:
-    """From what `rt.distribution` returns, or from the pilot draws of `rt.peakedness`.
+    """From what `rt.distribution` returns, or from the draws of `rt.peakedness` or `rt.replay`.
 
     `prompt` has no forecast of its own, since it changes the distribution. If asked for, it is
     forecast as if the model obeyed it.
@@ -172,9 +134,11 @@ def forecast(
     found: Iterable[Distribution] = [source] if isinstance(source, Distribution) else source
     if isinstance(source, Distributions) and len({d.temperature for d in source}) > 1:
         raise InputError("a forecast is for one temperature; pick it with .at(temperature)")
-    policies = [
-        Policy(name, calls, generations) for name in arms or POLICIES if arms or name != "prompt"
-    ]
-    frames = [predict(d, policy).assign(arm=policy.name) for d in found for policy in policies]
+    if arms:
+        policies = [policy_of(arm) for arm in (split(arms) if isinstance(arms, str) else arms)]
+    else:
+        policies = [p for p in BUILT_IN.values() if p.law and not p.law.if_obeyed]
+    budget = Budget.of(calls, generations)
+    frames = [predict(d, p, budget).assign(arm=p.name) for d in found for p in policies]
     exact = all(d.positions for d in found)
     return Forecast(pd.concat(frames, ignore_index=True), exact, source.setup | {"calls": calls})

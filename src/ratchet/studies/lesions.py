@@ -1,29 +1,31 @@
 """The conditions for ratchet's own parts."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import cycle
 from statistics import fmean
 from typing import NamedTuple
 
 from ratchet.answers.numbers import leading_number
 from ratchet.errors import InputError, require_positive
+from ratchet.experiment.arm import Arm, split
+from ratchet.experiment.loop import run
+from ratchet.experiment.outcomes import COSTS
+from ratchet.experiment.runs import Runs
 from ratchet.models.function import Generate, as_model
 from ratchet.models.model import Model
-from ratchet.search.controller import Controller, Setting, Situation, Steering, distance
-from ratchet.search.governor import STAKES, Governor
-from ratchet.search.policy import Policy
-from ratchet.search.receipt import ABSTAINED, Receipt
-from ratchet.search.solver import Solver
-from ratchet.search.solving import Offering, Screening, default_policy
-from ratchet.search.state import Guide, State
-from ratchet.stats.comparison import compare
+from ratchet.parts.controller import Controller, Setting, Situation, distance
+from ratchet.parts.governor import STAKES, Governor
+from ratchet.parts.solver import Solver
+from ratchet.policies import iid, rejection, vote
+from ratchet.search.budget import GENERATIONS_PER_CALL
+from ratchet.search.receipt import ABSTAINED, Decision, Receipt
+from ratchet.search.search import Search
+from ratchet.stats.intervals import steady
 from ratchet.studies import wiring
-from ratchet.studies.arms import arm_names, run_arms
-from ratchet.studies.capability import FULL, answer_from_turns
-from ratchet.studies.outcomes import Outcomes
-from ratchet.studies.runner import map_tasks
+from ratchet.studies.capability import FULL, recall_arms
 from ratchet.studies.scorecard import Condition, Scorecard, Scores, scorecard
 from ratchet.tasks import multiplication
 from ratchet.tasks.battery import battery
@@ -34,17 +36,7 @@ CALLS, SHARED_CALLS, VOTES, GENERATIONS = 4, 2, 8, 32
 PILOT_TASKS, PERMUTATIONS = 24, 999
 FIXED = [Setting(heat, threshold, 1, 1, 8) for heat in (0.4, 0.7, 1.0) for threshold in (1, 2)]
 
-Searches = dict[str, list[Receipt]]
-
-
-@dataclass
-class _Counting(Guide):
-    """Counts rounds apart from the controller, to check that each has its receipt."""
-
-    rounds: int = 0
-
-    def before_round(self, state: State) -> None:
-        self.rounds += 1
+INTACT, LESIONED = "intact", "lesioned"
 
 
 @dataclass
@@ -57,141 +49,111 @@ class _Bench:
     def tasks(self) -> list[Task]:
         return multiplication((3, 1), self.limit)
 
-    def run(
-        self,
-        policy: Policy,
-        guides: Callable[[], Sequence[Guide]] = list,
-        tasks: list[Task] | None = None,
-    ) -> Searches:
-        job = partial(run_arms, policies={"": policy}, seeds=self.seeds, guides=lambda _: guides())
-        found = map_tasks(job, self.model, tasks or self.tasks, policy.name)
-        return {runs[0][1].task: [receipt for _, receipt in runs] for runs in found}
-
-    def success(self, searches: Searches, tasks: list[Task] | None = None) -> dict[str, float]:
-        return {
-            t.id: fmean(r.reply is not None and bool(t.truth(r.reply)) for r in searches[t.id])
-            for t in tasks or self.tasks
-        }
-
-    def steer(
-        self, controller: Controller, *more: Guide, tasks: list[Task] | None = None
-    ) -> Searches:
-        return self.run(
-            Policy("rejection", CALLS, GENERATIONS), lambda: [Steering(controller), *more], tasks
+    def run(self, arms: Mapping[str, Arm], tasks: list[Task] | None = None, draws: int = 1) -> Runs:
+        """Unless an arm has budgets of its own, it has `draws` generations and as many calls."""
+        seeds, first, listed = len(self.seeds), self.seeds[0], tasks or self.tasks
+        return run(
+            self.model, listed, arms, calls=draws, generations=draws, seeds=seeds, seed=first
         )
 
     def substrate(self) -> Scores:
-        pilot = multiplication((3, 1), PILOT_TASKS, pilot=True)
-        best = max(
-            FIXED,
-            key=lambda s: fmean(
-                self.success(self.steer(Controller(fixed=s), tasks=pilot), pilot).values()
-            ),
-        )
-        arms = self.steer(Controller()), self.steer(Controller(fixed=best))
-        chosen = (
-            f"the pilot's best fixed setting was temperature {best.temperature:g}, threshold "
-            f"{best.threshold}"
-        )
-        return Scores(self.success(arms[0]), self.success(arms[1]), f"{chosen}; {_costs(*arms)}")
+        fixed = {str(setting): _steered(Controller(fixed=setting)) for setting in FIXED}
+        pilot = self.run(fixed, multiplication((3, 1), PILOT_TASKS, pilot=True))
+        best = max(FIXED, key=lambda setting: steady(fmean(pilot.scores(str(setting)).values())))
+        runs = self.run({INTACT: _steered(Controller()), LESIONED: fixed[str(best)]})
+        chosen = f"temperature {best.temperature:g}, threshold {best.threshold}"
+        return _scores(runs, f"the pilot's best fixed setting was {chosen}")
 
     def system2(self) -> Scores:
-        tasks, policy = battery(self.limit), Policy("iid", 1, 1)
-        arms = self.run(policy, lambda: [Offering(Solver())], tasks), self.run(policy, tasks=tasks)
+        tasks = battery(self.limit)
+        runs = self.run({INTACT: Arm(iid, solver=Solver()), LESIONED: Arm(iid)}, tasks)
         beyond = sum(Solver()(task.prompt) is None for task in tasks)
-        notes = f"{beyond} of {len(tasks)} tasks are beyond the solver; {_costs(*arms)}"
-        return Scores(self.success(arms[0], tasks), self.success(arms[1], tasks), notes)
+        return _scores(runs, f"{beyond} of {len(tasks)} tasks are beyond the solver")
 
     def verifier(self) -> Scores:
-        checked, voted = (
-            self.run(Policy("iid", VOTES, VOTES)),
-            self.run(Policy("vote", VOTES, VOTES)),
-        )
-        return Scores(
-            self.success(checked),
-            self.success(voted),
-            f"an oracle, on {VOTES} draws; {_costs(checked, voted)}",
-        )
+        runs = self.run({INTACT: Arm(iid), LESIONED: Arm(vote)}, draws=VOTES)
+        return _scores(runs, f"an oracle, on {VOTES} draws")
 
     def will(self) -> Scores:
-        stakes = {
-            task.id: list(STAKES.values())[i % len(STAKES)] for i, task in enumerate(self.tasks)
-        }
+        stakes = dict(zip([task.id for task in self.tasks], cycle(STAKES.values())))
         governor = Governor(SHARED_CALLS * len(stakes))
-        even = self.run(Policy(default_policy(self.model), SHARED_CALLS))
-        runs = [governor.solve(self.model, self.tasks, stakes, seed) for seed in self.seeds]
-        governed = {task: [receipts[i] for receipts in runs] for i, task in enumerate(stakes)}
+        share = Arm(calls=SHARED_CALLS, generations=GENERATIONS_PER_CALL * SHARED_CALLS)
+        even = self.run({LESIONED: share})
+        by_seed = [governor.solve(self.model, self.tasks, stakes, seed) for seed in self.seeds]
+        governed = [receipt for receipts in by_seed for receipt in receipts]
+        solved = {
+            task.id: fmean(r.reply is not None and bool(task.truth(r.reply)) for r in receipts)
+            for task, *receipts in zip(self.tasks, *by_seed, strict=True)
+        }
         intact, lesioned = (
-            {
-                task: score * stakes[task] / fmean(stakes.values())
-                for task, score in self.success(arm).items()
-            }
-            for arm in (governed, even)
+            {task: score * stakes[task] / fmean(stakes.values()) for task, score in arm.items()}
+            for arm in (solved, even.scores(LESIONED))
         )
-        abstained = fmean(r.stop_reason == ABSTAINED for receipts in runs for r in receipts)
+        abstained = fmean(receipt.stop_reason == ABSTAINED for receipt in governed)
         notes = (
             f"{governor.calls} calls in all; it abstained on {abstained:.0%} of tasks; "
-            f"{_costs(governed, even)}"
+            f"{_costs(governed, even.receipts)}"
         )
-        spent = max(sum(r.verifier_calls for r in receipts) for receipts in runs)
+        spent = max(sum(r.verifier_calls for r in receipts) for receipts in by_seed)
         return Scores(intact, lesioned, notes, (max(spent, governor.calls), governor.calls))
 
     def memory(self) -> Scores:
-        job = partial(answer_from_turns, budgets={FULL: 8, "none": 0}, seeds=self.seeds)
         tasks = conversations(40, min(self.limit, 48))
-        outcomes = Outcomes(
-            row for _, rows in map_tasks(job, self.model, tasks, "memory") for row in rows
-        )
-        return Scores(
-            outcomes.scores(FULL),
-            outcomes.scores("none"),
-            "`ratchet capability` has the harder baseline",
-        )
+        runs = self.run(recall_arms({FULL: 8, "none": 0}), tasks)
+        notes = "`ratchet capability` has the harder baseline"
+        return Scores(runs.scores(FULL), runs.scores("none"), notes)
 
     def reasoning_amplifier(self) -> Scores:
-        vote = Policy("vote", VOTES, VOTES)
-        screened = self.success(self.run(vote, lambda: [Screening(_casts_out_nines)]))
-        single = compare(screened, self.success(self.run(Policy("vote", 1, 1))))
+        arms = {
+            INTACT: Arm(vote, screen=_casts_out_nines),
+            LESIONED: Arm(vote),
+            "single": Arm(vote, calls=1, generations=1),
+        }
+        runs = self.run(arms, draws=VOTES)
+        single = runs.compare(INTACT, "single")
         notes = (
             f"the screen casts out nines; against a single sample ({single.mean_b:.1%}) it gains "
             f"{single.effect}"
         )
-        return Scores(screened, self.success(self.run(vote)), notes)
+        return Scores(runs.scores(INTACT), runs.scores(LESIONED), notes)
 
     def causal_agency(self) -> Scores:
-        controller, counter = Controller(), _Counting()
-        searches = self.steer(controller, counter)
-        decisions = {
-            task: [d for r in receipts for d in r.decisions] for task, receipts in searches.items()
-        }
-        recomputed = {
-            task: [controller(Situation(**d.seen)) for d in made]
-            for task, made in decisions.items()
-        }
-        chosen = {
-            task: [Setting._make(d.chosen.values()) for d in made]
-            for task, made in decisions.items()
-        }
+        controller, rounds = Controller(), []
+
+        def count_rounds(search: Search) -> None:
+            """Apart from the controller, to check that each of its decisions has a receipt."""
+
+            async def count() -> None:
+                rounds.append(search.task_id)
+
+            search.before_round.append(count)
+
+        runs = self.run({INTACT: replace(_steered(controller), parts=[count_rounds])})
+        decisions: dict[str, list[Decision]] = {}
+        for receipt in runs.receipts:
+            decisions.setdefault(receipt.task, []).extend(receipt.decisions)
+        tasks = list(decisions)
+        chosen = {t: [Setting._make(d.chosen.values()) for d in decisions[t]] for t in tasks}
+        implied = {t: [controller(Situation(**d.seen)) for d in decisions[t]] for t in tasks}
 
         def coupling(donors: Sequence[str]) -> dict[str, float]:
-            """How nearly each episode's choices follow from the states of its donor."""
+            """How nearly each task's choices follow from the states of its donor."""
             return {
-                task: 1
-                - fmean(
-                    distance(mine, recomputed[donor][i % len(recomputed[donor])])
-                    for i, mine in enumerate(chosen[task])
-                )
-                for task, donor in zip(chosen, donors, strict=True)
+                task: 1 - fmean(map(distance, chosen[task], cycle(implied[donor])))
+                for task, donor in zip(tasks, donors, strict=True)
             }
 
-        stream, own = random.Random(self.seeds[0]), coupling(list(chosen))
-        swaps = [coupling(stream.sample(list(chosen), len(chosen))) for _ in range(PERMUTATIONS)]
-        p = (1 + sum(sum(swap.values()) >= sum(own.values()) for swap in swaps)) / (
-            1 + PERMUTATIONS
-        )
-        receipted = sum(map(len, decisions.values())) / counter.rounds
+        stream, own = random.Random(self.seeds[0]), coupling(tasks)
+        swaps = [coupling(stream.sample(tasks, len(tasks))) for _ in range(PERMUTATIONS)]
+        as_high = sum(steady(sum(swap.values()) - sum(own.values())) >= 0 for swap in swaps)
+        p = (1 + as_high) / (1 + PERMUTATIONS)
+        receipted = sum(map(len, decisions.values())) / len(rounds)
         notes = f"permutation p = {p:.3f}; {receipted:.0%} of decisions have a receipt"
-        return Scores(own, {task: fmean(swap[task] for swap in swaps) for task in own}, notes)
+        return Scores(own, {task: fmean(swap[task] for swap in swaps) for task in tasks}, notes)
+
+
+def _steered(controller: Controller) -> Arm:
+    return Arm(rejection, controller=controller, calls=CALLS, generations=GENERATIONS)
 
 
 def _casts_out_nines(reply: str, task: Task) -> bool:
@@ -199,16 +161,16 @@ def _casts_out_nines(reply: str, task: Task) -> bool:
     return answer.isdigit() and int(answer) % 9 == task.data["a"] % 9 * (task.data["b"] % 9) % 9
 
 
-def _costs(*arms: Searches) -> str:
-    def mean(cost: str) -> str:
-        return " against ".join(
-            f"{fmean(getattr(r, cost) for rs in arm.values() for r in rs):.1f}" for arm in arms
-        )
+def _scores(runs: Runs, note: str) -> Scores:
+    arms = ([r for r in runs.receipts if r.arm == arm] for arm in (INTACT, LESIONED))
+    return Scores(runs.scores(INTACT), runs.scores(LESIONED), f"{note}; {_costs(*arms)}")
 
-    return (
-        f"calls {mean('verifier_calls')}, generations {mean('generations')}, tokens "
-        f"{mean('model_tokens')}"
-    )
+
+def _costs(*arms: Sequence[Receipt]) -> str:
+    def means(cost: str) -> str:
+        return " against ".join(f"{fmean(getattr(r, cost) for r in arm):.1f}" for arm in arms)
+
+    return "calls {}, generations {}, tokens {}".format(*map(means, COSTS))
 
 
 class Part(NamedTuple):
@@ -252,7 +214,7 @@ def ablate(
     """
     require_positive(limit=limit, seeds=seeds)
     names = dict.fromkeys(
-        name.replace("-", "_").removeprefix("without_") for name in arm_names(conditions)
+        name.replace("-", "_").removeprefix("without_") for name in split(conditions)
     )
     if unknown := [name for name in names if name not in PARTS]:
         raise InputError(

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -12,20 +12,22 @@ import pandas as pd
 
 from ratchet.answers.key import read
 from ratchet.errors import InputError, require_positive
-from ratchet.jobs import Job, gather
+from ratchet.experiment.grading import right_replies
+from ratchet.experiment.loop import run
+from ratchet.experiment.result import Result, describe, records
+from ratchet.experiment.runs import Runs
+from ratchet.experiment.workers import map_tasks
+from ratchet.jobs import gather
 from ratchet.models.function import Generate, as_model
 from ratchet.models.model import Model
 from ratchet.models.tree_model import TreeModel
-from ratchet.search.loop import search
-from ratchet.search.policy import Policy
-from ratchet.search.receipt import CHECKS
+from ratchet.policies import iid, iid_cached, rejection, tree
+from ratchet.policies.lookup import policy_of
+from ratchet.search.budget import Budget
 from ratchet.stats import estimators
 from ratchet.stats.intervals import Estimate, mean_interval
 from ratchet.studies.distribution import Distribution, Distributions
 from ratchet.studies.forecast import predict
-from ratchet.studies.outcomes import truths
-from ratchet.studies.result import Result, describe, records
-from ratchet.studies.runner import map_tasks
 from ratchet.tasks.task import Task, task_list
 
 BEST_OF = 8
@@ -211,7 +213,7 @@ def peakedness(
     require_positive(draws=draws, predict=predict)
     model, listed = as_model(model), task_list(tasks, checkable=predict is not None)
     tallies = map_tasks(
-        partial(tally, draws=draws, seed=seed), model, listed, "peakedness", executor
+        partial(tally, draws=draws, seed=seed), [model], listed, "peakedness", executor
     )
     if all(t.errors == t.draws for t in tallies):
         raise InputError("every draw failed; run `ratchet check` to see why")
@@ -220,24 +222,25 @@ def peakedness(
         logger.warning(found.warning)
     if predict is None:
         return found
-    names = ["iid", "rejection", *["tree"] * isinstance(model, TreeModel)]
-    job = partial(_examined, policies=[Policy(name, predict) for name in names], seed=seed)
-    observed = pd.DataFrame(map_tasks(job, model, listed, "searches", executor), columns=names)
-    return replace(found, prediction=_check(found, observed, predict))
+    arms = [iid, rejection, tree] if isinstance(model, TreeModel) else [iid, rejection]
+    runs = run(
+        model, listed, arms, calls=predict, seeds=CHECK_SEEDS, seed=seed + 1, executor=executor
+    )
+    return replace(found, prediction=_check(found, runs, predict))
 
 
-def tally(
-    model: Model, task: Task, draws: int, seed: int, temperature: float | None = None
-) -> Job[Tally]:
+async def tally(
+    task: Task, model: Model, draws: int, seed: int, temperature: float | None = None
+) -> Tally:
     query = model.query(task, temperature=temperature)
-    drawn = yield from gather(model.draw(query, seed, index) for index in range(draws))
+    drawn = await gather(model.draw(query, seed, index) for index in range(draws))
     answers = {reply: read(task.reader, *reply) for reply in dict.fromkeys(d[:2] for d in drawn)}
     counts = Counter(answer for d in drawn if (answer := answers[d[:2]]) is not None)
     right = None
     if task.checkable:
         wording = {a: text for (text, _), a in reversed(answers.items()) if a is not None}
-        graded = yield from truths(task, wording.values())
-        right = frozenset(answer for answer, text in wording.items() if graded[text])
+        graded = await right_replies(task, wording.values())
+        right = frozenset(answer for answer, text in wording.items() if text in graded)
     finishes = Counter(d.finish for d in drawn if answers[d[:2]] is None)
     solved = sum(counts[answer] for answer in right or ())
     faults = finishes["length"], finishes["error"]
@@ -246,27 +249,17 @@ def tally(
     )
 
 
-def _examined(model: Model, task: Task, policies: Sequence[Policy], seed: int) -> Job[list[float]]:
-    seeds = range(seed + 1, seed + 1 + CHECK_SEEDS)
-    runs = yield from gather(gather([search(model, task, p, s) for s in seeds]) for p in policies)
-    return [
-        sum(len({e.answer for e in r.events if e.outcome in CHECKS}) for r in receipts)
-        / CHECK_SEEDS
-        for receipts in runs
-    ]
-
-
-def _check(pilot: Peakedness, observed: pd.DataFrame, calls: int) -> pd.DataFrame:
+def _check(pilot: Peakedness, runs: Runs, calls: int) -> pd.DataFrame:
+    # i.i.d. meets a new answer exactly when iid-cached makes a call.
+    counted_by = iid_cached, rejection, tree
     rows = []
-    for arm in observed:
-        # i.i.d. meets a new answer exactly when iid-cached makes a call.
-        policy = Policy("iid-cached" if arm == "iid" else str(arm), calls)
-        predicted = pd.Series(
-            [predict(d, policy)["verifier_calls"].iloc[-1] for d in pilot.estimated]
-        )
-        gap = mean_interval(observed[arm] - predicted, 1 - calls - 1e-9, calls - 1)
+    for arm, policy in zip(runs.arms, map(policy_of, counted_by), strict=False):
+        curves = [predict(d, policy, Budget.of(calls)) for d in pilot.estimated]
+        predicted = pd.Series([curve["verifier_calls"].iloc[-1] for curve in curves])
+        observed = runs.by_task(arm)["distinct"].reset_index(drop=True)
+        gap = mean_interval(observed - predicted, 1 - calls - 1e-9, calls - 1)
         rows.append(
-            (arm, calls, predicted.mean(), observed[arm].mean(), *gap[1:], gap.low <= 0 <= gap.high)
+            (arm, calls, predicted.mean(), observed.mean(), *gap[1:], gap.low <= 0 <= gap.high)
         )
     return pd.DataFrame(
         rows, columns=["arm", "calls", "predicted", "observed", "gap_low", "gap_high", "agrees"]

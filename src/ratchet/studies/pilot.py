@@ -6,26 +6,24 @@ from functools import partial
 
 import pandas as pd
 
-from ratchet.jobs import Job, gather
+from ratchet.experiment.workers import map_tasks
+from ratchet.jobs import gather
 from ratchet.models.model import Model
 from ratchet.stats.estimators import pass_at
 from ratchet.stats.intervals import mean_interval, steady
 from ratchet.studies.peakedness import tally
-from ratchet.studies.runner import map_tasks
 from ratchet.tasks.task import Task
 
-BANDS = ("2x1", "3x1", "2x2", "3x2")
+BANDS = [f"multiplication:{digits}" for digits in ("2x1", "3x1", "2x2", "3x2")]
 TEMPERATURES = (0.4, 0.7, 1.0, 1.5)
 PILOT_TASKS = 32
 DRAWS_PER_CALL = 4
 
 
-def _rates(
-    model: Model, task: Task, heats: Sequence[float], calls: int, seed: int
-) -> Job[list[float]]:
-    tallies = yield from gather(
-        tally(model, task, DRAWS_PER_CALL * calls, seed, heat) for heat in heats
-    )
+async def _rates(
+    task: Task, model: Model, heats: Sequence[float], calls: int, seed: int
+) -> list[float]:
+    tallies = await gather(tally(task, model, DRAWS_PER_CALL * calls, seed, heat) for heat in heats)
     return [pass_at(t.draws, t.solved, calls) or 0 for t in tallies]
 
 
@@ -41,12 +39,22 @@ def measure(
     job = partial(_rates, heats=temperatures, calls=calls, seed=seed)
     rows = []
     for band, tasks in bands.items():
-        rates = zip(*map_tasks(job, model, tasks, f"pilot {band}", executor), strict=True)
+        rates = zip(*map_tasks(job, [model], tasks, f"pilot {band}", executor), strict=True)
         rows += [
             (band, t, len(tasks), *mean_interval(r))
             for t, r in zip(temperatures, rates, strict=True)
         ]
     return pd.DataFrame(rows, columns=["band", "temperature", "tasks", "rate", "low", "high"])
+
+
+def joined(measured: Sequence[pd.DataFrame]) -> pd.DataFrame | None:
+    if not measured:
+        return None
+    return pd.concat(measured).drop_duplicates(["band", "temperature"], ignore_index=True)
+
+
+def best_temperature(pilot: pd.DataFrame) -> float:
+    return float(pilot["temperature"].to_numpy()[pilot["rate"].map(steady).argmax()])
 
 
 def middle_band(pilot: pd.DataFrame) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,11 @@ import pandas as pd
 from tqdm import tqdm
 
 from ratchet.errors import InputError, require_positive
-from ratchet.jobs import Job, ready, run
-from ratchet.models.draws import digest
+from ratchet.experiment.result import Result, describe, records
 from ratchet.models.local import LocalModel
 from ratchet.models.model import Model
 from ratchet.models.tree import Floats
 from ratchet.stats.intervals import wilson
-from ratchet.studies.result import Result, describe, records
 from ratchet.tasks.task import Task, task_list
 
 UNRELATED = [
@@ -76,15 +75,9 @@ def recurrence(
     listed = task_list(tasks)
     if any(task.answer is None for task in listed):
         raise InputError("recurrence needs a gold answer for every task")
-
-    def measure() -> Job[dict[str, Any]]:
-        return ready(_measure(model, listed, passes, layers))
-
-    query = model.query(listed[0])
-    name = digest(
-        "recurrence", [(t.prompt, t.prefill, t.answer) for t in listed], UNRELATED, passes, layers
-    )
-    found = run(model.store.fetch(query, (query.id, None, 0, name), measure, model.render))
+    asked = [(task.prompt, task.prefill, task.answer) for task in listed]
+    name = ["recurrence", asked, UNRELATED, passes, layers]
+    found = model.remember(listed[0], name, partial(_measure, model, listed, passes, layers))
     return Recurrence(
         pd.DataFrame(found["passes"]), describe(model, listed, layers=found["layers"])
     )

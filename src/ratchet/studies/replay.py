@@ -2,37 +2,37 @@
 
 import os
 import random
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ratchet.errors import InputError, require_positive
+from ratchet.experiment.arm import Arms
+from ratchet.experiment.grading import grade
+from ratchet.experiment.loop import Experiment, search_task
+from ratchet.experiment.outcomes import Outcome, Outcomes, frame_of, outcome
+from ratchet.experiment.plan import Plan
+from ratchet.experiment.result import records
 from ratchet.jobs import run
-from ratchet.models.draws import Draw
-from ratchet.models.log import Log, Logged, LogModel, read_log
+from ratchet.logs.log import Log, Logged, read_log
+from ratchet.logs.playback import Playback, alike_tasks, in_standard_order
 from ratchet.models.store import stored_models
-from ratchet.search.loop import search
-from ratchet.search.policy import Policy
+from ratchet.policies.lookup import BUILT_IN
+from ratchet.search.receipt import Receipt
+from ratchet.search.telemetry import warn_of_errors
 from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SMALLEST_EFFECT
-from ratchet.studies.arms import arm_names
-from ratchet.studies.contest import Contest
-from ratchet.studies.outcomes import Outcome, Outcomes, outcome
+from ratchet.studies.contest import Contest, roles
+from ratchet.studies.distribution import Distributions
 from ratchet.studies.peakedness import Peakedness, Tally
-from ratchet.studies.result import records
-from ratchet.tasks.task import Task
 
 ARMS = ("iid", "iid-cached", "rejection", "vote")
 SEARCHES, MAX_ORDERS = 5000, 200
 """Shuffled orders are shared out among the tasks: at least one each, and about this many in all."""
-
-Mark = tuple[int, str, int, bool]
-"""A sample stripped of its words: answer number (0 for none), finish, verdict (−1 for
-none), truth."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,6 +54,11 @@ class Replay(Contest):
     @property
     def warning(self) -> str | None:
         return self.peakedness.warning
+
+    @property
+    def estimated(self) -> Distributions:
+        """What `rt.forecast` works from."""
+        return self.peakedness.estimated
 
     @property
     def _censored(self) -> bool:
@@ -131,41 +136,34 @@ def replay(
     *,
     calls: int = 6,
     order: str = "shuffled",
-    arms: str | Sequence[str] = ARMS,
+    arms: Arms = ARMS,
     seed: int = 0,
     smallest: float = SMALLEST_EFFECT,
+    treatment: str | None = None,
 ) -> Replay:
-    """What exclusion would have given, had these samples been drawn one at a time."""
+    """What exclusion would have given, had these samples been drawn one at a time.
+
+    `arms` and `treatment` are as in `rt.ab`. A policy gets the log's samples and verdicts, and
+    cannot ask for another prompt or for the token tree.
+    """
     require_positive(calls=calls)
     if order not in ("shuffled", "logged"):
         raise InputError(f"order must be shuffled or logged, not {order!r}")
-    names = [Policy(name).name for name in arm_names(arms)]
-    if others := [name for name in names if name not in ARMS]:
-        raise InputError(
-            f"{others[0]} needs a live model; on a log, rejection gives the result of exclusion"
-        )
+    experiment = Experiment(Playback(), arms, calls=calls)
+    plans = experiment.plans
+    for plan in plans.values():
+        if not plan.plain or (plan.policy.law and plan.policy.law.if_obeyed):
+            raise InputError(
+                f"{plan.name} needs a live model; on a log, rejection gives the result of exclusion"
+            )
+    chosen = roles(plans, treatment)
     log = log if isinstance(log, Log) else read_log(log)
 
-    # Tasks whose samples have the same pattern fare the same, so each pattern is searched once.
-    patterns: dict[tuple[Mark, ...], list[str]] = defaultdict(list)
-    for task, samples in sorted(log.tasks.items()):
-        patterns[_pattern(samples, order)].append(task)
-    model = LogModel()
-    rows: list[Outcome] = []
-    for pattern, tasks in patterns.items() if log.verifier else ():
-        draws = [_draw(mark) for mark in pattern]
-        stream = random.Random(f"{seed}/{tasks[0]}")
-        orders = min(MAX_ORDERS * len(tasks), max(1, SEARCHES * len(tasks) // len(log.tasks)))
-        model.orders = (
-            [stream.sample(draws, len(draws)) for _ in range(orders)]
-            if order == "shuffled"
-            else [draws]
-        )
-        stand_in = Task("logged", id=tasks[0], key=_answer, verify=lambda reply: None)
-        for name in names:
-            policy = Policy(name, calls, len(draws) + 1)
-            for number in range(len(model.orders)):
-                rows.append(outcome(name, run(search(model, stand_in, policy, number)), _is_right))
+    # A built-in policy never reads an answer, so tasks with one pattern of samples fare alike.
+    blind = all(plan.policy in BUILT_IN.values() for plan in plans.values())
+    alike = alike_tasks(log, order == "logged") if blind else {t: [t] for t in sorted(log.tasks)}
+    alike = alike if log.verifier else {}
+    rows = run(_play(log, alike, list(plans.values()), order, seed))
 
     setup = {
         "log": log.path,
@@ -183,47 +181,52 @@ def replay(
         _tally(task, samples, log.verifier is not None)
         for task, samples in sorted(log.tasks.items())
     ]
-    alike = {tasks[0]: tasks for tasks in patterns.values()} if rows else {}
-    return Replay(Outcomes(rows, alike), setup, smallest, log, Peakedness(tallies, setup))
+    outcomes = Outcomes(frame_of(rows), alike)
+    return Replay(outcomes, setup, smallest, plans, chosen, log, Peakedness(tallies, setup))
 
 
-def _pattern(samples: Sequence[Logged], order: str) -> tuple[Mark, ...]:
-    """Answers are numbered as they come, in the log's order or in a standard one."""
-    numbers: dict[str | None, int] = {None: 0}
-    return tuple(
-        (numbers.setdefault(s.answer, len(numbers)), *_fate(s))
-        for s in (samples if order == "logged" else _standard_order(samples))
-    )
+async def _play(
+    log: Log, alike: Mapping[str, list[str]], plans: list[Plan], order: str, seed: int
+) -> list[Outcome]:
+    """Receipts are summed up task by task, since a large log's would not fit in memory."""
+    rows: list[Outcome] = []
+    failed: list[Receipt] = []
+    for_length = cache(lambda samples: [_for_samples(plan, samples) for plan in plans])
+    for task, group in alike.items():
+        samples = log.tasks[task]
+        if order == "logged":
+            model = Playback(samples)
+        else:
+            share = max(1, SEARCHES * len(group) // len(log.tasks))
+            stream = random.Random(f"{seed}/{task}")
+            model = Playback(
+                in_standard_order(samples), min(MAX_ORDERS * len(group), share), stream
+            )
+        whole_log = for_length(len(samples))
+        seeds = range(len(model.orders))
+        receipts = await search_task(model.task(task), [model] * len(plans), whole_log, seeds, 1)
+        for receipt in receipts:
+            rows.append(outcome(receipt, grade(receipt, _truths(receipt, model))))
+        failed += [receipt for receipt in receipts if receipt.error]
+    warn_of_errors(failed)
+    return rows
 
 
-def _fate(sample: Logged) -> tuple[str, int, bool]:
-    return sample.finish, -1 if sample.verdict is None else sample.verdict, bool(sample.correct)
+def _truths(receipt: Receipt, model: Playback) -> list[bool]:
+    """Whether each event's reply is right. It goes by sample: a log may grade a text both ways."""
+    samples, latest, truths = iter(model.orders[receipt.seed]), {}, []
+    for event in receipt.events:
+        if event.drawn:
+            latest[event.text] = bool(next(samples).correct)
+        truths.append(latest.get(event.text, False))
+    return truths
 
 
-def _standard_order(samples: Sequence[Logged]) -> list[Logged]:
-    """An order that the log's own has no part in: by answer, the rarest first."""
-    counts = Counter(samples)
-    groups: dict[str | None, list[Logged]] = defaultdict(list)
-    for sample in sorted(counts, key=lambda s: (_fate(s), s.text)):
-        groups[sample.answer] += [sample] * counts[sample]
-    unanswered = groups.pop(None, [])
-    ranked = sorted(groups.values(), key=lambda group: (len(group), [*map(_fate, group)]))
-    return [sample for group in (unanswered, *ranked) for sample in group]
-
-
-def _draw(mark: Mark) -> Draw:
-    number, finish, verdict, truth = mark
-    if not number:
-        return Draw("", "length" if finish == "length" else "stop")
-    return Draw(f"{number}{'+' if truth else '-'}", correct=None if verdict < 0 else bool(verdict))
-
-
-def _answer(text: str) -> str | None:
-    return text[:-1] or None
-
-
-def _is_right(text: str) -> bool:
-    return text[-1] == "+"
+def _for_samples(plan: Plan, samples: int) -> Plan:
+    """Unless an arm limits its generations, only the end of the log does."""
+    if plan.arm.generations:
+        return plan
+    return replace(plan, budget=replace(plan.budget, generations=samples + 1))
 
 
 def _tally(task: str, samples: Sequence[Logged], graded: bool) -> Tally:

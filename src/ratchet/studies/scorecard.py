@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ratchet.errors import InputError
+from ratchet.experiment.result import Result, records
 from ratchet.stats.comparison import Comparison, adjusted, compare
-from ratchet.studies.result import Result, records
 from ratchet.verifiers.verdict import takes_task
 
 TAUTOLOGICAL, MECHANISTIC, CAPABILITY = "tautological", "mechanistic", "capability"

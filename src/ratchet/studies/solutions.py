@@ -3,18 +3,15 @@
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import pandas as pd
 
+from ratchet.experiment.loop import run
+from ratchet.experiment.result import Result, describe
 from ratchet.models.model import Model
-from ratchet.search.loop import search
-from ratchet.search.policy import Policy
-from ratchet.search.receipt import Receipt
-from ratchet.search.solving import default_policy
-from ratchet.studies.result import Result, describe
-from ratchet.studies.runner import map_tasks
+from ratchet.policies.lookup import policy_for
+from ratchet.search.receipt import VOTED, Receipt
 from ratchet.tasks.task import Task, task_list
 
 
@@ -32,17 +29,19 @@ class Solutions(Result):
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
         first, *others = self.receipts
+        failed = any(receipt.error for receipt in self.receipts)
         events = (
             {}
             if others
             else {"Receipt": first.frame[["outcome", "answer", "text", "tokens", "feedback"]]}
         )
-        return {"": self.frame.drop(columns="reply"), **events}
+        return {"": self.frame.drop(columns=["reply"] if failed else ["reply", "error"]), **events}
 
     @property
     def headline(self) -> str:
         found = sum(r.answer is not None for r in self.receipts)
-        kind = "a voted, unverified" if self.setup["policy"] == "vote" else "a verified"
+        voted = any(r.stop_reason == VOTED for r in self.receipts)
+        kind = "a voted, unverified" if voted else "a verified"
         return f"{found} of {len(self.receipts)} tasks have {kind} answer."
 
     def to_dict(self) -> dict[str, Any]:
@@ -58,11 +57,7 @@ def solutions(
     executor: Executor | None = None,
     **budgets: Any,
 ) -> Solutions:
-    chosen = Policy(policy or default_policy(model), **budgets)
-    listed = task_list(tasks, checkable=chosen.name != "vote")
-    receipts = map_tasks(
-        partial(search, policy=chosen, seed=seed), model, listed, "searches", executor
-    )
-    return Solutions(
-        receipts, describe(model, listed, policy=chosen.name, calls=chosen.calls, seed=seed)
-    )
+    chosen, listed = policy_for(model, policy), task_list(tasks)
+    runs = run(model, listed, [chosen], seed=seed, executor=executor, **budgets)
+    setup = describe(model, listed, policy=chosen.name, calls=runs.setup["calls"], seed=seed)
+    return Solutions(runs.receipts, setup)

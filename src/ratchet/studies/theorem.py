@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,26 +13,25 @@ import pandas as pd
 
 from ratchet import theory
 from ratchet.errors import InputError, require_positive
-from ratchet.jobs import gather, run
+from ratchet.experiment.arm import Arm
+from ratchet.experiment.loop import run
+from ratchet.experiment.result import Result, records
 from ratchet.models.table import TableModel
-from ratchet.search.loop import search
-from ratchet.search.policy import Policy
-from ratchet.stats.intervals import wilson
-from ratchet.studies.result import Result, records
+from ratchet.policies import iid, prompt, rejection, tree
+from ratchet.stats.intervals import steady, wilson
 from ratchet.tasks.task import Task
-from ratchet.verifiers.wrappers import Noisy
 
 CORRECT = (0.001, 0.01, 0.03, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
 SIZES = (1, 2, 3, 5, 8, 15, 40, 100)
-BUDGETS = (1, 2, 4, 8, 16)
 TOLERANCE = 1e-9
-MAX_CALLS = 1000
+MAX_CALLS, MAX_SWEPT_CALLS = 1000, 100
 TAILS = {
     "0.10, 0.05 and ten of 0.01": [0.10, 0.05, *[0.01] * 10],
     "ten of 0.025": [0.025] * 10,
     "250 of 0.001": [0.001] * 250,
 }
-MODE, RIGHT, EXAMPLE_CALLS = 0.70, 0.05, 8
+MODE, RIGHT = 0.70, 0.05
+LIMITS_CALLS = 6
 
 
 def _shapes(size: int, stream: np.random.Generator) -> Iterator[tuple[str, theory.Array]]:
@@ -85,29 +85,35 @@ def _curves(correct: float, wrong: Sequence[float], calls: int, dust: float = 0.
 class Theorem(Result):
     setup: dict[str, Any]
 
+    @property
+    def calls(self) -> int:
+        return int(self.setup["calls"])
+
+    @property
+    def budgets(self) -> list[int]:
+        """The calls asked for, twice as many, and the powers of two below that."""
+        powers = (2**n for n in range((2 * self.calls).bit_length()))
+        return sorted({*powers, self.calls, 2 * self.calls})
+
     @cached_property
     def frame(self) -> pd.DataFrame:
-        """Each constructed distribution at each budget.
-
-        With one wrong answer all shapes are one.
-        """
-        stream, rows = np.random.default_rng(self.setup["seed"]), []
-        for correct in CORRECT:
-            for size in SIZES:
-                for shape, weights in list(_shapes(size, stream))[: 1 if size == 1 else None]:
-                    shares = weights / weights.sum()
-                    plain = theory.iid(correct, max(BUDGETS)).rate
-                    excluded = theory.exclusion(
-                        correct, list(shares * (1 - correct)), max(BUDGETS)
-                    ).rate
-                    about = (shape, correct, size, float(shares @ shares))
-                    rows += [(*about, n, plain[n - 1], excluded[n - 1]) for n in BUDGETS]
+        """Each constructed distribution at each budget."""
+        stream, most, rows = np.random.default_rng(self.setup["seed"]), max(self.budgets), []
+        for correct, size in product(CORRECT, SIZES):
+            shapes = list(_shapes(size, stream))
+            for shape, weights in shapes if size > 1 else shapes[:1]:  # one answer has one shape
+                shares = weights / weights.sum()
+                plain = theory.iid(correct, most).rate
+                excluded = theory.exclusion(correct, list(shares * (1 - correct)), most).rate
+                about = (shape, correct, size, float(shares @ shares))
+                rows += [(*about, n, plain[n - 1], excluded[n - 1]) for n in self.budgets]
         columns = ["shape", "correct", "wrong_answers", "peakedness", "calls", "iid", "exclusion"]
-        return pd.DataFrame(rows, columns=columns).eval("gain = exclusion - iid")  # type: ignore[return-value]
+        frame = pd.DataFrame(rows, columns=columns)
+        return frame.assign(gain=frame["exclusion"] - frame["iid"])
 
     @property
     def distributions(self) -> int:
-        return len(self.frame) // len(BUDGETS)
+        return len(self.frame) // len(self.budgets)
 
     @property
     def counterexamples(self) -> int:
@@ -117,39 +123,42 @@ class Theorem(Result):
     def example(self) -> pd.DataFrame:
         """One right answer and one wrong mode, with three ways to spread the rest."""
         frames = [
-            _curves(RIGHT, [MODE, *tail], EXAMPLE_CALLS).assign(tail=name)
+            _curves(RIGHT, [MODE, *tail], self.calls).assign(tail=name)
             for name, tail in TAILS.items()
         ]
         return pd.concat(frames, ignore_index=True)
 
-    def _simulate(self, table: dict[str, float], policy: Policy, flips: float = 0) -> list[float]:
+    def _simulate(self, table: dict[str, float], arm: Arm, flips: float = 0) -> list[float]:
         """The solve rate with its interval, the generations, and the rate of wrong accepts.
 
         The verifier always accepts "fool", and refutes what it would accept at the rate `flips`.
         """
         seed, n = self.setup["seed"], self.setup["searches"]
-        verify = Noisy(lambda reply: reply in ("right", "fool"), flips, stream=random.Random(seed))
-        model, task = TableModel(table), Task("?", verify=verify)
-        seeds = range(seed * n, (seed + 1) * n)
-        receipts = run(gather(search(model, task, policy, each) for each in seeds))
-        answers = [receipt.answer for receipt in receipts]
-        generations = sum(receipt.generations for receipt in receipts) / n
-        return [*wilson(answers.count("right"), n), generations, answers.count("fool") / n]
+        luck = random.Random(seed)
+
+        def verify(reply: str) -> bool:
+            return luck.random() >= flips and reply in ("right", "fool")
+
+        task = Task("?", verify=verify, answer="right")
+        frame = run(TableModel(table), task, [arm], seeds=n, seed=seed * n).frame
+        solved = wilson(int(frame["solved"].sum()), n)
+        return [*solved, frame["generations"].mean(), frame["false_accepts"].mean()]
 
     @cached_property
     def agreement(self) -> pd.DataFrame:
         """The real search loop on a table model, beside the arithmetic."""
         wrong = [MODE, *next(iter(TAILS.values()))]
         table = {"right": RIGHT} | {chr(97 + i): mass for i, mass in enumerate(wrong)}
-        exact, rows = _curves(RIGHT, wrong, EXAMPLE_CALLS).iloc[-1], []
-        for arm, rate, draws in (
-            ("iid", "iid", "iid_generations"),
-            ("rejection", "exclusion", "rejection_generations"),
-            ("tree", "exclusion", "exclusion_calls"),
+        exact, rows = _curves(RIGHT, wrong, self.calls).iloc[-1], []
+        for policy, rate, draws in (
+            (iid, "iid", "iid_generations"),
+            (rejection, "exclusion", "rejection_generations"),
+            (tree, "exclusion", "exclusion_calls"),
         ):
-            found = self._simulate(table, Policy(arm, EXAMPLE_CALLS, 10**6))[:4]
-            error = math.sqrt(exact[rate] * (1 - exact[rate]) / self.setup["searches"])
-            rows.append((arm, exact[rate], *found, exact[draws], (found[0] - exact[rate]) / error))
+            found = self._simulate(table, Arm(policy, calls=self.calls, generations=10**6))[:4]
+            spread = max(exact[rate] * (1 - exact[rate]), TOLERANCE)
+            z = (found[0] - exact[rate]) / math.sqrt(spread / self.setup["searches"])
+            rows.append((policy.__name__, exact[rate], *found, exact[draws], z))
         columns = ["arm", "exact", "rate", "low", "high", "generations", "exact_generations", "z"]
         return pd.DataFrame(rows, columns=columns)
 
@@ -159,39 +168,39 @@ class Theorem(Result):
         easy = {"right": 0.9, "a": 0.1}
         tail = {"right": 0.3, "a": 0.6} | {f"b{i}": 0.01 for i in range(10)}
         cases = [
-            ("all premises hold", tail, "tree", 0.0),
-            ("20% false refutations", easy, "tree", 0.2),
-            ("a false accept in the tail", {"right": 0.05, "fool": 0.1, "a": 0.85}, "tree", 0.0),
-            ("no compliance", tail, "prompt", 0.0),
-            ("no support", tail | {"right": 0.0}, "tree", 0.0),
+            ("all premises hold", tail, tree, 0.0),
+            ("20% false refutations", easy, tree, 0.2),
+            ("a false accept in the tail", {"right": 0.05, "fool": 0.1, "a": 0.85}, tree, 0.0),
+            ("no compliance", tail, prompt, 0.0),
+            ("no support", tail | {"right": 0.0}, tree, 0.0),
         ]
-        rows = [
-            (premise, label, table["right"], *self._simulate(table, Policy(name, 6), flips))
-            for premise, table, policy, flips in cases
-            for label, name in (("iid", "iid"), ("exclusion", policy))
-        ]
+        rows = []
+        for premise, table, excluding, flips in cases:
+            for label, policy in (("iid", iid), ("exclusion", excluding)):
+                found = self._simulate(table, Arm(policy, calls=LIMITS_CALLS), flips)
+                rows.append((premise, label, table["right"], *found))
         columns = ["case", "arm", "correct", "rate", "low", "high", "generations", "fooled"]
         return pd.DataFrame(rows, columns=columns)
 
     @property
     def headline(self) -> str:
+        least, most = (100 * steady(x) for x in self.frame["gain"].agg(["min", "max"]))
         return (
             f"{self.counterexamples} counterexamples in {self.distributions} distributions at "
-            f"{len(BUDGETS)} "
-            "budgets each: exclusion's gain over i.i.d. runs from "
-            f"{100 * self.frame['gain'].min().round(9) + 0:.1f} "
-            f"to {100 * self.frame['gain'].max():.1f} points."
+            f"{len(self.budgets)} budgets each, up to {max(self.budgets)} calls: exclusion's gain "
+            f"over i.i.d. runs from {least:z.1f} to {most:.1f} points."
         )
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {"The worked example": self.example.query(f"calls == {EXAMPLE_CALLS}")}
+        return {"The worked example": self.example.query(f"calls == {self.calls}")}
 
     def to_dict(self) -> dict[str, Any]:
-        example = self.example.query(f"calls == {EXAMPLE_CALLS}")
+        example = self.example.query(f"calls == {self.calls}")
         return {
             "distributions": self.distributions,
             "counterexamples": self.counterexamples,
+            "budgets": self.budgets,
             "example": records(example),
         }
 
@@ -204,12 +213,17 @@ def theorem(
     seed: int = 0,
     searches: int = 1000,
 ) -> Theorem | Case:
-    """The sweep, or one distribution. Mass that is not listed is wrong, and never repeats."""
+    """The sweep, or one distribution. Mass that is not listed is wrong, and never repeats.
+
+    The sweep goes up to twice `calls`, and its worked example has `calls` itself.
+    """
     require_positive(calls=calls, searches=searches)
     if correct is None:
         if wrong:
             raise InputError("give the correct mass too (--correct)")
-        return Theorem({"seed": seed, "searches": searches})
+        if calls > MAX_SWEPT_CALLS:
+            raise InputError(f"the sweep takes at most {MAX_SWEPT_CALLS} calls, not {calls}")
+        return Theorem({"calls": calls, "seed": seed, "searches": searches})
     rest = 1 - correct - sum(wrong)
     if not all(mass >= 0 for mass in (correct, *wrong, rest + TOLERANCE)):
         raise InputError(

@@ -2,8 +2,8 @@
 
 from itertools import combinations
 
-from ratchet.search.controller import Controller, Situation, distance
-from ratchet.search.solver import Solver
+from ratchet.parts.controller import Controller, Situation, distance
+from ratchet.parts.solver import Solver
 from ratchet.studies.scorecard import Scores
 from ratchet.tasks import multiplication
 from ratchet.tasks.battery import battery

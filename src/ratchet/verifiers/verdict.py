@@ -1,14 +1,17 @@
 """What a verifier says, and the one place where a verifier is called."""
 
+import asyncio
 import inspect
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, Literal
 
 from ratchet.errors import RunError
+from ratchet.jobs import run
 
 logger = logging.getLogger("ratchet")
 CORES = os.cpu_count() or 1
@@ -31,17 +34,45 @@ class Verdict:
 
 ACCEPTED, REFUTED, UNDECIDED = Verdict("accepted"), Verdict("refuted"), Verdict("undecided")
 
-Verifier = Callable[..., Verdict | bool | None]
+Verifier = Callable[..., Verdict | bool | Awaitable[Verdict | bool | None] | None]
 """Takes the reply, and the task too if it has a second required parameter."""
 
 
 def check(verifier: Verifier, reply: str, task: object) -> Verdict:
     try:
         said = verifier(reply, task) if takes_task(verifier) else verifier(reply)
-    except RunError:
-        raise
+        if inspect.iscoroutine(said):
+            said = run(said)
     except (Exception, SystemExit) as error:
-        return undecided(f"the verifier raised {type(error).__name__}", str(error))
+        return _crashed(error)
+    return _verdict_of(said)
+
+
+async def check_async(verifier: Verifier, reply: str, task: object) -> Verdict:
+    """As `check`, but other searches go on while a slow or an async verifier works."""
+    if (workers := getattr(verifier, "workers", 1)) > 1:
+        return await asyncio.wrap_future(_threads(workers).submit(check, verifier, reply, task))
+    try:
+        said = verifier(reply, task) if takes_task(verifier) else verifier(reply)
+        if inspect.iscoroutine(said):
+            said = await said
+    except (Exception, SystemExit) as error:
+        return _crashed(error)
+    return _verdict_of(said)
+
+
+@cache
+def _threads(workers: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(workers, "ratchet-verifier")
+
+
+def _crashed(error: BaseException) -> Verdict:
+    if isinstance(error, RunError):
+        raise error
+    return undecided(f"the verifier raised {type(error).__name__}", str(error))
+
+
+def _verdict_of(said: object) -> Verdict:
     if isinstance(said, Verdict):
         return said
     if said is None:

@@ -1,0 +1,89 @@
+"""Charts of arms that were run on the same tasks."""
+
+from collections.abc import Iterable, Sequence
+
+import altair as alt
+import pandas as pd
+
+from ratchet.charts.marks import PERCENT, WHOLE, Chart, by_arm, intervals, lines
+from ratchet.errors import InputError
+from ratchet.experiment.outcomes import Outcome, Outcomes
+from ratchet.experiment.runs import Runs
+from ratchet.stats.comparison import Comparison
+from ratchet.studies.contest import Contest
+
+PRICES = [0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000]
+
+Searches = Outcomes | Contest | pd.DataFrame
+
+
+def _outcomes(runs: Searches) -> Outcomes:
+    if isinstance(runs, pd.DataFrame) and len(runs) and set(runs) >= set(Outcome._fields):
+        return Outcomes(runs.reset_index(drop=True))
+    found = runs.outcomes if isinstance(runs, Contest) else runs
+    if not isinstance(found, Outcomes):
+        raise InputError("this chart takes runs, an A/B, a replay, or some rows of `runs.frame`")
+    return found
+
+
+def rates(runs: Searches) -> Chart:
+    """Each arm's solve rate, with its interval. `runs` may be an A/B, or rows of `runs.frame`."""
+    summary = _outcomes(runs).summary()
+    return rates_by_name(summary, summary["arm"])
+
+
+def rates_by_name(summary: pd.DataFrame, names: Iterable[str]) -> Chart:
+    frame = summary[["arm", "low", "high"]].assign(name=list(names), estimate=summary["rate"])
+    caption = "The share of tasks that each arm solves, with its 95% interval."
+    return intervals(frame, "tasks solved (%)", caption, by_arm(frame["arm"], shown=()))
+
+
+def curve(runs: Searches, cost: str = "verifier_calls") -> Chart:
+    """Solve rate against `verifier_calls`, `generations` or `model_tokens`.
+
+    An arm that never verifies has no place on the axis of calls, nor has one that walks the token
+    tree on the axis of generations, so they are left out there.
+    """
+    outcomes = _outcomes(runs)
+    frame = outcomes.curve(cost)
+    spent = outcomes.frame.groupby("arm")[[cost, "explored"]].sum()
+    pays_otherwise = (spent[cost] == 0) | ((spent["explored"] > 0) & (cost == "generations"))
+    words = cost.replace("_", " ")
+    x = alt.X(f"{cost}:Q", title=f"{words} spent on a task", axis=WHOLE)
+    if cost == "model_tokens":
+        x = x.scale(type="log", nice=False).title(f"{words} spent on a task (log scale)")
+    else:
+        x = x.scale(zero=False, nice=False, padding=8)
+    y = alt.Y("rate:Q", title="tasks solved", axis=PERCENT)
+    caption = f"The share of tasks solved against {words} spent, within the budget of calls."
+    return lines(frame[~frame["arm"].map(pays_otherwise)], x, y, caption, outcomes.arms)
+
+
+def differences(runs: Runs | Contest) -> Chart:
+    """The paired differences in `runs.comparisons`, with their intervals."""
+    arms = _outcomes(runs).arms
+    if not getattr(runs, "comparisons", None):
+        raise InputError("a chart of differences takes runs or a study with arms to compare")
+    return paired(runs.comparisons, arms)
+
+
+def paired(comparisons: Sequence[Comparison], arms: Iterable[str]) -> Chart:
+    rows = [(f"{c.a} − {c.b}", c.a, c.delta, c.low, c.high) for c in comparisons]
+    frame = pd.DataFrame(rows, columns=["name", "arm", "estimate", "low", "high"])
+    caption = "Differences between arms on the same tasks, with 95% intervals."
+    return intervals(frame, "difference in solve rate (points)", caption, by_arm(arms, shown=()))
+
+
+def frontier(result: Contest) -> Chart:
+    if not result.arms or (arms := result.priced.query("rate > 0 and verifier_calls > 0")).empty:
+        return None
+    frame = arms.merge(pd.DataFrame({"r": PRICES}), how="cross")
+    value = frame["rate"] / (frame["generations"] + frame["r"] * frame["verifier_calls"])
+    frame["value"] = value / value.groupby(frame["r"]).transform("max")
+    x = alt.X("r:Q", title="price of a verifier call, in generations (log scale)").scale(type="log")
+    y = alt.Y("value:Q", title="value for money, against the best", axis=PERCENT)
+    caption = (
+        "Tasks solved for each unit of cost, as the price of a verifier call rises. "
+        "Positions of a walk are priced as the draws that they would buy."
+    )
+    return lines(frame[["arm", "r", "value"]], x, y, caption, result.arms)

@@ -1,0 +1,1 @@
+"""`Arm`, `run` and `Runs`: the one loop over tasks, arms and seeds, and its grading."""

@@ -1,0 +1,187 @@
+"""The table of an experiment, with a row for each search, and what follows from it by arm."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ratchet.errors import InputError
+from ratchet.experiment.grading import Grade
+from ratchet.search.receipt import CHECKS, EXHAUSTED, Receipt
+from ratchet.stats.intervals import mean_interval, steady
+
+COSTS = ["verifier_calls", "generations", "model_tokens"]
+FAULTS = ["truncated", "unanswered", "undecided", "errors", "gold_exclusions", "false_accepts"]
+FAULTS += ["policy_errors"]
+CURVE_POINTS = 24
+
+Within = tuple[str, float]
+"""A cost, and the most of it that a search may have spent."""
+
+
+class Outcome(NamedTuple):
+    task: str
+    arm: str
+    seed: int
+    solved: bool
+    answer: str | None
+    stop_reason: str
+    verifier_calls: int
+    generations: int
+    prompt_tokens: int | None
+    reply_tokens: int | None
+    model_tokens: int
+    explored: int
+    rejected: int
+    excluded: int
+    distinct: int
+    """Different answers that were verified."""
+    truncated: int
+    unanswered: int
+    undecided: int
+    errors: int
+    policy_errors: int
+    gold_exclusions: int
+    false_accepts: int
+    saw_correct: bool
+    exhausted: bool
+
+
+def outcome(receipt: Receipt, grade: Grade) -> Outcome:
+    events = receipt.events
+    counts = Counter([event.outcome for event in events])
+    tokens, of_prompts = receipt.model_tokens, receipt.prompt_tokens
+    return Outcome(
+        task=receipt.task,
+        arm=receipt.arm,
+        seed=receipt.seed,
+        solved=grade.solved,
+        answer=receipt.answer,
+        stop_reason=receipt.stop_reason,
+        verifier_calls=sum([counts[check] for check in CHECKS]),
+        generations=receipt.generations,
+        prompt_tokens=of_prompts,
+        reply_tokens=None if of_prompts is None else tokens - of_prompts,
+        model_tokens=tokens,
+        explored=receipt.explored,
+        rejected=counts["rejected"],
+        excluded=sum([event.excluded for event in events]),
+        distinct=len({event.answer for event in events if event.outcome in CHECKS}),
+        truncated=counts["truncated"],
+        unanswered=counts["unanswered"],
+        undecided=counts["undecided"],
+        errors=counts["error"],
+        policy_errors=int(receipt.error is not None),
+        gold_exclusions=grade.gold_exclusions,
+        false_accepts=grade.false_accepts,
+        saw_correct=grade.saw_correct,
+        exhausted=receipt.stop_reason == EXHAUSTED,
+    )
+
+
+def frame_of(rows: Iterable[Outcome]) -> pd.DataFrame:
+    frame = pd.DataFrame(rows, columns=Outcome._fields)
+    return frame.astype(
+        {name: float for name in ("prompt_tokens", "reply_tokens") if frame[name].isna().any()}
+    )
+
+
+def brief(summary: pd.DataFrame) -> pd.DataFrame:
+    """A summary without the faults that never happened."""
+    absent = [name for name in FAULTS if not summary[name].any()]
+    return summary.drop(columns=["distinct", "rejected", *absent])
+
+
+class Outcomes:
+    def __init__(self, frame: pd.DataFrame, alike: Mapping[str, Sequence[str]] | None = None):
+        """`alike` names the tasks, if several, that a row's task stands for."""
+        self._frame = frame
+        groups = alike or {task: [task] for task in frame["task"].unique()}
+        self._ids = [task for group in groups.values() for task in group]
+        self._stand_ins = [first for first, group in groups.items() for _ in group]
+        self._sizes = {first: len(group) for first, group in groups.items()}
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """A row for each task, arm and seed."""
+        return self._frame
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        """`frame`, with `solved` named `correct`."""
+        return self._frame.rename(columns={"solved": "correct"})
+
+    @property
+    def arms(self) -> list[str]:
+        """The arms' names, in order."""
+        return list(self._frame["arm"].unique())
+
+    def _of(self, arm: str) -> pd.DataFrame:
+        rows = self._frame[self._frame["arm"] == arm]
+        if rows.empty:
+            raise InputError(f"no arm {arm!r}; there are {', '.join(self.arms)}")
+        return rows
+
+    def by_task(self, arm: str) -> pd.DataFrame:
+        """One arm's means over seeds, with a row for each task."""
+        rows = self._of(arm).drop(columns=["arm", "seed", "answer", "stop_reason"])
+        means = rows.groupby("task").mean().loc[self._stand_ins]
+        return means.set_axis(pd.Index(self._ids, name="task"))
+
+    def scores(self, arm: str, within: Within | None = None) -> dict[str, float]:
+        """Each task's solve rate. `within=("generations", 6)` counts only solves at that cost."""
+        rows = self._of(arm)
+        solved = rows["solved"]
+        if within:
+            solved = solved & (rows[_cost(within[0])] <= within[1])
+        means = solved.groupby(rows["task"]).mean().loc[self._stand_ins]
+        return dict(zip(self._ids, means.tolist(), strict=True))
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each arm. Costs are means for a task; faults are counts over all searches."""
+        rows = []
+        for arm in self.arms:
+            tasks = self.by_task(arm)
+            rate, low, high = mean_interval(tasks["solved"])
+            means = {name: float(tasks[name].mean()) for name in [*COSTS, "rejected", "distinct"]}
+            compliance = 1 - tasks["excluded"].sum() / (tasks["generations"].sum() or 1)
+            faults = {name: int(count) for name, count in self._of(arm)[FAULTS].sum().items()}
+            estimate: dict[str, Any] = {"arm": arm, "rate": rate, "low": low, "high": high}
+            rows.append({**estimate, **means, "compliance": compliance, **faults})
+        return pd.DataFrame(rows)
+
+    def curve(self, cost: str = "verifier_calls") -> pd.DataFrame:
+        """The share of tasks solved by the time a search has spent each amount of a cost."""
+        frame, budgets = self._frame, self._budgets(_cost(cost))
+        seeds = frame.groupby(["task", "arm"])["seed"].transform("size")
+        shares = frame["solved"] * frame["task"].map(self._sizes) / seeds / len(self._ids)
+        points = [
+            (arm, budget, steady(shares[rows.index][rows[cost] <= budget].sum()))
+            for arm, rows in frame.groupby("arm", sort=False)
+            for budget in budgets
+        ]
+        return pd.DataFrame(points, columns=["arm", cost, "rate"])
+
+    def _budgets(self, cost: str) -> list[int]:
+        spent = self._frame[cost]
+        on_solves = spent[self._frame["solved"]]
+        whole = cost == "verifier_calls" or on_solves.empty
+        most = max(1, spent.max() if whole else on_solves.quantile(0.995))
+        if most <= CURVE_POINTS:
+            return list(range(1, int(np.ceil(most)) + 1))
+        steps = np.geomspace(max(1, spent.min()), most, CURVE_POINTS)
+        return sorted({round(steady(step)) for step in steps})
+
+    @property
+    def support(self) -> float:
+        """The share of tasks on which any arm ever drew a right answer."""
+        seen = self._frame.groupby("task")["saw_correct"].any()
+        return float(seen.loc[self._stand_ins].mean())
+
+
+def _cost(name: str) -> str:
+    if name not in COSTS:
+        raise InputError(f"a cost is one of {', '.join(COSTS)}, not {name!r}")
+    return name

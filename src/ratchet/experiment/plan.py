@@ -1,0 +1,98 @@
+"""An arm made ready to run: its policy, budget and model, and the searches that it starts."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from ratchet.errors import InputError
+from ratchet.experiment.arm import Arm
+from ratchet.models.function import FunctionModel
+from ratchet.models.model import Model
+from ratchet.parts.solving import parts_for
+from ratchet.policies.lookup import policy_for
+from ratchet.policies.policy import Policy
+from ratchet.search.budget import Budget
+from ratchet.search.loop import conduct
+from ratchet.search.receipt import Receipt
+from ratchet.search.search import Search
+from ratchet.tasks.task import Task
+
+SAMPLING = ("temperature", "top_p", "top_k", "min_p", "max_tokens", "stop")
+OWN = ("prompt", "verify", "solver", "screen", "controller", "memory")
+logger = logging.getLogger("ratchet")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An arm with all that it left unset filled in. Its model travels apart, to be loaded once."""
+
+    name: str
+    arm: Arm
+    policy: Policy
+    budget: Budget
+    has_model: bool
+
+    async def search(self, model: Model, task: Task, seed: int) -> Receipt:
+        arm = self.arm
+        checked = replace(task, verify=arm.verify) if arm.verify else task
+        search = Search(model, checked, self.budget, seed)
+        if arm.prompt is not None:
+            search.prompt = self._prompt(arm.prompt, task)
+        parts = [*parts_for(task, arm.solver, arm.screen, arm.controller, arm.memory), *arm.parts]
+        return await conduct(search, self.policy.function, self.policy.name, parts, self.name)
+
+    def _prompt(self, given: str | Callable[[Task], str], task: Task) -> str:
+        text = given.replace("{prompt}", task.prompt) if isinstance(given, str) else given(task)
+        if not isinstance(text, str) or not text.strip():
+            raise InputError(f"arm {self.name}: its prompt for task {task.id} is {text!r}")
+        return text
+
+    @property
+    def steered(self) -> bool:
+        """Whether it has a prompt, a verifier or a part of its own."""
+        return bool(self.arm.parts) or any(getattr(self.arm, name) is not None for name in OWN)
+
+    @property
+    def plain(self) -> bool:
+        """Whether it is a policy and budgets alone, on the run's model as it is."""
+        resampled = any(getattr(self.arm, name) is not None for name in SAMPLING)
+        return not (self.steered or resampled or self.has_model)
+
+    @property
+    def about(self) -> str:
+        heat = self.arm.temperature
+        return self.policy.about + ("" if heat is None else f" At temperature {heat:g}.")
+
+    def describe(self, model: Model) -> dict[str, Any]:
+        given = {name: getattr(self.arm, name) for name in (*SAMPLING, *OWN)}
+        return {
+            "policy": self.policy.name,
+            **asdict(self.budget),
+            **({"model": model.describe()} if self.has_model else {}),
+            **{name: _said(value) for name, value in given.items() if value is not None},
+            **({"parts": [_said(part) for part in self.arm.parts]} if self.arm.parts else {}),
+        }
+
+
+def _said(value: Any) -> Any:
+    if isinstance(value, str | int | float | list | tuple):
+        return value
+    return getattr(value, "__name__", type(value).__name__)
+
+
+def plan(
+    name: str, arm: Arm, model: Model, calls: int, generations: int | None, confirm: int
+) -> tuple[Plan, Model]:
+    """`model` is the arm's own, if it has one."""
+    budget = Budget.of(
+        calls if arm.calls is None else arm.calls,
+        generations if arm.generations is None else arm.generations,
+        confirm if arm.confirm is None else arm.confirm,
+    )
+    settings = {key: value for key in SAMPLING if (value := getattr(arm, key)) is not None}
+    if settings and isinstance(model, FunctionModel):
+        logger.warning("arm %s: a function is never told of %s", name, " or ".join(settings))
+    policy, portable = policy_for(model, arm.policy), replace(arm, model=None, policy=None)
+    made = Plan(name, portable, policy, budget, has_model=arm.model is not None)
+    return made, model.using(**settings) if settings else model

@@ -1,0 +1,79 @@
+"""What every study returns."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ratchet.models.model import Model
+from ratchet.tasks.task import Task
+
+
+class Result(ABC):
+    """It shows itself in a notebook, through the layout of the report layer."""
+
+    setup: dict[str, Any]
+    """The model, settings and tasks behind it."""
+
+    @property
+    @abstractmethod
+    def frame(self) -> pd.DataFrame:
+        """The main table."""
+
+    @property
+    @abstractmethod
+    def headline(self) -> str:
+        """The finding in a sentence, made from the data."""
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """What a terminal shows, by title."""
+        return {"": self.frame}
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+
+    def show(self, *sections: str, title: str | None = None) -> Any:
+        """Sections of this result's report, or all of them. `title` replaces their headings."""
+        from ratchet.report import layout
+
+        return layout.show(self, sections, title)
+
+    def to_html(self, path: str | os.PathLike[str], command: str = "") -> None:
+        """Write a report that opens offline. `command` is quoted as the way to repeat it."""
+        from ratchet.report import layout
+
+        page = layout.whole_page(self, command)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_text(page, encoding="utf-8", errors="replace")
+
+    def _repr_html_(self) -> str:
+        return str(self.show("summary"))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.headline}>"
+
+
+def describe(model: Model, tasks: Sequence[Task], **settings: Any) -> dict[str, Any]:
+    first = tasks[0]
+    sampling = model.query(first).sampling
+    described = model.describe()
+    if "max_tokens" in described:
+        described |= {"max_tokens": sampling.max_tokens, "stop": sampling.stop}
+    return {
+        "model": described,
+        "tasks": len(tasks),
+        "first task": first.prompt,
+        "key": getattr(first.key, "__name__", type(first.key).__name__),
+        "verifier": first.verifier_kind if first.checkable else None,
+        **settings,
+    }
+
+
+def records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
+    """Rows as plain values, with None for what is missing."""
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")

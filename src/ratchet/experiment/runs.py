@@ -1,0 +1,92 @@
+"""What `run` returns."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from ratchet.experiment import saved
+from ratchet.experiment.grading import Grade
+from ratchet.experiment.outcomes import Outcomes, Within, brief, frame_of, outcome
+from ratchet.experiment.result import Result, records
+from ratchet.search.receipt import Receipt
+from ratchet.stats.comparison import SMALLEST_EFFECT, Comparison, adjusted, at_equal_calls, compare
+
+ByTask = dict[str, list[tuple[str, Receipt]]]
+"""Each task's receipts, with their arms."""
+
+
+class Runs(Outcomes, Result):
+    """Every search of an experiment, graded. It shows itself in a notebook."""
+
+    def __init__(
+        self, receipts: Sequence[Receipt], grades: Sequence[Grade], setup: dict[str, Any]
+    ) -> None:
+        super().__init__(frame_of(map(outcome, receipts, grades)))
+        self.receipts = list(receipts)
+        """A receipt for each row of `frame`, in the same order."""
+        self.setup = setup
+        """The model, the tasks and each arm's settings."""
+        self._grades = list(grades)
+
+    def compare(
+        self, a: str, b: str, *, smallest: float = SMALLEST_EFFECT, within: Within | None = None
+    ) -> Comparison:
+        """Arm `a` less arm `b` on the same tasks, with `delta`, `low`, `high` and `verdict`.
+
+        `within=("generations", 6)` cuts both arms off at that cost. Without it, arms with unequal
+        budgets of calls get no verdict.
+        """
+        found = compare(self.scores(a, within), self.scores(b, within), (a, b), smallest)
+        calls_a, calls_b = (self.setup["arms"][arm]["calls"] for arm in (a, b))
+        return found if within else at_equal_calls(found, calls_a, calls_b)
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        """Each arm against the first, with Holm's adjustment."""
+        baseline, *others = self.arms
+        return adjusted([self.compare(arm, baseline) for arm in others])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything as JSON Lines, gzipped if the name ends in .gz."""
+        saved.write(path, self.receipts, self._grades, self.setup)
+
+    @property
+    def headline(self) -> str:
+        summary, seeds = self.summary(), self._frame["seed"].nunique()
+        rates = ", ".join(f"{row['arm']} {row['rate']:.1%}" for row in records(summary))
+        return f"Solved, of {len(self._ids)} tasks at {seeds} seed{'s' * (seeds > 1)}: {rates}."
+
+    @property
+    def warning(self) -> str | None:
+        """What the first policy to fail raised, if any did."""
+        failed = [receipt for receipt in self.receipts if receipt.error]
+        if not failed:
+            return None
+        first = f"first in {failed[0].arm}: {failed[0].error}"
+        return f"a policy raised in {len(failed)} of {len(self.receipts)} searches, {first}"
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"": brief(self.summary())}
+
+    def to_dict(self) -> dict[str, Any]:
+        arms = {row.pop("arm"): row for row in records(self.summary())}
+        return {"arms": arms, "warning": self.warning, "setup": self.setup}
+
+    def _repr_html_(self) -> str:
+        return str(self.show("summary", "costs"))
+
+
+def by_task(receipts: Sequence[Receipt]) -> ByTask:
+    found: ByTask = {}
+    for receipt in receipts:
+        found.setdefault(receipt.task, []).append((receipt.arm, receipt))
+    return found
+
+
+def read_runs(path: str | os.PathLike[str]) -> Runs:
+    """The runs that `Runs.save` wrote, whole."""
+    return Runs(*saved.read(path))

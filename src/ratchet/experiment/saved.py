@@ -1,0 +1,140 @@
+"""The file of saved runs: a header, then a line for each search. docs/experiments.md has it."""
+
+import gzip
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from typing_extensions import TypedDict
+
+from ratchet.constraints.kinds import from_dict
+from ratchet.constraints.ratchet import Commit
+from ratchet.errors import InputError
+from ratchet.experiment.grading import Grade
+from ratchet.records import numbered_lines, parse_json
+from ratchet.search.receipt import Decision, Event, Receipt
+
+FORMAT, VERSION = "ratchet-runs", 1
+
+
+class _Commit(TypedDict):
+    at: int
+    constraint: dict[str, Any]
+    source: str
+    refusal: str | None
+    before: float | None
+    after: float | None
+
+
+class _Line(TypedDict):
+    task: str
+    arm: str
+    seed: int
+    policy: str
+    stop_reason: str
+    answer: str | None
+    reply: str | None
+    ruled_out: float | None
+    error: str | None
+    explored: int
+    grade: Grade
+    events: tuple[Event, ...]
+    commits: list[_Commit]
+    decisions: tuple[Decision, ...]
+
+
+def write(
+    path: str | os.PathLike[str],
+    receipts: Sequence[Receipt],
+    grades: Sequence[Grade],
+    setup: dict[str, Any],
+) -> None:
+    target = Path(path).expanduser()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f"{target.name}.partial")  # so that a failure loses no older file
+    opener = gzip.open if target.suffix.lower() == ".gz" else open
+    header = {"format": FORMAT, "version": VERSION, "searches": len(receipts), "setup": setup}
+    try:
+        with opener(partial, "wt", encoding="utf-8") as file:
+            print(json.dumps(header), file=file)
+            for receipt, grade in zip(receipts, grades, strict=True):
+                print(json.dumps(_line(receipt, grade), default=float), file=file)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _line(receipt: Receipt, grade: Grade) -> dict[str, Any]:
+    commits = [
+        {"at": at, **vars(commit), "constraint": commit.constraint.to_dict()}
+        for at, commit in receipt.commits
+    ]
+    return vars(receipt) | {
+        "grade": grade._asdict(),
+        "events": [event._asdict() for event in receipt.events],
+        "commits": commits,
+        "decisions": [decision._asdict() for decision in receipt.decisions],
+    }
+
+
+def read(path: str | os.PathLike[str]) -> tuple[list[Receipt], list[Grade], dict[str, Any]]:
+    lines = (
+        (number, text) for number, text in numbered_lines(Path(path).expanduser()) if text.strip()
+    )
+    header = _header(str(path), lines)
+    fields, receipts, grades = TypeAdapter(_Line), [], []
+    for number, text in lines:
+        try:
+            line: dict[str, Any] = dict(fields.validate_python(parse_json(str(path), number, text)))
+            line["commits"] = tuple(_commit(**commit) for commit in line["commits"])
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"])) or "the line"
+            raise InputError(
+                f"{path}:{number}: not a saved search: {where}: {first['msg']}"
+            ) from None
+        except (InputError, TypeError) as error:
+            cause = str(error).removeprefix(f"{path}:{number}: ")
+            raise InputError(f"{path}:{number}: {cause}") from None
+        grades.append(line.pop("grade"))
+        receipts.append(Receipt(**line))
+        if line["arm"] not in header["setup"]["arms"]:
+            raise InputError(f"{path}:{number}: the header has no arm {line['arm']!r}")
+    _check_whole(str(path), header["searches"], receipts)
+    return receipts, grades, header["setup"]
+
+
+def _header(path: str, lines: Iterator[tuple[int, str]]) -> dict[str, Any]:
+    number, text = next(lines, (1, ""))
+    header = parse_json(path, number, text) if f'"{FORMAT}"' in text else None
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        raise InputError(
+            f"{path}:{number}: not the first line of a file that `runs.save` wrote; "
+            "for another tool's samples, use rt.read_log"
+        )
+    if header.get("version") != VERSION:
+        raise InputError(
+            f"{path}:{number}: runs format {header.get('version')}, but this ratchet reads "
+            f"format {VERSION}; upgrade ratchet"
+        )
+    setup = header.get("setup")
+    if "searches" not in header or not isinstance(setup, dict) or "arms" not in setup:
+        raise InputError(f"{path}:{number}: the header lacks its count of searches or its arms")
+    return dict(json.loads(text))  # with plain floats
+
+
+def _commit(at: int, constraint: dict[str, Any], **fields: Any) -> tuple[int, Commit]:
+    return at, Commit(from_dict(constraint), **fields)
+
+
+def _check_whole(path: str, expected: int, receipts: Sequence[Receipt]) -> None:
+    """A missing or repeated search would change the rates without a sign."""
+    counts = Counter((receipt.task, receipt.arm, receipt.seed) for receipt in receipts)
+    if twice := [search for search, count in counts.items() if count > 1]:
+        raise InputError("{}: task {!r}, arm {!r}, seed {} is there twice".format(path, *twice[0]))
+    if len(receipts) != expected or not receipts:
+        raise InputError(f"{path}: {expected} searches were saved, and {len(receipts)} are here")

@@ -1,0 +1,70 @@
+"""Runs one job for each task: side by side in this process, or in chunks on an executor."""
+
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, as_completed
+from threading import Lock
+from typing import TypeVar
+
+from tqdm import tqdm
+
+from ratchet.jobs import Job, gather, run
+from ratchet.models.model import Model
+from ratchet.tasks.task import Task
+
+T = TypeVar("T")
+
+OPEN_TASKS = 32
+CHUNK, MOST_CHUNKS = 8, 256
+"""Every chunk carries a copy of the job, so a long run has larger chunks and not more."""
+
+_resident: dict[str, Model] = {}
+"""A worker's models, by origin. It keeps the first copy that it is sent, so weights load once."""
+_turn = Lock()
+
+
+def map_tasks(
+    job: Callable[..., Job[T]],
+    models: Sequence[Model],
+    tasks: Sequence[Task],
+    label: str,
+    executor: Executor | None = None,
+) -> list[T]:
+    """`job(task, *models)` for each task, in order, and the same with or without an executor."""
+    with tqdm(
+        total=len(tasks), desc=label, unit="task", delay=2, mininterval=1, leave=False
+    ) as bar:
+        if executor is None:
+
+            async def counted(task: Task) -> T:
+                found = await job(task, *models)
+                bar.update()
+                return found
+
+            width = max(OPEN_TASKS, *(getattr(model, "concurrency", 0) for model in models))
+            return run(gather(map(counted, tasks), width))
+
+        size = max(CHUNK, math.ceil(len(tasks) / MOST_CHUNKS))
+        chunks = [tasks[start : start + size] for start in range(0, len(tasks), size)]
+        futures = [executor.submit(_run_chunk, job, models, chunk) for chunk in chunks]
+        try:
+            for future in as_completed(futures):
+                bar.update(len(future.result()))
+        finally:
+            for future in futures:
+                future.cancel()
+        for model in models:
+            model.store.refresh()
+        return [found for future in futures for found in future.result()]
+
+
+def _run_chunk(job: Callable[..., Job[T]], sent: Sequence[Model], tasks: Sequence[Task]) -> list[T]:
+    with _turn:
+        for origin in _resident.keys() - {model.origin for model in sent}:
+            del _resident[origin]
+        models = []
+        for model in sent:
+            first = _resident.setdefault(model.origin, model)
+            first.store.refresh()  # a chunk that is run again finds what a dead worker saved
+            models.append(first.using(**vars(model.sampling)))
+        return run(gather((job(task, *models) for task in tasks), OPEN_TASKS))

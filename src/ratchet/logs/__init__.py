@@ -1,0 +1,1 @@
+"""Other tools' sample logs, read into draws."""

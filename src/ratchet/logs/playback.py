@@ -1,0 +1,86 @@
+"""One task's logged samples as a model, in the log's order or in shuffled ones."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from ratchet.errors import InputError
+from ratchet.logs.log import Log, Logged
+from ratchet.models.draws import Draw, Query, Sampling
+from ratchet.models.model import Exhausted, Model
+from ratchet.tasks.task import Task
+
+_QUERY = Query("a logged prompt", "", Sampling())
+
+
+class Playback(Model):
+    """Each seed stands for one order of the samples."""
+
+    def __init__(
+        self, samples: Sequence[Logged] = (), shuffles: int = 0, stream: random.Random | None = None
+    ) -> None:
+        super().__init__({"name": "a log"}, _QUERY.sampling, None)
+        shuffled = [stream.sample(samples, len(samples)) for _ in range(shuffles)] if stream else []
+        self.orders = shuffled or [list(samples)]
+        self._draws = {sample: _draw(sample) for sample in set(samples)}
+        self._answers = {s.text: s.answer for s in self._draws if s.answer is not None}
+
+    def task(self, name: str) -> Task:
+        """Verdicts come with the samples, so any other reply is undecided."""
+        answers = self._answers
+        return Task(_QUERY.prompt, id=name, key=lambda text: answers.get(text), verify=_undecided)
+
+    def query(
+        self, task: Task, prompt: str | None = None, temperature: float | None = None
+    ) -> Query:
+        if prompt != _QUERY.prompt or temperature is not None:
+            raise InputError("another prompt or temperature needs a live model, and this is a log")
+        return _QUERY
+
+    async def generate(self, query: Query, seed: int, index: int) -> Draw:
+        if index >= len(self.orders[seed]):
+            raise Exhausted
+        return self._draws[self.orders[seed][index]]
+
+    draw = generate  # there is nothing to store
+
+
+def _undecided(reply: str) -> None:
+    return None
+
+
+def _draw(sample: Logged) -> Draw:
+    """A failed request was one draw with no answer, and did not end the run that was logged."""
+    if sample.answer is not None:
+        return Draw(sample.text, correct=sample.verdict)
+    return Draw("") if sample.finish == "error" else Draw(sample.text, sample.finish)
+
+
+def alike_tasks(log: Log, ordered: bool) -> dict[str, list[str]]:
+    """Tasks whose samples differ only in their words, under the first of each group."""
+    groups: dict[tuple[object, ...], list[str]] = defaultdict(list)
+    for task, samples in sorted(log.tasks.items()):
+        numbers: dict[str | None, int] = {None: 0}
+        listed = samples if ordered else in_standard_order(samples)
+        marks = {
+            sample: (numbers.setdefault(sample.answer, len(numbers)), *_fate(sample))
+            for sample in dict.fromkeys(listed)
+        }
+        pattern = tuple([marks[sample] for sample in listed])
+        groups[pattern].append(task)
+    return {tasks[0]: tasks for tasks in groups.values()}
+
+
+def in_standard_order(samples: Sequence[Logged]) -> list[Logged]:
+    """An order that the log's own has no part in: by answer, the rarest first."""
+    counts = Counter(samples)
+    groups: dict[str | None, list[Logged]] = defaultdict(list)
+    for sample in sorted(counts, key=lambda s: (_fate(s), s.text)):
+        groups[sample.answer] += [sample] * counts[sample]
+    unanswered = groups.pop(None, [])
+    ranked = sorted(groups.values(), key=lambda group: (len(group), [*map(_fate, group)]))
+    return [sample for group in (unanswered, *ranked) for sample in group]
+
+
+def _fate(sample: Logged) -> tuple[str, int, bool]:
+    return sample.finish, -1 if sample.verdict is None else sample.verdict, bool(sample.correct)

@@ -1,0 +1,38 @@
+"""A policy's function, with what is known of it before it runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ratchet.policies.laws import Law
+from ratchet.search.loop import PolicyFunction
+
+F = TypeVar("F", bound=PolicyFunction)
+
+
+@dataclass(frozen=True)
+class Policy:
+    name: str
+    function: PolicyFunction
+    law: Law | None = None
+    """Its rates and costs on a known distribution, from which it is forecast."""
+    needs_tree: bool = False
+    walks: bool = False
+    """Whether it enumerates the tree, so that an exact forecast costs little more."""
+    verifies: bool = True
+
+    @property
+    def about(self) -> str:
+        """The first line of the function's docstring."""
+        function = getattr(self.function, "func", self.function)  # of a partial
+        return (function.__doc__ or "").strip().partition("\n")[0]
+
+
+def declared(**facts: Any) -> Callable[[F], F]:
+    """Attach a `Policy` to a function, which stays a plain function."""
+
+    def attach(function: F) -> F:
+        function.__dict__["policy"] = Policy(function.__name__.replace("_", "-"), function, **facts)
+        return function
+
+    return attach

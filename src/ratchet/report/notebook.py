@@ -1,0 +1,117 @@
+"""Runs a notebook with Papermill, and makes its page."""
+
+import logging
+import re
+import sys
+from itertools import groupby
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import nbformat
+import papermill
+from markupsafe import Markup
+from nbconvert import HTMLExporter
+from nbformat import NotebookNode
+from traitlets.config import Config
+
+from ratchet.errors import InputError, RunError
+from ratchet.report import html
+
+WIDGET = "application/vnd.jupyter.widget-view+json"
+TEMPLATE = """
+{%- extends "basic/index.html.j2" -%}
+{%- block input_group -%}
+<details class="code"><summary>Code</summary>{{ cell.source | highlight_code }}</details>
+{%- endblock input_group -%}
+"""
+
+
+def read(source: Path) -> NotebookNode:
+    try:
+        notebook: NotebookNode = nbformat.read(source, as_version=4)
+    except (ValueError, AttributeError, nbformat.ValidationError) as error:
+        raise InputError(f"{source}: not a notebook: {error}") from None
+    return notebook
+
+
+def execute(source: Path, executed: Path, parameters: dict[str, Any]) -> NotebookNode:
+    """It runs in its own folder. Its warnings and progress bars reach the terminal."""
+    logging.getLogger("papermill").setLevel(logging.ERROR)  # or it would repeat them
+    sockets = TemporaryDirectory()
+    private = Config(KernelManager={"transport": "ipc", "ip": f"{sockets.name}/kernel"})
+    try:
+        notebook: NotebookNode = papermill.execute_notebook(
+            source,
+            executed,
+            parameters,
+            cwd=source.parent,
+            kernel_name="python3",
+            language="python",
+            extra_arguments=["--ext=ratchet.report.kernel"],
+            config=private,
+            stderr_file=sys.stderr,
+            progress_bar=False,
+            request_save_on_cell_execute=False,
+        )
+    except papermill.PapermillExecutionError as error:
+        cause = f"{error.ename}: {error.evalue}"
+        raise RunError(f"{source}, cell {error.exec_count}: {cause} (see {executed})") from None
+    finally:
+        sockets.cleanup()
+    return notebook
+
+
+def page(notebook: NotebookNode, name: str, command: str) -> str:
+    """The question comes first, then the cells tagged `verdict`, and then the rest in order."""
+    cells = [cell for cell in notebook.cells if cell.source.strip()]
+    headings = (re.search(r"^# +(.*)", c.source, re.M) for c in cells if c.cell_type == "markdown")
+    question = next((heading[1] for heading in headings if heading), name)
+    for cell in cells:
+        if cell.cell_type == "code":
+            cell.outputs = _outputs(cell)
+    opening = [cell for cell in cells[:1] if cell.cell_type == "markdown"]
+    rest = sorted(cells[len(opening) :], key=lambda cell: not _is_verdict(cell))
+
+    exporter = HTMLExporter(
+        raw_template=TEMPLATE,
+        template_name="basic",
+        exclude_input_prompt=True,
+        exclude_output_prompt=True,
+        exclude_anchor_links=True,
+        embed_images=True,
+    )
+    ordered = nbformat.v4.new_notebook(cells=[*opening, *rest])
+    body, _ = exporter.from_notebook_node(ordered, {"metadata": {"path": "notebooks"}})
+    body = body.replace(f"<style>{html.STYLE}</style>", "")
+    body = re.sub(r' id="cell-id=[^"]*"', "", body)
+    back = Markup('<p class="note"><a href="index.html">All reports</a></p>')
+    return html.page(question, back + Markup(body), command)
+
+
+def _is_verdict(cell: NotebookNode) -> bool:
+    return "verdict" in cell.metadata.get("tags", ())
+
+
+def _outputs(cell: NotebookNode) -> list[NotebookNode]:
+    """Warnings and widgets, such as a first download's progress bar, are not findings."""
+    shown = [
+        o for o in cell.outputs if o.get("name") != "stderr" and WIDGET not in o.get("data", {})
+    ]
+    outputs = []
+    for is_printed, run in groupby(shown, key=lambda output: output.output_type == "stream"):
+        if is_printed:
+            text = _printed("".join(output.text for output in run), _is_verdict(cell))
+            outputs.append(nbformat.v4.new_output("display_data", {"text/html": str(text)}))
+        else:
+            outputs += run
+    return outputs
+
+
+def _printed(text: str, is_verdict: bool) -> Markup:
+    """Lines become paragraphs, unless spaces align them in columns."""
+    if is_verdict:
+        return html.finding(text.strip())
+    if "  " in text:
+        return Markup("<pre>{}</pre>").format(text)
+    return html.join(*map(html.p, filter(None, text.splitlines())))

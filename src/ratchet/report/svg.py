@@ -1,0 +1,42 @@
+"""Draws charts when a page is made, so that pages need no script: they open offline and print."""
+
+import re
+from typing import Any
+from xml.etree import ElementTree
+
+import altair as alt
+import vl_convert
+from markupsafe import Markup
+
+from ratchet.charts.marks import CONFIG, Chart
+
+SVG = "http://www.w3.org/2000/svg"
+UNUSED = ("role", "aria-roledescription", "aria-hidden", "pointer-events", "class")
+ElementTree.register_namespace("", SVG)
+
+
+def figure(chart: Chart) -> Markup:
+    with alt.data_transformers.disable_max_rows():
+        return figure_of_spec(chart.to_dict(validate=False))
+
+
+def figure_of_spec(spec: dict[str, Any]) -> Markup:
+    """A Vega-Lite chart, with its description as the caption."""
+    caption = spec.get("description", "")
+    drawn = Markup(_svg(spec, caption or "A chart"))
+    return Markup("<figure>{}<figcaption>{}</figcaption></figure>").format(drawn, caption)
+
+
+def _svg(spec: dict[str, Any], alt_text: str) -> str:
+    """Each mark's description becomes a `<title>`, which browsers show as a tooltip."""
+    root = ElementTree.fromstring(vl_convert.vegalite_to_svg(spec, config=CONFIG))
+    for mark in list(root.iter()):
+        said = mark.attrib.pop("aria-label", None)
+        for name in UNUSED:
+            mark.attrib.pop(name, None)
+        for name in {"d", "transform"} & set(mark.attrib):  # a hundredth of a pixel is enough
+            mark.set(name, re.sub(r"(\.\d\d)\d+(?![\de])", r"\1", mark.attrib[name]))
+        if said and mark.tag != f"{{{SVG}}}g":
+            ElementTree.SubElement(mark, f"{{{SVG}}}title").text = said
+    root.attrib |= {"role": "img", "aria-label": alt_text}
+    return ElementTree.tostring(root, encoding="unicode")

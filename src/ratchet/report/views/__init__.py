@@ -1,0 +1,1 @@
+"""Each kind of result's figures and sections, by name."""

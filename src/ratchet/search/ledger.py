@@ -1,0 +1,123 @@
+"""The books of one search: every candidate, what became of it, and what it rules out."""
+
+from collections import Counter
+from typing import Any
+
+from ratchet.answers.key import Key, read
+from ratchet.constraints.ratchet import Ratchet
+from ratchet.models.draws import Draw, Tokens
+from ratchet.search.receipt import Event
+from ratchet.verifiers.verdict import Verdict
+
+_NO_ANSWER = {"length": "truncated", "error": "error"}
+
+Cost = tuple[int, int | None]
+"""Model tokens, and how many of them were the prompt's, if that is known."""
+
+
+class Ledger:
+    def __init__(self, key: Key, confirm: int) -> None:
+        self.key, self.confirm = key, confirm
+        self.events: list[Event] = []
+        self.draws: dict[int, Draw] = {}
+        """By place in `events`, as the model gave them."""
+        self.seen: set[str] = set()
+        self.refutations: Counter[str] = Counter()
+        self.refuted: dict[str, None] = {}
+        self.dead_ends: dict[Tokens, Draw] = {}
+        """Drawn replies that are ruled out, for the tree to close."""
+        self.enforced: Ratchet | None = None
+        self.promised: Ratchet | None = None
+        self._computed: dict[int, Any] = {}
+        self._prompts: dict[Tokens, dict[int, Any]] = {}
+
+    def enter(self, draw: Draw, cost: Cost, drawn: bool = True) -> Draw:
+        """Record a new candidate, and return it as a policy may see it."""
+        answer, place = read(self.key, draw.text, draw.finish), len(self.events)
+        excluded = self.excludes(answer, draw.text)
+        broke, repeat = excluded, answer in self.seen
+        if answer is None:
+            outcome = _NO_ANSWER.get(draw.finish, "unanswered")
+        else:
+            outcome = "rejected" if excluded else "unchecked"
+            broke = excluded or _breaks(self.promised, answer, draw.text)
+            self.seen.add(answer)
+        tokens, of_prompt = cost
+        event = Event(outcome, answer, draw.text, tokens, drawn, broke, repeat, "", of_prompt)
+        self.events.append(event)
+        self.draws[place] = draw
+        if excluded:
+            self._close(place)
+        return Draw(
+            draw.text, draw.finish, draw.tokens, draw.probability, answer=answer, place=place
+        )
+
+    def again(self, place: int) -> int:
+        """A place for a second verdict on one candidate, since an event holds only one."""
+        event = self.events[place]
+        self.events.append(Event("unchecked", event.answer, event.text, drawn=False, repeat=True))
+        self.draws[len(self.events) - 1] = self.draws[place]
+        return len(self.events) - 1
+
+    def mark(self, place: int, outcome: str, feedback: str = "") -> None:
+        event = self.events[place]
+        self.events[place] = Event(outcome, *event[1:-2], feedback, event.prompt_tokens)
+
+    def judge(self, place: int, verdict: Verdict) -> None:
+        self.mark(place, verdict.outcome, verdict.feedback)
+        answer = self.events[place].answer
+        if verdict.outcome != "refuted" or answer is None:
+            return
+        self.refutations[answer] += 1
+        if self.refutations[answer] < self.confirm:
+            return
+        self.refuted[answer] = None
+        self._close(place)
+        for later, event in enumerate(self.events[place + 1 :], place + 1):
+            if event.answer == answer and event.outcome == "unchecked":
+                self.events[later] = event._replace(outcome="rejected", excluded=True)
+                self._close(later)
+
+    def _close(self, place: int) -> None:
+        if (draw := self.draws[place]).tokens:
+            self.dead_ends[draw.tokens] = draw
+
+    def excludes(self, answer: str | None, text: str) -> bool:
+        return answer is not None and (answer in self.refuted or self.forbids(answer, text))
+
+    def forbids(self, answer: str, text: str) -> bool:
+        """Whether a reply breaks an enforced constraint."""
+        return _breaks(self.enforced, answer, text)
+
+    def rules_out(self, answer: str | None) -> bool:
+        """Whether this answer is excluded however it is worded."""
+        if answer is None:
+            return False
+        return answer in self.refuted or not (self.enforced is None or self.enforced.allows(answer))
+
+    def cost(self, draw: Draw) -> Cost:
+        """The positions that a draw adds to this search's own prefix cache.
+
+        Every arm is metered alike and alone, whatever the engine happened to share among them.
+        """
+        if not draw.prompt_tokens:
+            return draw.usage, draw.prompt_usage if draw.usage else 0
+        of_prompt = 0
+        if draw.prompt_tokens not in self._prompts:
+            end, of_prompt = _insert(self._computed, draw.prompt_tokens)
+            self._prompts[draw.prompt_tokens] = end
+        _, of_reply = _insert(self._prompts[draw.prompt_tokens], draw.tokens[:-1])
+        return of_prompt + of_reply, of_prompt
+
+
+def _breaks(constraints: Ratchet | None, answer: str, text: str) -> bool:
+    return constraints is not None and not constraints.admits(answer, text)
+
+
+def _insert(trie: dict[int, Any], tokens: Tokens) -> tuple[dict[int, Any], int]:
+    """The node at the end of these tokens, and how many nodes were new."""
+    new = 0
+    for token in tokens:
+        new += token not in trie
+        trie = trie.setdefault(token, {})
+    return trie, new

@@ -1,0 +1,358 @@
+"""`Search`: all that a policy can do, and the rules that it cannot get round."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, KeysView
+from typing import NoReturn
+
+from ratchet.constraints.ratchet import Commit, Ratchet
+from ratchet.jobs import gather
+from ratchet.models.draws import Draw, Query
+from ratchet.models.model import Exhausted, Model
+from ratchet.models.tree_model import Exploration, TreeModel, needs_tree
+from ratchet.search import receipt as stops
+from ratchet.search.budget import Budget
+from ratchet.search.ledger import Cost, Ledger
+from ratchet.search.pruning import Pruning
+from ratchet.search.receipt import CHECKS, Decision, Event
+from ratchet.search.walk import AnswerWalk
+from ratchet.tasks.task import Task
+from ratchet.verifiers.verdict import ACCEPTED, REFUTED, Verdict, check_async
+
+IDLE_STEPS = 10_000
+"""A policy that takes this many steps in a row without spending anything is ended."""
+POSITIONS_PER_GENERATION = 64
+"""Walks may compute this many positions for each generation, or call, of the budget."""
+_OWN_OUTCOMES = {*CHECKS, "voted", "explored", "truncated", "unanswered", "error"}
+
+
+class Ended(BaseException):
+    """Unwinds a policy whose search is over. `except Exception` does not catch it."""
+
+
+class _OwnFaults:
+    """Guards a call of the model, the key or a part: its failure is the run's, not the policy's."""
+
+    error: Exception | None = None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, Exception):
+            self.error = error
+            raise Ended from None
+
+
+class Search:
+    """One task, one seed and one budget, as a policy sees them. It never offers the gold answer.
+
+    Once an answer is accepted or a budget is spent, the policy's next step ends the policy.
+    """
+
+    def __init__(self, model: Model, task: Task, budget: Budget, seed: int) -> None:
+        self.prompt = task.prompt
+        """What the next round asks. A policy or a part may change it."""
+        self.temperature: float | None = None
+        """Of the next round, if not the model's own."""
+        self.branches = 1
+        """How many draws a round of `draw` makes side by side. It hands them out one by one."""
+        self.before_round: list[Callable[[], Awaitable[None]]] = []
+        """Awaited before the model is asked. They may change the settings above, or `stop`."""
+        self.before_verify: list[Callable[[Draw], str | None]] = []
+        """Asked before a call or a vote. One that returns a reason holds the candidate back."""
+        self.task_id = task.id
+        """The id of the task."""
+        self.seed = seed
+        """Names the stream of draws. A policy that needs chance of its own can seed with it."""
+
+        self._model, self._task, self._budget = model, task, budget
+        self._ledger = Ledger(task.new_reader(), budget.confirm)
+        self._calls = self._generations = self._idle = 0
+        self._waiting: dict[int, Draw] = {}
+        self._commits: list[tuple[int, Commit]] = []
+        self._decisions: list[Decision] = []
+        self._queries: dict[tuple[str, float | None], Query] = {}
+        self._walks: dict[str, AnswerWalk] = {}
+        self._pruning: Pruning | None = None
+        self._drawing, self._verifying = asyncio.Lock(), asyncio.Lock()
+        self._stop: str | None = None
+        self._dry: str | None = None  # why the model can give no more
+        self._cut_short = False  # whether the latest step got fewer draws than it asked for
+        self._own_faults = _OwnFaults()
+
+    @property
+    def budget(self) -> Budget:
+        """The limits: `calls`, `generations` and `confirm`."""
+        return self._budget
+
+    @property
+    def calls(self) -> int:
+        """Verifier calls made so far."""
+        return self._calls
+
+    @property
+    def refuted(self) -> KeysView[str]:
+        """The answers refuted so far, in order."""
+        return self._ledger.refuted.keys()
+
+    @property
+    def events(self) -> tuple[Event, ...]:
+        """Every candidate so far, with what became of it."""
+        return tuple(self._ledger.events)
+
+    @property
+    def decisions(self) -> tuple[Decision, ...]:
+        """The choices that have been recorded."""
+        return tuple(self._decisions)
+
+    @property
+    def has_tree(self) -> bool:
+        """Whether the model gives token probabilities, as `avoid_refuted` and `explore` need."""
+        return isinstance(self._model, TreeModel)
+
+    async def draw(
+        self,
+        *,
+        prompt: str | None = None,
+        suffix: str = "",
+        temperature: float | None = None,
+        avoid_refuted: bool = False,
+    ) -> Draw:
+        """The next draw of the stream that all arms share, with its `text` and `answer`.
+
+        `prompt` replaces the prompt, and `suffix` is added to it. `avoid_refuted` removes the
+        mass of refuted replies from the token tree first; a new wording of one can still come.
+        """
+        async with self._drawing:
+            self._step()
+            if not self._waiting:
+                await self._round(None, prompt, suffix, temperature, avoid_refuted)
+            return self._waiting.pop(next(iter(self._waiting)))
+
+    async def draws(
+        self,
+        n: int,
+        *,
+        prompt: str | None = None,
+        suffix: str = "",
+        temperature: float | None = None,
+        avoid_refuted: bool = False,
+    ) -> list[Draw]:
+        """The next `n` draws, made side by side, or as many as the budget has left."""
+        async with self._drawing:
+            self._step()
+            missing = n - len(self._waiting)
+            if missing > 0 and not (self._waiting and self._cannot_draw()):
+                await self._round(missing, prompt, suffix, temperature, avoid_refuted)
+            found = [self._waiting.pop(place) for place in list(self._waiting)[: max(n, 0)]]
+            self._cut_short = len(found) < n
+            return found
+
+    async def verify(self, candidate: Draw) -> Verdict:
+        """One verifier call, even on an answer that was refuted before.
+
+        A candidate that has no answer, breaks a constraint or is held back by a part costs no
+        call. Its verdict is undecided, with the reason as feedback.
+        """
+        async with self._verifying:
+            place = self._place(candidate)
+            if self._ledger.events[place].outcome in (*CHECKS, "voted"):
+                place = self._ledger.again(place)
+            if reason := self._held(place, candidate):
+                return Verdict("undecided", reason)
+            self._calls, self._idle = self._calls + 1, 0
+            self._ledger.mark(place, "undecided")  # the call counts even if it is cancelled
+            with self._own_faults:
+                verdict = await self._verdict(self._ledger.draws[place])
+            self._ledger.judge(place, verdict)
+            if verdict:
+                self._stop = stops.ACCEPTED
+            return verdict
+
+    def vote(self, candidate: Draw) -> None:
+        """Choose without the verifier. If nothing is accepted, the most voted answer wins."""
+        place = self._place(candidate, needs_call=False)
+        if self._ledger.events[place].outcome in (*CHECKS, "voted"):
+            place = self._ledger.again(place)
+        if not self._held(place, candidate):
+            self._ledger.mark(place, "voted")
+
+    def skip(self, candidate: Draw, reason: str) -> None:
+        """Say in the receipt why a candidate was not verified."""
+        place = self._place(candidate, needs_call=False)
+        self._explain(place, reason)
+
+    def offer(self, text: str) -> Draw:
+        """A candidate from outside the model. The next `draw` gives it, unless it is used first."""
+        self._step()
+        candidate = self._ledger.enter(Draw(text), (0, 0), drawn=False)
+        self._waiting[candidate.place] = candidate
+        return candidate
+
+    def exclude(self, text: str) -> None:
+        """Count this reply's answer as refuted, at no cost: it is known to be wrong."""
+        if (answer := self._ledger.key(text)) is not None:
+            self._ledger.refuted[answer] = None
+            self._ledger.seen.add(answer)
+
+    def constrain(self, enforced: Ratchet, promised: Ratchet | None = None) -> None:
+        """Verify only what meets `enforced`. Breaking `promised` just lowers the compliance."""
+        self._ledger.enforced, self._ledger.promised = enforced, promised
+
+    async def explore(self) -> AnswerWalk:
+        """Begin a round on the token tree, in place of drawing. Offers are verified first.
+
+        It gives the walk of the current prompt and temperature, as far as it has come.
+        """
+        for candidate in list(self._waiting.values()):
+            await self.verify(candidate)
+        self._step()
+        await self._begin_round()
+        query = self._query(None, "", None)
+        if query.id not in self._walks:
+            with self._own_faults:
+                tree = Exploration(needs_tree(self._model, "exploring"), query, self._ledger.key)
+            self._walks[query.id] = AnswerWalk(tree, self._ledger, self._advance, self._take)
+        return self._walks[query.id]
+
+    def record(self, made: Commit | tuple[dict[str, float], dict[str, float]]) -> None:
+        """Put a commit in the receipt, or a decision: what was seen, and what was chosen."""
+        at = len(self._ledger.events)
+        if isinstance(made, Commit):
+            self._commits.append((at, made))
+        else:
+            self._decisions.append(Decision(at, *made))
+
+    def stop(self, reason: str) -> NoReturn:
+        """End the search now, with this as its stop reason."""
+        if reason in (stops.ACCEPTED, stops.VOTED):
+            raise ValueError(f"only the search itself can stop as {reason!r}")
+        self._stop = self._stop or self._out_of_calls() or str(reason)
+        raise Ended
+
+    def _step(self, needs_call: bool = True) -> None:
+        self._idle, self._cut_short = self._idle + 1, False
+        if self._stop or self._own_faults.error:
+            raise Ended
+        if needs_call and self._calls >= self._budget.calls:
+            self.stop(stops.OUT_OF_CALLS)
+        if self._idle > IDLE_STEPS + 2 * self._generations:
+            self.stop(stops.STALLED)
+
+    def _out_of_calls(self) -> str | None:
+        return stops.OUT_OF_CALLS if self._calls >= self._budget.calls else None
+
+    def _cannot_draw(self) -> str | None:
+        spent = self._generations >= self._budget.generations
+        return self._dry or (stops.OUT_OF_GENERATIONS if spent else None)
+
+    async def _begin_round(self) -> None:
+        if reason := self._cannot_draw():
+            self.stop(reason)
+        for hook in self.before_round:
+            with self._own_faults:
+                await hook()
+
+    def _query(self, prompt: str | None, suffix: str, temperature: float | None) -> Query:
+        text = (self.prompt if prompt is None else prompt) + suffix
+        asked = text, self.temperature if temperature is None else temperature
+        if asked not in self._queries:
+            with self._own_faults:
+                self._queries[asked] = self._model.query(self._task, *asked)
+        return self._queries[asked]
+
+    async def _round(
+        self, n: int | None, prompt: str | None, suffix: str, heat: float | None, avoid: bool
+    ) -> None:
+        if avoid and not self._pruning:
+            with self._own_faults:
+                model = needs_tree(self._model, "drawing around refuted mass")
+            self._pruning = Pruning(model, self._ledger)
+        await self._begin_round()
+        query, first = self._query(prompt, suffix, heat), self._generations
+        indices = range(first, min(first + (n or self.branches), self._budget.generations))
+        if self._walks:
+            self._charge_walks(prompt=False)
+        with self._own_faults:
+            if len(indices) == 1:
+                draws = [await self._one(query, first, avoid)]
+            else:
+                draws = await gather(self._one(query, index, avoid) for index in indices)
+            for draw in filter(None, draws):
+                candidate = self._count(draw, self._ledger.cost(draw))
+                self._waiting[candidate.place] = candidate
+        if not self._waiting:
+            self.stop(stops.EXHAUSTED)
+
+    async def _one(self, query: Query, index: int, avoid: bool) -> Draw | None:
+        source = self._pruning if avoid and self._pruning else self._model
+        try:
+            return await source.draw(query, self.seed, index)
+        except Exhausted:
+            self._dry = self._dry or stops.EXHAUSTED
+            return None
+
+    def _count(self, draw: Draw, cost: Cost) -> Draw:
+        self._generations, self._idle = self._generations + 1, 0
+        if draw.finish == "error":
+            self._dry = stops.MODEL_ERROR
+        return self._ledger.enter(draw, cost)
+
+    async def _advance(self, tree: Exploration) -> list[Draw]:
+        self._step()
+        allowed = POSITIONS_PER_GENERATION * max(self._budget.calls, self._budget.generations)
+        if sum(walk.positions for walk in self._walks.values()) >= allowed:
+            self.stop(stops.OUT_OF_POSITIONS)
+        if tree.finished:
+            return []
+        self._idle = 0
+        with self._own_faults:
+            return await tree.advance()
+
+    def _take(self, draw: Draw, charge: Callable[[], Cost]) -> Draw:
+        self._step()
+        if reason := self._cannot_draw():
+            self.stop(reason)
+        return self._count(draw, charge())
+
+    def _charge_walks(self, prompt: bool) -> None:
+        for walk in self._walks.values():
+            if cost := walk._charge(prompt):
+                event = Event("explored", None, "", cost[0], drawn=False, prompt_tokens=cost[1])
+                self._ledger.events.append(event)
+
+    def _place(self, candidate: Draw, needs_call: bool = True) -> int:
+        self._step(needs_call)
+        known = self._ledger.draws.get(getattr(candidate, "place", -1))
+        if known is None or known.text != candidate.text:
+            raise TypeError("not a candidate of this search; `search.offer(text)` makes one")
+        self._waiting.pop(candidate.place, None)
+        return candidate.place
+
+    def _held(self, place: int, candidate: Draw) -> str | None:
+        """Why this candidate gets no call or vote, if it does not."""
+        event = self._ledger.events[place]
+        if event.answer is None:
+            return event.outcome
+        if event.answer not in self.refuted and self._ledger.forbids(event.answer, event.text):
+            self._explain(place, "rejected")
+            return "rejected"
+        for hook in self.before_verify:
+            with self._own_faults:
+                if reason := hook(candidate):
+                    self._explain(place, reason)
+                    return reason
+        return None
+
+    def _explain(self, place: int, reason: str) -> None:
+        if reason in _OWN_OUTCOMES:
+            raise ValueError(f"only the search itself can record {reason!r}")
+        if self._ledger.events[place].outcome not in _OWN_OUTCOMES:
+            self._ledger.mark(place, str(reason))
+
+    async def _verdict(self, draw: Draw) -> Verdict:
+        if draw.correct is not None:
+            return ACCEPTED if draw.correct else REFUTED
+        if self._task.verify is None:
+            return self._task.verdict(draw.text)
+        return await check_async(self._task.verify, draw.text, self._task)

@@ -1,0 +1,133 @@
+"""The commitment study's arms. The controls are built from what the real arm committed."""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, product
+
+from ratchet.answers.numbers import value_of
+from ratchet.constraints import Constraint, Digits, Equals, Residue
+from ratchet.constraints.kinds import whole
+from ratchet.experiment.arm import Arm
+from ratchet.parts.commitments import Episode, Script
+from ratchet.policies import iid
+from ratchet.search.receipt import Receipt
+from ratchet.search.search import Search
+from ratchet.tasks.task import Task
+from ratchet.verifiers.verdict import Verdict
+
+GENERATIONS_PER_PASS = 8
+NEVER = 10**9
+
+Scripts = Mapping[tuple[str, int], Script]
+"""What is committed after each pass, by task and seed."""
+
+
+@dataclass(frozen=True)
+class Hinting:
+    task: Task
+    kind = "the verifier's own, or else too high / too low against the gold answer"
+
+    @property
+    def workers(self) -> int:
+        return getattr(self.task.verify, "workers", 1)
+
+    def __call__(self, reply: str) -> Verdict:
+        verdict = self.task.verdict(reply)
+        given, gold = value_of(self.task.reader(reply) or ""), value_of(self.task.gold or "")
+        if (
+            verdict.outcome != "refuted"
+            or verdict.feedback
+            or given is None
+            or gold in (None, given)
+        ):
+            return verdict
+        return Verdict("refuted", "too high" if gold is not None and given > gold else "too low")
+
+
+def hinted_task(task: Task) -> Task:
+    """A hint toward the gold answer is true only where that answer is the only right one."""
+    return task if task.grade or task.answer is None else replace(task, verify=Hinting(task))
+
+
+def real_arm(channel: str, passes: int) -> Arm:
+    return Arm(Episode(channel), generations=GENERATIONS_PER_PASS * passes)
+
+
+@dataclass(frozen=True)
+class Scripted:
+    """A policy: an episode that commits what its task's script says."""
+
+    episode: Episode
+    scripts: Scripts
+
+    async def __call__(self, search: Search) -> None:
+        script = self.scripts[search.task_id, search.seed]
+        await replace(self.episode, script=script)(search)
+
+
+def control_arms(
+    channel: str, tasks: Sequence[Task], real: Sequence[Receipt], passes: int
+) -> dict[str, Arm]:
+    """`real` has the real arm's receipts, of every channel."""
+    vocabulary = [c for receipt in real for step in script_of(receipt) for c in step]
+    own = {(r.task, r.seed): script_of(r) for r in real if r.arm == f"{channel}/real"}
+    seeds = sorted({seed for _, seed in own})
+    scripts: dict[str, dict[tuple[str, int], Script]] = {}
+    for (place, task), seed in product(enumerate(tasks), seeds):
+        stream = random.Random(f"{task.id}/{(channel, seed)}")
+        others = (own[tasks[(place + n) % len(tasks)].id, seed] for n in range(1, len(tasks)))
+        made = {
+            "shuffle": _shuffled(own[task.id, seed], stream),
+            "random": _random(own[task.id, seed], vocabulary, passes, stream),
+            "oracle": _oracle(task.gold or ""),
+            "swapped": next(filter(None, others), []),
+        }
+        for arm, script in made.items():
+            scripts.setdefault(arm, {})[task.id, seed] = script
+
+    arms = {"vanilla": Arm(iid, calls=1), "depth_only": Arm(iid)}
+    for arm, each in scripts.items():
+        # A control's own refutations exclude nothing. Where the real arm won early and left a
+        # short script, the shuffle goes on to learn as the real arm would have.
+        policy = Scripted(Episode(channel, learn=arm == "shuffle"), each)
+        arms[arm] = replace(real_arm(channel, passes), policy=policy, confirm=NEVER)
+    return arms
+
+
+def script_of(receipt: Receipt) -> Script:
+    """Commits made after the last pass conditioned nothing, and are left out."""
+    made = [
+        (at, c.constraint)
+        for at, c in receipt.commits
+        if c and c.source != "requirement" and at < len(receipt.events)
+    ]
+    return [
+        [constraint for _, constraint in step] for _, step in groupby(made, lambda pair: pair[0])
+    ]
+
+
+def _random(
+    own: Script, vocabulary: list[Constraint], passes: int, stream: random.Random
+) -> Script:
+    sizes = [len(step) for step in own] or [1]
+    steps = range(passes - 1 if vocabulary else 0)
+    return [stream.choices(vocabulary, k=sizes[step % len(sizes)]) for step in steps]
+
+
+def _oracle(gold: str) -> Script:
+    value = whole(gold)
+    digits = [] if value is None else [Digits(len(str(abs(value)))), Residue(10, abs(value))]
+    return [[*digits, Equals(gold)]]
+
+
+def _shuffled(script: Script, stream: random.Random) -> Script:
+    """The same number of constraints at each step, with at least one of them moved."""
+    dealt = [constraint for step in script for constraint in step]
+    while len(script) > 1:
+        stream.shuffle(dealt)
+        deck = iter(dealt)
+        steps = [[next(deck) for _ in step] for step in script]
+        if any({*new} != {*old} for new, old in zip(steps, script, strict=True)):
+            return steps
+    return script
