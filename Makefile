@@ -17,7 +17,7 @@ GIVEN := $(filter-out $(OWN),$(TYPED)) MODEL TASKS SEED FRESH RUN_CODE
 $(foreach name,$(GIVEN),$(eval export RATCHET_GIVEN_$(name) := $$(value $(name))))
 
 .DELETE_ON_ERROR:
-.PHONY: help reports check-reports test lint lab bench bench-more pins
+.PHONY: help reports check-reports test lint lab docs bench bench-more pins
 
 help: ## List these commands
 	@awk -F':.*## ' '/^[a-z%-]+:.*## /{sub("%", "NAME", $$1); printf "  make %-14s %s\n", $$1, $$2}' Makefile
@@ -42,6 +42,9 @@ lint: $(READY) ## Run ruff, mypy and import-linter
 
 lab: $(READY) ## Open the explorer in JupyterLab
 	$(PY) -m jupyterlab notebooks/explore.ipynb
+
+docs: $(READY) ## Write docs/reference.md again from the docstrings
+	$(PY) docs/reference.py
 
 bench: $(READY) build/torch/.ready ## Time the sampler beside its peers. WORK="8 64" picks rows
 	$(PY) benchmarks/speed.py $(if $(WORK),--work $(WORK))

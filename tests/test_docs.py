@@ -1,9 +1,10 @@
 """Runs every example in the README and the docs.
 
-A block whose fence names a file is saved as it.
+A block whose fence names a file is saved as it. A page's other Python blocks run as one program.
 """
 
 import re
+import runpy
 import shlex
 
 import pytest
@@ -23,17 +24,23 @@ def test_examples(page, cli, small, mock_server, write, monkeypatch):
     monkeypatch.setattr("ratchet.cli.parser.MODEL", SMALL)
     mock_server.respond = lambda body: str(body["seed"] % 500)
     text = page.read_text().replace("HuggingFaceTB/SmolLM2-360M-Instruct", SMALL)
+    names = {}
     for language, name, body in BLOCK.findall(
         text.replace("http://localhost:8080/v1", mock_server.url)
     ):
         if name:
             write(name, body)
         elif language == "python":
-            exec(body, {})
+            exec(body, names)
         for line in re.findall(r"^ratchet (.*)", body, re.M) if language == "sh" else ():
             status, out, err = cli(*shlex.split(line, comments=True))
             assert status in ((0, 1, 2) if line.startswith(("ab ", "compare")) else (0,)), err
             assert out
+
+
+def test_the_reference_matches_the_docstrings():
+    written = runpy.run_path(ROOT / "docs/reference.py")["page"]()
+    assert written == (ROOT / "docs/reference.md").read_text("utf-8"), "run `make docs`"
 
 
 def test_links_lead_somewhere():

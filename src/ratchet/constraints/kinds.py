@@ -63,6 +63,7 @@ class Constraint(ABC):
 
 
 def from_dict(stored: Mapping[str, Any]) -> Constraint:
+    """The constraint that `to_dict` stored."""
     fields = {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
     if (version := fields.pop("version", FORMAT_VERSION)) != FORMAT_VERSION:
         raise InputError(f"constraint format {version} is newer than this ratchet; upgrade it")
@@ -82,6 +83,8 @@ def words(text: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Equals(Constraint):
+    """The answer is this one."""
+
     value: str
 
     def __post_init__(self) -> None:
@@ -96,6 +99,8 @@ class Equals(Constraint):
 
 @dataclass(frozen=True)
 class NotEqual(Constraint):
+    """The answer is not this one."""
+
     value: str
 
     def __post_init__(self) -> None:
@@ -183,6 +188,8 @@ class Residue(Constraint):
 
 @dataclass(frozen=True)
 class AnswerType(Constraint):
+    """The answer is a `number`, an `integer`, or `yes_no`."""
+
     type: str
     TYPES: ClassVar = {"number": "a number", "integer": "a whole number", "yes_no": "yes or no"}
 
@@ -263,6 +270,8 @@ def _position(term: str, text: str) -> int:
 
 @dataclass(frozen=True)
 class Mentions(Constraint):
+    """The reply has this term, in any letter case."""
+
     term: str
     about_reply: ClassVar = True
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -147,8 +147,8 @@ class Outcomes:
             rate, low, high = mean_interval(tasks["solved"])
             means = {name: float(tasks[name].mean()) for name in [*COSTS, "rejected", "distinct"]}
             compliance = 1 - tasks["excluded"].sum() / (tasks["generations"].sum() or 1)
-            faults = {name: int(count) for name, count in self._of(arm)[FAULTS].sum().items()}
-            estimate: dict[str, Any] = {"arm": arm, "rate": rate, "low": low, "high": high}
+            faults = {name: int(self._of(arm)[name].sum()) for name in FAULTS}
+            estimate = {"arm": arm, "rate": rate, "low": low, "high": high}
             rows.append({**estimate, **means, "compliance": compliance, **faults})
         return pd.DataFrame(rows)
 

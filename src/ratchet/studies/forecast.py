@@ -57,6 +57,8 @@ def _curve(law: laws.Law, masses: laws.Masses, budget: Budget) -> Curve:
 
 @dataclass(frozen=True, repr=False)
 class Forecast(Result):
+    """Each policy's solve rate and costs at each budget, with their `frontier`."""
+
     by_task: pd.DataFrame
     exact: bool
     setup: dict[str, Any]

@@ -37,6 +37,8 @@ SEARCHES, MAX_ORDERS = 5000, 200
 
 @dataclass(frozen=True, repr=False)
 class Replay(Contest):
+    """The arms' results on a log and the verdict, with its `peakedness` and `pass_at`."""
+
     log: Log
     peakedness: Peakedness
 

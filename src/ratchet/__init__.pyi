@@ -1,0 +1,50 @@
+"""The public interface."""
+
+from . import answers as answers
+from . import charts as charts
+from . import constraints as constraints
+from . import policies as policies
+from . import stats as stats
+from . import tasks as tasks
+from . import verifiers as verifiers
+from .constraints.ratchet import Ratchet as Ratchet
+from .errors import InputError as InputError
+from .errors import RunError as RunError
+from .experiment.arm import Arm as Arm
+from .experiment.loop import run as run
+from .experiment.runs import Runs as Runs
+from .experiment.runs import read_runs as read_runs
+from .logs.log import read_log as read_log
+from .models.loading import load as load
+from .models.table import TableModel as TableModel
+from .parts.controller import Controller as Controller
+from .parts.governor import Governor as Governor
+from .parts.memory import Memory as Memory
+from .parts.solver import Solver as Solver
+from .parts.solving import best_of as best_of
+from .parts.solving import episode as episode
+from .parts.solving import repair as repair
+from .parts.solving import solve as solve
+from .report.explorer import explore as explore
+from .report.layout import figure as figure
+from .search.receipt import Receipt as Receipt
+from .search.search import Search as Search
+from .search.telemetry import telemetry as telemetry
+from .studies.ab import ab as ab
+from .studies.capability import capability as capability
+from .studies.check import check as check
+from .studies.commitment import commitment as commitment
+from .studies.compare import compare as compare
+from .studies.distribution import distribution as distribution
+from .studies.forecast import forecast as forecast
+from .studies.lesions import ablate as ablate
+from .studies.peakedness import peakedness as peakedness
+from .studies.recurrence import recurrence as recurrence
+from .studies.replay import replay as replay
+from .studies.scorecard import Lesion as Lesion
+from .studies.scorecard import scorecard as scorecard
+from .studies.theorem import theorem as theorem
+from .tasks.task import Task as Task
+from .verifiers.verdict import Verdict as Verdict
+
+__version__: str
