@@ -1,6 +1,7 @@
 """Writes reference.md from the docstrings of the public names. `make docs` runs it."""
 
 import inspect
+import pkgutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -28,34 +29,46 @@ RETURNED = {
     "A forecast": "studies.forecast.Forecast",
 }
 """What public functions return, or hand to a policy."""
-INTERNAL = {"draw", "draw_avoiding", "generate", "identity", "new_reader", "origin", "query"}
-INTERNAL |= {"reader", "render", "store"}
-"""Members of models and tasks that only the package's own layers call."""
+INTERNAL = {
+    "Model": {"draw", "generate", "identity", "origin", "query", "render", "store"},
+    "Task": {"new_reader", "reader"},
+    "Draw": {"correct", "place", "prompt_usage", "usage"},
+    "Outcomes": {"rows"},
+    "Contest": {"priced"},
+    "AB": {"priced"},
+}
+"""Members that only the package's own layers use."""
+EXPLAINED_APART = {"Constraint", "Model", "Result", "TreeModel"}
+"""Base classes whose members are listed once, and not under each heir."""
 
-STARS = {"var_positional": "*", "var_keyword": "**"}
 SOURCE = griffe.load("ratchet", search_paths=[Path(rt.__file__).parent.parent])
 
 
 def signature(thing: Any) -> str:
     def bare(parameter: inspect.Parameter) -> inspect.Parameter:
-        is_brief = len(repr(parameter.default)) < 40 and "<" not in repr(parameter.default)
-        default = parameter.default if is_brief or parameter.default is parameter.empty else ...
+        default = parameter.default
+        is_brief = len(repr(default)) < 40 and "<" not in repr(default)
+        varies_by_machine = parameter.name == "workers"
+        if default is not parameter.empty and (varies_by_machine or not is_brief):
+            default = ...
         return parameter.replace(annotation=parameter.empty, default=default)
 
     if inspect.isclass(thing) and (issubclass(thing, Exception) or thing in (rt.Search, rt.Runs)):
         return ""
-    parameters = [bare(p) for p in inspect.signature(thing).parameters.values()]
+    given = inspect.signature(thing).parameters.values()
+    parameters = [bare(parameter) for parameter in given if parameter.name != "self"]
     return str(inspect.Signature(parameters)).replace("Ellipsis", "…")
 
 
 def members(kind: Any) -> Iterator[str]:
-    is_model_or_task = kind.name in ("Model", "TableModel", "Task")
     for name, member in kind.all_members.items():
-        if name.startswith("_") or (is_model_or_task and name in INTERNAL) or not member.docstring:
+        owner = member.final_target.parent.name if member.inherited else kind.name
+        if name.startswith("_") or name in INTERNAL.get(owner, ()) or not member.docstring:
+            continue
+        if member.inherited and owner in EXPLAINED_APART:
             continue
         if member.is_function:
-            listed = [STARS.get(p.kind.name, "") + p.name for p in member.parameters]
-            call = f"{name}({', '.join(word for word in listed if word not in ('self', 'cls'))})"
+            call = name + signature(getattr(pkgutil.resolve_name(kind.path), name))
             name = f"await {call}" if "async" in member.labels else call
         yield f"- `{name}`: {' '.join(member.docstring.value.split())}"
 

@@ -13,7 +13,7 @@ from ratchet.tasks.task import Task
 
 
 class Result(ABC):
-    """It shows itself in a notebook, through the layout of the report layer."""
+    """What `rt.run` and every study return. It shows itself in a notebook."""
 
     setup: dict[str, Any]
     """The model, settings and tasks behind it."""

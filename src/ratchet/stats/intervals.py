@@ -115,10 +115,11 @@ def tasks_needed(effect: float, variance: float, power: float = 0.8) -> int:
 
 
 def tasks_to_plan(effect: float, variance: float, comparisons: int, power: float = 0.8) -> int:
-    """Like `tasks_needed`, for one of several comparisons of rates by `resampled_means`.
+    """The tasks that resolve `effect` in one of several `comparisons` of solve rates.
 
-    It allows for Holm's strictest level, and for the prior: its weight at an extreme is half a
-    chi-squared variable, over the number of tasks. Adding the two margins errs high.
+    `variance` is that of a task's paired difference. It allows for Holm's strictest level, and for
+    the interval's prior, whose weight at an extreme is half a chi-squared variable over the number
+    of tasks. Adding the two margins errs high.
     """
     normal, tail = NormalDist(), ALPHA / comparisons / 2
     luck = (normal.inv_cdf(1 - tail) + normal.inv_cdf(power)) * math.sqrt(variance)
