@@ -34,7 +34,7 @@ INTERNAL = {
     "Task": {"new_reader", "reader"},
     "Draw": {"correct", "place", "prompt_usage", "usage"},
     "Outcomes": {"rows"},
-    "Contest": {"priced"},
+    "ExclusionStudy": {"priced"},
     "AB": {"priced"},
 }
 """Members that only the package's own layers use."""

@@ -9,7 +9,7 @@ from ratchet.answers.meaning import semantic
 from ratchet.answers.numbers import leading_number, number
 from ratchet.answers.plain import choice, code, pattern, text
 from ratchet.errors import InputError
-from ratchet.userland import load_object
+from ratchet.user_code import load_object
 
 __all__ = ["choice", "code", "leading_number", "math", "number", "pattern", "semantic", "text"]
 

@@ -10,17 +10,17 @@ from ratchet.errors import InputError
 from ratchet.experiment.outcomes import Outcome, Outcomes
 from ratchet.experiment.runs import Runs
 from ratchet.stats.comparison import Comparison
-from ratchet.studies.contest import Contest
+from ratchet.studies.exclusion import ExclusionStudy
 
 PRICES = [0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000]
 
-Searches = Outcomes | Contest | pd.DataFrame
+Searches = Outcomes | ExclusionStudy | pd.DataFrame
 
 
 def _outcomes(runs: Searches) -> Outcomes:
     if isinstance(runs, pd.DataFrame) and len(runs) and set(runs) >= set(Outcome._fields):
         return Outcomes(runs.reset_index(drop=True))
-    found = runs.outcomes if isinstance(runs, Contest) else runs
+    found = runs.outcomes if isinstance(runs, ExclusionStudy) else runs
     if not isinstance(found, Outcomes):
         raise InputError("this chart takes runs, an A/B, a replay, or some rows of `runs.frame`")
     return found
@@ -59,7 +59,7 @@ def curve(runs: Searches, cost: str = "verifier_calls") -> Chart:
     return lines(frame[~frame["arm"].map(pays_otherwise)], x, y, caption, outcomes.arms)
 
 
-def differences(runs: Runs | Contest) -> Chart:
+def differences(runs: Runs | ExclusionStudy) -> Chart:
     """The paired differences in `runs.comparisons`, with their intervals."""
     arms = _outcomes(runs).arms
     if not getattr(runs, "comparisons", None):
@@ -74,7 +74,7 @@ def paired(comparisons: Sequence[Comparison], arms: Iterable[str]) -> Chart:
     return intervals(frame, "difference in solve rate (points)", caption, by_arm(arms, shown=()))
 
 
-def frontier(result: Contest) -> Chart:
+def frontier(result: ExclusionStudy) -> Chart:
     if not result.arms or (arms := result.priced.query("rate > 0 and verifier_calls > 0")).empty:
         return None
     frame = arms.merge(pd.DataFrame({"r": PRICES}), how="cross")

@@ -2,7 +2,7 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -15,33 +15,30 @@ from ratchet.errors import InputError
 from ratchet.experiment.result import Result
 from ratchet.models.tree_model import TreeModel
 from ratchet.studies.lesions import PARTS
-from ratchet.studies.scorecard import Lesion, Scorecard
+from ratchet.studies.scorecard import Scorecard
 from ratchet.studies.solutions import solutions
 from ratchet.tasks import is_family
-from ratchet.userland import load_object
+from ratchet.user_code import load_object
 
 STATUS = {"SUPPORTED": 0, "REFUTED": 1, "INCONCLUSIVE": 2}
 JUDGED = ("ab", "commitment", "compare", "capability")
 PILOT_DRAWS = 32
+
+Command = Callable[[Namespace, Executor | None], Result]
 
 
 def _pick(options: Namespace, names: str) -> dict[str, Any]:
     return {name: getattr(options, name) for name in names.split()}
 
 
-def _live(
-    study: Callable[..., Result], names: str
-) -> Callable[[Namespace, Executor | None], Result]:
+def _live(study: Callable[..., Result], names: str) -> Command:
     """Tasks are read first, so that a bad file is reported before anything is downloaded."""
 
     def command(options: Namespace, executor: Executor | None) -> Result:
-        tasks = tasks_of(options)
-        return study(
-            model_of(options),
-            tasks,
-            **_pick(options, names),
-            **({"executor": executor} if executor else {}),
-        )
+        tasks, settings = tasks_of(options), _pick(options, names)
+        if executor:
+            settings["executor"] = executor
+        return study(model_of(options), tasks, **settings)
 
     return command
 
@@ -55,16 +52,12 @@ def _ab(options: Namespace, executor: Executor | None) -> Result:
 
 def _forecast(options: Namespace, executor: Executor | None) -> Result:
     tasks, model = tasks_of(options), model_of(options)
-    if (
-        options.draws
-        or not isinstance(model, TreeModel)
-        or not all(task.gradable for task in tasks)
-    ):
-        pilot = rt.peakedness(
-            model, tasks, draws=options.draws or PILOT_DRAWS, seed=options.seed, executor=executor
-        )
-        return rt.forecast(pilot, calls=options.calls)
-    return rt.forecast(rt.distribution(model, tasks, executor=executor), calls=options.calls)
+    enumerable = isinstance(model, TreeModel) and all(task.gradable for task in tasks)
+    if enumerable and not options.draws:
+        return rt.forecast(rt.distribution(model, tasks, executor=executor), calls=options.calls)
+    draws = options.draws or PILOT_DRAWS
+    pilot = rt.peakedness(model, tasks, draws=draws, seed=options.seed, executor=executor)
+    return rt.forecast(pilot, calls=options.calls)
 
 
 def _replay(options: Namespace, _: Executor | None) -> Result:
@@ -72,12 +65,8 @@ def _replay(options: Namespace, _: Executor | None) -> Result:
         raise InputError(
             "a verifier or a limit applies to --tasks, so give the tasks behind the log"
         )
-    log = rt.read_log(
-        options.log,
-        key=options.key,
-        tasks=tasks_of(options) if options.tasks else (),
-        group=options.group,
-    )
+    tasks = tasks_of(options) if options.tasks else ()
+    log = rt.read_log(options.log, key=options.key, tasks=tasks, group=options.group)
     return rt.replay(log, **_pick(options, "calls order arms treatment seed"))
 
 
@@ -90,16 +79,18 @@ def _ablate(options: Namespace, _: Executor | None) -> Result:
     if ":" in (options.conditions or ""):
         found = load_object(options.conditions)
         found = found() if callable(found) else found
-        return rt.scorecard(
-            [found] if isinstance(found, Lesion) or not hasattr(found, "__iter__") else found
-        )
+        return rt.scorecard(found if isinstance(found, Iterable) else [found])
     model = model_of(options) if options.model or options.server else None
-    return rt.ablate(
-        model, options.conditions or tuple(PARTS), **_pick(options, "limit seeds seed")
-    )
+    conditions = options.conditions or tuple(PARTS)
+    return rt.ablate(model, conditions, **_pick(options, "limit seeds seed"))
 
 
-COMMANDS: dict[str, Callable[[Namespace, Executor | None], Result]] = {
+def _capability(options: Namespace, executor: Executor | None) -> Result:
+    settings = _pick(options, "history_turns window limit seeds seed")
+    return rt.capability(model_of(options), executor=executor, **settings)
+
+
+COMMANDS: dict[str, Command] = {
     "solve": _live(solutions, "calls policy generations confirm seed"),
     "check": _live(rt.check, "draws calls seeds"),
     "peakedness": _live(rt.peakedness, "draws seed predict"),
@@ -112,44 +103,41 @@ COMMANDS: dict[str, Callable[[Namespace, Executor | None], Result]] = {
     "compare": lambda o, _: rt.compare(o.a, o.b),
     "recurrence": _recurrence,
     "ablate": _ablate,
-    "capability": lambda o, e: rt.capability(
-        model_of(o), executor=e, **_pick(o, "history_turns window limit seeds seed")
-    ),
+    "capability": _capability,
 }
 
 
-def execute(options: Namespace, command_line: str) -> int:
-    if getattr(options, "list", False):
-        listed = [
-            {"name": n, "part": p.what, "metric": p.metric, "needs_model": not p.wiring_metric}
-            for n, p in PARTS.items()
-        ]
-        lines = (
-            f"{c['name']:<20} {c['part']}: "
-            f"{c['metric']}{' (needs a model)' * bool(c['needs_model'])}"
-            for c in listed
-        )
-        print(output.as_json({"conditions": listed}) if options.json else "\n".join(lines))
-        return 0
-    files = {
-        flag: Path(name)
-        for flag in ("html", "csv", "out")
-        if (name := getattr(options, flag, None))
-    }
-    inputs = {
-        Path(name).resolve()
-        for flag in ("tasks", "log", "a", "b")
-        if (name := getattr(options, flag, None))
-    }
+def _conditions(as_json: bool) -> str:
+    listed, lines = [], []
+    for name, (what, metric, wiring_metric, _) in PARTS.items():
+        needs_model = not wiring_metric
+        listed.append({"name": name, "part": what, "metric": metric, "needs_model": needs_model})
+        lines.append(f"{name:<20} {what}: {metric}" + (" (needs a model)" if needs_model else ""))
+    return output.as_json({"conditions": listed}) if as_json else "\n".join(lines)
+
+
+def _paths(options: Namespace, *flags: str) -> dict[str, Path]:
+    return {flag: Path(getattr(options, flag)) for flag in flags if getattr(options, flag, None)}
+
+
+def _output_files(options: Namespace) -> dict[str, Path]:
+    """They are checked before the run, so that its result is not lost to a bad name."""
+    files = _paths(options, "html", "csv", "out")
+    inputs = {path.resolve() for path in _paths(options, "tasks", "log", "a", "b").values()}
     for flag, path in files.items():
         if path.is_dir() or path.resolve() in inputs:
             raise InputError(f"--{flag} {path}: that is a folder or an input; name another file")
         path.parent.mkdir(parents=True, exist_ok=True)
+    return files
 
-    with (
-        redirect_stdout(sys.stderr),
-        executor_of(options) as executor,
-    ):  # a user's verifier may print
+
+def execute(options: Namespace, command_line: str) -> int:
+    if getattr(options, "list", False):
+        print(_conditions(options.json))
+        return 0
+    files = _output_files(options)
+    # A user's verifier may print, and standard output is for the result.
+    with redirect_stdout(sys.stderr), executor_of(options) as executor:
         result = COMMANDS[options.command](options, executor)
     if "html" in files:
         result.to_html(files["html"], command_line)

@@ -13,7 +13,7 @@ from ratchet.errors import InputError, RunError
 from ratchet.models.loading import load
 from ratchet.models.model import Model
 from ratchet.tasks.task import Task
-from ratchet.userland import load_object
+from ratchet.user_code import load_object
 from ratchet.verifiers import Command, Judge, Parallel, UnitTests
 from ratchet.verifiers.verdict import Verifier
 

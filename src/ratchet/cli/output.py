@@ -27,19 +27,19 @@ def _table(frame: pd.DataFrame) -> str:
     def cell(value: object) -> str:
         if value is None or (isinstance(value, float) and math.isnan(value)):
             return "-"
-        return (
-            f"{steady(value):z.3f}"
-            if isinstance(value, float)
-            else _safe(value).replace("\n", "\\n")[:60]
-        )
+        if isinstance(value, float):
+            return f"{steady(value):z.3f}"
+        return _safe(value).replace("\n", "\\n")[:60]
 
     shown = frame.head(ROWS)
     long = [name for name in LONG if name in shown]
     lines = [shown.drop(columns=long).astype(object).map(cell).to_string(index=False)]
-    lines += [f"… and {len(frame) - ROWS:,} more rows (see --csv)"] * (len(frame) > ROWS) + [
-        ""
-    ] * bool(long)
-    for row in shown.to_dict("records") if long else ():
+    if len(frame) > ROWS:
+        lines.append(f"… and {len(frame) - ROWS:,} more rows (see --csv)")
+    if not long:
+        return "\n".join(lines)
+    lines.append("")
+    for row in shown.to_dict("records"):
         said = "; ".join(_safe(row[name]) for name in reversed(long) if row[name])
         lines.append(textwrap.indent(f"{next(iter(row.values()))}: {said}", "    ")[4:])
     return "\n".join(lines)
@@ -50,7 +50,8 @@ def as_text(result: Result) -> str:
     if null := getattr(result, "null", None):
         parts.append(textwrap.fill(f"Null hypothesis: {null}", 100))
     for title, frame in result.tables.items():
-        parts += [f"{title}:\n" * bool(title) + _table(frame)] if len(frame) else []
+        if len(frame):
+            parts.append(f"{title}:\n{_table(frame)}" if title else _table(frame))
     return "\n\n".join(parts)
 
 

@@ -1,6 +1,6 @@
 """Grades receipts. It comes after searching, so that no search ever sees a gold answer."""
 
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ratchet.jobs import gather
@@ -39,6 +39,12 @@ async def right_replies(task: Task, replies: Iterable[str]) -> set[str]:
         return {reply for reply in distinct if task.truth(reply)}
     verdicts = await gather(check_async(grader, reply, task) for reply in distinct)
     return {reply for reply, verdict in zip(distinct, verdicts, strict=True) if verdict}
+
+
+async def right_answers(task: Task, wording: Mapping[str, str]) -> frozenset[str]:
+    """`wording` has a reply for each answer."""
+    right = await right_replies(task, wording.values())
+    return frozenset(answer for answer, text in wording.items() if text in right)
 
 
 async def grade_all(

@@ -1,5 +1,6 @@
 """What every study returns."""
 
+import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -75,5 +76,10 @@ def describe(model: Model, tasks: Sequence[Task], **settings: Any) -> dict[str, 
 
 
 def records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
-    """Rows as plain values, with None for what is missing."""
-    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+    """Rows as plain values, with None for what is missing or infinite."""
+    finite = frame.replace(math.inf, math.nan)
+    return finite.astype(object).where(finite.notna(), None).to_dict("records")
+
+
+def records_by_arm(frame: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    return {row.pop("arm"): row for row in records(frame)}

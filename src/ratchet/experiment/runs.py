@@ -10,7 +10,7 @@ import pandas as pd
 from ratchet.experiment import saved
 from ratchet.experiment.grading import Grade
 from ratchet.experiment.outcomes import Outcomes, Within, brief, frame_of, outcome
-from ratchet.experiment.result import Result, records
+from ratchet.experiment.result import Result, records, records_by_arm
 from ratchet.search.receipt import Receipt
 from ratchet.stats.comparison import SMALLEST_EFFECT, Comparison, adjusted, at_equal_calls, compare
 
@@ -73,7 +73,7 @@ class Runs(Outcomes, Result):
         return {"": brief(self.summary())}
 
     def to_dict(self) -> dict[str, Any]:
-        arms = {row.pop("arm"): row for row in records(self.summary())}
+        arms = records_by_arm(self.summary())
         return {"arms": arms, "warning": self.warning, "setup": self.setup}
 
     def _repr_html_(self) -> str:

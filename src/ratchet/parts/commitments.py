@@ -138,22 +138,20 @@ class _Pool:
 
 
 def _names(sentence: str, answer: str) -> bool:
-    return (
-        re.search(rf"(?<![\w.]){re.escape(answer)}(?!\w|\.\d)", sentence, re.IGNORECASE) is not None
-    )
+    on_its_own = rf"(?<![\w.]){re.escape(answer)}(?!\w|\.\d)"
+    return re.search(on_its_own, sentence, re.IGNORECASE) is not None
+
+
+def true_of(answer: str) -> list[Constraint]:
+    """Its number of digits and its last digit, if it is a whole number, and then its value."""
+    value = whole(answer)
+    digits = [] if value is None else [Digits(len(str(abs(value)))), Residue(10, abs(value))]
+    return [*digits, Equals(answer)]
 
 
 def _agreed(answers: list[str | None]) -> list[Constraint]:
     """What two or more candidates all have in common."""
-
-    def features(answer: str | None) -> list[Constraint]:
-        if answer is None:
-            return []
-        value = whole(answer)
-        digits = [] if value is None else [Digits(len(str(abs(value)))), Residue(10, abs(value))]
-        return [*digits, Equals(answer)]
-
-    others = [features(answer) for answer in answers[1:]]
-    return (
-        [c for c in features(answers[0]) if all(c in other for other in others)] if others else []
-    )
+    if len(answers) < 2:
+        return []
+    first, *others = ([] if answer is None else true_of(answer) for answer in answers)
+    return [constraint for constraint in first if all(constraint in other for other in others)]

@@ -8,7 +8,7 @@ from ratchet.models.tree_model import TreeModel, needs_tree
 from ratchet.policies import built_in
 from ratchet.policies.policy import Policy
 from ratchet.search.loop import PolicyFunction
-from ratchet.userland import load_object
+from ratchet.user_code import load_object
 
 BUILT_IN: dict[str, Policy] = {
     function.policy.name: function.policy

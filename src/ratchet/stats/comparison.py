@@ -170,9 +170,22 @@ def compare(
         p, method = min(1.0, 2 * (int(tail) + 1) / (len(means) + 1)), "paired bootstrap over tasks"
     variance = steady(np.sort(x - y).var(ddof=1)) if len(x) > 1 else 0.0
     return Comparison(
-        *names, len(x), steady(fmean(x)), steady(fmean(y)), *estimate, p, p, method, gained, lost,
-        variance, smallest, rates,
-    )  # fmt: skip
+        *names,
+        tasks=len(x),
+        mean_a=steady(fmean(x)),
+        mean_b=steady(fmean(y)),
+        delta=estimate.value,
+        low=estimate.low,
+        high=estimate.high,
+        p=p,
+        p_adjusted=p,
+        method=method,
+        gained=gained,
+        lost=lost,
+        variance=variance,
+        smallest=smallest,
+        rates=rates,
+    )
 
 
 def at_equal_calls(found: Comparison, calls_a: int, calls_b: int) -> Comparison:

@@ -4,6 +4,8 @@ import math
 
 import pandas as pd
 
+FRONTIER = "Best for the money, with a verifier call priced at r generations"
+
 
 def frontier(arms: pd.DataFrame) -> pd.DataFrame:
     """With a call priced at r generations, an arm pays (generations + r · calls) / rate a solve.
@@ -33,7 +35,6 @@ def frontier(arms: pd.DataFrame) -> pd.DataFrame:
 
 
 def break_even(arms: pd.DataFrame, arm: str, baseline: str) -> float:
-    """The lowest price of a call, in generations, at which `arm` pays less a solve than
-    `baseline`."""
+    """The lowest price of a call, in generations, at which `arm` pays less for each solve."""
     spans = frontier(arms[arms["arm"].isin([arm, baseline])])
     return float(min(spans.loc[spans["arm"] == arm, "r_from"], default=math.inf))

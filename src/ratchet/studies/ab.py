@@ -28,8 +28,8 @@ from ratchet.policies.lookup import BUILT_IN
 from ratchet.stats.comparison import SMALLEST_EFFECT
 from ratchet.stats.intervals import Z
 from ratchet.studies import pilot as pilots
-from ratchet.studies.contest import LOW_COMPLIANCE, Contest, roles
 from ratchet.studies.distribution import enumerate_answers
+from ratchet.studies.exclusion import LOW_COMPLIANCE, ExclusionStudy, roles
 from ratchet.studies.forecast import Forecast, predict
 from ratchet.tasks import is_family, load
 from ratchet.tasks.task import Task, task_list
@@ -39,7 +39,7 @@ logger = logging.getLogger("ratchet")
 
 
 @dataclass(frozen=True, repr=False)
-class AB(Contest):
+class AB(ExclusionStudy):
     """The arms' results and the verdict. `runs` has every search, as `rt.run` gives them."""
 
     runs: Runs
@@ -99,11 +99,8 @@ def _cause(law: Law | None, arm: Mapping[str, Any], within_bound: bool) -> str:
     if arm["gold_exclusions"] or arm["false_accepts"] or arm["undecided"]:
         return "soundness: the verifier and the gold answers disagree"
     if law and law.if_obeyed:
-        how = (
-            "repeats refuted answers"
-            if arm["compliance"] < LOW_COMPLIANCE
-            else "changes its distribution"
-        )
+        repeats = arm["compliance"] < LOW_COMPLIANCE
+        how = "repeats refuted answers" if repeats else "changes its distribution"
         return f"compliance: told what to avoid, the model {how}"
     if law and law.by_rank:
         return "support: the walk reached its limit before the order was certain"

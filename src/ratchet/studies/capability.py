@@ -12,7 +12,7 @@ import pandas as pd
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment.arm import Arm
 from ratchet.experiment.loop import run
-from ratchet.experiment.result import Result, describe, records
+from ratchet.experiment.result import Result, describe, records_by_arm
 from ratchet.experiment.runs import ByTask, Runs, by_task
 from ratchet.models.function import Generate, as_model
 from ratchet.models.model import Model
@@ -24,6 +24,7 @@ from ratchet.tasks.task import Task
 
 FULL, BASELINE = "full_architecture", "long_context"
 ARMS = ("stateless", BASELINE, FULL, "random")
+COLUMNS = ["arm", "rate", "low", "high", "model_tokens"]
 MIN_TASKS = 40
 BEYOND, WITHIN = "history beyond the window", "history within the window"
 
@@ -54,22 +55,16 @@ class Capability(Result):
     @cached_property
     def comparisons(self) -> dict[str, list[Comparison]]:
         """The full architecture against long context, then against the other arms. None if void."""
-        found = {}
-        for regime, outcomes in self.regimes.items() if not self.void else ():
-            full = outcomes.scores(FULL)
-            plain = [
-                compare(full, outcomes.scores(arm), (FULL, arm), bootstrap=True)
-                for arm in (BASELINE, "random", "stateless")
-            ]
-            found[regime] = plain[:1] + adjusted(plain)[1:]
-        return found
+        if self.void:
+            return {}
+        return {regime: _against_full(runs) for regime, runs in self.regimes.items()}
 
     def judge(self, regime: str) -> tuple[str, str]:
         if self.void:
-            return INCONCLUSIVE, "void: the arms have unequal budgets of turns: " + ", ".join(
-                f"{a} {n}" for a, n in self.budgets.items()
-            )
-        return self.comparisons[regime][0].verdict, self.comparisons[regime][0].reason
+            budgets = ", ".join(f"{arm} {turns}" for arm, turns in self.budgets.items())
+            return INCONCLUSIVE, f"void: the arms have unequal budgets of turns: {budgets}"
+        primary = self.comparisons[regime][0]
+        return primary.verdict, primary.reason
 
     @property
     def verdict(self) -> str:
@@ -77,36 +72,40 @@ class Capability(Result):
 
     @property
     def headline(self) -> str:
-        return " ".join(
-            "With {}, {}: {}.".format(regime, *self.judge(regime)) for regime in self.regimes
-        )
+        said = ("With {}, {}: {}.".format(regime, *self.judge(regime)) for regime in self.regimes)
+        return " ".join(said)
 
     @cached_property
     def frame(self) -> pd.DataFrame:
-        frames = [
-            outcomes.summary().assign(regime=regime) for regime, outcomes in self.regimes.items()
-        ]
-        return pd.concat(frames, ignore_index=True)[
-            ["regime", "arm", "rate", "low", "high", "model_tokens"]
-        ]
+        frames = [runs.summary().assign(regime=regime) for regime, runs in self.regimes.items()]
+        return pd.concat(frames, ignore_index=True)[["regime", *COLUMNS]]
 
     def to_dict(self) -> dict[str, Any]:
-        regimes = {}
-        for regime in self.regimes:
-            first = None if self.void else self.comparisons[regime][0]
-            arms = records(self.frame[self.frame["regime"] == regime].drop(columns="regime"))
-            regimes[regime] = (
-                dict(zip(("verdict", "reason"), self.judge(regime), strict=True))
-                | {name: getattr(first, name, None) for name in ("delta", "low", "high")}
-                | {"arms": {row.pop("arm"): row for row in arms}}
-                | {"comparisons": [c.to_dict() for c in self.comparisons.get(regime, ())]}
-            )
-        return next(iter(regimes.values())) | {
-            "null": self.null,
-            "void": self.void,
-            "regimes": regimes,
-            "setup": self.setup,
+        regimes = {regime: self._regime_dict(regime) for regime in self.regimes}
+        first = next(iter(regimes.values()))
+        whole = {"null": self.null, "void": self.void, "regimes": regimes, "setup": self.setup}
+        return first | whole
+
+    def _regime_dict(self, regime: str) -> dict[str, Any]:
+        verdict, reason = self.judge(regime)
+        comparisons = [comparison.to_dict() for comparison in self.comparisons.get(regime, ())]
+        primary = comparisons[0] if comparisons else {}
+        return {
+            "verdict": verdict,
+            "reason": reason,
+            **{name: primary.get(name) for name in ("delta", "low", "high")},
+            "arms": records_by_arm(self.regimes[regime].summary()[COLUMNS]),
+            "comparisons": comparisons,
         }
+
+
+def _against_full(runs: Runs) -> list[Comparison]:
+    """The first stands alone, and Holm's method binds the rest."""
+    plain = [
+        compare(runs.scores(FULL), runs.scores(arm), (FULL, arm), bootstrap=True)
+        for arm in (BASELINE, "random", "stateless")
+    ]
+    return [plain[0], *adjusted(plain)[1:]]
 
 
 def capability(
@@ -131,11 +130,10 @@ def capability(
         raise InputError(f"a budget is for one of {', '.join(ARMS[1:])}, not {min(unknown)!r}")
     model = as_model(model)
     allowed = {"stateless": 1} | dict.fromkeys(ARMS[1:], window) | dict(budgets or {})
-    lengths = (
-        {BEYOND: history_turns, WITHIN: window}
-        if history_turns > window
-        else {WITHIN: history_turns, BEYOND: 5 * window}
-    )
+    if history_turns > window:
+        lengths = {BEYOND: history_turns, WITHIN: window}
+    else:
+        lengths = {WITHIN: history_turns, BEYOND: 5 * window}
     arms, regimes = recall_arms(allowed), {}
     for regime, turns in lengths.items():
         tasks = conversations(turns, limit)

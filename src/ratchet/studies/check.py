@@ -76,10 +76,8 @@ def check(
     seconds = len(listed) * calls * (a_draw + a_call)
     estimate = (
         f"{a_draw:.2g} s a draw and {a_call:.2g} s a verifier call: up to about "
-        f"{_duration(seconds)} for "
-        f"best-of-{calls} on {len(listed)} tasks, and {_duration(seconds * seeds)} an arm at "
-        f"{seeds} seeds, "
-        "before redraws"
+        f"{_duration(seconds)} for best-of-{calls} on {len(listed)} tasks, and "
+        f"{_duration(seconds * seeds)} an arm at {seeds} seeds, before redraws"
     )
     return Findings([*findings, Finding("time", "note", estimate)], describe(model, listed))
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import product
 from statistics import fmean
 from typing import Any
 
@@ -16,7 +17,7 @@ from ratchet.errors import InputError, require_positive
 from ratchet.experiment.arm import split
 from ratchet.experiment.loop import run
 from ratchet.experiment.outcomes import Outcomes, brief
-from ratchet.experiment.result import Result, describe, records
+from ratchet.experiment.result import Result, describe, records_by_arm
 from ratchet.experiment.runs import ByTask, by_task
 from ratchet.models.function import Generate, as_model
 from ratchet.models.model import Model
@@ -24,8 +25,8 @@ from ratchet.parts.commitments import CHANNELS
 from ratchet.search.receipt import Receipt
 from ratchet.search.telemetry import Telemetry, telemetry
 from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SUPPORTED, Comparison, adjusted, compare
-from ratchet.studies.contest import LOW_COMPLIANCE
 from ratchet.studies.controls import Hinting, control_arms, hinted_task, real_arm, script_of
+from ratchet.studies.exclusion import LOW_COMPLIANCE
 from ratchet.tasks.task import Task, task_list
 
 ARMS = ("real", "vanilla", "depth_only", "shuffle", "random", "oracle", "swapped")
@@ -34,6 +35,8 @@ DECISIVE = {
     "depth_only": "the commitments add nothing to the extra passes",
     "swapped": "content carries no information",
 }
+PAIRS = [("real", arm) for arm in (*DECISIVE, "vanilla")]
+PAIRS += [("random", "vanilla"), ("oracle", "depth_only")]
 MARGIN = 0.05
 
 
@@ -55,29 +58,17 @@ class Commitment(Result):
 
     @cached_property
     def frame(self) -> pd.DataFrame:
-        frames = [
-            outcomes.summary().assign(channel=channel)
-            for channel, outcomes in self.outcomes.items()
-        ]
+        frames = [each.summary().assign(channel=name) for name, each in self.outcomes.items()]
         return pd.concat(frames, ignore_index=True).set_index("channel").reset_index()
 
     @cached_property
     def comparisons(self) -> dict[tuple[str, str, str], Comparison]:
         """By channel and pair of arms. The decisive ones, of both channels, are one Holm family."""
-        pairs = [
-            *(("real", arm) for arm in DECISIVE),
-            ("real", "vanilla"),
-            ("random", "vanilla"),
-            ("oracle", "depth_only"),
-        ]
-        found = {
-            (channel, a, b): compare(
-                outcomes.scores(a), outcomes.scores(b), (a, b), self.setup["margin"]
-            )
-            for channel, outcomes in self.outcomes.items()
-            for a, b in pairs
-            if {a, b} <= set(outcomes.arms)
-        }
+        found = {}
+        for (channel, outcomes), (a, b) in product(self.outcomes.items(), PAIRS):
+            if a in outcomes.arms and b in outcomes.arms:
+                scores = outcomes.scores(a), outcomes.scores(b)
+                found[channel, a, b] = compare(*scores, (a, b), self.setup["margin"])
         decisive = [key for key in found if key[1] == "real" and key[2] in DECISIVE]
         return found | dict(zip(decisive, adjusted([found[key] for key in decisive]), strict=True))
 
@@ -88,29 +79,19 @@ class Commitment(Result):
         tests = {arm: self.comparisons[channel, "real", arm] for arm in DECISIVE}
         cause = self._cause(channel)
         if not self.reordered[channel]:
-            return (
-                INCONCLUSIVE,
-                f"no episode had commitments at two steps, so order was not tested; {cause}",
-            )
+            untested = "no episode had commitments at two steps, so order was not tested"
+            return INCONCLUSIVE, f"{untested}; {cause}"
         for arm, test in tests.items():
             if test.verdict == REFUTED:
-                how = (
-                    f"matches the real arm within {100 * test.smallest:g} points"
-                    if test.matches
-                    else "does about as well as the real arm, or better"
-                )
-                return (
-                    REFUTED,
-                    f"{arm} {how}, so {DECISIVE[arm]}: real − {arm} is {test.effect}; {cause}",
-                )
-        # Another task's constraints are meant to fail, so a floor there is no reason for doubt.
-        unsettled = [
-            t
-            for arm, t in tests.items()
-            if not (t.above if arm == "swapped" else t.verdict == SUPPORTED)
-        ]
-        if unsettled:
-            return INCONCLUSIVE, f"{unsettled[0].reason}; {cause}"
+                matches = f"matches the real arm within {100 * test.smallest:g} points"
+                how = matches if test.matches else "does about as well as the real arm, or better"
+                gap = f"real − {arm} is {test.effect}"
+                return REFUTED, f"{arm} {how}, so {DECISIVE[arm]}: {gap}; {cause}"
+        for arm, test in tests.items():
+            # Another task's constraints are meant to fail, so a floor there is no reason for doubt.
+            settled = test.above if arm == "swapped" else test.verdict == SUPPORTED
+            if not settled:
+                return INCONCLUSIVE, f"{test.reason}; {cause}"
         return SUPPORTED, "; ".join(test.reason for test in tests.values())
 
     def _cause(self, channel: str) -> str:
@@ -121,11 +102,9 @@ class Commitment(Result):
             return "cause: support (no arm drew a right answer on tasks that plain passes miss)"
         if not self.comparisons[channel, "oracle", "depth_only"].above:
             return "cause: channel (even the gold answer's constraints did not clearly help)"
-        if channel == "prompt" and arms["compliance"]["real"] < LOW_COMPLIANCE:
-            return (
-                f"cause: compliance ({arms['compliance']['real']:.0%} of draws met the committed "
-                "set)"
-            )
+        compliance = arms["compliance"]["real"]
+        if channel == "prompt" and compliance < LOW_COMPLIANCE:
+            return f"cause: compliance ({compliance:.0%} of draws met the committed set)"
         if not learned:
             return "cause: extraction (no feedback became a constraint)"
         return "extraction, channel, compliance and support all held"
@@ -134,19 +113,14 @@ class Commitment(Result):
     def verdict(self) -> str:
         """The claim stands if it does in some channel, and falls only if it does in every one."""
         verdicts = {self.judge(channel)[0] for channel in self.outcomes}
-        return (
-            SUPPORTED
-            if SUPPORTED in verdicts
-            else REFUTED
-            if verdicts == {REFUTED}
-            else INCONCLUSIVE
-        )
+        if SUPPORTED in verdicts:
+            return SUPPORTED
+        return REFUTED if verdicts == {REFUTED} else INCONCLUSIVE
 
     @property
     def reason(self) -> str:
-        return ". ".join(
-            "In the {} channel, {}: {}".format(c, *self.judge(c)) for c in self.outcomes
-        )
+        said = ("In the {} channel, {}: {}".format(c, *self.judge(c)) for c in self.outcomes)
+        return ". ".join(said)
 
     @property
     def headline(self) -> str:
@@ -157,20 +131,19 @@ class Commitment(Result):
         return {"": brief(self.frame)}
 
     def to_dict(self) -> dict[str, Any]:
-        channels = {
-            channel: dict(zip(("verdict", "reason"), self.judge(channel), strict=True))
-            | {"arms": {row.pop("arm"): row for row in records(outcomes.summary())}}
-            for channel, outcomes in self.outcomes.items()
-        }
+        channels = {}
+        for channel, outcomes in self.outcomes.items():
+            verdict, reason = self.judge(channel)
+            arms = records_by_arm(outcomes.summary())
+            channels[channel] = {"verdict": verdict, "reason": reason, "arms": arms}
+        comparisons = [{"channel": key[0], **c.to_dict()} for key, c in self.comparisons.items()]
         return {
             "verdict": self.verdict,
             "reason": self.reason,
             "null": self.null,
             "arms": next(iter(channels.values()))["arms"],
             "channels": channels,
-            "comparisons": [
-                {"channel": key[0], **c.to_dict()} for key, c in self.comparisons.items()
-            ],
+            "comparisons": comparisons,
             "telemetry": {arm: vars(found) for arm, found in self.telemetry.items()},
             "setup": self.setup,
         }
@@ -217,24 +190,19 @@ def commitment(
         for name, arm in control_arms(channel, hinted, real.receipts, draws).items()
         if name in names
     }
-    runs = [real] * ("real" in names) + ([search(controls)] if controls else [])
+    runs = [real] if "real" in names else []
+    if controls:
+        runs.append(search(controls))
     frame = pd.concat([each.frame for each in runs], ignore_index=True)
     receipts = [receipt for each in runs for receipt in each.receipts]
     watched = [f"{c}/{arm}" for c in ways for arm in names if arm in ("real", "depth_only")]
+    setup = describe(model, listed, passes=draws, seeds=seeds, seed=seed, margin=margin)
     return Commitment(
         {channel: _of_channel(frame, channel) for channel in ways},
         by_task(receipts),
         {arm: telemetry((r for r in receipts if r.arm == arm), listed) for arm in watched},
         {channel: _reordered(real.receipts, channel) for channel in ways},
-        describe(
-            model,
-            listed,
-            passes=draws,
-            seeds=seeds,
-            seed=seed,
-            margin=margin,
-            feedback=Hinting.kind,
-        ),
+        setup | {"feedback": Hinting.kind},
     )
 
 

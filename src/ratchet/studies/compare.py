@@ -56,18 +56,19 @@ def compare(a: Run, b: Run, *, smallest: float = SMALLEST_EFFECT) -> Paired:
     A task's rows are averaged, and a row with no verdict counts as unsolved.
     """
     (first, blank_a), (second, blank_b) = _scores(a), _scores(b)
-    names = {
-        n: "scores" if isinstance(run, Mapping) else str(run) for n, run in (("A", a), ("B", b))
-    }
+    names = {"A": _name(a), "B": _name(b)}
     for name, lacks in (("A", second.keys() - first.keys()), ("B", first.keys() - second.keys())):
         if lacks:
             raise InputError(
                 f"{names[name]}: lacks {len(lacks)} of the other run's tasks, such as "
-                f"{min(lacks)!r}; "
-                "add them as unsolved, or remove them from both"
+                f"{min(lacks)!r}; add them as unsolved, or remove them from both"
             )
     setup = names | {"rows with no verdict": {"A": blank_a, "B": blank_b}}
     return Paired(comparison.compare(first, second, smallest=smallest), first, second, setup)
+
+
+def _name(run: Run) -> str:
+    return "scores" if isinstance(run, Mapping) else str(run)
 
 
 def _scores(run: Run) -> tuple[dict[str, float], int]:

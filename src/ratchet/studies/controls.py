@@ -3,13 +3,12 @@
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, product
+from itertools import product
 
 from ratchet.answers.numbers import value_of
-from ratchet.constraints import Constraint, Digits, Equals, Residue
-from ratchet.constraints.kinds import whole
+from ratchet.constraints import Constraint
 from ratchet.experiment.arm import Arm
-from ratchet.parts.commitments import Episode, Script
+from ratchet.parts.commitments import Episode, Script, true_of
 from ratchet.policies import iid
 from ratchet.search.receipt import Receipt
 from ratchet.search.search import Search
@@ -35,14 +34,11 @@ class Hinting:
     def __call__(self, reply: str) -> Verdict:
         verdict = self.task.verdict(reply)
         given, gold = value_of(self.task.reader(reply) or ""), value_of(self.task.gold or "")
-        if (
-            verdict.outcome != "refuted"
-            or verdict.feedback
-            or given is None
-            or gold in (None, given)
-        ):
+        if verdict.outcome != "refuted" or verdict.feedback:
             return verdict
-        return Verdict("refuted", "too high" if gold is not None and given > gold else "too low")
+        if given is None or gold is None or given == gold:
+            return verdict
+        return Verdict("refuted", "too high" if given > gold else "too low")
 
 
 def hinted_task(task: Task) -> Task:
@@ -80,7 +76,7 @@ def control_arms(
         made = {
             "shuffle": _shuffled(own[task.id, seed], stream),
             "random": _random(own[task.id, seed], vocabulary, passes, stream),
-            "oracle": _oracle(task.gold or ""),
+            "oracle": [true_of(task.gold or "")],
             "swapped": next(filter(None, others), []),
         }
         for arm, script in made.items():
@@ -97,14 +93,11 @@ def control_arms(
 
 def script_of(receipt: Receipt) -> Script:
     """Commits made after the last pass conditioned nothing, and are left out."""
-    made = [
-        (at, c.constraint)
-        for at, c in receipt.commits
-        if c and c.source != "requirement" and at < len(receipt.events)
-    ]
-    return [
-        [constraint for _, constraint in step] for _, step in groupby(made, lambda pair: pair[0])
-    ]
+    steps: dict[int, list[Constraint]] = {}
+    for at, commit in receipt.commits:
+        if commit and commit.source != "requirement" and at < len(receipt.events):
+            steps.setdefault(at, []).append(commit.constraint)
+    return list(steps.values())
 
 
 def _random(
@@ -113,12 +106,6 @@ def _random(
     sizes = [len(step) for step in own] or [1]
     steps = range(passes - 1 if vocabulary else 0)
     return [stream.choices(vocabulary, k=sizes[step % len(sizes)]) for step in steps]
-
-
-def _oracle(gold: str) -> Script:
-    value = whole(gold)
-    digits = [] if value is None else [Digits(len(str(abs(value)))), Residue(10, abs(value))]
-    return [[*digits, Equals(gold)]]
 
 
 def _shuffled(script: Script, stream: random.Random) -> Script:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from ratchet.answers.key import read
 from ratchet.errors import InputError, require_positive
-from ratchet.experiment.grading import right_replies
+from ratchet.experiment.grading import right_answers
 from ratchet.experiment.result import Result, describe
 from ratchet.experiment.workers import map_tasks
 from ratchet.jobs import gather
@@ -21,6 +21,7 @@ from ratchet.models.tree_model import Exploration, needs_tree
 from ratchet.tasks.task import Task, task_list
 
 MASS, POSITIONS = 0.99, 256
+BOUNDED = ("correct", "herfindahl", "entropy", "rank")
 
 
 class Bounds(NamedTuple):
@@ -84,10 +85,8 @@ class Distribution(Result):
     def _extremes(self) -> tuple[list[float], list[float], float]:
         """Shares of answered mass: as known, with the unexplored put on top, and the unexplored."""
         total = sum(self.answers.values()) + self.unexplored or 1
-        known, rest = (
-            [mass / total for mass in self.answers.values()] or [0.0],
-            self.unexplored / total,
-        )
+        known = [mass / total for mass in self.answers.values()] or [0.0]
+        rest = self.unexplored / total
         return known, [known[0] + rest, *known[1:]], rest
 
     @property
@@ -112,39 +111,30 @@ class Distribution(Result):
 
     @property
     def frame(self) -> pd.DataFrame:
-        rows = [
-            (a, p, None if self.right is None else a in self.right) for a, p in self.answers.items()
-        ]
+        right = self.right
+        rows = [(a, p, None if right is None else a in right) for a, p in self.answers.items()]
         return pd.DataFrame(rows, columns=["answer", "probability", "correct"])
 
     @property
     def headline(self) -> str:
         covered = f"{1 - self.unexplored:.1%} of the mass is covered, in {self.positions} positions"
         if self.unexplored > 0.5:
-            return (
-                f"Only {covered}: these replies are too varied to enumerate, so sample them "
-                "instead."
-            )
+            advice = "these replies are too varied to enumerate, so sample them instead"
+            return f"Only {covered}: {advice}."
         if not self.answers:
             return f"No reply has an answer; {covered}."
         top, mass = next(iter(self.answers.items()))
-        return (
-            f"The likeliest of {len(self.answers)} answers is {top[:60]!r}, at {mass:.1%}; "
-            f"{covered}."
-        )
+        likeliest = f"The likeliest of {len(self.answers)} answers is {top[:60]!r}"
+        return f"{likeliest}, at {mass:.1%}; {covered}."
 
     def to_dict(self) -> dict[str, Any]:
-        bounds = {
-            name: getattr(self, name) for name in ("correct", "herfindahl", "entropy", "rank")
-        }
-        return {
-            "id": self.task,
-            **{
-                n: getattr(self, n)
-                for n in ("temperature", "answers", "unexplored", "unanswered", "positions")
-            },
-            **{n: b and [x if math.isfinite(x) else None for x in b] for n, b in bounds.items()},
-        }
+        found: dict[str, Any] = {"id": self.task}
+        for name in ("temperature", "answers", "unexplored", "unanswered", "positions"):
+            found[name] = getattr(self, name)
+        for name in BOUNDED:
+            bounds = getattr(self, name)
+            found[name] = bounds and [x if math.isfinite(x) else None for x in bounds]
+        return found
 
 
 @dataclass(frozen=True, repr=False)
@@ -172,7 +162,7 @@ class Distributions(Result):
         for d in self:
             row = {"task": d.task, "temperature": d.temperature, "answers": len(d.answers)}
             row |= {"unexplored": d.unexplored, "positions": d.positions}
-            for name in ("correct", "herfindahl", "entropy", "rank"):
+            for name in BOUNDED:
                 if bounds := getattr(d, name):
                     row |= {f"{name}_low": bounds.low, f"{name}_high": bounds.high}
             rows.append(row)
@@ -182,12 +172,11 @@ class Distributions(Result):
     def headline(self) -> str:
         temperature = self[0].temperature
         frame = self.at(temperature).frame
-        covered = 1 - frame["unexplored"].mean()
+        covered, positions = 1 - frame["unexplored"].mean(), frame["positions"].mean()
+        share = f"only {covered:.1%}" if covered < 0.5 else f"{covered:.1%}"
         said = (
-            f"Over {len(frame)} tasks at temperature {temperature:g}, "
-            f"{frame['positions'].mean():.0f} "
-            f"positions a task cover {'only ' * int(covered < 0.5)}{covered:.1%} of the "
-            "probability mass."
+            f"Over {len(frame)} tasks at temperature {temperature:g}, {positions:.0f} positions "
+            f"a task cover {share} of the probability mass."
         )
         if "correct_low" in frame:
             low, high = frame["correct_low"].mean(), frame["correct_high"].mean()
@@ -246,9 +235,8 @@ def distribution(
     found = [d for each in map_tasks(job, [model], listed, "distributions", executor) for d in each]
     if isinstance(tasks, Task) and not temperatures:
         return found[0]
-    return Distributions(
-        found, describe(model, listed, mass=mass, positions=positions, temperatures=heats)
-    )
+    setup = describe(model, listed, mass=mass, positions=positions, temperatures=heats)
+    return Distributions(found, setup)
 
 
 async def _at_each(
@@ -282,20 +270,18 @@ async def enumerate_answers(
         if reply.answer is not None:
             masses[reply.answer] += reply.probability
             wording.setdefault(reply.answer, reply.text)
-    right = None
-    if task.gradable:  # never the verifier: nothing is paid for a distribution
-        graded = await right_replies(task, wording.values())
-        right = frozenset(answer for answer, text in wording.items() if text in graded)
+    # Never by the verifier: nothing is paid for a distribution.
+    right = await right_answers(task, wording) if task.gradable else None
     return Distribution(
-        task.id,
-        task.prompt,
-        query.sampling.temperature,
-        dict(sorted(masses.items(), key=lambda item: -item[1])),
-        sum(reply.probability for reply in replies if reply.answer is None),
-        tree.unexplored,
-        right,
-        tree.positions - tree.prompt_positions + 1,
-        tuple(replies),
-        (query.sampling.max_tokens or 0) * math.log2(tree.vocabulary),
-        describe(model, [task]),
+        task=task.id,
+        prompt=task.prompt,
+        temperature=query.sampling.temperature,
+        answers=dict(sorted(masses.items(), key=lambda item: -item[1])),
+        unanswered=sum(reply.probability for reply in replies if reply.answer is None),
+        unexplored=tree.unexplored,
+        right=right,
+        positions=tree.positions - tree.prompt_positions + 1,
+        replies=tuple(replies),
+        bits=(query.sampling.max_tokens or 0) * math.log2(tree.vocabulary),
+        setup=describe(model, [task]),
     )

@@ -15,7 +15,7 @@ from ratchet.policies.lookup import BUILT_IN, Named, policy_of
 from ratchet.policies.policy import Policy
 from ratchet.search.budget import Budget
 from ratchet.stats.comparison import SMALLEST_EFFECT
-from ratchet.stats.frontier import frontier
+from ratchet.stats.frontier import FRONTIER, frontier
 from ratchet.stats.intervals import mean_interval, tasks_needed
 from ratchet.studies.distribution import Distribution, Distributions
 from ratchet.theory import Array, Curve
@@ -108,16 +108,17 @@ class Forecast(Result):
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {
-            "": self.final,
-            "Best for the money, with a verifier call priced at r generations": self.frontier,
-        }
+        return {"": self.final, FRONTIER: self.frontier}
 
     def to_dict(self) -> dict[str, Any]:
-        spans = self.frontier.replace(np.inf, np.nan)
-        found = {"forecast": records(self.frame), "frontier": records(spans), "exact": self.exact}
-        both = {"tree", "iid"} <= set(self.by_task["arm"])
-        return found | {"tasks_needed": self.tasks_needed() if both else None, "setup": self.setup}
+        has_both = {"tree", "iid"} <= set(self.by_task["arm"])
+        return {
+            "forecast": records(self.frame),
+            "frontier": records(self.frontier),
+            "exact": self.exact,
+            "tasks_needed": self.tasks_needed() if has_both else None,
+            "setup": self.setup,
+        }
 
 
 def forecast(

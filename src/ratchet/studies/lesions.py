@@ -194,8 +194,7 @@ PARTS = {
     "causal_agency": Part(
         "the controller's coupling to its state",
         "fit of choices to states, against swapped states",
-        "",
-        False,
+        task_success=False,
     ),
 }
 
@@ -213,32 +212,25 @@ def ablate(
     With no model, three run as wiring checks and the rest are deferred.
     """
     require_positive(limit=limit, seeds=seeds)
-    names = dict.fromkeys(
-        name.replace("-", "_").removeprefix("without_") for name in split(conditions)
-    )
+    typed = split(conditions)
+    names = dict.fromkeys(name.replace("-", "_").removeprefix("without_") for name in typed)
     if unknown := [name for name in names if name not in PARTS]:
-        raise InputError(
-            f"unknown condition {unknown[0]!r}; choose from {', '.join(PARTS)}, or give "
-            "file.py:name"
-        )
+        choices = f"choose from {', '.join(PARTS)}, or give file.py:name"
+        raise InputError(f"unknown condition {unknown[0]!r}; {choices}")
     bench = None if model is None else _Bench(as_model(model), limit, range(seed, seed + seeds))
     card = scorecard(_condition(name, bench) for name in names)
-    return (
-        replace(card, setup={"model": bench.model.describe(), "seeds": seeds, "seed": seed})
-        if bench
-        else card
-    )
+    if bench is None:
+        return card
+    return replace(card, setup={"model": bench.model.describe(), "seeds": seeds, "seed": seed})
 
 
 def _condition(name: str, bench: _Bench | None) -> Condition:
     part = PARTS[name]
     if bench:
-        return Condition(
-            name, part.metric, getattr(bench, name), part.task_success, not part.task_success
-        )
+        measure = getattr(bench, name)
+        return Condition(name, part.metric, measure, part.task_success, wired=not part.task_success)
     if part.wiring_metric:
-        return Condition(
-            name, f"wiring check: {part.wiring_metric}", getattr(wiring, name), wired=True
-        )
+        metric = f"wiring check: {part.wiring_metric}"
+        return Condition(name, metric, getattr(wiring, name), wired=True)
     command = f"ratchet ablate --model HuggingFaceTB/SmolLM2-360M-Instruct --conditions {name}"
     return Condition(name, part.metric, None, command=command)

@@ -12,7 +12,7 @@ import pandas as pd
 
 from ratchet.answers.key import read
 from ratchet.errors import InputError, require_positive
-from ratchet.experiment.grading import right_replies
+from ratchet.experiment.grading import right_answers
 from ratchet.experiment.loop import run
 from ratchet.experiment.result import Result, describe, records
 from ratchet.experiment.runs import Runs
@@ -60,8 +60,7 @@ class Peakedness(Result):
     tasks: list[Tally]
     setup: dict[str, Any]
     prediction: pd.DataFrame | None = None
-    """Distinct answers that each policy verifies: predicted from these draws, observed on
-    others."""
+    """Distinct answers that each policy verifies: predicted from these draws, seen on others."""
 
     @cached_property
     def herfindahl(self) -> Estimate | None:
@@ -87,12 +86,9 @@ class Peakedness(Result):
 
     def distinct(self, draws: int) -> Estimate:
         """Expected distinct answers in this many draws. Beyond `self.draws` it extrapolates."""
-        shapes = self._shapes.items()
-        values = [
-            x
-            for (n, counts), times in shapes
-            for x in [estimators.distinct_at(counts, n, draws)] * times
-        ]
+        values: list[float] = []
+        for (drawn, counts), tasks in self._shapes.items():
+            values += [estimators.distinct_at(counts, drawn, draws)] * tasks
         return mean_interval(values, min(1, *values), draws + (draws == 1) * 1e-9)
 
     def pass_at(self, k: int) -> float | None:
@@ -100,9 +96,8 @@ class Peakedness(Result):
         if k > self.draws or any(t.right is None for t in self.tasks):
             return None
         groups = Counter((t.draws, t.solved) for t in self.tasks).items()
-        return sum(times * (estimators.pass_at(n, c, k) or 0) for (n, c), times in groups) / len(
-            self.tasks
-        )
+        solved = sum(tasks * (estimators.pass_at(n, c, k) or 0) for (n, c), tasks in groups)
+        return solved / len(self.tasks)
 
     @property
     def warning(self) -> str | None:
@@ -119,8 +114,9 @@ class Peakedness(Result):
         found = []
         for t in self.tasks:
             kept = {a: c / t.draws for a, c in t.counts.items() if c > 1 or a in (t.right or ())}
-            rest = (len(t.counts) - len(kept)) / t.draws, 1 - sum(t.counts.values()) / t.draws
-            found.append(Distribution(t.id, "", 0, kept, rest[1], rest[0], t.right))
+            unseen = (len(t.counts) - len(kept)) / t.draws
+            unanswered = 1 - sum(t.counts.values()) / t.draws
+            found.append(Distribution(t.id, "", 0, kept, unanswered, unseen, t.right))
         return Distributions(found, self.setup)
 
     @property
@@ -147,9 +143,8 @@ class Peakedness(Result):
             return "No task has two draws with an answer, so there is no peakedness to measure."
         return (
             f"Best-of-{n} is best-of-{self.distinct(n).value:.1f} over {len(self.tasks)} tasks. "
-            "Two draws "
-            f"agree with probability {index.value:.2f} (95% interval {index.low:.2f} to "
-            f"{index.high:.2f})."
+            f"Two draws agree with probability {index.value:.2f} "
+            f"(95% interval {index.low:.2f} to {index.high:.2f})."
         )
 
     @property
@@ -162,13 +157,14 @@ class Peakedness(Result):
         indices = pd.DataFrame(
             {"estimator": name, **found._asdict()} for name, found in named.items() if found
         )
-        predicted = (
-            {} if self.prediction is None else {"Distinct answers verified": self.prediction}
-        )
-        return {"Herfindahl index": indices, "Tasks": self.frame, **predicted}
+        tables = {"Herfindahl index": indices, "Tasks": self.frame}
+        if self.prediction is not None:
+            tables["Distinct answers verified"] = self.prediction
+        return tables
 
     def to_dict(self) -> dict[str, Any]:
         index, wrong = self.herfindahl, self.among_wrong
+        counted = ("id", "counts", "draws", "truncated", "errors")
         return {
             "warning": self.warning,
             "herfindahl": index and index.value,
@@ -176,16 +172,7 @@ class Peakedness(Result):
             "herfindahl_plug_in": self.plug_in and self.plug_in.value,
             "herfindahl_among_wrong": wrong and wrong.value,
             "distinct": self.distinct(self.draws).value,
-            "tasks": [
-                {
-                    "id": t.id,
-                    "counts": t.counts,
-                    "draws": t.draws,
-                    "truncated": t.truncated,
-                    "errors": t.errors,
-                }
-                for t in self.tasks
-            ],
+            "tasks": [{name: getattr(t, name) for name in counted} for t in self.tasks],
             "prediction": None if self.prediction is None else records(self.prediction),
             "setup": self.setup,
         }
@@ -212,9 +199,8 @@ def peakedness(
     """
     require_positive(draws=draws, predict=predict)
     model, listed = as_model(model), task_list(tasks, checkable=predict is not None)
-    tallies = map_tasks(
-        partial(tally, draws=draws, seed=seed), [model], listed, "peakedness", executor
-    )
+    job = partial(tally, draws=draws, seed=seed)
+    tallies = map_tasks(job, [model], listed, "peakedness", executor)
     if all(t.errors == t.draws for t in tallies):
         raise InputError("every draw failed; run `ratchet check` to see why")
     found = Peakedness(tallies, describe(model, listed, draws=draws, seed=seed))
@@ -234,18 +220,26 @@ async def tally(
 ) -> Tally:
     query = model.query(task, temperature=temperature)
     drawn = await gather(model.draw(query, seed, index) for index in range(draws))
-    answers = {reply: read(task.reader, *reply) for reply in dict.fromkeys(d[:2] for d in drawn)}
-    counts = Counter(answer for d in drawn if (answer := answers[d[:2]]) is not None)
-    right = None
-    if task.checkable:
-        wording = {a: text for (text, _), a in reversed(answers.items()) if a is not None}
-        graded = await right_replies(task, wording.values())
-        right = frozenset(answer for answer, text in wording.items() if text in graded)
-    finishes = Counter(d.finish for d in drawn if answers[d[:2]] is None)
-    solved = sum(counts[answer] for answer in right or ())
-    faults = finishes["length"], finishes["error"]
+    replies = Counter((draw.text, draw.finish) for draw in drawn)
+    counts: Counter[str] = Counter()
+    unanswered: Counter[str] = Counter()
+    wording: dict[str, str] = {}
+    for (text, finish), times in replies.items():
+        if (answer := read(task.reader, text, finish)) is None:
+            unanswered[finish] += times
+        else:
+            counts[answer] += times
+            wording.setdefault(answer, text)
+    right = await right_answers(task, wording) if task.checkable else None
     return Tally(
-        task.id, dict(counts.most_common()), draws, right, solved, *faults, len(answers) == 1
+        id=task.id,
+        counts=dict(counts.most_common()),
+        draws=draws,
+        right=right,
+        solved=sum(counts[answer] for answer in right or ()),
+        truncated=unanswered["length"],
+        errors=unanswered["error"],
+        identical=len(replies) == 1,
     )
 
 
@@ -258,9 +252,7 @@ def _check(pilot: Peakedness, runs: Runs, calls: int) -> pd.DataFrame:
         predicted = pd.Series([curve["verifier_calls"].iloc[-1] for curve in curves])
         observed = runs.by_task(arm)["distinct"].reset_index(drop=True)
         gap = mean_interval(observed - predicted, 1 - calls - 1e-9, calls - 1)
-        rows.append(
-            (arm, calls, predicted.mean(), observed.mean(), *gap[1:], gap.low <= 0 <= gap.high)
-        )
-    return pd.DataFrame(
-        rows, columns=["arm", "calls", "predicted", "observed", "gap_low", "gap_high", "agrees"]
-    )
+        agrees = gap.low <= 0 <= gap.high
+        rows.append((arm, calls, predicted.mean(), observed.mean(), gap.low, gap.high, agrees))
+    columns = ["arm", "calls", "predicted", "observed", "gap_low", "gap_high", "agrees"]
+    return pd.DataFrame(rows, columns=columns)

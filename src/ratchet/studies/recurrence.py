@@ -54,11 +54,9 @@ class Recurrence(Result):
         shrinks = "shrinks, as in a contraction" if ratio < 0.5 else "does not die away"
         return (
             f"At pass {last['pass']:.0f} the cosine with the pass before is {last['cosine']:.4f} "
-            "raw and "
-            f"{last['centred']:.4f} centred, against {last['control']:.4f} raw for unrelated "
-            "prompts. The step "
-            f"{shrinks} ({first['step']:.3g} to {last['step']:.3g}), and accuracy goes "
-            f"from {first['accuracy']:.0%} to {last['accuracy']:.0%}."
+            f"raw and {last['centred']:.4f} centred, against {last['control']:.4f} raw for "
+            f"unrelated prompts. The step {shrinks} ({first['step']:.3g} to {last['step']:.3g}), "
+            f"and accuracy goes from {first['accuracy']:.0%} to {last['accuracy']:.0%}."
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -136,6 +134,5 @@ def _measure(
 
 
 def _cosine(a: Floats, b: Floats) -> float:
-    return float(
-        np.mean((a * b).sum(axis=-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1))
-    )
+    products = (a * b).sum(axis=-1)
+    return float(np.mean(products / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)))

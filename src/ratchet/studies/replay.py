@@ -17,7 +17,7 @@ from ratchet.experiment.grading import grade
 from ratchet.experiment.loop import Experiment, search_task
 from ratchet.experiment.outcomes import Outcome, Outcomes, frame_of, outcome
 from ratchet.experiment.plan import Plan
-from ratchet.experiment.result import records
+from ratchet.experiment.result import records_by_arm
 from ratchet.jobs import run
 from ratchet.logs.log import Log, Logged, read_log
 from ratchet.logs.playback import Playback, alike_tasks, in_standard_order
@@ -26,8 +26,8 @@ from ratchet.policies.lookup import BUILT_IN
 from ratchet.search.receipt import Receipt
 from ratchet.search.telemetry import warn_of_errors
 from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SMALLEST_EFFECT
-from ratchet.studies.contest import Contest, roles
 from ratchet.studies.distribution import Distributions
+from ratchet.studies.exclusion import ExclusionStudy, roles
 from ratchet.studies.peakedness import Peakedness, Tally
 
 ARMS = ("iid", "iid-cached", "rejection", "vote")
@@ -36,7 +36,7 @@ SEARCHES, MAX_ORDERS = 5000, 200
 
 
 @dataclass(frozen=True, repr=False)
-class Replay(Contest):
+class Replay(ExclusionStudy):
     """The arms' results on a log and the verdict, with its `peakedness` and `pass_at`."""
 
     log: Log
@@ -45,12 +45,12 @@ class Replay(Contest):
     @cached_property
     def arms(self) -> dict[str, dict[str, Any]]:
         """A search that outlasts its log counts as unsolved, so `rate` is a lower bound."""
-        found = {}
-        for arm in records(self.frame):
-            name = arm.pop("arm")
-            tasks = self.outcomes.by_task(name)
-            ran_out = {"ran_out": float(tasks["exhausted"].sum()), "model_tokens": None}
-            found[name] = arm | ran_out | {"rate_at_most": arm["rate"] + tasks["exhausted"].mean()}
+        found = records_by_arm(self.frame)
+        for name, arm in found.items():
+            exhausted = self.outcomes.by_task(name)["exhausted"]
+            arm["ran_out"] = float(exhausted.sum())
+            arm["rate_at_most"] = arm["rate"] + exhausted.mean()
+            arm["model_tokens"] = None
         return found
 
     @property
@@ -65,10 +65,9 @@ class Replay(Contest):
     @property
     def _censored(self) -> bool:
         """Whether the logs that ran out could be hiding a useful gain."""
-        first = self.primary
-        return bool(
-            first and first.high + self.arms[first.a]["ran_out"] / first.tasks >= self.smallest
-        )
+        if (first := self.primary) is None:
+            return False
+        return bool(first.high + self.arms[first.a]["ran_out"] / first.tasks >= self.smallest)
 
     @property
     def verdict(self) -> str:
@@ -78,31 +77,23 @@ class Replay(Contest):
     @property
     def reason(self) -> str:
         if self.log.verifier is None:
-            return (
-                "the log has no verdicts or gold answers, so only peakedness is measured; give "
-                "--tasks"
-            )
-        ran_out = self.arms[self.primary.a]["ran_out"] if self.primary else 0
-        if not ran_out or not self.primary:
+            lack = "the log has no verdicts or gold answers"
+            return f"{lack}, so only peakedness is measured; give --tasks"
+        first = self.primary
+        if first is None or not self.arms[first.a]["ran_out"]:
             return super().reason
-        note = (
-            f"{ran_out:.3g} of {len(self.log.tasks)} logs run out first, so the gain is a lower "
-            "bound"
-        )
-        censored = self.verdict != self.primary.verdict
-        return (
-            f"censored: the gain is {self.primary.effect}, but {note}"
-            if censored
-            else f"{super().reason}; {note}"
-        )
+        ran_out = f"{self.arms[first.a]['ran_out']:.3g} of {len(self.log.tasks)} logs"
+        note = f"{ran_out} run out first, so the gain is a lower bound"
+        if self.verdict != first.verdict:
+            return f"censored: the gain is {first.effect}, but {note}"
+        return f"{super().reason}; {note}"
 
     @property
     def pass_at(self) -> dict[str, float]:
         most = self.peakedness.draws
         ks = {*range(1, 11), 16, 20, 32, 50, 64, 100, 128, 256, 1000, self.setup["calls"], most}
-        return {
-            str(k): value for k in sorted(ks) if (value := self.peakedness.pass_at(k)) is not None
-        }
+        rates = {str(k): self.peakedness.pass_at(k) for k in sorted(ks)}
+        return {k: rate for k, rate in rates.items() if rate is not None}
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -113,12 +104,11 @@ class Replay(Contest):
             "key": self.log.key,
             "herfindahl": index and index.value,
         }
+        conflicts = pd.DataFrame(self.log.conflicts, columns=["task", "answer"])
         return super().tables | {
             "The log": pd.DataFrame([log]),
             "pass@k": pd.DataFrame([self.pass_at] if self.pass_at else []),
-            "Answers both accepted and refuted": pd.DataFrame(
-                self.log.conflicts, columns=["task", "answer"]
-            ),
+            "Answers both accepted and refuted": conflicts,
         }
 
     def to_dict(self) -> dict[str, Any]:
@@ -179,10 +169,8 @@ def replay(
         "order": order,
         "seed": seed,
     }
-    tallies = [
-        _tally(task, samples, log.verifier is not None)
-        for task, samples in sorted(log.tasks.items())
-    ]
+    graded = log.verifier is not None
+    tallies = [_tally(task, samples, graded) for task, samples in sorted(log.tasks.items())]
     outcomes = Outcomes(frame_of(rows), alike)
     return Replay(outcomes, setup, smallest, plans, chosen, log, Peakedness(tallies, setup))
 
@@ -200,10 +188,8 @@ async def _play(
             model = Playback(samples)
         else:
             share = max(1, SEARCHES * len(group) // len(log.tasks))
-            stream = random.Random(f"{seed}/{task}")
-            model = Playback(
-                in_standard_order(samples), min(MAX_ORDERS * len(group), share), stream
-            )
+            shuffles = min(MAX_ORDERS * len(group), share)
+            model = Playback(in_standard_order(samples), shuffles, random.Random(f"{seed}/{task}"))
         whole_log = for_length(len(samples))
         seeds = range(len(model.orders))
         receipts = await search_task(model.task(task), [model] * len(plans), whole_log, seeds, 1)
@@ -232,29 +218,16 @@ def _for_samples(plan: Plan, samples: int) -> Plan:
 
 
 def _tally(task: str, samples: Sequence[Logged], graded: bool) -> Tally:
-    counts: dict[str, int] = {}
-    right, solved, faults, distinct = (
-        set(),
-        0,
-        {"stop": 0, "length": 0, "error": 0},
-        Counter(samples),
-    )
-    for sample, times in distinct.items():
-        solved += times * bool(sample.correct)
-        if sample.answer is None:
-            faults[sample.finish] += times
-            continue
-        counts[sample.answer] = counts.get(sample.answer, 0) + times
-        if sample.correct:
-            right.add(sample.answer)
-    known = frozenset(right) if graded else None
+    counts = Counter(sample.answer for sample in samples if sample.answer is not None)
+    right = frozenset(s.answer for s in samples if s.correct and s.answer is not None)
+    unanswered = [sample.finish for sample in samples if sample.answer is None]
     return Tally(
-        task,
-        dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
-        len(samples),
-        known,
-        solved,
-        faults["length"],
-        faults["error"],
-        len(distinct) == 1,
+        id=task,
+        counts=dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
+        draws=len(samples),
+        right=right if graded else None,
+        solved=sum(bool(sample.correct) for sample in samples),
+        truncated=unanswered.count("length"),
+        errors=unanswered.count("error"),
+        identical=samples.count(samples[0]) == len(samples),
     )

@@ -1,6 +1,6 @@
-"""For each part of a system: the metric intact and lesioned, and what the delta allows one
-to say."""
+"""For each part of a system: its metric, intact and lesioned, and what the delta shows."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, NamedTuple
@@ -60,14 +60,15 @@ class Lesion:
         object.__setattr__(self, "tasks", list(self.tasks))
 
     def _measure(self) -> Scores:
+        wants_task = takes_task(self.metric)
+
         def scores(arm: Callable[[Any], Any]) -> dict[str, float]:
-            metric = (
-                self.metric if takes_task(self.metric) else lambda output, _: self.metric(output)
-            )
-            return {
-                f"{i}: {getattr(t, 'id', t)}"[:80]: float(metric(arm(t), t))
-                for i, t in enumerate(self.tasks)
-            }
+            found = {}
+            for place, task in enumerate(self.tasks):
+                output = arm(task)
+                score = self.metric(output, task) if wants_task else self.metric(output)
+                found[f"{place}: {getattr(task, 'id', task)}"[:80]] = float(score)
+            return found
 
         return Scores(scores(self.intact), scores(self.lesioned), budgets=self.budgets)
 
@@ -86,13 +87,9 @@ class Row:
     def status(self) -> str:
         if self.comparison is None:
             return str(self.unmeasured)
-        return (
-            "load-bearing"
-            if self.comparison.above
-            else "harmful"
-            if self.comparison.below
-            else "not load-bearing"
-        )
+        if self.comparison.above:
+            return "load-bearing"
+        return "harmful" if self.comparison.below else "not load-bearing"
 
     def to_dict(self) -> dict[str, Any]:
         numbers = {
@@ -139,13 +136,9 @@ class Scorecard(Result):
 
     @property
     def headline(self) -> str:
-        statuses = [row.status for row in self.rows]
-        counts = ", ".join(
-            f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)
-        )
-        helpful = sum(
-            row.inference == CAPABILITY and row.status == "load-bearing" for row in self.rows
-        )
+        statuses = Counter(row.status for row in self.rows)
+        counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
+        helpful = sum(r.inference == CAPABILITY and r.status == "load-bearing" for r in self.rows)
         of_them = f", and {helpful} of those show a gain" if self.capability_count else ""
         return (
             f"{self.capability_count} of {len(self.ran)} conditions measure task success on tasks "
@@ -169,9 +162,8 @@ def scorecard(lesions: Iterable[Lesion | Condition]) -> Scorecard:
         raise InputError(f"a scorecard needs conditions with distinct names, not {names}")
     rows = [_row(condition) for condition in conditions]
     family = iter(adjusted([row.comparison for row in rows if row.comparison]))
-    return Scorecard(
-        [replace(row, comparison=next(family)) if row.comparison else row for row in rows], {}
-    )
+    rows = [replace(row, comparison=next(family)) if row.comparison else row for row in rows]
+    return Scorecard(rows, {})
 
 
 def _condition(lesion: Lesion | Condition) -> Condition:
@@ -190,21 +182,17 @@ def _row(condition: Condition) -> Row:
     try:
         intact, lesioned, notes, budgets = condition.measure()
         if budgets and budgets[0] != budgets[1]:
-            return Row(
-                name,
-                metric,
-                "void",
-                notes=f"unequal budgets: {budgets[0]:g} intact, {budgets[1]:g} lesioned",
-            )
+            unequal = f"unequal budgets: {budgets[0]:g} intact, {budgets[1]:g} lesioned"
+            return Row(name, metric, "void", notes=unequal)
         found = compare(intact, lesioned, ("intact", "lesioned"))
     except (Exception, SystemExit) as error:
         return Row(name, metric, "failed", notes=f"{type(error).__name__}: {error}")
-    inference = (
-        TAUTOLOGICAL if condition.wired else CAPABILITY if condition.task_success else MECHANISTIC
-    )
-    if inference == CAPABILITY and not any(lesioned.values()):
+    if condition.wired:
+        inference = TAUTOLOGICAL
+    elif condition.task_success and any(lesioned.values()):
+        inference = CAPABILITY
+    else:
         inference = MECHANISTIC
-        notes = (
-            f"lowered from capability, since nothing is solved without the part. {notes}".strip()
-        )
-    return Row(name, metric, None, found, inference, notes)
+        if condition.task_success:
+            notes = f"lowered from capability, since nothing is solved without the part. {notes}"
+    return Row(name, metric, None, found, inference, notes.strip())

@@ -22,20 +22,17 @@ class Solutions(Result):
 
     @property
     def frame(self) -> pd.DataFrame:
-        return pd.DataFrame(r.to_dict() for r in self.receipts).drop(
-            columns=["events", "commits", "decisions", "policy", "seed"]
-        )
+        frame = pd.DataFrame(receipt.to_dict() for receipt in self.receipts)
+        return frame.drop(columns=["events", "commits", "decisions", "policy", "seed"])
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
-        first, *others = self.receipts
         failed = any(receipt.error for receipt in self.receipts)
-        events = (
-            {}
-            if others
-            else {"Receipt": first.frame[["outcome", "answer", "text", "tokens", "feedback"]]}
-        )
-        return {"": self.frame.drop(columns=["reply"] if failed else ["reply", "error"]), **events}
+        tables = {"": self.frame.drop(columns=["reply"] if failed else ["reply", "error"])}
+        if len(self.receipts) == 1:
+            events = self.receipts[0].frame
+            tables["Receipt"] = events[["outcome", "answer", "text", "tokens", "feedback"]]
+        return tables
 
     @property
     def headline(self) -> str:

@@ -57,14 +57,11 @@ class Case(Result):
 
     @property
     def headline(self) -> str:
-        last = self.to_dict()
-        return (
-            f"In {last['calls']} calls, i.i.d. solves {last['iid']:.6f} and exclusion "
-            f"{last['exclusion']:.6f}."
-        )
+        calls, plain, excluded = self.curves[["calls", "iid", "exclusion"]].iloc[-1]
+        return f"In {calls:.0f} calls, i.i.d. solves {plain:.6f} and exclusion {excluded:.6f}."
 
     def to_dict(self) -> dict[str, Any]:
-        return {str(k): v for k, v in records(self.curves.replace(np.inf, np.nan))[-1].items()}
+        return records(self.curves)[-1]
 
 
 def _curves(correct: float, wrong: Sequence[float], calls: int, dust: float = 0.0) -> pd.DataFrame:
@@ -232,7 +229,5 @@ def theorem(
     if calls > MAX_CALLS:
         raise InputError(f"calls must be at most {MAX_CALLS}, not {calls}")
     dust = rest if rest > TOLERANCE else 0.0
-    return Case(
-        _curves(correct, wrong, calls, dust),
-        {"correct": correct, "wrong": list(wrong), "unlisted": dust},
-    )
+    setup = {"correct": correct, "wrong": list(wrong), "unlisted": dust}
+    return Case(_curves(correct, wrong, calls, dust), setup)

@@ -1,12 +1,14 @@
 """Conditions that need no model. They show that a part is connected, not that it helps."""
 
+from collections.abc import Callable
 from itertools import combinations
 
-from ratchet.parts.controller import Controller, Situation, distance
+from ratchet.parts.controller import Controller, Setting, Situation, distance
 from ratchet.parts.solver import Solver
 from ratchet.studies.scorecard import Scores
 from ratchet.tasks import multiplication
 from ratchet.tasks.battery import battery
+from ratchet.tasks.task import Task
 
 STATES = {
     "neutral": Situation(),
@@ -21,42 +23,40 @@ TASKS = 48
 
 
 def substrate() -> Scores:
-    controllers = Controller(), Controller(blind=True)
-    intact, lesioned = (
-        {f"{a} / {b}": distance(c(STATES[a]), c(STATES[b])) for a, b in combinations(STATES, 2)}
-        for c in controllers
+    seeing = {name: Controller()(state) for name, state in STATES.items()}
+    blind = {name: Controller(blind=True)(state) for name, state in STATES.items()}
+
+    def distances(settings: dict[str, Setting]) -> dict[str, float]:
+        pairs = combinations(STATES, 2)
+        return {f"{a} / {b}": distance(settings[a], settings[b]) for a, b in pairs}
+
+    notes = (
+        f"{len(set(seeing.values()))} distinct policies over {len(STATES)} states, "
+        f"against {len(set(blind.values()))} when blinded"
     )
-    seeing, blind = (len({c(state) for state in STATES.values()}) for c in controllers)
-    return Scores(
-        intact,
-        lesioned,
-        f"{seeing} distinct policies over {len(STATES)} states, against {blind} when blinded",
-    )
+    return Scores(distances(seeing), distances(blind), notes)
 
 
 def system2() -> Scores:
-    tasks = battery(TASKS)
-    intact, lesioned = (
-        {
-            t.id: float((reply := solve(t.prompt)) is not None and bool(t.truth(reply)))
-            for t in tasks
-        }
-        for solve in (Solver(), lambda prompt: None)
-    )
-    return Scores(
-        intact,
-        lesioned,
-        f"the solver declined {sum(Solver()(t.prompt) is None for t in tasks)} of {TASKS}",
-    )
+    tasks, solver = battery(TASKS), Solver()
+
+    def exact_answers(solve: Callable[[str], str | None]) -> dict[str, float]:
+        replies = [(task, solve(task.prompt)) for task in tasks]
+        return {t.id: float(reply is not None and bool(t.truth(reply))) for t, reply in replies}
+
+    declined = sum(solver(task.prompt) is None for task in tasks)
+    notes = f"the solver declined {declined} of {TASKS}"
+    return Scores(exact_answers(solver), exact_answers(lambda prompt: None), notes)
 
 
 def verifier() -> Scores:
-    tasks = multiplication((3, 1), TASKS)
-    intact, lesioned = (
-        {
-            t.id: (accepts(t, str(t.answer)) + (not accepts(t, str(int(str(t.answer)) + 10)))) / 2
-            for t in tasks
-        }
-        for accepts in (lambda task, reply: bool(task.verdict(reply)), lambda task, reply: True)
-    )
+    def balanced_accuracy(accepts: Callable[[Task, str], object]) -> dict[str, float]:
+        scores = {}
+        for task in multiplication((3, 1), TASKS):
+            right = int(str(task.answer))
+            passes, fooled = accepts(task, str(right)), accepts(task, str(right + 10))
+            scores[task.id] = (bool(passes) + (not fooled)) / 2
+        return scores
+
+    intact, lesioned = balanced_accuracy(Task.verdict), balanced_accuracy(lambda *_: True)
     return Scores(intact, lesioned, "one right and one wrong answer for each task")

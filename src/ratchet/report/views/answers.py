@@ -10,8 +10,8 @@ from ratchet.charts.marks import PERCENT, WHOLE, Chart, label, lines
 from ratchet.report.html import RATE, Format, code, details, fill, join, note, p, table
 from ratchet.report.views.arms import COSTS, frontier_table
 from ratchet.report.views.view import Block, Section, View
+from ratchet.stats.frontier import FRONTIER
 from ratchet.studies.check import Findings
-from ratchet.studies.contest import FRONTIER
 from ratchet.studies.distribution import Distribution, Distributions
 from ratchet.studies.forecast import Forecast, forecast
 from ratchet.studies.peakedness import Peakedness

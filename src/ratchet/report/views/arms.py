@@ -15,9 +15,10 @@ from ratchet.report.html import RATE, Format, bullets, code, fill, note, p, tabl
 from ratchet.report.views import flips
 from ratchet.report.views.view import Block, Section, View
 from ratchet.stats.comparison import Comparison
+from ratchet.stats.frontier import FRONTIER
 from ratchet.studies.ab import AB
 from ratchet.studies.compare import Paired
-from ratchet.studies.contest import FRONTIER, Contest
+from ratchet.studies.exclusion import ExclusionStudy
 from ratchet.studies.replay import Replay
 from ratchet.studies.solutions import Solutions
 
@@ -59,7 +60,7 @@ def _cost_table(frame: pd.DataFrame) -> Iterator[Block]:
     )
 
 
-def _costs(result: Contest) -> Iterator[Block]:
+def _costs(result: ExclusionStudy) -> Iterator[Block]:
     if not result.arms:
         return
     yield from _cost_table(pd.DataFrame({"arm": name, **arm} for name, arm in result.arms.items()))
@@ -68,7 +69,7 @@ def _costs(result: Contest) -> Iterator[Block]:
         yield arms.curve(result, cost) if result.frame[cost].any() else None
 
 
-def _comparisons(result: Contest | Runs) -> Iterator[Block]:
+def _comparisons(result: ExclusionStudy | Runs) -> Iterator[Block]:
     if result.comparisons:
         yield arms.differences(result)
         yield comparison_table(result.comparisons)
@@ -81,7 +82,7 @@ def _flips_of_runs(runs: Runs) -> Iterator[Block]:
     return (flips.of_searches(found, runs, receipts) for found in runs.comparisons)
 
 
-def _flips(result: Contest) -> Iterator[Block]:
+def _flips(result: ExclusionStudy) -> Iterator[Block]:
     if isinstance(result, AB) and result.primary:
         yield flips.of_searches(result.primary, result.outcomes, result.receipts)
     if isinstance(result, Replay) and result.primary:
@@ -92,13 +93,13 @@ def frontier_table(spans: pd.DataFrame) -> Markup:
     return table(spans, {"arm": "{arm}", "from r": "{r_from:.3g}", "to r": "{r_to:.3g}"})
 
 
-def _frontier(result: Contest) -> Iterator[Block]:
+def _frontier(result: ExclusionStudy) -> Iterator[Block]:
     if (chart := arms.frontier(result)) is not None:
         yield frontier_table(result.frontier)
         yield chart
 
 
-def _premises(result: Contest) -> Iterator[Block]:
+def _premises(result: ExclusionStudy) -> Iterator[Block]:
     if result.primary:
         yield table(result.premises[["premise", "holds", "measured"]])
         yield note(f"Kind of verifier: {result.setup['verifier']}.")
@@ -146,7 +147,7 @@ def _receipts(result: Solutions) -> Iterator[Block]:
     yield bullets(line.format(r.task, flips.draws_of(r), r.stop_reason) for r in result.receipts)
 
 
-def _curve(cost: str, result: Contest | Runs) -> Chart:
+def _curve(cost: str, result: ExclusionStudy | Runs) -> Chart:
     return arms.curve(result, cost) if result.arms else None
 
 
@@ -158,7 +159,7 @@ FIGURES: dict[str, Callable[[Any], Chart]] = {
 }
 COSTS_TITLE = "What each arm solved, and what it cost"
 COMPARISONS = Section("Paired comparisons", _comparisons)
-CONTEST = {
+EXCLUSION_SECTIONS = {
     "comparisons": COMPARISONS,
     "costs": Section(COSTS_TITLE, _costs),
     "flips": Section(flips.TITLE, _flips),
@@ -179,7 +180,7 @@ VIEWS: dict[type, View] = {
         "Does excluding refuted answers solve more tasks for the same verifier calls?",
         FIGURES | {"frontier": arms.frontier},
         {
-            **CONTEST,
+            **EXCLUSION_SECTIONS,
             "forecast": Section("Forecast beside outcome", _forecast),
             "pilot": Section("The pilot, on other tasks", _pilot),
         },
@@ -187,7 +188,7 @@ VIEWS: dict[type, View] = {
     Replay: View(
         "What would exclusion have given on this log?",
         FIGURES | {"frontier": arms.frontier},
-        {"log": Section("The log", _log), **CONTEST},
+        {"log": Section("The log", _log), **EXCLUSION_SECTIONS},
     ),
     Paired: View(
         "Does run A beat run B?",

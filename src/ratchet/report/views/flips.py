@@ -25,9 +25,8 @@ def draws_of(receipt: Receipt) -> Markup:
         Markup("{}&nbsp;{}").format(code(e.text[:MAX_TEXT]), marks.get(e.outcome, f"({e.outcome})"))
         for e in events[:MAX_DRAWS]
     )
-    return Markup(", ").join(shown) + (
-        f", and {len(events) - MAX_DRAWS} more" if len(events) > MAX_DRAWS else ""
-    )
+    more = f", and {len(events) - MAX_DRAWS} more" if len(events) > MAX_DRAWS else ""
+    return Markup(", ").join(shown) + more
 
 
 def _flipped(found: Comparison, outcomes: Outcomes, lines: Lines, label: str = "") -> Markup:
@@ -37,19 +36,15 @@ def _flipped(found: Comparison, outcomes: Outcomes, lines: Lines, label: str = "
         rates = f"{found.a} {a[task]:.0%}, {found.b} {b[task]:.0%}"
         return details(f"{task[:120]}: {rates}", bullets(lines(task)))
 
-    if not found.gained + found.lost:
+    def group(how: str, tasks: tuple[str, ...]) -> Markup | None:
+        said = f"{label}{found.a} does {how} than {found.b} on {len(tasks)} of {found.tasks} tasks"
+        if len(tasks) > MAX_FLIPS:
+            said += f" (the first {MAX_FLIPS} are shown)"
+        return details(said, *map(opened, tasks[:MAX_FLIPS])) if tasks else None
+
+    if not found.gained and not found.lost:
         return p(f"{label}{found.a} and {found.b} differ on none of {found.tasks} tasks.")
-    return join(
-        *(
-            details(
-                f"{label}{found.a} does {how} than {found.b} on {len(tasks)} of {found.tasks} tasks"
-                + f" (the first {MAX_FLIPS} are shown)" * (len(tasks) > MAX_FLIPS),
-                *map(opened, tasks[:MAX_FLIPS]),
-            )
-            for how, tasks in (("better", found.gained), ("worse", found.lost))
-            if tasks
-        )
-    )
+    return join(group("better", found.gained), group("worse", found.lost))
 
 
 def of_searches(

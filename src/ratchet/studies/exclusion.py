@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from ratchet.errors import InputError
 from ratchet.experiment.outcomes import Outcomes, brief
 from ratchet.experiment.plan import Plan
-from ratchet.experiment.result import Result, records
+from ratchet.experiment.result import Result, records, records_by_arm
 from ratchet.policies import iid, iid_cached, likeliest, prompt, rejection, tree
 from ratchet.policies.lookup import BUILT_IN, policy_of
 from ratchet.search.loop import PolicyFunction
@@ -24,14 +23,13 @@ from ratchet.stats.comparison import (
     at_equal_calls,
     compare,
 )
-from ratchet.stats.frontier import frontier
+from ratchet.stats.frontier import FRONTIER, frontier
 from ratchet.stats.intervals import steady
 
 BASELINES = (iid, iid_cached)
 TREATMENTS = (tree, rejection, likeliest, prompt)
 LOW_COMPLIANCE, LOW_HEADROOM = 0.9, 0.05
 NO_ANSWER = ["truncated", "unanswered", "errors"]
-FRONTIER = "Best for the money, with a verifier call priced at r generations"
 
 
 class Roles(NamedTuple):
@@ -71,7 +69,7 @@ def _first(arms: list[str]) -> str | None:
 
 
 @dataclass(frozen=True, repr=False)
-class Contest(Result):
+class ExclusionStudy(Result):
     outcomes: Outcomes
     setup: dict[str, Any]
     smallest: float
@@ -85,7 +83,7 @@ class Contest(Result):
 
     @cached_property
     def arms(self) -> dict[str, dict[str, Any]]:
-        return {row.pop("arm"): row for row in records(self.frame)}
+        return records_by_arm(self.frame)
 
     def compare(self, a: str, b: str) -> Comparison:
         """Any two arms, with no adjustment for other comparisons."""
@@ -134,11 +132,8 @@ class Contest(Result):
         starved = ran_out & ~empty
 
         if arm["policy_errors"]:
-            yield (
-                "policy",
-                f"it raised in {arm['policy_errors']} of {len(searches)} searches",
-                False,
-            )
+            said = f"it raised in {arm['policy_errors']} of {len(searches)} searches"
+            yield "policy", said, False
 
         if empty.any():
             counts = ", ".join(f"{name}: {arm[name]}" for name in NO_ANSWER if arm[name])
@@ -186,17 +181,12 @@ class Contest(Result):
     @property
     def reason(self) -> str:
         if self.primary is None:
-            baselines, treatments = (
-                ", ".join(policy_of(f).name for f in each) for each in (BASELINES, TREATMENTS)
-            )
+            baselines = ", ".join(policy_of(f).name for f in BASELINES)
+            treatments = ", ".join(policy_of(f).name for f in TREATMENTS)
             return f"missing arm: a verdict needs one of {baselines} and one of {treatments}"
-        broken = [
-            f"{p['premise']} ({p['measured']})"
-            for p in records(self.premises)
-            if p["holds"] is False
-        ]
         if self.verdict == SUPPORTED:
             return self.primary.reason
+        broken = [f"{name} ({said})" for name, said, holds in self._premises() if holds is False]
         cause = f"premises that failed: {'; '.join(broken)}" if broken else "no premise failed"
         return f"{self.primary.reason}; {cause}"
 
@@ -241,6 +231,6 @@ class Contest(Result):
             "arms": self.arms,
             "comparisons": [comparison.to_dict() for comparison in self.comparisons],
             "premises": records(self.premises),
-            "frontier": records(self.frontier.replace(np.inf, np.nan)),
+            "frontier": records(self.frontier),
             "setup": self.setup,
         }
