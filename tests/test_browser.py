@@ -132,7 +132,7 @@ def test_refuting_an_answer_in_jupyterlab_changes_the_chart(browser, tmp_path):
             chart = page.locator(".jupyter-widgets figure svg").first
             before = chart.text_content()
             page.locator("button[title=Refute]").first.click()
-            expect(page.get_by_text("Refuted:")).to_be_visible(timeout=30_000)
+            expect(page.get_by_text("% of the mass. The next draw")).to_be_visible(timeout=30_000)
             expect(chart).not_to_have_text(before, timeout=30_000)
             page.locator("button[title=Restore]").click()
             expect(chart).to_have_text(before, timeout=30_000)

@@ -24,7 +24,9 @@ def _card(path: Path) -> Markup:
     judged = _first('(<p class="finding [a-z]+">.*?</p>)', page)
     verdict = _first('(<p class="finding.*?</p>)', marked or judged or page)
     link = Markup('<h2><a href="{}">{}</a></h2>').format(quote(path.name), question)
-    return Markup("<article>{}</article>").format(link + verdict + lead_chart(page))
+    chart = lead_chart(page)
+    figure = Markup("<figure>{}</figure>").format(chart) if chart else ""
+    return Markup("<article>{}</article>").format(link + verdict + figure)
 
 
 def _first(pattern: str, page: str) -> Markup:
