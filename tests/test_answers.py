@@ -2,6 +2,7 @@ import gzip
 import json
 import random
 from collections import defaultdict
+from fractions import Fraction
 
 import pytest
 
@@ -46,6 +47,54 @@ from ratchet import answers
         ("math", r"\boxed{9^{9^{9^{9^{9}}}}}", "9^{9^{9^{9^{9}}}}"),
         ("math", "So the answer is $\\frac{6}{4}$ for $x=1$.", "1.5"),
         ("math", "She is left with 18 eggs.", "18"),
+        ("number", "#### 1. Set up\nTake 5 and 3.\n#### 2. Add\nThat is 8.\n\nStep 3: done", "8"),
+        ("number", "The answer is 4 bags * 5 figs = 20 figs.", "20"),
+        ("number", "The answer is 20 = 4 * 5", "20"),
+        ("number", "The answer is 20 (that is, 4 * 5).", "20"),
+        ("number", "The answer is 20 figs in 4 bags.", "20"),
+        ("number", "The answer is 4 * 5", "4 * 5"),
+        ("number", "The answer is 4 or 5.", "4 or 5"),
+        ("number", "It may be 4 or 5", "4 or 5"),
+        ("number", "The answer is 4-5 days", "4-5 days"),
+        ("number", "The answer is not 4.", None),
+        ("number", r"\boxed{3} and \boxed{4}", "3, 4"),
+        ("number", r"\boxed{3}. No, the answer is 4.", "4"),
+        ("number", r"\boxed{2\sqrt{3}}", r"2\sqrt{3}"),
+        ("number", r"\boxed{1,\!500}", "1500"),
+        ("number", r"About $3 \times 10^{-2}$ g", "0.03"),
+        ("number", "6.5 × 10⁴", "65000"),
+        ("number", "It covers 12 m^2", "12"),
+        ("number", '{"answer": 7, "steps": 2}', "7"),
+        ("number", "<answer>7</answer> in 2 steps", "7"),
+        ("number", "<answer>7</answer><answer>8</answer>", None),
+        ("number", "<|channel|>analysis<|message|>The answer is 1", None),
+        ("number", "<|channel|>analysis<|message|>Answer: 1<|channel|>final<|message|>2", "2"),
+        ("number", "Answer: 7\n\nQuestion: And 1 + 1?\nAnswer: 2", "7"),
+        ("number", "7\n\nQ: And 1 + 1?\nA: 2", "7"),
+        ("number", "She has 7 left.\nQ: And 1 + 1?\nA: 2", None),
+        ("number", "Let me restate it.\nQuestion: 1 + 1?\nAnswer: 2", "2"),
+        ("leading_number", "2.5 x 10^3 is it", "2500"),
+        ("choice", "<answer>(d)</answer>", "D"),
+        ("choice", '{"answer": "C"}', "C"),
+        ("choice", "The answer is (A). The worst option is (C).", "A"),
+        ("choice", "The correct option is C.", "C"),
+        ("choice", "A. This is wrong.\nB. This is right.\nAnswer: B", "B"),
+        ("choice", "A. This is wrong.\nB. This is right.", None),
+        ("choice", r"\boxed{A} or \boxed{B}", None),
+        ("boolean", "**True**, since no cat flies.", "yes"),
+        ("boolean", "Yes, at first sight. But the answer is no.", "no"),
+        ("boolean", "No one knows.", None),
+        ("boolean", "The answer is yes or no.", None),
+        ("phrase", 'It flows north, so the answer is: "The Nile".', "the nile"),
+        ("text", "Well: <answer> The Nile </answer>", "the nile"),
+        ("math", r"\boxed{2e-2}", "0.02"),
+        ("math", r"\boxed{15\%}", "15"),
+        ("math", r"\boxed{1} and \boxed{5}", "1,5"),
+        ("math", r"First \boxed{1}. The final answer is \boxed{5}.", "5"),
+        ("math", r"\boxed{5}, in a \boxed{} like \boxed{\phantom{0}}", "5"),
+        ("math", "The answer is $1$ or $5$.", "1,5"),
+        ("math", "So we are left with 3x + 5", "3*x+5"),
+        ("math", r"Hence we get \(\frac{1}{4}\) of it.", "0.25"),
         ("regex:id-(\\w+)", "id-a, then id-b", "b"),
     ],
     ids=lambda value: str(value)[:24],
@@ -75,6 +124,13 @@ def test_keys(key, reply, expected):
         ("math", r"\frac{1}{0}", r"\frac{2}{0}", False),
         ("code", "```py\nx = (1)\n```\nUse it so:", "x=1 # one", True),
         ("code", "    return x+1\n", "    return x + 1", True),
+        ("code", "```\nK = 1\n```\n```\ndef f(): return K\n```", "def f(): return K", False),
+        (
+            "code",
+            "```\ndef f(x): pass\n```\n```\nfrom m import f\nx = 1\n```",
+            "def f(x): pass",
+            True,
+        ),
         ("code", "x = 'A'", "x = 'a'", False),
         ("code", "if a:\n  b\n  c", "if a:\n  b\nc", False),
     ],
@@ -110,6 +166,64 @@ def test_a_settled_leading_number_never_changes_and_no_key_raises():
     assert settled > 200
 
 
+def test_a_settled_choice_never_changes():
+    stream, pieces = random.Random(0), [*"ABI .)(*\n", "Answer: C", "<think>", "</think>", "\nQ:"]
+    settled = 0
+    for _ in range(4000):
+        prefix, rest = ("".join(stream.choices(pieces, k=4)) for _ in range(2))
+        if answers.choice.settled(prefix):
+            settled += 1
+            assert answers.choice(prefix + rest) == answers.choice(prefix) is not None
+    assert settled > 30
+
+
+def spellings(stream):
+    """A number's value, and one way in which a reply may write it."""
+    a, b, power = stream.randint(1, 30), stream.randint(2, 9), stream.randint(-4, 4)
+    value, written = stream.choice(
+        [
+            (a, f"{a}"),
+            (a + Fraction(b, 10), f"{a}.{b}"),
+            (a + Fraction(b, 100), f"{a}.0{b}"),
+            (1000 * a + b, f"{a},00{b}"),
+            (10**20 + a, f"{10**20 + a}"),
+            (Fraction(a, b), f"{a}/{b}"),
+            (Fraction(a, b), rf"\frac{{{a}}}{{{b}}}"),
+            (a + Fraction(1, b), f"{a} 1/{b}"),
+            (a * 10**6, f"{a} million"),
+            (a**b, f"{a}^{b}"),
+            (a**b, f"{a}^{{{b}}}"),
+            (a * Fraction(10) ** power, f"{a}e{power}"),
+            (a * Fraction(10) ** power, rf"{a} \times 10^{{{power}}}"),
+            (a * Fraction(10) ** power, f"{a} × 10^{power}"),
+        ]
+    )
+    is_negative = stream.random() < 0.3
+    return (-value, stream.choice("-−") + written) if is_negative else (value, written)
+
+
+@pytest.mark.parametrize("key", ["number", "leading_number", "math", "text", "phrase"])
+def test_no_key_merges_two_different_numbers(key):
+    stream, values = random.Random(0), {}
+    frames = ["{}", "{}.", "The answer is {}.", r"\boxed{{{}}}", "So we get {} in all.", "${}$"]
+    for _ in range(3000):
+        value, written = spellings(stream)
+        reply = stream.choice(frames).format(written)
+        if (answer := answers.resolve(key)(reply)) is not None:
+            first, wording = values.setdefault(answer, (value, reply))
+            assert first == value, (wording, reply, answer)
+    assert len(values) > 500
+
+
+@pytest.mark.parametrize("filler", [" ", "\n", "*", "1", "1,", "$", r"\(", "<answer>", "Answer: "])
+def test_a_long_degenerate_reply_is_read(filler):
+    """A key that took quadratic time would not end. benchmarks/readers.py has the ratios."""
+    padding = filler * (200_000 // len(filler))
+    for key in ("number", "math", "choice", "boolean", "phrase", "text", "code"):
+        for reply in (f"The answer is{padding}?", f"```python\n{padding}x"):
+            assert isinstance(answers.resolve(key)(reply), str | None)
+
+
 def test_the_semantic_key_never_merges_numbers_or_negations_even_if_the_judge_would():
     key = answers.semantic(judge=lambda question: "Yes.")
     assert key("It is safe") == key("That is safe")
@@ -138,7 +252,7 @@ def rows(path):
 
 
 def test_reported_cases(public):
-    for case in rows(public / "cases/answers.jsonl"):
+    for case in rows(public / "cases/answers.jsonl") + rows(public / "cases/more-answers.jsonl"):
         key = answers.resolve(case["key"])
         if "is" in case:
             assert key(case["reply"]) == case["is"], case

@@ -225,3 +225,21 @@ def test_the_theorems_sweep_follows_its_calls(calls):
     found = rt.theorem(calls=calls)
     assert {calls, 2 * calls} <= set(found.frame["calls"]) and max(found.budgets) == 2 * calls
     assert math.isclose(found.to_dict()["example"][0]["iid"], 1 - 0.95**calls)
+
+
+def test_a_receipt_has_every_call_and_no_verdict_that_a_policy_made_up():
+    async def twice(search):
+        candidate = await search.draw()
+        await search.verify(candidate)
+        await search.verify(candidate)
+
+    async def forging(search):
+        search.skip(await search.draw(), "accepted")
+
+    async def votes_and_fails(search):
+        search.vote(await search.draw())
+        raise KeyError
+
+    runs = rt.run(lambda prompt: "5", rt.Task("?", answer="4"), [twice, forging, votes_and_fails])
+    found = [(r.verifier_calls, r.generations, r.answer, r.stop_reason) for r in runs.receipts]
+    assert found == [(2, 1, None, "policy returned"), *[(0, 1, None, "policy error")] * 2]

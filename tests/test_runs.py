@@ -167,3 +167,9 @@ def test_a_file_saved_again_by_an_editor_reads_the_same(write):
     expected = rt.read_runs(FIXTURES / "runs-v1.jsonl").receipts
     assert rt.read_runs(write("r.jsonl", text)).receipts == expected
     assert rt.read_runs(write("r.jsonl.gz", gzip.compress(text.encode()))).receipts == expected
+
+
+def test_an_arms_own_verifier_is_never_the_truth():
+    task = rt.Task("?", verify=lambda reply: reply == "4")
+    runs = rt.run(lambda prompt: "5", task, {"lax": rt.Arm("iid", verify=lambda reply: True)})
+    assert runs.frame[["solved", "false_accepts"]].values.tolist() == [[False, 1]]

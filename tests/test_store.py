@@ -1,3 +1,5 @@
+import json
+import os
 import shutil
 import signal
 import subprocess
@@ -118,9 +120,38 @@ def test_a_store_that_cannot_be_read_says_where(write, tmp_path, content, messag
         rt.load(SMALL, store=tmp_path)
 
 
-def test_a_damaged_line_is_named(mock_server, tmp_path):
-    texts(rt.load("m", server=mock_server.url, store=tmp_path), 2)
-    with store_files(tmp_path)[0].open("a") as file:
-        file.write("garbage\n")
-    with pytest.raises(rt.InputError, match=r"jsonl:5: damaged record"):
-        texts(rt.load("m", server=mock_server.url, store=tmp_path), 2)
+@pytest.mark.parametrize("damage", [b"garbage\n", b"\xff\0\n", b'{"query": 1}\n'])
+@pytest.mark.parametrize(("line", "lost"), [(2, 0), (4, 1)])
+def test_a_damaged_line_is_named_and_costs_no_other_draw(
+    mock_server, tmp_path, caplog, damage, line, lost
+):
+    drawn = texts(rt.load("m", server=mock_server.url, store=tmp_path), 4)
+    (file,) = store_files(tmp_path)
+    lines = file.read_bytes().splitlines(keepends=True)
+    file.write_bytes(b"".join([*lines[: line - 1], damage, *lines[line:]]))
+    assert texts(rt.load("m", server=mock_server.url, store=tmp_path), 4) == drawn
+    assert len(mock_server.requests) == 4 + lost and f"{file}:{line}: damaged" in caplog.text
+
+
+def test_the_first_writer_wins_whatever_the_files_times(mock_server, tmp_path):
+    writers = [rt.load("m", server=mock_server.url, store=tmp_path) for _ in range(2)]
+    assert all(writer.store.items == {} for writer in writers)
+    for writer, reply in zip(writers, "ab", strict=True):
+        mock_server.respond = lambda body, reply=reply: reply
+        assert texts(writer, 1) == [reply]
+    for file in store_files(tmp_path):
+        os.utime(file, (0, 0))
+        assert texts(rt.load("m", server=mock_server.url, store=tmp_path), 1) == ["a"]
+        file.touch()
+
+
+def test_content_in_parts_is_stored_as_text(mock_server, tmp_path):
+    parts = [{"type": "thinking", "thinking": []}, *({"type": "text", "text": x} for x in "42")]
+    mock_server.respond = lambda body: parts
+    assert texts(rt.load("m", server=mock_server.url, store=tmp_path), 1) == ["42"]
+    mock_server.respond = lambda body: {"not": "text"}
+    assert texts(rt.load("m", server=mock_server.url, store=tmp_path), 2)[0] == "42"
+    (file,) = store_files(tmp_path)
+    assert file.read_text().count('"text":') == 1
+    file.write_text(file.read_text().replace('"42"', json.dumps(parts)))
+    assert texts(rt.load("m", server=mock_server.url, store=tmp_path), 1) == ["42"]

@@ -159,3 +159,8 @@ def test_searches_that_run_out_of_generations_name_what_used_them_up(table, caus
     tasks = [rt.Task(f"Question {i}", answer="4", key="number") for i in range(12)]
     found = rt.ab(rt.TableModel(table), tasks, calls=3, generations=6, arms="iid,rejection")
     assert f"{cause} (" in found.reason and f"{innocent} (" not in found.reason
+
+
+def test_peakedness_counts_the_replies_that_were_cut_off():
+    found = rt.peakedness(rt.TableModel({"123": 1}, max_tokens=2), rt.Task("?"), draws=5)
+    assert found.frame[["no_answer", "truncated", "errors"]].values.tolist() == [[5, 5, 0]]

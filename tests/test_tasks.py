@@ -58,7 +58,7 @@ def test_a_single_column_keeps_its_commas_and_a_prefill_its_space(write):
         ("t.csv", "prompt,answer\n", "t.csv: the file has no tasks"),
         ("t.jsonl", '{"prompt": "a"}\n{"prompt": \n', "t.jsonl:2: not valid JSON"),
         ("t.jsonl", '{"prompt": "a"}\n[1]\n', "t.jsonl:2: expected a JSON object"),
-        ("t.jsonl", '{"text": "a"}\n', "t.jsonl:1: no prompt"),
+        ("t.jsonl", '{"words": "a"}\n', "t.jsonl:1: no prompt"),
         ("t.jsonl", '{"prompt": ["a"]}\n', "t.jsonl:1: prompt must be text"),
         (
             "t.jsonl",
@@ -84,7 +84,7 @@ def test_a_bad_file_gets_one_line_and_status_64(cli, write, name, content, messa
 
 
 def test_a_line_past_the_limit_is_refused(write, monkeypatch):
-    monkeypatch.setattr(records, "MAX_LINE", 1000)
+    monkeypatch.setattr(records.text, "MAX_LINE", 1000)
     with pytest.raises(rt.InputError, match=r":2: a line is over"):
         rt.tasks.load(write("t.jsonl.gz", gzip.compress(b'{"prompt": "a"}\n' + b"x" * 10**6)))
 

@@ -1,9 +1,12 @@
-"""Loads a user's own function from `module:name` or `file.py:name`."""
+"""A user's own functions: loaded from `module:name` or `file.py:name`, and told apart."""
 
+import hashlib
 import importlib
 import importlib.util
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Any
 
 from ratchet.errors import InputError
@@ -27,6 +30,29 @@ def load_object(reference: str) -> Any:
     if not hasattr(module, name):
         raise InputError(f"{where} has no {name!r}")
     return getattr(module, name)
+
+
+def fingerprint(*things: object) -> str:
+    """Changes with a function's code, and with the values and functions that it refers to."""
+    parts = "\0".join(part for thing in things for part in _parts(thing, set()))
+    return hashlib.blake2b(parts.encode(errors="replace"), digest_size=8).hexdigest()
+
+
+def _parts(thing: object, seen: set[int]) -> Iterator[str]:
+    """An object with no better account of itself gives its address, which no later run shares."""
+    if isinstance(thing, CodeType):
+        yield from (thing.co_code.hex(), *thing.co_names)
+        yield from (part for constant in thing.co_consts for part in _parts(constant, seen))
+    elif not isinstance(thing, FunctionType):
+        yield repr(thing)
+    elif id(thing) not in seen:
+        seen.add(id(thing))
+        code = list(_parts(thing.__code__, seen))
+        used = [value for name, value in thing.__globals__.items() if name in code]
+        used += [cell.cell_contents for cell in thing.__closure__ or ()]
+        yield from code
+        for value in (*used, thing.__defaults__, thing.__kwdefaults__):
+            yield from _parts(value, seen)
 
 
 def _run_file(path: Path) -> Any:

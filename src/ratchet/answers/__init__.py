@@ -7,13 +7,26 @@ from ratchet.answers.key import Key
 from ratchet.answers.latex import math
 from ratchet.answers.meaning import semantic
 from ratchet.answers.numbers import leading_number, number
-from ratchet.answers.plain import choice, code, pattern, text
+from ratchet.answers.plain import boolean, choice, pattern, phrase, text
+from ratchet.answers.programs import code
 from ratchet.errors import InputError
 from ratchet.user_code import load_object
 
-__all__ = ["choice", "code", "leading_number", "math", "number", "pattern", "semantic", "text"]
+__all__ = [
+    "boolean",
+    "choice",
+    "code",
+    "leading_number",
+    "math",
+    "number",
+    "pattern",
+    "phrase",
+    "semantic",
+    "text",
+]
 
-_NAMED = {key.__name__: key for key in (text, number, leading_number, choice, math, code)}
+_BUILT_IN = text, phrase, boolean, number, leading_number, choice, math, code
+_NAMED = {key.__name__: key for key in _BUILT_IN}
 
 
 def resolve(key: Key | str) -> Key:

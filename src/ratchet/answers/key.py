@@ -1,35 +1,26 @@
 """What an answer key is, and how a reply is read with one."""
 
-import re
 from collections.abc import Callable
 
-Key = Callable[[str], str | None]
-"""Maps a reply to a canonical answer, or to None where it has none.
+Key = Callable[..., str | None]
+"""Maps a reply to a canonical answer, or to None where it has none. A user's may take the task too.
 
 A key may have an attribute `settled(text) -> bool`, true when every reply that starts with the
 text has the same key. The tree then closes a refuted answer's rewordings all at once.
 """
 
-_CLOSE = re.compile(r"</(?:think|thinking|reasoning)>", re.IGNORECASE)
-_OPEN = re.compile(r"<(?:think|thinking|reasoning)>", re.IGNORECASE)
-
-
-def without_reasoning(reply: str) -> str:
-    """What follows the last reasoning block, up to any block that is never closed."""
-    if "<" not in reply:
-        return reply
-    return _OPEN.split(_CLOSE.split(reply)[-1])[0]
-
-
-def after_opening_reasoning(reply: str) -> str:
-    """What follows a reasoning block that opens the reply. Later text cannot change that."""
-    if _OPEN.match(reply.lstrip()):
-        return "".join(_CLOSE.split(reply, maxsplit=1)[1:])
-    return reply
-
 
 def settles(key: Key) -> Callable[[str], bool] | None:
     return getattr(key, "settled", None)
+
+
+def name_of(key: Key) -> str:
+    return getattr(key, "__name__", type(key).__name__)
+
+
+def identity(key: Key) -> str:
+    """What names a key in the store. A user's changes whenever its code does."""
+    return getattr(key, "fingerprint", None) or name_of(key)
 
 
 def read(key: Key, text: str, finish: str = "stop") -> str | None:

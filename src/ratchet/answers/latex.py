@@ -8,10 +8,11 @@ import re
 from fractions import Fraction
 from typing import Any
 
-from ratchet.answers.key import without_reasoning
-from ratchet.answers.numbers import SCALES, leading_number, number, spell
+from ratchet.answers.numbers import SCALES, last_number, leading_number, spell
+from ratchet.answers.reply import MARKER, Unclear, final_boxes, find_answer, line_after
 
 MAX_LENGTH = 200
+MAX_WRITTEN = 2000
 MAX_BITS = 2048
 MAX_ROOT_BITS = 64
 
@@ -19,7 +20,8 @@ _COSMETIC = [
     (r"\\(?:left|right|displaystyle)\b|\\?\$|\\[()\[\]]|\\!|\*\*", ""),
     (r"(?<!\\)\\[,;: ]|\\q?quad|~", " "),
     (r"\\[dt]frac", r"\\frac"),
-    (r"\^\s*\{?\\circ\}?|°", ""),
+    (r"\^\s*\{?\\circ\}?|°|\\?%", ""),
+    (r"(?<![\w.])(\d+(?:\.\d+)?)[eE]([-+]?\d+)\s*$", r"\1*10^{\2}"),
     (r"\\(?:cdot|times)\b|×", "*"),
     (r"\{,\}", ","),
     (r"−", "-"),
@@ -35,14 +37,83 @@ _COSMETIC = [
     (r"_\{(\w)\}", r"_\1"),
     (r"(?<![\d.^_])(\d+)\s*(\\frac\{\d+\}\{\d+\}|(?<= )\d+/\d+)\s*$", r"(\1+\2)"),
 ]
+_MARKER = re.compile(rf"{MARKER}|(?<!#)####(?![ \t*]*+(?:[a-z]{{2}}|#|\d++[.)] ))", re.I)
+_FORMULA = re.compile(
+    r"(?<![\\$])\$\$?[^$]{1,2000}+\$\$?|\\[(\[](?:(?!\\[()\[\]])[^$]){1,2000}+\\[)\]]"
+)
+_OPERATORS = {"+", "-", "−", "*", "/", "×", "^", "\\times", "\\cdot", "\\pm"}
 _TOKEN = re.compile(r"\d+\.?\d*|\.\d+|\\[a-zA-Z]+|[a-zA-Z]+|\S")
 
 
 def math(reply: str) -> str | None:
-    """The last `\\boxed{…}`; else an announced answer, a bare expression, or the last formula."""
-    found = _extract(without_reasoning(reply).strip())
-    if found is None or len(found) > 10 * MAX_LENGTH:
+    """What the reply boxes; else an announced answer, a bare expression, or the last formula."""
+    return find_answer(reply, _announced, _unannounced)
+
+
+def _announced(text: str) -> str | None:
+    if boxed := final_boxes(text):
+        return ",".join(dict.fromkeys(filter(None, map(_normal, boxed)))) or None
+    line = line_after(_MARKER, text)
+    if not line:
+        return None
+    if re.match(r"(?:not|never)\b", line, re.I):
+        raise Unclear
+    line = re.split(r"\. I hope|[.,;] (?=[A-Za-z]{2,} )", line, maxsplit=1)[0]
+    if not _is_prose(line):
+        return _normal(line)
+    formulas = list(_FORMULA.finditer(line))
+    listed = formulas[:1]
+    for formula in formulas[1:]:
+        if line[listed[-1].end() : formula.start()].strip(", ") not in ("", "or", "and"):
+            break
+        listed.append(formula)
+    return ",".join(_normal(formula[0]) or "" for formula in listed) or _in_prose(line)
+
+
+def _unannounced(text: str) -> str | None:
+    if not _is_prose(text):
+        return _normal(text)
+    formulas = list(_FORMULA.finditer(text))
+    if not formulas or re.search(r"\d", text[formulas[-1].end() :]):
+        return _in_prose(text)
+    *earlier, last = formulas
+    if earlier and text[earlier[-1].end() : last.start()].strip(", ") in ("or", "and"):
+        return f"{_normal(earlier[-1][0])},{_normal(last[0])}"
+    return _normal(last[0])
+
+
+def _is_prose(text: str) -> bool:
+    if len(text) > MAX_WRITTEN:
+        return True
+    words = re.sub(r"\\(?:text|mbox|begin|end)\{[^{}]*+\}|\\[a-zA-Z]++", "", text)
+    return bool(re.search(r"[a-zA-Z]{2} ++[\w$\\]|[a-zA-Z]{3}\W++\w|\d [a-zA-Z]{2}|\n", words))
+
+
+def _in_prose(text: str) -> str | None:
+    """The last number, unless it is only a part of an expression. That is then the answer."""
+    words = text[-MAX_WRITTEN:].split()
+    last = max((place for place, word in enumerate(words) if re.search(r"\d", word)), default=None)
+    if last is None:
+        return None
+    start, end = last, last + 1
+    while start and _joins(words[start - 1], words[start]):
+        start -= 1
+    while end < len(words) and _joins(words[end - 1], words[end]):
+        end += 1
+    expression = " ".join(words[start:end]).rpartition("=")[2].rstrip(".,;!")
+    if re.search(r"[\w)] ?[-+*^×] ?[\w(]|\d[a-zA-Z\\(]|[\\√π]", expression):
+        return _normal(expression)
+    return last_number(text)
+
+
+def _joins(left: str, right: str) -> bool:
+    return left in _OPERATORS or right in _OPERATORS
+
+
+def _normal(found: str) -> str | None:
+    if len(found) > MAX_WRITTEN:
         return found
+    found = " ".join(found.split())
     for pattern, replacement in _COSMETIC:
         found = re.sub(pattern, replacement, found)
     found = found.strip().removesuffix(".")
@@ -55,25 +126,6 @@ def math(reply: str) -> str | None:
     opening, inside, closing = listed.groups() if listed else ("", found, "")
     parts = re.split(r"(,|=|&|\\\\)", inside)
     return opening + "".join(map(_canonical, parts)) + closing or None
-
-
-def _extract(text: str) -> str | None:
-    if boxes := list(re.finditer(r"\\(?:boxed|fbox)\s*(\{|(?=[^\s{]))", text)):
-        rest, depth = text[boxes[-1].end() :], 1
-        if not boxes[-1][1]:
-            return re.split(r"[$\s]", rest)[0]
-        for brace in re.finditer(r"\\.|[{}]", rest):
-            depth += {"{": 1, "}": -1}.get(brace[0], 0)
-            if depth == 0:
-                return rest[: brace.start()]
-        return None
-    announced = re.findall(r"(?:####|\banswer\**(?::| is:?))\s*(.+)", text, re.IGNORECASE)
-    text = announced[-1] if announced else text
-    prose = re.sub(r"\\(?:text|mbox|begin|end)\{[^{}]*\}|\\[a-zA-Z]+", "", text)
-    if not re.search(r"[a-zA-Z]{2,}\W+\w|\d [a-zA-Z]{2,}|\n", prose):
-        return text or None
-    formulas = re.findall(r"\$+([^$]+)\$", text)
-    return formulas[0 if announced else -1] if formulas else number(text)
 
 
 def _canonical(written: str) -> str:

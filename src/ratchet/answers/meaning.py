@@ -7,8 +7,9 @@ from difflib import SequenceMatcher
 from functools import cache, lru_cache
 from typing import Any
 
-from ratchet.answers.key import Key, without_reasoning
+from ratchet.answers.key import Key
 from ratchet.answers.plain import text
+from ratchet.answers.reply import without_reasoning
 from ratchet.errors import InputError
 
 EMBEDDER = "Xenova/all-MiniLM-L6-v2"

@@ -1,74 +1,119 @@
-"""Keys for text, multiple choice, code and regular expressions."""
+"""Keys for text, short phrases, yes or no, multiple choice and regular expressions."""
 
-import ast
 import re
-import textwrap
 import unicodedata
-import warnings
 from functools import partial
 
-from ratchet.answers.key import Key, without_reasoning
+from ratchet.answers.key import Key
+from ratchet.answers.reply import (
+    MARKER,
+    Unclear,
+    after_opening_reasoning,
+    final_boxes,
+    find_answer,
+    line_after,
+    tagged,
+    without_reasoning,
+)
 from ratchet.errors import InputError
 
-_FENCE = re.compile(r"^[ \t]*```[ \t]*([\w+-]*)[^\n]*\n(.*?)(?:^[ \t]*```|\Z)", re.S | re.M)
-_ANNOUNCED = re.compile(
-    r"(?i:\b(?:answer|choice|option)\b[*\s]*(?:is\b|:|=)[:*\s]*(?:option\b)?|\\boxed\{(?:\\text\w*\{)?)"
-    r"[\s*_($\[]*(?:([A-HJ])\b(?!')|(I|[a-j])(?=[*_)$\]}.]|[ \t]*$))"
-    r"(?P<more>[*)]*\s*(?:,|/|or\b|and\b)\s*[*(]*[A-HJ]\b)?",
+TRUTHS = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
+_MARKER = re.compile(rf"{MARKER}|^A:", re.I | re.M)
+_TRUTH = re.compile(r"\b(?:yes|no|true|false)\b", re.I)
+
+_LETTER = (
+    r"[\s*_($\[\"':]*+(?i:(?:option|choice) [*(]*+)?"
+    r"(?:([A-HJ-Z])\b(?!'\w)|(I|[a-z])(?=[*_)$\]}.\"]|[ \t]*+$))"
+    r"(?P<more>[*)]*+\s*+(?:,|/|or\b|and\b)\s*+[*(]*+[A-HJ]\b)?"
+)
+_ANSWER = re.compile(
+    rf"(?i:\banswer[*\"\s]*+(?:is\b|:|=)|\\boxed\{{(?:\\text\w*+\{{)?){_LETTER}", re.M
+)
+_OPTION = re.compile(
+    r"(?i:(?:^|\b(?:correct|right|best|final|my) )(?:choice|option)[*\s]*+(?:is\b|:|=))" + _LETTER,
     re.M,
 )
-_ALONE = re.compile(r"[\s*_($\[]*(?:([A-Ja-j])[\s*_)$\].]*\Z|([A-J])[*_]*(?:[).:\]][*_]*\s|\n))")
+_ALONE = re.compile(r"[\s*_($\[]*+([A-Za-z])[\s*_)$\].]*+\Z")
+_OPENING = re.compile(r"[\s*_($\[]*+([A-Z])[*_]*+(?:[).:\]][*_]*+\s|\n)")
+_SECOND = re.compile(r"\n[ *(]*+B[*]*+[).:]")
 
 
 def text(reply: str) -> str | None:
-    """The reply without regard to letter case, spacing or a final full stop."""
-    words = unicodedata.normalize("NFC", without_reasoning(reply)).lower().split()
+    """The reply, or its `<answer>`, without regard to letter case, spacing or a final full stop."""
+    said = without_reasoning(reply)
+    return _tidy(" | ".join(dict.fromkeys(tagged(said))) or said)
+
+
+def _tidy(said: str) -> str | None:
+    words = unicodedata.normalize("NFC", said).lower().split()
     return " ".join(words).removesuffix(".").rstrip() or None
 
 
+def phrase(reply: str) -> str | None:
+    """The words that the reply announces as its answer, or else all of it, as `text` has them."""
+    return find_answer(reply, _announced_words, _tidy)
+
+
+def _announced_words(said: str) -> str | None:
+    boxed = [re.sub(r"^\\text\w*\{(.*)\}$", r"\1", box) for box in final_boxes(said)]
+    words = ", ".join(boxed) or line_after(_MARKER, said) or ""
+    return _tidy(words.rstrip(".!} ").strip('*_`"“” '))
+
+
+def boolean(reply: str) -> str | None:
+    """`yes` or `no`, where the reply announces or opens with one of yes, true, no and false."""
+
+    def opening(said: str | None) -> str | None:
+        word = re.match(r"\W*+(\w+)[*_\"']*+[ \t]*+(?:[,.!;:(\n–—-]|\Z)", said or "")
+        return TRUTHS.get(word[1].lower()) if word else None
+
+    def announced(said: str) -> str | None:
+        words = _announced_words(said)
+        if words and not opening(words) and _TRUTH.search(words):
+            raise Unclear
+        return opening(words)
+
+    return find_answer(reply, announced, opening)
+
+
 def choice(reply: str) -> str | None:
-    """The letter, A to J, that the reply last announces, or that it opens with."""
-    reply = without_reasoning(reply)
-    if announced := list(_ANNOUNCED.finditer(reply)):
-        last = announced[-1]
-        return None if last["more"] else (last[1] or last[2]).upper()
-    alone = _ALONE.match(reply)
-    return (alone[1] or alone[2]).upper() if alone else None
+    """The letter that the reply opens with, or else the one that it last announces."""
+    return _given_first(reply) or find_answer(reply, _announced_letter, _bare_letter)
 
 
-def source(reply: str) -> str:
-    """The code in a reply: its Python or unlabelled fenced blocks, or the whole if it has none."""
-    reply = without_reasoning(reply).replace("\r\n", "\n")
-    if reply.count("```") == 1 and _parse(before := reply.partition("```")[0]):
-        return before  # the prefill opened the fence
-    blocks = _FENCE.findall(reply)
-    python = [body for label, body in blocks if label.lower().startswith("py")]
-    bodies = python or [body for _, body in blocks]
-    # Blocks that only show the code in use are left out where another defines something.
-    defining = [b for b in bodies if re.search(r"^\s*(?:def|class|import|from|async)\s", b, re.M)]
-    return "\n".join(defining or bodies) if blocks else reply
+def _given_first(reply: str) -> str | None:
+    """An "A." at the very start may open a review of all the options, so it decides nothing."""
+    said = after_opening_reasoning(reply)
+    opening = _OPENING.match(said)
+    if opening is None or (opening[1] == "A" and not said.startswith(" ")):
+        return None
+    return opening[1] if opening[1] <= "J" else None
 
 
-def code(reply: str) -> str | None:
-    """Python by its syntax tree, so comments and layout do not count. Other code as written."""
-    body = source(reply)
-    return _parse(body) or body.strip("\n").rstrip() or None
+def _announced_letter(said: str) -> str | None:
+    if len(final_boxes(said)) > 1:
+        raise Unclear
+    announced = list(_ANSWER.finditer(said)) or list(_OPTION.finditer(said))
+    if not announced:
+        return None
+    if announced[-1]["more"]:
+        raise Unclear
+    return (announced[-1][1] or announced[-1][2]).upper()
 
 
-def _parse(body: str) -> str | None:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            # Indented code is the body of a function, and is not the same answer unindented.
-            indented = body != textwrap.dedent(body)
-            return ast.unparse(ast.parse(f"def _():\n{body}" if indented else body))
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return None
+def _bare_letter(said: str) -> str | None:
+    found = _ALONE.match(said) or (None if _SECOND.search(said) else _OPENING.match(said))
+    return found[1].upper() if found else None
+
+
+choice.settled = lambda text: _given_first(text) is not None  # type: ignore[attr-defined]
 
 
 def _last_match(compiled: re.Pattern[str], reply: str) -> str | None:
     matches = list(compiled.finditer(without_reasoning(reply)))
-    return (matches[-1][min(1, compiled.groups)] or "").strip() or None if matches else None
+    if not matches:
+        return None
+    return (matches[-1][min(1, compiled.groups)] or "").strip() or None
 
 
 def pattern(expression: str) -> Key:

@@ -44,7 +44,8 @@ def _live(study: Callable[..., Result], names: str) -> Command:
 
 
 def _ab(options: Namespace, executor: Executor | None) -> Result:
-    changed = any(_pick(options, "key prefill verifier verifier_command judge run_code").values())
+    of_tasks = "key prefill verifier verifier_command judge run_code template task_columns"
+    changed = any(_pick(options, of_tasks).values()) or options.refutes == "reply"
     tasks = options.tasks if is_family(options.tasks) and not changed else tasks_of(options)
     settings = _pick(options, "calls seeds arms treatment generations confirm seed limit")
     return rt.ab(model_of(options), tasks, executor=executor, **settings)
@@ -61,12 +62,16 @@ def _forecast(options: Namespace, executor: Executor | None) -> Result:
 
 
 def _replay(options: Namespace, _: Executor | None) -> Result:
-    if not options.tasks and any(_pick(options, "verifier verifier_command judge limit").values()):
-        raise InputError(
-            "a verifier or a limit applies to --tasks, so give the tasks behind the log"
-        )
+    of_tasks = "verifier verifier_command judge limit template task_columns"
+    if not options.tasks and any(_pick(options, of_tasks).values()):
+        what = "a verifier, a template or a limit applies to --tasks"
+        raise InputError(f"{what}, so give the tasks behind the log")
+    if options.refutes == "reply":
+        raise InputError("in a replay, use --key text for verdicts that are about whole replies")
     tasks = tasks_of(options) if options.tasks else ()
-    log = rt.read_log(options.log, key=options.key, tasks=tasks, group=options.group)
+    log = rt.read_log(
+        options.log, tasks=tasks, **_pick(options, "key group columns filter verdicts")
+    )
     return rt.replay(log, **_pick(options, "calls order arms treatment seed"))
 
 
@@ -123,7 +128,9 @@ def _paths(options: Namespace, *flags: str) -> dict[str, Path]:
 def _output_files(options: Namespace) -> dict[str, Path]:
     """They are checked before the run, so that its result is not lost to a bad name."""
     files = _paths(options, "html", "csv", "out")
-    inputs = {path.resolve() for path in _paths(options, "tasks", "log", "a", "b").values()}
+    inputs = {
+        path.resolve() for path in _paths(options, "tasks", "log", "verdicts", "a", "b").values()
+    }
     for flag, path in files.items():
         if path.is_dir() or path.resolve() in inputs:
             raise InputError(f"--{flag} {path}: that is a folder or an input; name another file")

@@ -1,5 +1,6 @@
 """Turns flags into models, tasks and executors."""
 
+import re
 from argparse import Namespace
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -16,6 +17,7 @@ from ratchet.tasks.task import Task
 from ratchet.user_code import load_object
 from ratchet.verifiers import Command, Judge, Parallel, UnitTests
 from ratchet.verifiers.verdict import Verifier
+from ratchet.verifiers.wrappers import AboutReply
 
 
 def model_of(options: Namespace) -> Model:
@@ -44,12 +46,26 @@ def _limits(options: Namespace) -> dict[str, Any]:
     return {name: value for name in ("timeout", "workers") if (value := getattr(options, name))}
 
 
+def _judge(options: Namespace) -> Judge:
+    settings = {name: getattr(options, name, None) for name in ("server", "store")}
+    limits = _limits(options)
+    if limits and not settings["server"]:
+        raise InputError(f"--{min(limits)} applies to a judge on a --server, not to a local one")
+    if settings["server"]:
+        settings["concurrency"] = limits.pop("workers", options.concurrency)
+    return Judge(load(options.judge, temperature=0, max_tokens=16, **settings, **limits))  # type: ignore[arg-type]
+
+
+def _template(typed: str | None) -> str | None:
+    """A typed \\n is a line end, unless it starts a command of LaTeX."""
+    return typed and re.sub(r"\\n(?!(?:eq?|u|ot|eg|abla|ewline)\b)", "\n", typed)
+
+
 def _verifier(options: Namespace) -> Verifier | None:
     if options.verifier_command:
         return Command(options.verifier_command, **_limits(options))
     if options.judge:
-        where = {name: getattr(options, name, None) for name in ("server", "store")}
-        return Judge(load(options.judge, temperature=0, max_tokens=16, **where))  # type: ignore[arg-type]
+        return _judge(options)
     if not options.verifier:
         return None
     if ":" not in options.verifier or (" " in options.verifier.rpartition(":")[2]):
@@ -57,6 +73,9 @@ def _verifier(options: Namespace) -> Verifier | None:
             "--verifier takes module:function or file.py:function; for a command, use "
             "--verifier-command"
         )
+    if options.timeout is not None:
+        cure = "give it a limit of its own, or use --verifier-command"
+        raise InputError(f"--timeout cannot stop a Python function; {cure}")
     function: Verifier = load_object(options.verifier)
     if not callable(function):
         raise InputError(f"{options.verifier} is not a function")
@@ -65,19 +84,32 @@ def _verifier(options: Namespace) -> Verifier | None:
 
 def tasks_of(options: Namespace) -> list[Task]:
     verify = _verifier(options)
+    if options.prompt is not None and (options.template or options.task_columns):
+        raise InputError("--template and --columns apply to a file of --tasks, not to one prompt")
     if options.prompt is not None:
         found = [Task(options.prompt, verify=verify, key=options.key or "text")]
     else:
         limit = options.limit or (options.family_limit if tasks.is_family(options.tasks) else None)
         found = tasks.load(
-            options.tasks, limit, key=options.key, verify=verify, run_code=options.run_code
+            options.tasks,
+            limit,
+            key=options.key,
+            verify=verify,
+            run_code=options.run_code,
+            template=_template(options.template),
+            columns=options.task_columns,
         )
 
     def limited(check: Verifier | None) -> Verifier | None:
         return replace(check, **_limits(options)) if isinstance(check, UnitTests) else check
 
     prefill = {} if options.prefill is None else {"prefill": options.prefill}
-    return [replace(t, verify=limited(t.verify), grade=limited(t.grade), **prefill) for t in found]
+    found = [replace(t, verify=limited(t.verify), grade=limited(t.grade), **prefill) for t in found]
+    if options.refutes == "answer":
+        return found
+    if not all(task.verify for task in found):
+        raise InputError("--refutes reply needs a verifier, since a gold answer judges answers")
+    return [replace(task, verify=AboutReply(task.verify)) for task in found if task.verify]
 
 
 @contextmanager

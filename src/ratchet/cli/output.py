@@ -49,6 +49,8 @@ def as_text(result: Result) -> str:
     parts = [textwrap.fill(_safe(result.headline), 100)]
     if null := getattr(result, "null", None):
         parts.append(textwrap.fill(f"Null hypothesis: {null}", 100))
+    if reading := getattr(result, "reading", None):
+        parts.append(textwrap.fill(_safe(reading), 100))
     for title, frame in result.tables.items():
         if len(frame):
             parts.append(f"{title}:\n{_table(frame)}" if title else _table(frame))

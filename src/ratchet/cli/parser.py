@@ -109,9 +109,18 @@ def _tasks(
     group.add_argument(
         "--key",
         help=(
-            "text, number, leading-number, choice, math, code, semantic, regex:PATTERN or "
-            "file.py:function"
+            "text, phrase, boolean, number, leading-number, choice, math, code, semantic, "
+            "regex:PATTERN or file.py:function"
         ),
+    )
+    group.add_argument(
+        "--template", metavar="TEXT", help='makes the prompt from columns: "{body}\\n{question}"'
+    )
+    group.add_argument(
+        "--columns" if default else "--task-columns",
+        dest="task_columns",
+        metavar="ROLE=NAME,…",
+        help="names the task file's columns: prompt=q,answer=a",
     )
     group.add_argument("--prefill", metavar="TEXT", help="starts every reply")
     checks = group.add_mutually_exclusive_group()
@@ -123,6 +132,12 @@ def _tasks(
     )
     checks.add_argument(
         "--judge", metavar="MODEL", help="a model that says yes or no (on --server, if given)"
+    )
+    group.add_argument(
+        "--refutes",
+        choices=["answer", "reply"],
+        default="answer",
+        help="reply: the verifier judges the working, so a refuted reply's answer stays open",
     )
     group.add_argument(
         "--run-code",
@@ -139,7 +154,7 @@ def _tasks(
         "--timeout",
         type=float,
         metavar="S",
-        help="seconds for a verifier command (30) or for tests (10)",
+        help="seconds for a verifier command (30), tests (10) or a judge on a server (120)",
     )
 
 
@@ -308,6 +323,15 @@ def build_parser() -> argparse.ArgumentParser:
         help="policies or file.py:function (default iid,iid-cached,rejection,vote)",
     )
     _treatment(parser)
+    parser.add_argument(
+        "--columns",
+        metavar="ROLE=NAME,…",
+        help="names the log's columns: task, prompt, text, correct, reward, answer, finish",
+    )
+    parser.add_argument("--filter", metavar="NAME", help="one of lm-eval's (default: its first)")
+    parser.add_argument(
+        "--verdicts", metavar="FILE", help="maps tasks to verdicts, if the log maps them to replies"
+    )
     parser.add_argument("--group", metavar="REGEX", help="finds the task in a logged id")
     parser.add_argument("--seed", type=int, default=0, help="for the shuffles (default 0)")
     _tasks(parser, None)

@@ -9,7 +9,8 @@ from fractions import Fraction
 from itertools import pairwise
 from typing import Any, ClassVar
 
-from ratchet.answers.numbers import spell, value_of
+from ratchet.answers.numbers import number, spell, value_of
+from ratchet.answers.reply import after_opening_reasoning
 from ratchet.errors import InputError, require_positive
 
 FORMAT_VERSION = 1
@@ -72,8 +73,16 @@ def from_dict(stored: Mapping[str, Any]) -> Constraint:
     return _KINDS[kind](**fields)
 
 
+def amount(answer: str) -> Fraction | None:
+    """The value of an answer that is a number alone, as any key may leave it: 1000, $1,000."""
+    if (value := value_of(answer)) is not None:
+        return value
+    alone = re.fullmatch(r"[-+−$€£*]*+[0-9][0-9,.]*+[*!%]*+", answer)
+    return value_of(number(answer) or "") if alone else None
+
+
 def whole(answer: str) -> int | None:
-    value = value_of(answer)
+    value = amount(answer)
     return value.numerator if value is not None and value.denominator == 1 else None
 
 
@@ -114,6 +123,20 @@ class NotEqual(Constraint):
 
 
 @dataclass(frozen=True)
+class NotReply(Constraint):
+    """The reply is not this one, though its answer may be right."""
+
+    text: str
+    about_reply: ClassVar = True
+
+    def holds(self, answer: str) -> bool:
+        return answer != after_opening_reasoning(self.text)
+
+    def describe(self) -> str:
+        return f"The reply is not {self.text!r}."
+
+
+@dataclass(frozen=True)
 class Range(Constraint):
     """A number between the bounds, which are themselves left out if `strict`."""
 
@@ -130,7 +153,7 @@ class Range(Constraint):
                     raise InputError(f"a range's bound must be a number, not {bound!r}") from None
 
     def holds(self, answer: str) -> bool:
-        if (value := value_of(answer)) is None:
+        if (value := amount(answer)) is None:
             return False
         low = value - 1 if self.low is None else Fraction(self.low)
         high = value + 1 if self.high is None else Fraction(self.high)
@@ -199,8 +222,8 @@ class AnswerType(Constraint):
 
     def holds(self, answer: str) -> bool:
         if self.type == "yes_no":
-            return answer in ("yes", "no")
-        return (whole if self.type == "integer" else value_of)(answer) is not None
+            return answer.strip("*!. ").lower() in ("yes", "no")
+        return (whole if self.type == "integer" else amount)(answer) is not None
 
     def describe(self) -> str:
         return f"The answer is {self.TYPES[self.type]}."

@@ -8,6 +8,8 @@ from ratchet.search.receipt import CHECKS, Receipt
 from ratchet.tasks.task import Task
 from ratchet.verifiers.verdict import check_async
 
+EXCLUDING = ("refuted", "rejected", "cached")
+
 
 class Grade(NamedTuple):
     solved: bool
@@ -21,7 +23,7 @@ def grade(receipt: Receipt, truths: Sequence[bool]) -> Grade:
     """`truths` says whether each event's reply is right."""
     events = zip(receipt.events, truths, strict=True)
     right = [event for event, is_right in events if is_right and event.answer is not None]
-    lost = {event.answer for event in right if event.outcome in ("refuted", "rejected", "cached")}
+    lost = {e.answer for e in right if e.outcome in EXCLUDING and e.about == "answer"}
     chosen = "accepted" if receipt.accepted else "voted"
     solved = any(event.outcome == chosen and event.text == receipt.reply for event in right)
     return Grade(solved, len(lost), int(receipt.accepted and not solved), bool(right))

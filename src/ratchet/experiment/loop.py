@@ -1,6 +1,7 @@
 """The one loop over tasks, arms and seeds."""
 
 import json
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from functools import partial
@@ -17,11 +18,12 @@ from ratchet.jobs import Job, gather
 from ratchet.models.function import Generate, as_model
 from ratchet.models.model import Model
 from ratchet.search.receipt import Receipt
-from ratchet.search.telemetry import warn_of_errors
+from ratchet.search.telemetry import mixed_verdicts, warn_of_errors
 from ratchet.tasks import load
 from ratchet.tasks.task import Task, task_list
 
 T = TypeVar("T")
+logger = logging.getLogger("ratchet")
 
 
 def run(
@@ -94,6 +96,8 @@ class Experiment:
         receipts = [receipt for searched, _, _ in found for receipt in searched]
         grades = [grade for _, graded, _ in found for grade in graded]
         warn_of_errors(receipts)
+        if mixed := mixed_verdicts(r for r in receipts if not self.plans[r.arm].arm.verify):
+            logger.warning("%s", mixed)
         setup = describe(self.model, listed, calls=self.calls, seeds=len(seeds), seed=seeds[0])
         setup["graded"] = all(task.gradable for task in listed)
         setup["arms"] = {name: p.describe(self.models[name]) for name, p in self.plans.items()}

@@ -10,7 +10,7 @@ import pandas as pd
 from ratchet.errors import InputError
 from ratchet.experiment.grading import Grade
 from ratchet.search.receipt import CHECKS, EXHAUSTED, Receipt
-from ratchet.stats.intervals import mean_interval, steady
+from ratchet.stats.intervals import DECIMALS, mean_interval, steady
 
 COSTS = ["verifier_calls", "generations", "model_tokens"]
 FAULTS = ["truncated", "unanswered", "undecided", "errors", "gold_exclusions", "false_accepts"]
@@ -95,8 +95,15 @@ def brief(summary: pd.DataFrame) -> pd.DataFrame:
 
 
 class Outcomes:
-    def __init__(self, frame: pd.DataFrame, alike: Mapping[str, Sequence[str]] | None = None):
-        """`alike` names the tasks, if several, that a row's task stands for."""
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        alike: Mapping[str, Sequence[str]] | None = None,
+        weights: Sequence[float] | None = None,
+    ) -> None:
+        """`alike` names the tasks, if several, that a row's task stands for. `weights` has each
+        row's share of its task and arm, where those are not equal."""
+        self._weights = None if weights is None else pd.Series(weights, frame.index, float)
         self._frame = frame
         groups = alike or {task: [task] for task in frame["task"].unique()}
         self._ids = [task for group in groups.values() for task in group]
@@ -124,10 +131,16 @@ class Outcomes:
             raise InputError(f"no arm {arm!r}; there are {', '.join(self.arms)}")
         return rows
 
+    def _means(self, values: pd.DataFrame, tasks: pd.Series) -> pd.DataFrame:
+        if self._weights is None:
+            return values.groupby(tasks).mean().loc[self._stand_ins]
+        weighted = values.mul(self._weights[values.index], axis=0)
+        return weighted.groupby(tasks).sum().round(DECIMALS).loc[self._stand_ins]
+
     def by_task(self, arm: str) -> pd.DataFrame:
         """One arm's means over seeds, with a row for each task."""
         rows = self._of(arm).drop(columns=["arm", "seed", "answer", "stop_reason"])
-        means = rows.groupby("task").mean().loc[self._stand_ins]
+        means = self._means(rows.drop(columns="task"), rows["task"])
         return means.set_axis(pd.Index(self._ids, name="task"))
 
     def scores(self, arm: str, within: Within | None = None) -> dict[str, float]:
@@ -136,7 +149,7 @@ class Outcomes:
         solved = rows["solved"]
         if within:
             solved = solved & (rows[_cost(within[0])] <= within[1])
-        means = solved.groupby(rows["task"]).mean().loc[self._stand_ins]
+        means = self._means(solved.to_frame("solved"), rows["task"])["solved"]
         return dict(zip(self._ids, means.tolist(), strict=True))
 
     def summary(self) -> pd.DataFrame:
@@ -156,7 +169,8 @@ class Outcomes:
         """The share of tasks solved by the time a search has spent each amount of a cost."""
         frame, budgets = self._frame, self._budgets(_cost(cost))
         seeds = frame.groupby(["task", "arm"])["seed"].transform("size")
-        shares = frame["solved"] * frame["task"].map(self._sizes) / seeds / len(self._ids)
+        weights = 1 / seeds if self._weights is None else self._weights
+        shares = frame["solved"] * frame["task"].map(self._sizes) * weights / len(self._ids)
         points = [
             (arm, budget, steady(shares[rows.index][rows[cost] <= budget].sum()))
             for arm, rows in frame.groupby("arm", sort=False)

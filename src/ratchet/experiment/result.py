@@ -9,6 +9,8 @@ from typing import Any
 
 import pandas as pd
 
+from ratchet.answers import resolve
+from ratchet.answers.key import name_of
 from ratchet.models.model import Model
 from ratchet.tasks.task import Task
 
@@ -69,7 +71,7 @@ def describe(model: Model, tasks: Sequence[Task], **settings: Any) -> dict[str, 
         "model": described,
         "tasks": len(tasks),
         "first task": first.prompt,
-        "key": getattr(first.key, "__name__", type(first.key).__name__),
+        "key": name_of(resolve(first.key)),
         "verifier": first.verifier_kind if first.checkable else None,
         **settings,
     }

@@ -12,6 +12,7 @@ from ratchet.experiment.grading import Grade
 from ratchet.experiment.outcomes import Outcomes, Within, brief, frame_of, outcome
 from ratchet.experiment.result import Result, records, records_by_arm
 from ratchet.search.receipt import Receipt
+from ratchet.search.telemetry import mixed_verdicts
 from ratchet.stats.comparison import SMALLEST_EFFECT, Comparison, adjusted, at_equal_calls, compare
 
 ByTask = dict[str, list[tuple[str, Receipt]]]
@@ -59,14 +60,14 @@ class Runs(Outcomes, Result):
         rates = ", ".join(f"{row['arm']} {row['rate']:.1%}" for row in records(summary))
         return f"Solved, of {len(self._ids)} tasks at {seeds} seed{'s' * (seeds > 1)}: {rates}."
 
-    @property
+    @cached_property
     def warning(self) -> str | None:
-        """What the first policy to fail raised, if any did."""
-        failed = [receipt for receipt in self.receipts if receipt.error]
-        if not failed:
-            return None
-        first = f"first in {failed[0].arm}: {failed[0].error}"
-        return f"a policy raised in {len(failed)} of {len(self.receipts)} searches, {first}"
+        """What the first policy to fail raised, or else that an answer got both verdicts."""
+        if failed := [receipt for receipt in self.receipts if receipt.error]:
+            first = f"first in {failed[0].arm}: {failed[0].error}"
+            return f"a policy raised in {len(failed)} of {len(self.receipts)} searches, {first}"
+        arms = self.setup["arms"]
+        return mixed_verdicts(r for r in self.receipts if "verify" not in arms[r.arm])
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:

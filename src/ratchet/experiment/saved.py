@@ -15,7 +15,7 @@ from ratchet.constraints.kinds import from_dict
 from ratchet.constraints.ratchet import Commit
 from ratchet.errors import InputError
 from ratchet.experiment.grading import Grade
-from ratchet.records import numbered_lines, parse_json
+from ratchet.records.text import numbered_lines, parse_json
 from ratchet.search.receipt import Decision, Event, Receipt
 
 FORMAT, VERSION = "ratchet-runs", 1

@@ -1,32 +1,35 @@
 """Samples that already exist, keyed and graded."""
 
+import logging
 import os
-import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
+
+from tqdm import tqdm
 
 from ratchet import answers
-from ratchet.answers.key import Key, read
+from ratchet.answers.key import Key, name_of
 from ratchet.errors import InputError
-from ratchet.logs.formats import Sample, read_samples
-from ratchet.tasks.files import final_answer, key_for
-from ratchet.tasks.task import Task
+from ratchet.logs.formats import read_source
+from ratchet.logs.joining import join
+from ratchet.logs.labelling import Disagreement, Labeller, Logged
+from ratchet.logs.sample import Sample, Source
+from ratchet.records.columns import Given
+from ratchet.tasks.files import final_answer
+from ratchet.tasks.keys import key_of_one, suited_key
+from ratchet.tasks.task import Task, task_list
 
 if TYPE_CHECKING:
     import pandas as pd
 
-CODE_FORMATS = ("human-eval", "evalplus")
-
-
-class Logged(NamedTuple):
-    text: str
-    answer: str | None
-    finish: str
-    verdict: bool | None
-    correct: bool | None
+CODE_FORMATS = ("human-eval", "evalplus", "lm-eval code")
+TOLERATED = 0.05
+"""The share of a log's labels that our key may disagree with, before there is a warning."""
+logger = logging.getLogger("ratchet")
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,12 +40,20 @@ class Log:
     verifier: str | None
     """Where the verdicts came from, or None if there are none."""
     tasks: dict[str, list[Logged]]
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The column that was read for each role."""
+    filter: str | None = None
+    compared: int = 0
+    """Samples with both a label of the log's own and a gold answer."""
+    disagreements: Sequence[Disagreement] = ()
+    """Those of them on which the key and the gold answer contradict the label, which stands."""
+    warning: str | None = None
 
     @property
     def samples(self) -> int:
         return sum(map(len, self.tasks.values()))
 
-    @property
+    @cached_property
     def conflicts(self) -> list[tuple[str, str]]:
         """(task, answer) where one answer was both accepted and refuted."""
         found = []
@@ -69,78 +80,99 @@ def read_log(
     key: Key | str | None = None,
     tasks: Iterable[Task] = (),
     group: str | None = None,
+    columns: Given = None,
+    filter: str | None = None,
+    verdicts: str | os.PathLike[str] | None = None,
 ) -> Log:
     """Read a log. A sample with no verdict is graded by its task in `tasks`, or by the log's gold.
 
     `group` is a regular expression that finds the task in a logged id, for logs that give every
-    request an id of its own.
+    request an id of its own. `columns` names the column for a role, as in {"text": "code"}.
+    `filter` is one of lm-eval's. `verdicts` is a file that maps each task to a list of verdicts,
+    for a log that maps each to a list of replies.
     """
-    name, samples = read_samples(Path(path).expanduser())
-    by_task: dict[str, list[Sample]] = defaultdict(list)
-    shared: dict[Sample, Sample] = {}
-    task_of = answers.pattern(group) if group else str
-    for sample in samples:
-        by_task[task_of(sample.task) or sample.task].append(shared.setdefault(sample, sample))
-    del shared
+    second = None if verdicts is None else Path(verdicts).expanduser()
+    source = read_source(Path(path).expanduser(), columns, filter, second)
+    by_task = _by_task(source.samples, group)
     if not by_task:
         raise InputError(f"{path}: the log has no samples")
-    listed = list(tasks)
-    known = {task.prompt: task for task in listed} | {task.id: task for task in listed}
-    if missing := [task for task in by_task if known and task not in known]:
-        hint = "; if ids carry a sample number, strip it with --group" * bool(
-            re.search(r"\d$", missing[0])
-        )
-        raise InputError(f"{path}: logged task {missing[0]!r} is not among the tasks given{hint}")
+    joined = {}
+    if listed := list(tasks):
+        prompts = {name: samples[0].prompt for name, samples in by_task.items()}
+        joined = join(path, prompts, task_list(listed))
 
-    golds = {task: _golds(path, task, rows) for task, rows in by_task.items()}
-    if key is not None or listed:
-        reader = answers.resolve(listed[0].key if key is None else key)
-    else:
-        reader = (
-            answers.code
-            if name in CODE_FORMATS
-            else key_for(g for each in golds.values() for g in each)
-        )
-        boxed = name == "search-and-learn" and reader is answers.number
-        reader = answers.math if boxed else reader
-    sources: Counter[str] = Counter()
-    graded = {
-        known[task].id if known else task: _grade(
-            rows, reader, golds[task], known.get(task), sources
-        )
-        for task, rows in by_task.items()
-    }
+    golds = {name: _golds(path, name, samples) for name, samples in by_task.items()}
+    usual = _usual_key(source, golds) if key is None else answers.resolve(key)
+    labeller, labelled, used = Labeller(), {}, dict[Key, None]()
+    for name, samples in tqdm(by_task.items(), "grading", delay=2, leave=False, unit="task"):
+        task, reader = joined.get(name), usual
+        if key is None and task:
+            reader = answers.resolve(task.key)
+        elif key is None and golds[name]:
+            reader = key_of_one(usual, golds[name][0])
+        used[reader] = None
+        known_as = task.id if task else name
+        labelled[known_as] = labeller.label(known_as, samples, reader, golds[name], task)
+
+    keys = ", ".join(dict.fromkeys(map(name_of, used)))
+    doubts = [source.warning, _disagreement(labeller), _nothing_right(labelled, labeller)]
+    if warning := "; ".join(doubt for doubt in doubts if doubt):
+        logger.warning("%s: %s", path, warning)
     return Log(
-        str(path), name, getattr(reader, "__name__", "given"), "; ".join(sources) or None, graded
+        path=str(path),
+        format=source.format.removesuffix(" code"),
+        key=keys,
+        verifier="; ".join(labeller.sources) or None,
+        tasks=labelled,
+        columns=source.columns,
+        filter=source.filter,
+        compared=labeller.compared,
+        disagreements=labeller.disagreements,
+        warning=warning or None,
     )
 
 
+def _by_task(samples: Iterable[Sample], group: str | None) -> dict[str, list[Sample]]:
+    by_task: dict[str, list[Sample]] = defaultdict(list)
+    shared: dict[Sample, Sample] = {}  # so that a repeat takes no memory
+    task_of = answers.pattern(group) if group else str
+    for sample in samples:
+        by_task[task_of(sample.task) or sample.task].append(shared.setdefault(sample, sample))
+    return by_task
+
+
 def _golds(path: object, task: str, samples: Sequence[Sample]) -> list[str]:
+    """Beside verdicts, an `answer` that varies within a task is what each reply gave."""
     given = {sample.golds for sample in samples} - {()}
     if len(given) > 1 and any(sample.verdict is None for sample in samples):
         raise InputError(f"{path}: task {task!r} has different gold answers: {sorted(given)[:2]}")
-    return [final_answer(gold) or gold for gold in min(given, default=())]
+    return [final_answer(gold) for gold in given.pop()] if len(given) == 1 else []
 
 
-def _grade(
-    samples: Sequence[Sample], key: Key, golds: list[str], task: Task | None, sources: Counter[str]
-) -> list[Logged]:
-    key = key.for_task(task.prompt if task else "") if hasattr(key, "for_task") else key
-    right = {key(gold) or gold for gold in golds}
-    graded = {}
-    for sample in dict.fromkeys(samples):
-        answer, verdict, truth = read(key, sample.text, sample.finish), sample.verdict, sample.truth
-        if verdict is not None:
-            sources["as logged"] += 1
-        elif task and task.checkable:
-            sources[task.verifier_kind] += 1
-            said = task.verdict(sample.text).outcome if answer is not None else "refuted"
-            verdict = None if said == "undecided" else said == "accepted"
-            truth = answer is not None and bool(task.truth(sample.text)) if task.gradable else None
-        elif right:
-            sources["oracle: compares with the log's gold answer"] += 1
-            verdict = answer in right
-        graded[sample] = Logged(
-            sample.text, answer, sample.finish, verdict, verdict if truth is None else truth
-        )
-    return [graded[sample] for sample in samples]
+def _usual_key(source: Source, golds: Mapping[str, list[str]]) -> Key:
+    if source.format in CODE_FORMATS:
+        return answers.code
+    suited = suited_key(gold for each in golds.values() for gold in each).key
+    is_boxed = source.format == "search-and-learn" and suited in (answers.number, answers.phrase)
+    return answers.math if is_boxed else suited
+
+
+def _disagreement(labeller: Labeller) -> str | None:
+    if len(labeller.disagreements) <= TOLERATED * labeller.compared:
+        return None
+    task, text, answer, gold, logged = labeller.disagreements[0]
+    return (
+        f"the key disagrees with {len(labeller.disagreements)} of the log's {labeller.compared} "
+        f"labels: on task {task!r:.60}, {text[-80:]!r} is read as {answer!r:.60} against the gold "
+        f"answer {gold!r:.60}, and labelled {'right' if logged else 'wrong'}; check --key"
+    )
+
+
+def _nothing_right(labelled: Mapping[str, list[Logged]], labeller: Labeller) -> str | None:
+    if not labeller.sources or any(s.correct for samples in labelled.values() for s in samples):
+        return None
+    task, (sample, *_) = next(iter(labelled.items()))
+    return (
+        f"no sample is right: on task {task!r:.60}, {sample.text[-80:]!r} is read as "
+        f"{sample.answer!r:.60}; check --key and --columns"
+    )

@@ -1,11 +1,11 @@
 """One task's logged samples as a model, in the log's order or in shuffled ones."""
 
-import random
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from ratchet.errors import InputError
-from ratchet.logs.log import Log, Logged
+from ratchet.logs.labelling import Logged
+from ratchet.logs.log import Log
 from ratchet.models.draws import Draw, Query, Sampling
 from ratchet.models.model import Exhausted, Model
 from ratchet.tasks.task import Task
@@ -16,13 +16,10 @@ _QUERY = Query("a logged prompt", "", Sampling())
 class Playback(Model):
     """Each seed stands for one order of the samples."""
 
-    def __init__(
-        self, samples: Sequence[Logged] = (), shuffles: int = 0, stream: random.Random | None = None
-    ) -> None:
+    def __init__(self, orders: Sequence[Sequence[Logged]] = ((),)) -> None:
         super().__init__({"name": "a log"}, _QUERY.sampling, None)
-        shuffled = [stream.sample(samples, len(samples)) for _ in range(shuffles)] if stream else []
-        self.orders = shuffled or [list(samples)]
-        self._draws = {sample: _draw(sample) for sample in set(samples)}
+        self.orders = orders
+        self._draws = {sample: _draw(sample) for sample in set(orders[0])}
         self._answers = {s.text: s.answer for s in self._draws if s.answer is not None}
 
     def task(self, name: str) -> Task:
@@ -58,17 +55,24 @@ def _draw(sample: Logged) -> Draw:
 
 def alike_tasks(log: Log, ordered: bool) -> dict[str, list[str]]:
     """Tasks whose samples differ only in their words, under the first of each group."""
-    groups: dict[tuple[object, ...], list[str]] = defaultdict(list)
-    for task, samples in sorted(log.tasks.items()):
-        numbers: dict[str | None, int] = {None: 0}
-        listed = samples if ordered else in_standard_order(samples)
-        marks = {
-            sample: (numbers.setdefault(sample.answer, len(numbers)), *_fate(sample))
-            for sample in dict.fromkeys(listed)
-        }
-        pattern = tuple([marks[sample] for sample in listed])
-        groups[pattern].append(task)
+    groups: dict[Hashable, list[str]] = defaultdict(list)
+    for task in sorted(log.tasks):
+        samples = log.tasks[task]
+        groups[_sequence(samples) if ordered else _shape(samples)].append(task)
     return {tasks[0]: tasks for tasks in groups.values()}
+
+
+def _sequence(samples: Sequence[Logged]) -> Hashable:
+    numbers: dict[str | None, int] = {None: 0}
+    return tuple([(numbers.setdefault(s.answer, len(numbers)), *_fate(s)) for s in samples])
+
+
+def _shape(samples: Sequence[Logged]) -> Hashable:
+    """For each answer, what became of its samples."""
+    fates: dict[str | None, list[tuple[str, int, bool]]] = defaultdict(list)
+    for sample, times in Counter(samples).items():
+        fates[sample.answer] += [_fate(sample)] * times
+    return tuple(sorted([(answer is None, *sorted(each)) for answer, each in fates.items()]))
 
 
 def in_standard_order(samples: Sequence[Logged]) -> list[Logged]:

@@ -19,6 +19,16 @@ def digest(*parts: object) -> str:
     return hashlib.blake2b(json.dumps(parts, sort_keys=True).encode(), digest_size=8).hexdigest()
 
 
+def text_of(content: object) -> str:
+    """A chat message's content is text, nothing, or a list of parts, of which some are text."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    if not isinstance(content, list):
+        raise TypeError(f"a reply must be text, not a {type(content).__name__}")
+    parts = [{"type": "text", "text": p} if isinstance(p, str) else dict(p) for p in content]
+    return "".join(part["text"] for part in parts if part.get("type") in ("text", "output_text"))
+
+
 @dataclass(frozen=True)
 class Sampling:
     """Temperature applies first; top-k, top-p and min-p then cut the tail, in that order.

@@ -92,7 +92,15 @@ class Model(ABC):
 
     def __call__(self, prompt: str) -> str:
         """One reply to a prompt, so that a model serves wherever a function does, as a judge."""
-        draw = run(self.draw(self.query(Task(prompt)), 0, 0))
+        return self._reply(self.query(Task(prompt)), 0)
+
+    def another_reply(self, prompt: str, index: int) -> str:
+        """A later draw. At temperature 0 it could not differ, so it is made at the default one."""
+        heat = self.sampling.temperature or Sampling.temperature
+        return self._reply(self.query(Task(prompt), temperature=heat), index)
+
+    def _reply(self, query: Query, index: int) -> str:
+        draw = run(self.draw(query, 0, index))
         if draw.finish == "error":
             raise RunError(draw.text)
         return draw.text

@@ -8,7 +8,7 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from ratchet.errors import InputError, RunError, require_positive
-from ratchet.models.draws import Draw, Query, Sampling, digest
+from ratchet.models.draws import Draw, Query, Sampling, digest, text_of
 from ratchet.models.model import Folder, Model, without_echo
 
 KEY_VARIABLE = "OPENAI_API_KEY"
@@ -111,7 +111,10 @@ class ServerModel(Model):
         if not getattr(response, "choices", None):
             return Draw("the server's response had no choices", "error")
         choice = response.choices[0]
-        text = without_echo(getattr(choice.message, "content", None) or "", query)
+        try:
+            text = without_echo(text_of(getattr(choice.message, "content", None)), query)
+        except (KeyError, TypeError, ValueError) as error:
+            return Draw(f"the server's reply could not be read: {error}", "error")
         usage = getattr(response.usage, "total_tokens", None) or 0
         prompt_usage = getattr(response.usage, "prompt_tokens", None) if usage else None
         finish = "length" if choice.finish_reason == "length" else "stop"

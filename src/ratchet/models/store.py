@@ -8,10 +8,13 @@ import gzip
 import json
 import logging
 import os
+import time
 import uuid
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import asdict
+from functools import lru_cache
 from pathlib import Path
 from threading import Lock
 from typing import Any, TypeVar
@@ -19,7 +22,7 @@ from weakref import WeakValueDictionary
 
 from ratchet.errors import InputError
 from ratchet.jobs import Job
-from ratchet.models.draws import Draw, Query, Rendered, Round
+from ratchet.models.draws import Draw, Query, Rendered, Round, text_of
 
 FORMAT = "ratchet-draws"
 VERSION = 1
@@ -36,11 +39,16 @@ condition."""
 
 
 def store_files(folder: Path) -> list[Path]:
-    """Oldest first: where two writers made the same draw, the first one counts."""
+    """In an order that a copy keeps: where two writers made the same draw, the first counts."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: the store must be a folder, and this is a file")
     files = [*folder.glob("draws-*.jsonl"), *folder.glob("draws-*.jsonl.gz")]
-    return sorted(files, key=lambda path: (path.stat().st_mtime, path.name))
+    return sorted(files, key=lambda path: (_is_dated(path), path.name))
+
+
+def _is_dated(path: Path) -> bool:
+    """Whether its name starts with the time of its making. Files without one come before those."""
+    return path.name.count("-") > 1
 
 
 def writable(folder: Path) -> Path:
@@ -61,16 +69,26 @@ def _all_files(folder: Path) -> list[Path]:
 
 def read_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Numbered records. A last line with no line end is a write that was cut short."""
+    number = 0
     with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-        for number, line in enumerate(file, 1):
+        while True:
+            try:
+                number, line = number + 1, file.readline()
+            except (OSError, EOFError, zlib.error):
+                _warn_of_damage(path, number + 1, "the packed file is damaged from here on")
+                return
+            if not line:
+                return
             try:
                 record = json.loads(line)
-            except ValueError:
+            except (ValueError, RecursionError):
                 if not line.endswith(b"\n") or not line.strip():
                     continue
                 record = None
-            if not isinstance(record, dict):
-                raise InputError(f"{path}:{number}: damaged record; delete the line to redraw it")
+            if not isinstance(record, dict) and number > 1:
+                _warn_of_damage(path, number, "damaged record")
+                continue
+            record = record if isinstance(record, dict) else {}
             if number == 1 and record.get("format") != FORMAT:
                 raise InputError(f"{path}:1: not a file of ratchet draws; move it out of the store")
             if number == 1 and record.get("version") != VERSION:
@@ -81,9 +99,17 @@ def read_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
             yield number, record
 
 
+@lru_cache(1024)
+def _warn_of_damage(path: Path, number: int, what: str) -> None:
+    cure = "all else is kept, and what it held is drawn again; delete it to end this warning"
+    logger.warning("%s:%d: %s; %s", path, number, what, cure)
+
+
 def stored_models(folder: Path) -> list[dict[str, Any]]:
     """The distinct models in a store, the latest used last."""
-    headers = (next(read_lines(path), None) for path in store_files(folder))
+    files = store_files(folder)
+    undated = sorted((p for p in files if not _is_dated(p)), key=lambda p: p.stat().st_mtime)
+    headers = (next(read_lines(path), None) for path in [*undated, *filter(_is_dated, files)])
     models = [header[1]["model"] for header in headers if header]
     return [model for place, model in enumerate(models, 1) if model not in models[place:]]
 
@@ -117,10 +143,8 @@ class Store:
             for number, record in lines:
                 try:
                     self._load(record)
-                except (KeyError, TypeError, ValueError) as error:
-                    raise InputError(
-                        f"{path}:{number}: damaged record ({error!r}); delete the line to redraw it"
-                    ) from None
+                except (KeyError, TypeError, ValueError, AttributeError):
+                    _warn_of_damage(path, number, "damaged record")
 
     def _load(self, record: dict[str, Any]) -> None:
         query, given = record["query"], record.get("given", "")
@@ -140,13 +164,13 @@ class Store:
             self.items.setdefault((query, None, record["round"], given), found)
         else:
             draw = Draw(
-                record["text"],
+                text_of(record["text"]),
                 record["finish"],
                 tuple(record.get("tokens", ())),
                 record.get("probability"),
                 record.get("usage", 0),
                 record.get("prompt_usage"),
-                prompt_tokens=self.rendered[query].tokens,
+                prompt_tokens=self.rendered.get(query, Rendered("")).tokens,
             )
             self.items.setdefault((query, record["seed"], record["index"], given), draw)
 
@@ -165,6 +189,8 @@ class Store:
             await asyncio.shield(asyncio.wrap_future(other))  # it may be on another thread
         else:
             stored: Item = self.items[slot]
+            if isinstance(stored, Draw) and stored.tokens and not stored.prompt_tokens:
+                return stored._replace(prompt_tokens=render(query).tokens)  # its query was damaged
             return stored
         try:
             item = await make()
@@ -192,7 +218,8 @@ class Store:
             if target != folder:
                 logger.warning("%s is read-only, so new draws go to %s", folder.resolve(), target)
             target.mkdir(parents=True, exist_ok=True)
-            self._path, self._described = target / f"draws-{uuid.uuid4().hex[:12]}.jsonl", set()
+            name = f"draws-{time.time_ns():020}-{uuid.uuid4().hex[:8]}.jsonl"
+            self._path, self._described = target / name, set()
             records.append({"format": FORMAT, "version": VERSION, "model": self.model})
         if query.id not in self._described:
             text, tokens = self.rendered[query.id] = render(query)

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 
-from ratchet.answers.key import Key, settles
+from ratchet.answers.key import Key, identity, settles
 from ratchet.errors import InputError
 from ratchet.models.draws import Avoid, Draw, Query, Rendered, Round, Tokens, digest
 from ratchet.models.engine import Engine
@@ -53,7 +53,7 @@ class Exploration:
     def __init__(self, model: TreeModel, query: Query, key: Key) -> None:
         self.model, self.query = model, query
         self.settled: Callable[[str], bool] | None = settles(key)
-        self.until = getattr(key, "__name__", type(key).__name__) if self.settled else ""
+        self.until = identity(key) if self.settled else ""
         self.leaves: dict[Tokens, Draw] = {}
         self.pieces: dict[int, str] = {}
         self.rounds = self.positions = self.prompt_positions = self.vocabulary = 0

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ratchet.constraints import Constraint, Digits, NotEqual, Residue, from_feedback, from_prompt
-from ratchet.constraints.kinds import Equals, whole
+from ratchet.constraints.kinds import Equals, NotReply, whole
 from ratchet.constraints.ratchet import Candidate, Commit, Ratchet
 from ratchet.errors import InputError
 from ratchet.search.receipt import CHECKS, NOTHING_NARROWED, Event
@@ -14,6 +14,7 @@ from ratchet.search.search import Search
 CHANNELS = ("enforce", "prompt")
 HEADINGS = {"requirement": "Requirements:", "agreement": "Earlier attempts agree that:"}
 OTHER_HEADING = "Known about the answer:"
+_UNSHOWN = NotEqual, NotReply
 POOL_MASS, POOL_POSITIONS = 0.95, 64
 
 Script = Sequence[Sequence[Constraint]]
@@ -40,13 +41,18 @@ class Episode:
 
     async def __call__(self, search: Search) -> None:
         ratchet, pool, script = Ratchet(), _Pool(), list(self.script)
-        for constraint in dict.fromkeys([*self.constraints, *from_prompt(search.prompt)]):
+        for constraint in dict.fromkeys(self.constraints):
             search.record(ratchet.require(constraint))
+        # What is read from a prompt is a guess. It stays out of the ratchet, and so bans nothing.
+        guessed = Ratchet()
+        for constraint in from_prompt(search.prompt):
+            if constraint not in self.constraints:
+                search.record(guessed.require(constraint))
         if self.learn and search.has_tree:
             await pool.explore(search)
         while True:
-            enforced, notes = self._split(ratchet, search)
-            search.constrain(enforced, promised=ratchet)
+            enforced, notes = self._split(ratchet, guessed, search)
+            search.constrain(enforced, promised=Ratchet.of([*guessed.commits, *ratchet.commits]))
             events = await self._round(search, notes)
             if any(event.outcome == "accepted" for event in events):
                 return
@@ -68,22 +74,22 @@ class Episode:
     async def _round(self, search: Search, notes: str) -> Sequence[Event]:
         drawn = await search.draws(self.branches, suffix=notes, avoid_refuted=search.has_tree)
         for candidate in drawn:
-            if candidate.answer in search.refuted or search.calls == search.budget.calls:
+            if search.rules_out(candidate) or search.calls == search.budget.calls:
                 continue
             if await search.verify(candidate):
                 break
         return search.events[drawn[0].place :]
 
-    def _split(self, ratchet: Ratchet, search: Search) -> tuple[Ratchet, str]:
+    def _split(self, ratchet: Ratchet, guessed: Ratchet, search: Search) -> tuple[Ratchet, str]:
         """The constraints to enforce, and the text that shows the others."""
         refuted = {*search.refuted, *(c.value for c in ratchet if isinstance(c, NotEqual))}
         enforced, sections = [], dict[str, list[str]]()
-        for commit in filter(None, ratchet.commits):
-            shown = self.channel == "prompt" and not isinstance(commit.constraint, NotEqual)
+        for commit in filter(None, [*guessed.commits, *ratchet.commits]):
+            shown = self.channel == "prompt" and not isinstance(commit.constraint, _UNSHOWN)
             sentence = commit.constraint.hiding(refuted).describe() if shown else ""
             if shown and not any(_names(sentence, answer) for answer in refuted):
                 sections.setdefault(HEADINGS.get(commit.source, OTHER_HEADING), []).append(sentence)
-            else:
+            elif commit not in guessed.commits:
                 enforced.append(commit)
         notes = ("\n\n" + "\n- ".join([heading, *lines]) for heading, lines in sections.items())
         return Ratchet.of(enforced), "".join(notes)
@@ -95,7 +101,8 @@ class Episode:
         for event in events:
             if event.outcome == "refuted" and event.answer is not None:
                 live = [c for c in pool if binding.admits(c.answer, c.reply)]
-                commits.append(ratchet.commit_against(NotEqual(event.answer), live, "refutation"))
+                wrong = NotEqual(event.answer) if event.about == "answer" else NotReply(event.text)
+                commits.append(ratchet.commit_against(wrong, live, "refutation"))
                 for constraint in from_feedback(event.feedback, event.answer):
                     commits.append(ratchet.commit(constraint, pool, "feedback"))
         if self.agreement:

@@ -23,7 +23,7 @@ async def iid_cached(search: Search) -> None:
     cached = 0
     while search.calls + cached < search.budget.calls:
         candidate = await search.draw()
-        if candidate.answer in search.refuted:
+        if search.rules_out(candidate):
             search.skip(candidate, "cached")
             cached += 1
         else:
@@ -45,7 +45,7 @@ async def rejection(search: Search) -> None:
     """Discards refuted answers unverified, and draws again."""
     while True:
         candidate = await search.draw()
-        if candidate.answer not in search.refuted:
+        if not search.rules_out(candidate):
             await search.verify(candidate)
 
 
@@ -54,20 +54,20 @@ async def tree(search: Search) -> None:
     """Removes refuted answers' mass from the token tree."""
     while True:
         candidate = await search.draw(avoid_refuted=True)
-        if candidate.answer not in search.refuted:
+        if not search.rules_out(candidate):
             await search.verify(candidate)
 
 
 @declared(law=laws.RANKED, needs_tree=True, walks=True)
 async def likeliest(search: Search) -> None:
     """Verifies answers in order of falling probability."""
-    undecided: set[str] = set()
+    passed_over: set[str] = set()
     while True:
         walk = await search.explore()
-        answer = await _leader(search, walk, {*undecided, *search.refuted})
+        answer = await _leader(search, walk, {*passed_over, *search.refuted})
         verdict = await search.verify(walk.take(answer))
-        if verdict.outcome == "undecided":
-            undecided.add(answer)
+        if verdict.outcome == "undecided" or verdict.about == "reply":
+            passed_over.add(answer)
 
 
 async def _leader(search: Search, walk: AnswerWalk, tried: set[str]) -> str:

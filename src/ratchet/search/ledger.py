@@ -23,6 +23,7 @@ class Ledger:
         """By place in `events`, as the model gave them."""
         self.seen: set[str] = set()
         self.refutations: Counter[str] = Counter()
+        self.reply_refutations: Counter[str] = Counter()
         self.refuted: dict[str, None] = {}
         self.dead_ends: dict[Tokens, Draw] = {}
         """Drawn replies that are ruled out, for the tree to close."""
@@ -44,6 +45,8 @@ class Ledger:
             self.seen.add(answer)
         tokens, of_prompt = cost
         event = Event(outcome, answer, draw.text, tokens, drawn, broke, repeat, "", of_prompt)
+        if excluded and answer not in self.refuted and self.refutes_reply(draw.text):
+            event = event._replace(about="reply")
         self.events.append(event)
         self.draws[place] = draw
         if excluded:
@@ -61,12 +64,18 @@ class Ledger:
 
     def mark(self, place: int, outcome: str, feedback: str = "") -> None:
         event = self.events[place]
-        self.events[place] = Event(outcome, *event[1:-2], feedback, event.prompt_tokens)
+        self.events[place] = event._replace(outcome=outcome, feedback=feedback)
 
     def judge(self, place: int, verdict: Verdict) -> None:
         self.mark(place, verdict.outcome, verdict.feedback)
         answer = self.events[place].answer
         if verdict.outcome != "refuted" or answer is None:
+            return
+        if verdict.about == "reply":
+            self.events[place] = self.events[place]._replace(about="reply")
+            self.reply_refutations[self.events[place].text] += 1
+            if self.refutes_reply(self.events[place].text):
+                self._close(place)
             return
         self.refutations[answer] += 1
         if self.refutations[answer] < self.confirm:
@@ -82,8 +91,13 @@ class Ledger:
         if (draw := self.draws[place]).tokens:
             self.dead_ends[draw.tokens] = draw
 
+    def refutes_reply(self, text: str) -> bool:
+        return self.reply_refutations.get(text, 0) >= self.confirm
+
     def excludes(self, answer: str | None, text: str) -> bool:
-        return answer is not None and (answer in self.refuted or self.forbids(answer, text))
+        if answer is None:
+            return False
+        return answer in self.refuted or self.refutes_reply(text) or self.forbids(answer, text)
 
     def forbids(self, answer: str, text: str) -> bool:
         """Whether a reply breaks an enforced constraint."""

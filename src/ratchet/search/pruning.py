@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ratchet.answers.key import read, settles
+from ratchet.answers.key import identity, read, settles
 from ratchet.models.draws import Avoid, Draw, Query, digest
 from ratchet.models.tree_model import TreeModel
 from ratchet.search.ledger import Ledger
@@ -33,7 +33,7 @@ class Pruning:
         if not self.settled and not ledger.enforced:
             return Avoid(paths, self.memory)
         constraints = [constraint.to_dict() for constraint in ledger.enforced or ()]
-        label = digest(getattr(ledger.key, "__name__", ""), sorted(ledger.refuted), constraints)
+        label = digest(identity(ledger.key), sorted(ledger.refuted), constraints)
         return Avoid(
             paths, self.memory, self._doomed, self._banned if self.settled else None, label
         )

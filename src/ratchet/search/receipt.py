@@ -46,6 +46,8 @@ class Event(NamedTuple):
     feedback: str = ""
     prompt_tokens: int | None = 0
     """The part of `tokens` that was the prompt, or None where a server did not say."""
+    about: str = "answer"
+    """It is "reply" where a refutation was of this wording alone."""
 
 
 class Decision(NamedTuple):

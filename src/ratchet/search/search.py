@@ -16,7 +16,7 @@ from ratchet.search.pruning import Pruning
 from ratchet.search.receipt import CHECKS, Decision, Event
 from ratchet.search.walk import AnswerWalk
 from ratchet.tasks.task import Task
-from ratchet.verifiers.verdict import ACCEPTED, REFUTED, Verdict, check_async
+from ratchet.verifiers.verdict import ACCEPTED, REFUTED, Verdict, check_async, opinion
 
 IDLE_STEPS = 10_000
 """A policy that takes this many steps in a row without spending anything is ended."""
@@ -163,11 +163,16 @@ class Search:
             self._calls, self._idle = self._calls + 1, 0
             self._ledger.mark(place, "undecided")  # the call counts even if it is cancelled
             with self._own_faults:
-                verdict = await self._verdict(self._ledger.draws[place])
+                verdict = await self._verdict(self._ledger.draws[place], candidate.answer or "")
             self._ledger.judge(place, verdict)
             if verdict:
                 self._stop = stops.ACCEPTED
             return verdict
+
+    def rules_out(self, candidate: Draw) -> bool:
+        """Whether its answer is in `refuted`, or a verdict about the reply refuted this wording."""
+        ledger = self._ledger
+        return candidate.answer in ledger.refuted or ledger.refutes_reply(candidate.text)
 
     def vote(self, candidate: Draw) -> None:
         """Choose without the verifier. If nothing is accepted, the most voted answer wins."""
@@ -350,9 +355,11 @@ class Search:
         if self._ledger.events[place].outcome not in _OWN_OUTCOMES:
             self._ledger.mark(place, str(reason))
 
-    async def _verdict(self, draw: Draw) -> Verdict:
+    async def _verdict(self, draw: Draw, answer: str) -> Verdict:
         if draw.correct is not None:
             return ACCEPTED if draw.correct else REFUTED
         if self._task.verify is None:
             return self._task.verdict(draw.text)
-        return await check_async(self._task.verify, draw.text, self._task)
+        earlier = self._ledger.refutations[answer] + self._ledger.reply_refutations[draw.text]
+        verifier = opinion(self._task.verify, earlier % self._budget.confirm)
+        return await check_async(verifier, draw.text, self._task)

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 RED_DUPLICATES = 4
 SPENT = (OUT_OF_CALLS, OUT_OF_GENERATIONS, OUT_OF_POSITIONS, COMPLETE)
+MIXED_CURE = (
+    "if the verifier judges the working, give --refutes reply or Verdict(about='reply'); "
+    "if it errs at random, give --confirm 2"
+)
 logger = logging.getLogger("ratchet.telemetry")
 logger.addHandler(logging.NullHandler())
 
@@ -77,7 +81,24 @@ def warn_of_errors(receipts: Iterable[Receipt]) -> None:
         logging.getLogger("ratchet").warning(said, arm, 1 + len(others), first.task, first.error)
 
 
+def mixed_verdicts(receipts: Iterable[Receipt]) -> str | None:
+    """A warning, if some answer to a task was both accepted and refuted."""
+    given: dict[str, set[tuple[str, str | None]]] = {"accepted": set(), "refuted": set()}
+    for receipt in receipts:
+        for event in receipt.events:
+            if event.outcome == "accepted" or (event.outcome, event.about) == ("refuted", "answer"):
+                given[event.outcome].add((receipt.task, event.answer))
+    if not (both := given["accepted"] & given["refuted"]):
+        return None
+    task, answer = min(both)
+    return (
+        f"{len(both)} answers were both accepted and refuted, such as {answer!r:.60} on task "
+        f"{task!r:.60}; {MIXED_CURE}"
+    )
+
+
 def _bans_gold(receipt: Receipt, task: Task) -> bool:
-    committed = [commit.constraint for _, commit in receipt.commits if commit]
-    refuted = any(e.outcome == "refuted" and e.answer == task.gold for e in receipt.events)
-    return refuted or any(not c.about_reply and not c.holds(str(task.gold)) for c in committed)
+    committed = [c.constraint for _, c in receipt.commits if c]
+    refuted = {e.answer for e in receipt.events if e.outcome == "refuted" and e.about == "answer"}
+    banned = any(not c.about_reply and not c.holds(str(task.gold)) for c in committed)
+    return banned or task.gold in refuted

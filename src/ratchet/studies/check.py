@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ratchet.answers.key import read
+from ratchet.answers import resolve
+from ratchet.answers.key import name_of, read
 from ratchet.answers.numbers import spell, value_of
 from ratchet.errors import require_positive
 from ratchet.experiment.result import Result, describe
@@ -15,6 +16,8 @@ from ratchet.jobs import gather, run
 from ratchet.models.draws import Draw
 from ratchet.models.function import Generate, as_model
 from ratchet.models.model import Model
+from ratchet.search.telemetry import MIXED_CURE
+from ratchet.tasks.files import why_key
 from ratchet.tasks.task import Task, task_list
 
 TASKS, GOLDS = 4, 20
@@ -68,7 +71,7 @@ def check(
     drawn = run(gather(each))
     a_draw = (time.perf_counter() - start) / (draws * len(sample))
 
-    findings = [Finding("prompt", "note", rendered), *_replies(sample, drawn)]
+    findings = [Finding("prompt", "note", rendered), *_reading(listed), *_replies(sample, drawn)]
     start = time.perf_counter()
     verdicts: list[str] = []
     findings += _verifier(listed[:GOLDS], drawn, verdicts)
@@ -84,6 +87,13 @@ def check(
 
 def _duration(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+def _reading(tasks: Sequence[Task]) -> Iterator[Finding]:
+    first, key = tasks[0], resolve(tasks[0].key)
+    gold = "none" if first.answer is None else f"{first.answer!r}, read as {first.gold!r}"
+    yield Finding("gold answer", "note", gold)
+    yield Finding("key", "note", f"{name_of(key).replace('_', '-')}, since {why_key(tasks)}")
 
 
 def _replies(tasks: Sequence[Task], drawn: list[list[Draw]]) -> Iterator[Finding]:
@@ -114,8 +124,13 @@ def _replies(tasks: Sequence[Task], drawn: list[list[Draw]]) -> Iterator[Finding
 def _verifier(
     tasks: Sequence[Task], drawn: list[list[Draw]], verdicts: list[str]
 ) -> Iterator[Finding]:
+    given: dict[tuple[str, str], set[str]] = {}
+
     def ask(task: Task, reply: str) -> str:
-        verdicts.append(task.verdict(reply).outcome)
+        verdict, answer = task.verdict(reply), task.reader(reply)
+        verdicts.append(verdict.outcome)
+        if answer is not None and (verdict or verdict.about == "answer"):
+            given.setdefault((task.id, answer), set()).add(verdict.outcome)
         return verdicts[-1]
 
     if not all(task.checkable for task in tasks):
@@ -143,6 +158,12 @@ def _verifier(
     yield _finding(
         "verdicts repeat", not changed, detail, "a false refutation is for good, so use --confirm 2"
     )
+    for task, each in zip(tasks, drawn, strict=False):
+        for text in [*dict.fromkeys(draw.text for draw in each)][3:]:
+            ask(task, text)
+    mixed = [pair for pair, outcomes in given.items() if {"accepted", "refuted"} <= outcomes]
+    detail = f"{len(mixed)} of {len(given)} answers were both accepted and refuted"
+    yield _finding("one verdict an answer", not mixed, detail, MIXED_CURE)
 
 
 def _wrong(task: Task) -> str:

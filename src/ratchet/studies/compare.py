@@ -12,11 +12,14 @@ import pandas as pd
 
 from ratchet.errors import InputError
 from ratchet.experiment.result import Result
-from ratchet.logs.formats import TASK, VERDICT
+from ratchet.logs.general import ROLES
 from ratchet.logs.log import read_log
 from ratchet.records import read_rows
+from ratchet.records.row import Row
 from ratchet.stats import comparison
 from ratchet.stats.comparison import SMALLEST_EFFECT, Comparison
+
+TASK, VERDICT = ROLES["task"], ROLES["correct"]
 
 Run = str | os.PathLike[str] | Mapping[str, float]
 
@@ -71,15 +74,23 @@ def _name(run: Run) -> str:
     return "scores" if isinstance(run, Mapping) else str(run)
 
 
+def _has_one_verdict(row: Row) -> bool:
+    verdicts = [row.nested(name) for name in VERDICT if name in row.fields]
+    is_named = any(name in row.fields for name in (*TASK, "id"))
+    return is_named and bool(verdicts) and not isinstance(verdicts[0], list | dict)
+
+
 def _scores(run: Run) -> tuple[dict[str, float], int]:
     if isinstance(run, Mapping):
         return {str(task): float(score) for task, score in run.items()}, 0
     verdicts: dict[str, list[bool | None]] = defaultdict(list)
-    for row in read_rows(run, (*TASK, "id")) if ".eval" not in Path(run).suffixes else ():
-        if not verdicts and not any(name in row.fields for name in VERDICT):
+    for row in (
+        read_rows(run, (*TASK, "id", *ROLES["text"])) if ".eval" not in Path(run).suffixes else ()
+    ):
+        if not verdicts and not _has_one_verdict(row):
             break
         if (task := row.text(*TASK, "id")) is None:
-            raise row.error(f"no task; fill in {' or '.join(TASK)}")
+            raise row.error(f"no task; fill in {TASK[0]}")
         verdicts[task.strip()].append(row.truth(*VERDICT))
     if not verdicts:
         verdicts = {

@@ -80,6 +80,11 @@ class Peakedness(Result):
         return Counter((t.draws, tuple(sorted(t.counts.values()))) for t in self.tasks)
 
     @cached_property
+    def _solves(self) -> Counter[tuple[int, int]] | None:
+        graded = all(t.right is not None for t in self.tasks)
+        return Counter((t.draws, t.solved) for t in self.tasks) if graded else None
+
+    @cached_property
     def draws(self) -> int:
         """The fewest that any task has."""
         return min(t.draws for t in self.tasks)
@@ -93,9 +98,9 @@ class Peakedness(Result):
 
     def pass_at(self, k: int) -> float | None:
         """No value if any task has fewer than k draws."""
-        if k > self.draws or any(t.right is None for t in self.tasks):
+        if k > self.draws or self._solves is None:
             return None
-        groups = Counter((t.draws, t.solved) for t in self.tasks).items()
+        groups = self._solves.items()
         solved = sum(tasks * (estimators.pass_at(n, c, k) or 0) for (n, c), tasks in groups)
         return solved / len(self.tasks)
 

@@ -1,5 +1,6 @@
 """Runs the sampling policies on a log, with no model."""
 
+import math
 import os
 import random
 from collections import Counter
@@ -15,22 +16,26 @@ from ratchet.errors import InputError, require_positive
 from ratchet.experiment.arm import Arms
 from ratchet.experiment.grading import grade
 from ratchet.experiment.loop import Experiment, search_task
-from ratchet.experiment.outcomes import Outcome, Outcomes, frame_of, outcome
+from ratchet.experiment.outcomes import FAULTS, Outcome, Outcomes, frame_of, outcome
 from ratchet.experiment.plan import Plan
-from ratchet.experiment.result import records_by_arm
+from ratchet.experiment.result import records, records_by_arm
 from ratchet.jobs import run
-from ratchet.logs.log import Log, Logged, read_log
+from ratchet.logs.labelling import Disagreement, Logged
+from ratchet.logs.log import Log, read_log
+from ratchet.logs.orders import shuffles
 from ratchet.logs.playback import Playback, alike_tasks, in_standard_order
 from ratchet.models.store import stored_models
 from ratchet.policies.lookup import BUILT_IN
 from ratchet.search.receipt import Receipt
 from ratchet.search.telemetry import warn_of_errors
 from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SMALLEST_EFFECT
+from ratchet.stats.intervals import steady
 from ratchet.studies.distribution import Distributions
 from ratchet.studies.exclusion import ExclusionStudy, roles
 from ratchet.studies.peakedness import Peakedness, Tally
 
 ARMS = ("iid", "iid-cached", "rejection", "vote")
+EXAMPLES = 20
 SEARCHES, MAX_ORDERS = 5000, 200
 """Shuffled orders are shared out among the tasks: at least one each, and about this many in all."""
 
@@ -41,6 +46,20 @@ class Replay(ExclusionStudy):
 
     log: Log
     peakedness: Peakedness
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """A row for each arm. Replies with no answer are counted in the log, and other faults for
+        one search of each task, so that no count grows with the number of shuffles."""
+        frame = self.outcomes.summary()
+        if frame.empty:
+            return frame
+        per_pass = [self.outcomes.by_task(arm)[FAULTS].sum() for arm in frame["arm"]]
+        frame[FAULTS] = pd.DataFrame(per_pass).map(lambda mean: math.ceil(steady(mean)))
+        tallies = self.peakedness.tasks
+        truncated, errors = sum(t.truncated for t in tallies), sum(t.errors for t in tallies)
+        blank = sum(t.draws - sum(t.counts.values()) for t in tallies) - truncated - errors
+        return frame.assign(truncated=truncated, errors=errors, unanswered=blank)
 
     @cached_property
     def arms(self) -> dict[str, dict[str, Any]]:
@@ -55,7 +74,28 @@ class Replay(ExclusionStudy):
 
     @property
     def warning(self) -> str | None:
-        return self.peakedness.warning
+        return "; ".join(filter(None, [self.log.warning, self.peakedness.warning])) or None
+
+    @property
+    def reading(self) -> str:
+        """How the log was read, and how far its own labels agree with the key."""
+        log = self.log
+        said = f"Read as {log.format}, with the key {log.key}"
+        if log.filter:
+            said += f", the filter {log.filter}"
+        if log.columns:
+            said += " and the columns " + ", ".join(map("=".join, log.columns.items()))
+        if log.compared:
+            said += (
+                f". The key disagrees with {len(log.disagreements)} of its {log.compared} labels"
+            )
+        return f"{said}."
+
+    @property
+    def disagreements(self) -> pd.DataFrame:
+        """The first few, with the end of each reply."""
+        examples = [d._replace(text=d.text[-200:]) for d in self.log.disagreements[:EXAMPLES]]
+        return pd.DataFrame(examples, columns=Disagreement._fields)
 
     @property
     def estimated(self) -> Distributions:
@@ -88,7 +128,7 @@ class Replay(ExclusionStudy):
             return f"censored: the gain is {first.effect}, but {note}"
         return f"{super().reason}; {note}"
 
-    @property
+    @cached_property
     def pass_at(self) -> dict[str, float]:
         most = self.peakedness.draws
         ks = {*range(1, 11), 16, 20, 32, 50, 64, 100, 128, 256, 1000, self.setup["calls"], most}
@@ -109,6 +149,7 @@ class Replay(ExclusionStudy):
             "The log": pd.DataFrame([log]),
             "pass@k": pd.DataFrame([self.pass_at] if self.pass_at else []),
             "Answers both accepted and refuted": conflicts,
+            "Labels that the key disagrees with": self.disagreements.drop(columns="text"),
         }
 
     def to_dict(self) -> dict[str, Any]:
@@ -118,6 +159,9 @@ class Replay(ExclusionStudy):
             "herfindahl": index and index.value,
             "pass_at": self.pass_at,
             "conflicts": [{"task": task, "answer": answer} for task, answer in self.log.conflicts],
+            "labels_compared": self.log.compared,
+            "labels_disagreeing": len(self.log.disagreements),
+            "disagreements": records(self.disagreements),
             "errors": sum(t.errors for t in self.peakedness.tasks),
             "warning": self.warning,
         }
@@ -155,7 +199,7 @@ def replay(
     blind = all(plan.policy in BUILT_IN.values() for plan in plans.values())
     alike = alike_tasks(log, order == "logged") if blind else {t: [t] for t in sorted(log.tasks)}
     alike = alike if log.verifier else {}
-    rows = run(_play(log, alike, list(plans.values()), order, seed))
+    rows, weights = run(_play(log, alike, list(plans.values()), order, calls, seed))
 
     setup = {
         "log": log.path,
@@ -163,6 +207,8 @@ def replay(
         "models": stored_models(Path(log.path)) if Path(log.path).is_dir() else None,
         "samples": log.samples,
         "tasks": len(log.tasks),
+        "columns": dict(log.columns) or None,
+        "filter": log.filter,
         "key": log.key,
         "verifier": log.verifier,
         "calls": calls,
@@ -171,33 +217,36 @@ def replay(
     }
     graded = log.verifier is not None
     tallies = [_tally(task, samples, graded) for task, samples in sorted(log.tasks.items())]
-    outcomes = Outcomes(frame_of(rows), alike)
+    outcomes = Outcomes(frame_of(rows), alike, weights)
     return Replay(outcomes, setup, smallest, plans, chosen, log, Peakedness(tallies, setup))
 
 
 async def _play(
-    log: Log, alike: Mapping[str, list[str]], plans: list[Plan], order: str, seed: int
-) -> list[Outcome]:
+    log: Log, alike: Mapping[str, list[str]], plans: list[Plan], order: str, calls: int, seed: int
+) -> tuple[list[Outcome], list[float]]:
     """Receipts are summed up task by task, since a large log's would not fit in memory."""
     rows: list[Outcome] = []
+    weights: list[float] = []
     failed: list[Receipt] = []
     for_length = cache(lambda samples: [_for_samples(plan, samples) for plan in plans])
     for task, group in alike.items():
         samples = log.tasks[task]
         if order == "logged":
-            model = Playback(samples)
+            orders, shares = [samples], [1.0]
         else:
-            share = max(1, SEARCHES * len(group) // len(log.tasks))
-            shuffles = min(MAX_ORDERS * len(group), share)
-            model = Playback(in_standard_order(samples), shuffles, random.Random(f"{seed}/{task}"))
+            count = min(MAX_ORDERS * len(group), max(1, SEARCHES * len(group) // len(log.tasks)))
+            stream = random.Random(f"{seed}/{task}")
+            orders, shares = shuffles(in_standard_order(samples), calls, count, stream)
+        model = Playback(orders)
         whole_log = for_length(len(samples))
         seeds = range(len(model.orders))
         receipts = await search_task(model.task(task), [model] * len(plans), whole_log, seeds, 1)
         for receipt in receipts:
             rows.append(outcome(receipt, grade(receipt, _truths(receipt, model))))
+        weights += [shares[receipt.seed] for receipt in receipts]
         failed += [receipt for receipt in receipts if receipt.error]
     warn_of_errors(failed)
-    return rows
+    return rows, weights
 
 
 def _truths(receipt: Receipt, model: Playback) -> list[bool]:
@@ -218,16 +267,24 @@ def _for_samples(plan: Plan, samples: int) -> Plan:
 
 
 def _tally(task: str, samples: Sequence[Logged], graded: bool) -> Tally:
-    counts = Counter(sample.answer for sample in samples if sample.answer is not None)
-    right = frozenset(s.answer for s in samples if s.correct and s.answer is not None)
-    unanswered = [sample.finish for sample in samples if sample.answer is None]
+    counts: dict[str, int] = {}
+    unanswered = {"stop": 0, "length": 0, "error": 0}
+    right, solved, distinct = set(), 0, Counter(samples)
+    for sample, times in distinct.items():
+        solved += times * bool(sample.correct)
+        if sample.answer is None:
+            unanswered[sample.finish] += times
+            continue
+        counts[sample.answer] = counts.get(sample.answer, 0) + times
+        if sample.correct:
+            right.add(sample.answer)
     return Tally(
         id=task,
         counts=dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
         draws=len(samples),
-        right=right if graded else None,
-        solved=sum(bool(sample.correct) for sample in samples),
-        truncated=unanswered.count("length"),
-        errors=unanswered.count("error"),
-        identical=samples.count(samples[0]) == len(samples),
+        right=frozenset(right) if graded else None,
+        solved=solved,
+        truncated=unanswered["length"],
+        errors=unanswered["error"],
+        identical=len({sample.text for sample in distinct}) == 1,
     )

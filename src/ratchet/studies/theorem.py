@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -136,8 +136,9 @@ class Theorem(Result):
         def verify(reply: str) -> bool:
             return luck.random() >= flips and reply in ("right", "fool")
 
-        task = Task("?", verify=verify, answer="right")
-        frame = run(TableModel(table), task, [arm], seeds=n, seed=seed * n).frame
+        task = Task("?", answer="right")
+        checked = [replace(arm, verify=verify)]
+        frame = run(TableModel(table), task, checked, seeds=n, seed=seed * n).frame
         solved = wilson(int(frame["solved"].sum()), n)
         return [*solved, frame["generations"].mean(), frame["false_accepts"].mean()]
 

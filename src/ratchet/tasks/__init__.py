@@ -9,6 +9,7 @@ from typing import Any
 from ratchet import answers
 from ratchet.answers.key import Key
 from ratchet.errors import InputError, require_positive
+from ratchet.records.columns import Given
 from ratchet.tasks.arithmetic import factoring, multiplication, target
 from ratchet.tasks.files import read_tasks
 from ratchet.tasks.free_text import free_text
@@ -46,18 +47,24 @@ def load(
     verify: Verifier | None = None,
     run_code: bool = False,
     pilot: bool = False,
+    template: str | None = None,
+    columns: Given = None,
 ) -> list[Task]:
     """Tasks from a file, or from a family such as `multiplication:3x1` (100 unless limited).
 
-    `pilot` gives a family's other tasks, which no study is judged on.
+    `pilot` gives a family's other tasks, which no study is judged on. For a file, `template` makes
+    the prompt from any columns, as in "{body} {question}", and `columns` says which column plays
+    which part, as in {"prompt": "q", "answer": "a"}.
     """
     require_positive(limit=limit)
     reader = None if key is None else answers.resolve(key)
+    if is_family(source) and (template or columns):
+        raise InputError(f"a template or columns apply to a file, and {source} is a family")
     if is_family(source):
         tasks = _family(str(source), limit, run_code, pilot)
         tasks = [replace(task, key=reader) for task in tasks] if reader else tasks
     elif Path(source).expanduser().exists():
-        tasks = read_tasks(source, reader, run_code)[:limit]
+        tasks = read_tasks(source, limit, reader, run_code, template, columns)
     else:
         raise InputError(f"{source}: no such file, and no such family ({', '.join(FAMILIES)})")
     return [replace(task, verify=verify) for task in tasks] if verify else tasks

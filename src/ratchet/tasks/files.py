@@ -1,108 +1,295 @@
-"""Task files: JSON Lines, JSON or CSV. GSM8K, MATH-500 and HumanEval load as published."""
+"""Task files, in the layouts that public sets have. docs/tasks.md lists the columns."""
 
+import logging
 import os
 import re
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from ratchet import answers
 from ratchet.answers.key import Key
+from ratchet.answers.reply import Unclear, boxes
 from ratchet.errors import InputError
-from ratchet.records import Row, read_rows
+from ratchet.records import read_rows
+from ratchet.records.columns import Columns, Given, listing
+from ratchet.records.row import Row, row_of
+from ratchet.tasks import prompts
+from ratchet.tasks.choices import Options, gold_letters, option_columns, options_of
+from ratchet.tasks.code_tasks import code_task
+from ratchet.tasks.keys import key_of_one, suited_key
 from ratchet.tasks.task import Task
-from ratchet.verifiers.unit_tests import UnitTests
 
-PROMPT = ("prompt", "question", "problem", "objective")
-ID = ("id", "task_id", "unique_id")
-TESTS = ("tests", "test")
-WORKED_TOKENS = 512
+ROLES = {
+    "prompt": (
+        *("prompt", "question", "problem", "objective"),
+        *("instruction", "question_stem", "query", "input", "text"),
+    ),
+    "context": ("context", "passage", "paragraph", "article", "story", "body"),
+    "choices": ("choices", "options", "endings"),
+    "answer": (
+        *("answer", "answerkey", "answer_key", "answer_index", "correct_answer", "final_answer"),
+        *("answers", "target", "gold", "ground_truth"),
+    ),
+    "answer_index": (),
+    "answer_number": (),
+    "answer_text": (),
+    "solution": ("solution", "rationale", "explanation"),
+    "id": ("id", "task_id", "unique_id"),
+    "prefill": ("prefill",),
+    "tests": ("tests", "test", "test_list"),
+    "hidden_tests": ("hidden_tests",),
+    "setup": ("test_setup_code", "test_imports"),
+    "entry_point": ("entry_point",),
+}
+CHOICE_ANSWERS = ("correct", "correct_option", "label")
+"""Names that mean the gold answer only beside options, or where they hold yes or no."""
+REFERENCES = ("canonical_solution", "code", "challenge_test_list")
+"""Columns that a model must not see."""
+WORKED_TOKENS, LONG_TEXT_WORDS = 512, 8
+logger = logging.getLogger("ratchet")
 
 
-def final_answer(gold: str | None) -> str | None:
-    """GSM8K's gold answer is a worked solution that ends in `#### 18`."""
-    return gold.rpartition("####")[2].strip() if gold else None
+@dataclass(frozen=True)
+class AnyOf:
+    """Accepts any of several gold answers."""
+
+    golds: tuple[str, ...]
+    kind = "oracle: compares with the gold answers"
+
+    def __call__(self, reply: str, task: Task) -> bool:
+        return task.reader(reply) in {task.reader(gold) or gold for gold in self.golds}
 
 
-def key_for(golds: Iterable[str | None]) -> Key:
-    """The key that suits a set of gold answers, where the user names none."""
-    known = [gold.strip() for gold in golds if gold]
-    if known and all(
-        re.fullmatch(r"[-+−]?[$€£]?-?(\d[\d,]*(\.\d*|/\d+)?|\.\d+)([eE][-+]?\d+)?%?", g)
-        for g in known
-    ):
-        return answers.number
-    if known and all(re.fullmatch(r"\(?[A-Ja-j]\)?", gold) for gold in known):
-        return answers.choice
-    return answers.math if any(re.search(r"\\[a-z]{2,}", gold) for gold in known) else answers.text
+def final_answer(gold: str) -> str:
+    """A gold answer may be a worked solution that ends in `#### 18`, or that boxes its answer."""
+    return (gold.rpartition("####")[2].strip() if "####" in gold else _boxed(gold)) or gold
 
 
-def read_tasks(path: str | os.PathLike[str], key: Key | None, run_code: bool) -> list[Task]:
-    rows = list(read_rows(path, PROMPT))
+def _boxed(solution: str) -> str | None:
+    with suppress(Unclear, IndexError):
+        return boxes(solution)[-1][1]
+    return None
+
+
+def golds_of(row: Row, column: str | None) -> tuple[str, ...]:
+    """A row's gold answers, as they are written. SQuAD has several, under `text`."""
+    given = row.nested(column) if column == "answers" else row.fields.get(column or "")
+    if isinstance(given, dict) and isinstance(given.get("text"), list):
+        given = given["text"]
+    cells = given if isinstance(given, list) else [given]
+    golds = (row._replace(fields={"answer": cell}).gold("answer") for cell in cells)
+    return tuple(dict.fromkeys(filter(None, golds)))
+
+
+def read_tasks(
+    path: str | os.PathLike[str],
+    limit: int | None,
+    key: Key | None,
+    run_code: bool,
+    template: str | None,
+    given: Given,
+) -> list[Task]:
+    """The whole file decides how its answers are read, so that a limit changes no task."""
+    columns = Columns(ROLES, given)
+    headings = (*columns.names["prompt"], *prompts.placeholders(template or ""))
+    rows = _unwrapped(list(read_rows(path, (*headings, *columns.given.values()))), headings)
     if not rows:
         raise InputError(f"{path}: the file has no tasks")
-    golds = [final_answer(row.gold("answer")) for row in rows]
-    usual = answers.code if any(name in rows[0].fields for name in TESTS) else key_for(golds)
-    lines: dict[str, int | str] = {}
-    tasks = []
-    for place, (row, gold) in enumerate(zip(rows, golds, strict=True), 1):
-        prompt = row.text(*PROMPT)
-        if prompt is None:
-            raise row.error(f"no prompt; fill in one of: {', '.join(PROMPT)}")
-        name = (row.text(*ID) or str(place)).strip()
+    file = _TaskFile(rows, columns, template)
+    golds = file.golds()
+    usual = file.usual_key(golds)
+    tasks, lines = [], dict[str, int | str]()
+    for place, row in enumerate(rows[:limit]):
+        name = (file.text("id", row) or str(place + 1)).strip()
         if name in lines:
             raise row.error(f"duplicate id {name!r}, first used at line {lines[name]}")
         lines[name] = row.line
-        # Among answers of mixed kinds, a number is still read as a number.
-        numeric = usual is answers.text and key_for([gold]) is answers.number
-        reader = key or (answers.number if numeric else usual)
-        worked = "####" in (row.text("answer") or "") or "solution" in row.fields
-        task = Task(
-            prompt.strip(),
-            id=name,
-            answer=gold,
-            key=reader,
-            prefill="" if row.fields.get("prefill") is None else str(row.fields["prefill"]),
-            max_tokens=WORKED_TOKENS if worked else None,
-            data=row.fields,
-        )
-        if reader is answers.math:
-            task = replace(task, prompt=f"{task.prompt}\n\nPut the final answer in \\boxed{{}}.")
-        if any(row.fields.get(column) for column in TESTS):
-            task = replace(task, **_code_task(row, prompt, run_code))
+        reader = key or key_of_one(usual, next(iter(golds[place]), None))
+        tasks.append(file.task(place, name, golds[place], reader, run_code))
+    file.warn_of_unused_text()
+    return tasks
+
+
+def why_key(tasks: Sequence[Task]) -> str:
+    """The reason for the first task's key."""
+    first = tasks[0]
+    suited = suited_key(task.answer for task in tasks)
+    if first.key is answers.code and getattr(first.verify, "kind", "").startswith("unit tests"):
+        return "the tasks have tests"
+    if first.key is suited.key:
+        return suited.why
+    if first.key is key_of_one(suited.key, first.answer):
+        return "the gold answers are of mixed kinds, and each is read as its own"
+    if first.key is answers.math and any("\\boxed" in str(cell) for cell in first.data.values()):
+        return "the solutions box their answers"
+    return "it was named, by you or by the family"
+
+
+def _unwrapped(rows: list[Row], headings: Sequence[str]) -> list[Row]:
+    """A document may hold its tasks under one name, as in `{"examples": [...]}`."""
+    if len(rows) != 1 or any(name in rows[0].fields for name in headings):
+        return rows
+    lists = [
+        v
+        for v in rows[0].fields.values()
+        if isinstance(v, list) and v[:1] and isinstance(v[0], dict)
+    ]
+    if len(lists) != 1:
+        return rows
+    return [row_of(rows[0].path, f"item {n}", item) for n, item in enumerate(lists[0], 1)]
+
+
+class _TaskFile:
+    def __init__(self, rows: list[Row], columns: Columns, template: str | None) -> None:
+        self.rows, self.columns, self.template = rows, columns, template
+        self.every = rows[0]._replace(fields={name: None for row in rows for name in row.fields})
+        """A row with every column that any row has."""
+        columns.require_given(self.every)
+        self.prompt = columns.find("prompt", self.every)
+        self.context = [name for name in columns.names["context"] if name in self.every.fields]
+        if self.prompt != "input" and "input" in self.every.fields:
+            self.context.append("input")
+        listed = columns.find("choices", self.every)
+        self.choices = [listed] if listed else option_columns(self.every)
+        self.options = [options_of(row, self.choices) if self.choices else None for row in rows]
+        self.reading = next((r for r in columns.given if r.startswith("answer_")), None)
+        self.answer = columns.find(self.reading or "answer", self.every) or self._other_answer()
+
+    def _other_answer(self) -> str | None:
+        for name in (name for name in CHOICE_ANSWERS if name in self.every.fields):
+            values = [str(row.fields.get(name)) for row in self.rows]
+            if self.choices or suited_key(values).key is answers.boolean:
+                return name
+        return None
+
+    def text(self, role: str, row: Row) -> str | None:
+        return row.text(*self.columns.names[role])
+
+    def golds(self) -> list[tuple[str, ...]]:
+        golds = [self._golds(row) for row in self.rows]
+        asked = {
+            place: (row, golds[place][0], options)
+            for place, (row, options) in enumerate(zip(self.rows, self.options, strict=True))
+            if options and golds[place]
+        }
+        if not asked:
+            return golds
+        reading = self.reading and self.reading.removeprefix("answer_")
+        if all(type(row.fields[self.answer or ""]) is int for row, *_ in asked.values()):
+            reading = reading or self._counts_from(asked.values())
+        letters = gold_letters(list(asked.values()), self.answer or "", reading)
+        for place, letter in zip(asked, letters, strict=True):
+            if len(golds[place]) > 1:
+                raise self.rows[place].error("it has several right options, and a reply names one")
+            golds[place] = (letter,)
+        return golds
+
+    def _counts_from(self, asked: Iterable[tuple[Row, str, Options]]) -> str | None:
+        """A typed number beside a list of strings is an index, even if it is one of them too."""
+        for row, gold, options in asked:
+            listed = row.fields.get(self.choices[0])
+            typed = isinstance(listed, list) and all(isinstance(text, str) for text in listed)
+            if not typed or gold not in options.texts or int(gold) >= len(options.texts):
+                return None
+        return "index"
+
+    def _golds(self, row: Row) -> tuple[str, ...]:
+        if golds := golds_of(row, self.answer):
+            return tuple(map(final_answer, golds))
+        solution = prompts.as_text(row.fields.get(self.columns.find("solution", row) or ""))
+        gold = final_answer(solution)
+        return (gold,) if gold != solution else ()
+
+    def usual_key(self, golds: list[tuple[str, ...]]) -> Key:
+        if self.columns.find("tests", self.every):
+            return answers.code
+        if all(self.options):
+            return answers.choice
+        suited = suited_key(gold for each in golds for gold in each).key
+        sources = [self.answer or self.columns.find("solution", self.every) or ""]
+        boxed = any("\\boxed" in str(row.fields.get(n)) for row in self.rows for n in sources)
+        return answers.math if boxed and suited in (answers.phrase, answers.number) else suited
+
+    def task(self, place: int, name: str, golds: tuple[str, ...], key: Key, run_code: bool) -> Task:
+        row, options = self.rows[place], self.options[place]
+        answer = str(row.fields.get(self.answer or ""))
+        worked = "####" in answer or self.columns.find("solution", row) is not None
+        asked = self._asked(row, options)
+        prefill = row.fields.get(self.columns.find("prefill", row) or "")
+        settings: dict[str, Any] = {
+            "prompt": asked.strip(),
+            "answer": golds[0] if golds else None,
+            "prefill": "" if prefill is None else str(prefill),
+            "max_tokens": WORKED_TOKENS if worked else None,
+        }
+        if len(golds) > 1:
+            settings |= {"verify": AnyOf(golds), "grade": AnyOf(golds)}
+        if self.template is None:
+            settings["prompt"] += _instruction(key, asked, golds, options, worked)
+            if options and key is answers.choice and not worked and prefill is None:
+                settings["prefill"] = "Answer:"
+        if code := code_task(row, self.columns, asked, self.template is None, run_code):
+            settings |= code | {"max_tokens": WORKED_TOKENS}
+        task = Task(id=name, key=key, data=row.fields, **settings)
         try:
             _ = task.gold
         except InputError as error:
             raise row.error(f"{error}; choose another key") from None
-        tasks.append(task)
-    return tasks
+        if fault := task.fault:
+            raise row.error(fault)
+        return task
+
+    def _asked(self, row: Row, options: Options | None) -> str:
+        if self.template is not None:
+            lettered = {"choices": str(options), "options": str(options)} if options else {}
+            lettered |= dict.fromkeys(
+                self.choices if len(self.choices) == 1 and options else (), str(options)
+            )
+            if not (prompt := prompts.filled(self.template, row, lettered)).strip():
+                raise row.error("the template gives an empty prompt")
+            return prompt
+        question = self.text("prompt", row)
+        if question is None and self.prompt:
+            raise row.error(f"no prompt; fill in {self.prompt}")
+        if question is None:
+            cure = "name it with --columns prompt=COLUMN, or give a --template"
+            raise row.error(f"no prompt; {listing(row)}; {cure}")
+        prompt = prompts.with_context(question, row, self.context)
+        return f"{prompt.rstrip()}\n{options}" if options else prompt
+
+    def warn_of_unused_text(self) -> None:
+        shown = {self.prompt, *self.context, *self.choices}
+        if self.template is not None:
+            shown = set(prompts.placeholders(self.template))
+            shown |= set(self.choices) if shown & {"choices", "options"} else set()
+        unasked = ROLES.keys() - {"prompt", "context", "choices"}
+        known = {name for role in unasked for name in self.columns.names[role]}
+        for name in self.every.fields.keys() - shown - known - {self.answer, *REFERENCES}:
+            cells = (prompts.as_text(row.fields.get(name)) for row in self.rows)
+            if name in self.choices or any(map(_is_long, cells)):
+                said = "%s: the column %s has text that no prompt shows; --template can add it"
+                logger.warning(said, self.every.path, name)
 
 
-def _code_task(row: Row, prompt: str, run_code: bool) -> dict[str, Any]:
-    entry = row.text("entry_point")
-
-    def tests(*columns: str) -> UnitTests | None:
-        code = next((row.fields[name] for name in columns if row.fields.get(name)), None)
-        if code is None:
-            return None
-        code = "\n".join(map(str, code)) if isinstance(code, list) else str(code)
-        if entry and "def check(" in code:
-            return UnitTests(f"{code}\ncheck({entry})", prelude=prompt, run_code=run_code)
-        return UnitTests(
-            code, prelude=_open_code(row.fields.get("prefill") or ""), run_code=run_code
-        )
-
-    visible = tests(*TESTS)
-    changes = {
-        "verify": visible,
-        "grade": tests("hidden_tests") or visible,
-        "max_tokens": WORKED_TOKENS,
-    }
-    if entry:  # HumanEval's prompt is the start of a file, with no instruction
-        asked = f"Complete this function. Reply with the whole function.\n\n```python\n{prompt}```"
-        return changes | {"prompt": asked, "answer": row.text("canonical_solution")}
-    return changes
+def _is_long(text: str) -> bool:
+    """Scripts such as Chinese have no spaces, and a word in about two signs."""
+    words = re.findall(r"[\u3000-\u9fff]{2}|[^\W\d_]{2,}+", text[:2000])
+    return len(words) >= LONG_TEXT_WORDS
 
 
-def _open_code(prefill: str) -> str:
-    return prefill.rpartition("```")[2].partition("\n")[2] if "```" in prefill else prefill
+def _instruction(
+    key: Key, prompt: str, golds: tuple[str, ...], options: Options | None, worked: bool
+) -> str:
+    """A last line that asks for the form which the key reads."""
+    if key is answers.math:
+        return "\n\nPut the final answer in \\boxed{}."
+    if key is answers.choice and options and worked:
+        return '\n\nEnd with "Answer:" and the letter of the right option.'
+    if key is answers.choice and options:
+        return "\n\nAnswer with the letter of the right option."
+    is_flag = key is answers.boolean and golds and golds[0].lower() in ("true", "false")
+    if is_flag and not re.search(r"\b(yes|true|false)\b", prompt, re.I):
+        return "\n\nAnswer yes or no."
+    return ""

@@ -8,6 +8,7 @@ from typing import Any
 from ratchet import answers
 from ratchet.answers.key import Key
 from ratchet.errors import InputError
+from ratchet.tasks.keys import bound
 from ratchet.verifiers.verdict import ACCEPTED, REFUTED, Verdict, Verifier, check
 
 
@@ -47,8 +48,7 @@ class Task:
 
     def new_reader(self) -> Key:
         """This task's key. A key that remembers replies starts afresh, so searches stay apart."""
-        key = answers.resolve(self.key)
-        return key.for_task(self.prompt) if hasattr(key, "for_task") else key
+        return bound(answers.resolve(self.key), self)
 
     @cached_property
     def reader(self) -> Key:
@@ -69,6 +69,13 @@ class Task:
             name = getattr(self.key, "__name__", "given")
             raise InputError(f"task {self.id}: the {name} key finds no answer in {self.answer!r}")
         return str(self.answer.strip() if gold is None else gold)
+
+    @property
+    def fault(self) -> str | None:
+        """Why its tests cannot run, if they cannot."""
+        faults = (getattr(checker, "fault", None) for checker in (self.verify, self.grade))
+        cause = next(filter(None, faults), None)
+        return cause and f"the tests of task {self.id[:60]} cannot run: {cause}"
 
     @property
     def checkable(self) -> bool:
@@ -118,5 +125,7 @@ def task_list(tasks: Task | Iterable[Task], checkable: bool = False) -> list[Tas
             raise InputError(
                 f"task {task.id} has neither a gold answer nor a verifier; give it one"
             )
+        if fault := task.fault:
+            raise InputError(fault)
         seen.add(task.id)
     return listed

@@ -8,25 +8,108 @@ import resource
 import sys
 import types
 from pathlib import Path
+from typing import Any
+
+TEST_FILE = "test_reply.py"
 
 
-def run_tests(code: str, tests: str) -> None:
+class Progress(types.ModuleType):
+    """The tests import this as `_progress`, and call `checked` before each of their checks."""
+
+    checks = 0
+
+    def checked(self) -> None:
+        self.checks += 1
+
+
+class Unrunnable(Exception):
+    """The tests are at fault, and not the reply."""
+
+
+progress = sys.modules["_progress"] = Progress("_progress")
+
+
+def run_unittest(module: types.ModuleType, known_before: set[int]) -> None:
+    import unittest
+
+    def cases(suite: Any) -> list[Any]:
+        is_case = isinstance(suite, unittest.TestCase)
+        return [suite] if is_case else [case for part in suite for case in cases(part)]
+
+    class Result(unittest.TestResult):
+        def addSuccess(self, test: Any) -> None:
+            progress.checked()
+
+        def addError(self, test: Any, err: Any) -> None:
+            raised.append(err[1])
+
+        addFailure = addError
+
+        def addSubTest(self, test: Any, subtest: Any, err: Any) -> None:
+            if err:
+                raised.append(err[1])
+
+    raised: list[BaseException] = []
+    found = cases(unittest.defaultTestLoader.loadTestsFromModule(module))
+    result = Result()
+    unittest.TestSuite(case for case in found if id(type(case)) not in known_before).run(result)
+    if raised or result.unexpectedSuccesses:
+        raise raised[0] if raised else AssertionError("a test that should fail passed")
+
+
+def run_pytest(tests: str, own_names: list[str], rehearse: bool) -> None:
+    import asyncio
+    import inspect
+
+    import pytest
+
+    raised: list[BaseException] = []
+
+    class Plugin:
+        def pytest_pycollect_makeitem(self, collector: Any, name: str) -> list[Any] | None:
+            """What the reply defines is no test, whatever its name."""
+            return [] if isinstance(collector, pytest.Module) and name not in own_names else None
+
+        def pytest_pyfunc_call(self, pyfuncitem: Any) -> bool:
+            """Alone, pytest cannot await a test, and passes one that returns False."""
+            test, given = pyfuncitem.obj, pyfuncitem.funcargs
+            wanted = inspect.signature(test).parameters
+            said = test(**{name: given[name] for name in wanted if name in given})
+            said = asyncio.run(said) if inspect.iscoroutine(said) else said
+            assert said is not False, f"{pyfuncitem.name} returned False"
+            return True
+
+        def pytest_runtest_logreport(self, report: Any) -> None:
+            if report.when == "call" and report.passed:
+                progress.checked()
+
+        def pytest_exception_interact(self, call: Any) -> None:
+            error = call.excinfo.value
+            if isinstance(error, pytest.FixtureLookupError):
+                error = Unrunnable(f"they ask for a fixture {error.argname!r}, and there is none")
+            wrapped = isinstance(error, pytest.Collector.CollectError) and error.__cause__
+            raised.append(wrapped or error)
+
+    Path(TEST_FILE).write_text(tests, "utf-8")
+    Path("pytest.ini").write_text("[pytest]\n")  # or it would obey one in a folder above
+    flags = ["-qq", "--tb=no", "-p", "no:cacheprovider", "--setup-plan" if rehearse else "-x"]
+    status = pytest.main([TEST_FILE, *flags], [Plugin()])
+    if raised:
+        raise raised[0]
+    if status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+        raise AssertionError(f"pytest ended with status {status}")
+
+
+def run_tests(orders: dict[str, Any]) -> None:
     module = sys.modules["solution"] = types.ModuleType("solution")
-    exec(compile(code, "<reply>", "exec"), vars(module))
-    before = dict(vars(module))
-    exec(compile(tests, "<tests>", "exec"), vars(module))
-    # Tests that are only defined, in the style of pytest or unittest, must run too.
-    unittest = sys.modules.get("unittest")
-    for name, test in list(vars(module).items()):
-        if before.get(name) is test:
-            continue
-        if unittest and isinstance(test, type) and issubclass(test, unittest.TestCase):
-            unittest.defaultTestLoader.loadTestsFromTestCase(test).debug()
-        elif name.startswith("Test") and isinstance(test, type):
-            for method in [m for m in dir(test) if m.startswith("test")]:
-                getattr(test(), method)()
-        elif name.startswith("test") and isinstance(test, types.FunctionType):
-            test()
+    exec(compile(orders["code"], "<reply>", "exec"), vars(module))
+    if orders["runner"] == "pytest":
+        run_pytest(orders["tests"], orders["names"], orders["rehearse"])
+    else:
+        before = list(vars(module).values())
+        exec(compile(orders["tests"], "<tests>", "exec"), vars(module))
+        if orders["runner"] == "unittest":
+            run_unittest(module, set(map(id, before)))
 
 
 def main() -> None:
@@ -36,8 +119,10 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_FSIZE, (64 << 20, 64 << 20))
     random.seed(0)
     try:
-        run_tests(orders["code"], orders["tests"])
-        verdict = ["accepted", ""]
+        run_tests(orders)
+        verdict = ["accepted", ""] if progress.checks else ["undecided", "no test ran"]
+    except Unrunnable as error:
+        verdict = ["unrunnable", str(error)]
     except (MemoryError, ModuleNotFoundError) as error:  # the machine's fault, maybe not the code's
         verdict = ["undecided", repr(error)]
     except BaseException as error:

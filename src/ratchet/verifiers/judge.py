@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from ratchet.answers.key import without_reasoning
+from ratchet.answers.reply import without_reasoning
 from ratchet.verifiers.verdict import Verdict
 
 QUESTION = """Question:
@@ -28,6 +29,11 @@ class Judge:
     @property
     def workers(self) -> int:
         return getattr(self.ask, "concurrency", 1)
+
+    def opinion(self, number: int) -> "Judge":
+        """A model would repeat its stored reply, so it is asked for another draw."""
+        again = getattr(self.ask, "another_reply", None)
+        return replace(self, ask=partial(again, index=number)) if again else self
 
     def __call__(self, reply: str, task: Any) -> Verdict:
         said = self.ask(self.question.format(prompt=task.prompt, reply=task.prefill + reply))

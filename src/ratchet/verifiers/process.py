@@ -40,10 +40,22 @@ def run_limited(
             start_new_session=True,
         ) as child:
             try:
-                return _watch(child, timeout)
+                with _guard(child.pid):
+                    return _watch(child, timeout)
             finally:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(child.pid, signal.SIGKILL)
+
+
+def _guard(group: int) -> subprocess.Popen[bytes]:
+    """Kills the group once our end of its pipe closes, as it does even if we are killed."""
+    return subprocess.Popen(
+        ["/bin/sh", "-c", f"read _; kill -s KILL -- -{group}"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
 
 
 def _watch(child: subprocess.Popen[bytes], timeout: float) -> Ended:

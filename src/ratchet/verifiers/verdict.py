@@ -19,14 +19,20 @@ CORES = os.cpu_count() or 1
 
 @dataclass(frozen=True)
 class Verdict:
-    """Only a refutation excludes an answer. A timeout or a crash of the checker is undecided."""
+    """Only a refutation excludes an answer. A timeout or a crash of the checker is undecided.
+
+    `about="reply"` refutes this reply alone, as for bad working, and leaves its answer open.
+    """
 
     outcome: Literal["accepted", "refuted", "undecided"]
     feedback: str = ""
+    about: Literal["answer", "reply"] = "answer"
 
     def __post_init__(self) -> None:
         if self.outcome not in ("accepted", "refuted", "undecided"):
             raise ValueError(f"a verdict is accepted, refuted or undecided, not {self.outcome!r}")
+        if self.about not in ("answer", "reply"):
+            raise ValueError(f"a verdict is about the answer or the reply, not {self.about!r}")
 
     def __bool__(self) -> bool:
         return self.outcome == "accepted"
@@ -80,6 +86,11 @@ def _verdict_of(said: object) -> Verdict:
     if getattr(said, "ndim", 0) == 0 and said in (True, False):
         return ACCEPTED if said else REFUTED
     return undecided(f"the verifier returned a {type(said).__name__}", "return True, False or None")
+
+
+def opinion(verifier: Verifier, number: int) -> Verifier:
+    """The verifier, asked anew. One whose verdicts are stored has an `opinion` method for that."""
+    return verifier.opinion(number) if number and hasattr(verifier, "opinion") else verifier
 
 
 def takes_task(function: Callable[..., Any]) -> bool:

@@ -1,9 +1,9 @@
 """Verifiers made from other verifiers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ratchet.verifiers.verdict import CORES, Verdict, Verifier, check
+from ratchet.verifiers.verdict import CORES, Verdict, Verifier, check, opinion
 
 
 @dataclass(frozen=True)
@@ -15,3 +15,31 @@ class Parallel:
 
     def __call__(self, reply: str, task: Any) -> Verdict:
         return check(self.verify, reply, task)
+
+    def opinion(self, number: int) -> "Parallel":
+        return replace(self, verify=opinion(self.verify, number))
+
+
+@dataclass(frozen=True)
+class AboutReply:
+    """Makes each refutation one of the reply alone."""
+
+    verify: Verifier
+
+    @property
+    def workers(self) -> int:
+        return getattr(self.verify, "workers", 1)
+
+    @property
+    def kind(self) -> str:
+        return f"{getattr(self.verify, 'kind', 'function')}, about the reply"
+
+    @property
+    def fault(self) -> str | None:
+        return getattr(self.verify, "fault", None)
+
+    def __call__(self, reply: str, task: Any) -> Verdict:
+        return replace(check(self.verify, reply, task), about="reply")
+
+    def opinion(self, number: int) -> "AboutReply":
+        return AboutReply(opinion(self.verify, number))

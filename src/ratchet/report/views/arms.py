@@ -129,6 +129,11 @@ def _log(result: Replay) -> Iterator[Block]:
     yield p(
         f"{result.log.samples:,} samples, {errors} of them errors. {result.peakedness.headline}"
     )
+    yield p(result.reading)
+    columns = {"task": "{task:.80}", "end of the reply": "{text}", "read as": "{answer:.80}"}
+    yield table(
+        result.disagreements, columns | {"gold": "{gold:.80}", "labelled right": "{logged}"}
+    )
     yield answers.rarefaction(result.peakedness)
     passes = pd.DataFrame(result.pass_at.items(), columns=["k", "rate"])
     yield table(passes, {"k": "{k}", "pass@k": "{rate:.1%}"})

@@ -1,0 +1,224 @@
+"""Any log with a row for each sample, a row of lists for each task, or objects keyed by task."""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+from ratchet.logs.sample import Sample, Source, finish_of
+from ratchet.models.draws import text_of
+from ratchet.records.columns import Columns, listing
+from ratchet.records.row import Row, row_of
+from ratchet.tasks.files import golds_of
+
+LISTED = ("completions", "responses", "samples", "generations", "outputs", "replies", "texts")
+"""Columns that hold several replies, even where a table has them as text."""
+ROLES = {
+    "task": ("task", "task_id", "question_id", "problem_id", "unique_id"),
+    "prompt": ("prompt", "question", "problem"),
+    "text": ("text", "completion", *LISTED, "response", "generation", "output", "reply"),
+    "correct": ("correct", "passed", "is_correct", "is_corrects", "correctness", "verdicts"),
+    "reward": ("reward", "rewards"),
+    "answer": ("answer", "gold", "ground_truth", "target"),
+    "finish": ("finish_reason", "finish_reasons"),
+}
+ROW_IDS = ("id", "idx", "index")
+"""Where a row is a sample these may number the samples, so a prompt names the task better."""
+MAYBE_VERDICTS = ("score", "scores", "results")
+"""These count only if they hold true and false, since they may as well be rewards."""
+BY_SAMPLE = ("correct", "reward", "finish")
+
+Layout = dict[str, str]
+"""The column for each role that has one."""
+
+
+def read_general(rows: Iterator[Row], columns: Columns, verdicts: Row | None) -> Source:
+    """`verdicts` is an object from each task to its list of verdicts, from another file."""
+    head = list(islice(rows, 3))
+    first = head[0]
+    if keyed := _rows_by_task(head, columns, verdicts):
+        used, rows = keyed
+        listed = _samples(rows, Columns(ROLES, None), {})
+        return Source("keyed by task", listed, used)
+    if verdicts:
+        raise first.error("a file of verdicts goes only with an object from tasks to replies")
+    columns.require_given(first)
+    name = "plain"
+    if "completions" in first.fields:
+        name = "search-and-learn"
+    elif {"task_id", "completion", "result"} <= first.fields.keys():
+        name = "human-eval"
+    used = {}
+    return Source(name, _samples(chain(head, rows), columns, used), used)
+
+
+def _samples(rows: Iterable[Row], columns: Columns, used: Layout) -> Iterator[Sample]:
+    layouts: dict[tuple[str, ...], Layout] = {}
+    for row in rows:
+        names = tuple(row.fields)
+        if (layout := layouts.get(names)) is None:
+            layout = layouts[names] = _layout(row, columns)
+            used |= layout | used
+        text = row.fields[layout["text"]]
+        if type(text) is str and layout["text"] not in LISTED and not _has_lists(row, layout):
+            yield _sample(row, layout, text)
+        else:
+            yield from _listed_samples(row, layout)
+
+
+def _has_lists(row: Row, layout: Layout) -> bool:
+    """A reply may itself look like a list, so in a table it is the verdicts that tell."""
+    verdicts = row.fields.get(layout.get("correct", ""))
+    return type(verdicts) is str and verdicts.startswith("[")
+
+
+def _layout(row: Row, columns: Columns) -> Layout:
+    layout = {role: name for role in ROLES if (name := columns.find(role, row))}
+    if "text" not in layout:
+        raise _unknown(row, layout)
+    is_listed = layout["text"] in LISTED or isinstance(row.fields[layout["text"]], list)
+    ids = [name for name in ROW_IDS if name in row.fields]
+    prompts = [layout["prompt"]] if "prompt" in layout else []
+    if "task" not in layout and (names := ids + prompts if is_listed else prompts + ids):
+        layout["task"] = names[0]
+    if "task" not in layout and not is_listed:
+        raise _unknown(row, layout)
+    for name in (name for name in MAYBE_VERDICTS if name not in layout.values()):
+        values = row.nested(name)
+        values = values if isinstance(values, list) else [values]
+        if values and all(str(value).lower() in ("true", "false") for value in values):
+            layout.setdefault("correct", name)
+    return layout
+
+
+def _unknown(row: Row, layout: Layout) -> Exception:
+    roles = ",".join(f"{role}={layout.get(role, 'COLUMN')}" for role in ("task", "text", "correct"))
+    return row.error(f"not a log that ratchet knows; {listing(row)}; write --columns {roles}")
+
+
+def _sample(row: Row, layout: Layout, text: str) -> Sample:
+    fields = row.fields
+    task = fields.get(layout.get("task", ""), row.line)
+    if not (task := task.strip() if type(task) is str else (row.text(layout["task"]) or "")):
+        raise row.error(f"no task; fill in {layout['task']}")
+    verdict = row.as_truth(fields[layout["correct"]]) if "correct" in layout else None
+    return Sample(
+        task,
+        "" if text.isspace() else text,
+        None if fields.get("result") == "timed out" else verdict,
+        golds_of(row, layout["answer"]) if "answer" in layout else (),
+        finish_of(fields[layout["finish"]]) if "finish" in layout else "stop",
+        None,
+        _reward(row, fields[layout["reward"]]) if "reward" in layout else None,
+        row.text(layout["prompt"]) if "prompt" in layout and _is_text(row, layout) else None,
+    )
+
+
+def _is_text(row: Row, layout: Layout) -> bool:
+    return not isinstance(row.fields[layout["prompt"]], list | dict)
+
+
+def _listed_samples(row: Row, layout: Layout) -> Iterator[Sample]:
+    """Each place in the row's lists is read as a row of its own."""
+    if "task" not in layout:
+        row, layout = row._replace(fields=row.fields | {"": str(row.line)}), layout | {"task": ""}
+    texts = row.nested(layout["text"])
+    if not isinstance(texts, list) and layout["text"] in LISTED:
+        raise row.error(f"{layout['text']} must be a list of replies")
+    if not isinstance(texts, list):
+        yield _sample(row, layout, row.text(layout["text"]) or "")
+        return
+    if not texts:
+        raise row.error(f"{layout['text']} is empty; a task needs a sample, so remove the row")
+    lists = {layout[role]: row.nested(layout[role]) for role in BY_SAMPLE if role in layout}
+    lists = {name: values for name, values in lists.items() if values not in (None, "")}
+    for name, values in lists.items():
+        if not isinstance(values, list) or len(values) != len(texts):
+            raise row.error(f"{name} must be a list with a value for each of {len(texts)} replies")
+    shared = {name: row.fields[name] for name in layout.values()}
+    for place, text in enumerate(texts):
+        one = row._replace(fields=shared | {name: values[place] for name, values in lists.items()})
+        if isinstance(text, dict):
+            yield _object_sample(one, layout, row_of(row.path, row.line, text))
+        else:
+            yield _sample(one, layout, _reply(row, text))
+
+
+def _object_sample(row: Row, layout: Layout, reply: Row) -> Sample:
+    """A reply that is an object may have its own verdict, reward and finish reason."""
+    own = Columns(ROLES | {"text": (*ROLES["text"], "content")}, None)
+    found = {role: name for role in ("text", *BY_SAMPLE) if (name := own.find(role, reply))}
+    if "text" not in found:
+        raise row.error(f"a reply is an object with no text; {listing(reply)}")
+    fields = row.fields | {name: reply.fields[name] for name in found.values()}
+    return _sample(row._replace(fields=fields), layout | found, _reply(row, fields[found["text"]]))
+
+
+def _reply(row: Row, value: Any) -> str:
+    if isinstance(value, int | float):
+        return str(value)
+    try:
+        if isinstance(value, list) and sum(isinstance(part, str) for part in value) > 1:
+            raise TypeError("a reply must be text, not a list of texts")
+        return text_of(value)
+    except (KeyError, TypeError, ValueError) as error:
+        raise row.error(str(error)) from None
+
+
+def _reward(row: Row, value: Any) -> float | None:
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    if value is None or value == "":
+        return None
+    try:
+        reward = float(str(value).replace(",", ".") if row.decimal_comma else value)
+    except (TypeError, ValueError):
+        raise row.error(f"a reward must be one number, not {value!r:.60}") from None
+    return None if math.isnan(reward) else reward
+
+
+def _rows_by_task(
+    head: list[Row], columns: Columns, verdicts: Row | None
+) -> tuple[Layout, Iterator[Row]] | None:
+    """A row for each task, if the file is objects that are keyed by task."""
+    first = head[0]
+    named = {role: name for role in ROLES if (name := columns.find(role, first))}
+    if len(head) > 2:
+        return None
+    if len(head) == 1 and isinstance(first.fields.get(named.get("text", "")), dict):
+        objects = {
+            r: first.fields[n] for r, n in named.items() if isinstance(first.fields[n], dict)
+        }
+        for name in MAYBE_VERDICTS if "correct" not in objects else ():
+            if isinstance(first.fields.get(name), dict):
+                objects["correct"], named["correct"] = first.fields[name], name
+        used = {role: named[role] for role in objects}
+    elif "text" not in named and all(map(_is_keyed, head)):
+        objects = dict(zip(("text", "correct"), map(_as_written, head), strict=False))
+        used = dict(zip(objects, ("the first object", "the second object"), strict=False))
+    else:
+        return None
+    if verdicts:
+        objects["correct"], used["correct"] = _as_written(verdicts), verdicts.path
+    for role, by_task in objects.items():
+        if odd := by_task.keys() ^ objects["text"].keys():
+            raise first.error(
+                f"task {min(odd)!r} is in only one of {used['text']} and {used[role]}"
+            )
+    return {"task": "the keys", **used}, _task_rows(first, objects)
+
+
+def _task_rows(first: Row, objects: dict[str, dict[str, Any]]) -> Iterator[Row]:
+    for task, replies in objects["text"].items():
+        fields = {ROLES[role][0]: by_task[task] for role, by_task in objects.items()}
+        if isinstance(replies, dict):
+            fields = {name: value for name, value in fields.items() if name != "text"} | replies
+        yield row_of(first.path, f"task {task[:60]}", fields | {"task": task})
+
+
+def _is_keyed(row: Row) -> bool:
+    return bool(row.fields) and all(isinstance(v, list | dict) for v in row.fields.values())
+
+
+def _as_written(row: Row) -> dict[str, Any]:
+    return row.original or row.fields

@@ -1,0 +1,96 @@
+"""Reads each sample's answer, and gives it a verdict where the log has none."""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from ratchet.answers.key import Key, read
+from ratchet.logs.sample import Sample
+from ratchet.tasks.keys import bound, is_users
+from ratchet.tasks.task import Task
+
+AS_LOGGED, BY_GOLD = "as logged", "oracle: compares with the log's gold answer"
+
+
+class Logged(NamedTuple):
+    text: str
+    answer: str | None
+    finish: str
+    verdict: bool | None
+    correct: bool | None
+    reward: float | None = None
+
+
+class Disagreement(NamedTuple):
+    """A sample on which the log's label differs from what our key and the gold answer give."""
+
+    task: str
+    text: str
+    answer: str | None
+    gold: str
+    logged: bool
+
+
+class Labeller:
+    def __init__(self) -> None:
+        self.sources: dict[str, None] = {}
+        """Where the verdicts came from."""
+        self.compared = 0
+        self.disagreements: list[Disagreement] = []
+
+    def label(
+        self, name: str, samples: Sequence[Sample], key: Key, golds: list[str], task: Task | None
+    ) -> list[Logged]:
+        """One task's samples. `task` is the one that they were joined to, if any."""
+        if is_users(key) or hasattr(key, "for_task"):
+            prompt = samples[0].prompt or name
+            key = bound(key, task or Task(prompt, id=name, answer=next(iter(golds), None)))
+        if task and task.answer is not None and task.verify is None:
+            golds = [task.answer]
+        right = {key(gold) or gold for gold in golds}
+        answers = {s: read(key, s.text, s.finish) for s in dict.fromkeys(samples)}
+        checked = {}
+        if task and task.verify:
+            unjudged = (s.text for s, a in answers.items() if s.verdict is None and a is not None)
+            checked = _checked(task, unjudged)
+
+        labelled = {}
+        for sample, answer in answers.items():
+            verdict, truth = sample.verdict, sample.truth
+            if verdict is not None:
+                self.sources[AS_LOGGED] = None
+            elif task and task.verify:
+                self.sources[task.verifier_kind] = None
+                verdict, truth = (False, False) if answer is None else checked[sample.text]
+            elif right:
+                self.sources[task.verifier_kind if task and task.checkable else BY_GOLD] = None
+                verdict = answer in right
+            correct = verdict if truth is None else truth
+            labelled[sample] = Logged(
+                sample.text, answer, sample.finish, verdict, correct, sample.reward
+            )
+
+        for sample in (s for s in samples if s.verdict is not None) if right else ():
+            self.compared += 1
+            if sample.verdict != (answers[sample] in right):
+                logged = bool(sample.verdict)
+                self.disagreements.append(
+                    Disagreement(name, sample.text, answers[sample], golds[0], logged)
+                )
+        return [labelled[sample] for sample in samples]
+
+
+def _checked(task: Task, replies: Iterable[str]) -> dict[str, tuple[bool | None, bool | None]]:
+    """Each distinct reply's verdict, and its truth where that is known apart."""
+
+    def check(reply: str) -> tuple[bool | None, bool | None]:
+        outcome = task.verdict(reply).outcome
+        verdict = None if outcome == "undecided" else outcome == "accepted"
+        graded_apart = task.gradable and task.grade != task.verify
+        return verdict, bool(task.truth(reply)) if graded_apart else bool(verdict)
+
+    distinct, workers = list(dict.fromkeys(replies)), getattr(task.verify, "workers", 1)
+    if workers == 1:  # on this thread, as in a search
+        return {reply: check(reply) for reply in distinct}
+    with ThreadPoolExecutor(workers) as threads:
+        return dict(zip(distinct, threads.map(check, distinct), strict=True))

@@ -1,0 +1,61 @@
+"""Shuffled orders of one task's samples, weighted so that best-of-N's solve rate is exact.
+
+Orders fall in two classes, by whether an accepted reply comes within the budget of calls. The
+chance of each class is pass@k's closed form, and each is given its share of the orders.
+"""
+
+import random
+from bisect import bisect_left
+from collections.abc import Sequence
+
+from ratchet.logs.labelling import Logged
+
+Order = list[Logged]
+
+
+def shuffles(
+    samples: Sequence[Logged], calls: int, count: int, stream: random.Random
+) -> tuple[list[Order], list[float]]:
+    """About `count` orders, and their weights, which sum to 1."""
+    accepted = [s for s in samples if s.answer is not None and s.verdict]
+    others = [s for s in samples if s.answer is not None and not s.verdict]
+    if not accepted or len(others) < calls:  # every order is of one class
+        return [stream.sample(samples, len(samples)) for _ in range(count)], [1 / count] * count
+
+    found_by = _found_by(len(accepted), len(others))
+    unanswered = [sample for sample in samples if sample.answer is None]
+    orders, weights = [], []
+    in_time = found_by[calls - 1]
+    for low, high, places in ((0, in_time, (0, calls - 1)), (in_time, 1, (calls, len(others)))):
+        share = max(1, round(count * (high - low)))
+        for slot in range(share):
+            luck = low + (high - low) * (slot + stream.random()) / share
+            misses = bisect_left(found_by, luck, *places)
+            order = _with_misses(misses, accepted, others, stream)
+            orders.append(_scattered(unanswered, order, stream))
+            weights.append((high - low) / share)
+    return orders, weights
+
+
+def _found_by(accepted: int, others: int) -> list[float]:
+    """The chance that an accepted reply has come after 0, 1, 2… misses at most."""
+    chances, missed = [], 1.0
+    for misses in range(others + 1):
+        missed *= (others - misses) / (accepted + others - misses)
+        chances.append(1 - missed)
+    return chances
+
+
+def _with_misses(misses: int, accepted: Order, others: Order, stream: random.Random) -> Order:
+    """A random order whose first accepted reply comes after exactly this many others."""
+    wrong = stream.sample(others, len(others))
+    first, *right = stream.sample(accepted, len(accepted))
+    return [*wrong[:misses], first, *_scattered(right, wrong[misses:], stream)]
+
+
+def _scattered(extra: Order, order: Order, stream: random.Random) -> Order:
+    """`extra` at random places in `order`, which keeps its own sequence."""
+    size = len(order) + len(extra)
+    placed = dict(zip(stream.sample(range(size), len(extra)), extra, strict=True))
+    rest = iter(order)
+    return [placed.get(place) or next(rest) for place in range(size)] if extra else order

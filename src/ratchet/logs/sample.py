@@ -1,0 +1,47 @@
+"""One logged reply, as every reader gives it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from ratchet.records.row import Row
+
+
+class Sample(NamedTuple):
+    task: str
+    text: str
+    verdict: bool | None = None
+    golds: tuple[str, ...] = ()
+    finish: str = "stop"
+    truth: bool | None = None
+    """Where the log has a stronger check than the verifier."""
+    reward: float | None = None
+    prompt: str | None = None
+
+
+class Source(NamedTuple):
+    """A log's samples in the order logged, and how they were found."""
+
+    format: str
+    samples: Iterable[Sample]
+    columns: dict[str, str]
+    """The column behind each role. A reader may fill it in as it goes."""
+    filter: str | None = None
+    warning: str | None = None
+
+
+def each(reader: Callable[[Row], Iterable[Sample]], rows: Iterable[Row]) -> Iterator[Sample]:
+    for row in rows:
+        try:
+            yield from reader(row)
+        except (KeyError, IndexError, TypeError, AttributeError) as error:
+            raise row.error(f"a field is missing or has the wrong shape ({error!r})") from None
+
+
+def finish_of(reason: object) -> str:
+    cut_off = reason in ("length", "max_tokens", "model_length")
+    return "length" if cut_off else "stop"
+
+
+def targets(target: object) -> tuple[str, ...]:
+    listed = target if isinstance(target, list) else [target]
+    return tuple(str(gold).strip() for gold in listed if gold is not None and str(gold).strip())

@@ -1,0 +1,22 @@
+"""Reads rows from files as people save them: JSON Lines, JSON, CSV, Parquet and .xlsx."""
+
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from ratchet.errors import InputError
+from ratchet.records import tables, text
+from ratchet.records.row import Row
+
+
+def read_rows(path: str | os.PathLike[str], columns: Collection[str]) -> Iterator[Row]:
+    """The rows of a file. The header of a table is its first line with one of `columns`."""
+    name, file = str(path), Path(path).expanduser()
+    match file.suffix.lower():
+        case ".parquet" | ".pq":
+            return tables.parquet_rows(name, file)
+        case ".xlsx" | ".xlsm":
+            return tables.sheet_rows(name, file, columns)
+        case ".xls" | ".ods" | ".numbers" | ".arrow":
+            raise InputError(f"{name}: this format is not read; save it as .xlsx, Parquet or CSV")
+    return text.text_rows(name, file, columns)

@@ -1,0 +1,127 @@
+"""One row of a file, and the ways to read its cells.
+
+Nothing is retyped: a CSV cell stays text, and a JSON number keeps the digits it was written with.
+"""
+
+import ast
+import datetime
+import json
+import re
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from ratchet.errors import InputError
+
+_TRUTHS = dict.fromkeys(["true", "t", "1", "yes", "y", "pass", "passed", "correct"], True)
+_TRUTHS |= dict.fromkeys(["false", "f", "0", "no", "n", "fail", "failed", "incorrect"], False)
+_WIDE_DIGITS = str.maketrans("０１２３４５６７８９", "0123456789")
+_AMOUNT = r"[$€£]?(?:\d+(?:\.\d+)?|\d{1,3}(?:,\d{3})+\.\d+)|[$€£]\d[\d,]*"
+_DOUBTFUL = {
+    r"#(N/A|[A-Z/0]+[!?])|NaN|nan": "is a failed calculation; mend it or leave it empty",
+    r"-?\d([.,]\d{1,14})?E\+(1[1-9]|[2-9]\d)": (
+        "is how a spreadsheet rounds a long number, so digits may be lost; format the column as "
+        "text and enter it again, or write it with a small e if it is exact"
+    ),
+    rf"\(({_AMOUNT})\)|({_AMOUNT})-": (
+        "may be an accountant's negative number; write it with a leading minus, or with no sign"
+    ),
+}
+_DOUBTS = [(re.compile(pattern), cause) for pattern, cause in _DOUBTFUL.items()]
+
+
+class Row(NamedTuple):
+    path: str
+    line: int | str
+    fields: dict[str, Any]
+    """Under names in lower case, with underscores for spaces and hyphens."""
+    decimal_comma: bool = False
+    original: dict[str, Any] | None = None
+    """The same, under the names as they were written, where those differ."""
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"{self.path}:{self.line}: {cause}")
+
+    def text(self, *names: str) -> str | None:
+        """The first of these fields that is filled in."""
+        for name in names:
+            value = self.fields.get(name)
+            if isinstance(value, (dict, list)):
+                raise self.error(f"{name} must be text or a number, not a {type(value).__name__}")
+            if value is not None and (text := str(value)) and not text.isspace():
+                return text
+        return None
+
+    def nested(self, name: str) -> Any:
+        """A cell that holds a list or an object, which a table has to write as text."""
+        value = self.fields.get(name)
+        if isinstance(value, str) and value.strip()[:1] + value.strip()[-1:] in ("[]", "{}"):
+            with suppress(ValueError, RecursionError):
+                return json.loads(value)
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return ast.literal_eval(value.strip())
+        return value
+
+    def truth(self, *names: str) -> bool | None:
+        return self.as_truth(self.text(*names))
+
+    def as_truth(self, value: object) -> bool | None:
+        if value is None or value is True or value is False:
+            return value
+        text = str(value).strip()
+        truth = _TRUTHS.get(re.sub(r"[.,]0+$", "", text.lower()))
+        if truth is None and text:
+            said = f"{text[:60]!r} is not a verdict"
+            raise self.error(f"{said}; write true or false, 1 or 0, yes or no")
+        return truth
+
+    def gold(self, *names: str) -> str | None:
+        """A gold answer. A spreadsheet that separates with semicolons writes 3.5 as 3,5."""
+        text = (self.text(*names) or "").strip().translate(_WIDE_DIGITS)
+        if any(isinstance(self.fields.get(name), datetime.date) for name in names):
+            cure = "format the column as text, and enter it again"
+            raise self.error(f"the answer {text} is a date, as a spreadsheet makes of 1/2; {cure}")
+        for pattern, cause in _DOUBTS:
+            if pattern.fullmatch(text):
+                raise self.error(f"the answer {text} {cause}")
+        if re.fullmatch(r"-?[1-9]\d{0,2}([ \u00a0\u202f]\d{3})+([.,]\d+)?", text):
+            text = "".join(text.split())
+        if self.decimal_comma and re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", text):
+            raise self.error(
+                f"{text} is ambiguous in a file separated by semicolons; write thousands with no "
+                "separator, or add a fourth decimal place"
+            )
+        if self.decimal_comma and re.fullmatch(r"-?(\d+|\d{1,3}(\.\d{3})+),\d+( ?\D+)?", text):
+            return text.replace(".", "").replace(",", ".")
+        return text or None
+
+
+@lru_cache(4096)
+def tidy_name(column: str) -> str:
+    return re.sub(r"[\s-]+", "_", column.strip().lower())
+
+
+@lru_cache(256)
+def _tidy_names(columns: tuple[str, ...]) -> tuple[str, ...] | None:
+    """None where they are tidy already. Most files have the same columns in every row."""
+    names = tuple(map(tidy_name, columns))
+    return None if names == columns else names
+
+
+def row_of(path: str, line: int | str, value: object) -> Row:
+    if not isinstance(value, dict):
+        raise InputError(f"{path}:{line}: expected a JSON object, not {type(value).__name__}")
+    names = _tidy_names(tuple(value))
+    if names is None:
+        return Row(path, line, value)
+    fields = dict(zip(names, value.values(), strict=True))
+    return Row(path, line, fields if len(fields) == len(value) else fields | value, False, value)
+
+
+def header_of(path: str, line: int | str, cells: list[str]) -> list[str]:
+    header, seen = [tidy_name(cell) for cell in cells], set()
+    for column in filter(None, header):
+        if column in seen:
+            raise InputError(f"{path}:{line}: two columns are named {column}")
+        seen.add(column)
+    return header

@@ -1,0 +1,132 @@
+"""Rows of Parquet files and Excel workbooks, through pyarrow and openpyxl."""
+
+import importlib
+import logging
+import math
+import warnings
+import zipfile
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from ratchet.errors import InputError
+from ratchet.records import text
+from ratchet.records.row import Row, header_of, row_of, tidy_name
+
+BATCH = 64
+SHEET_DIGITS = 15
+"""All that a spreadsheet keeps of a number."""
+logger = logging.getLogger("ratchet")
+
+
+def _library(module: str, name: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise InputError(f'{name}: reading it needs an extra: pip install ".[tables]"') from None
+
+
+def _require_size(where: str, what: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(f"{where}: {what} is over the {limit >> 20} MiB limit; use JSON Lines")
+
+
+def parquet_rows(name: str, path: Path) -> Iterator[Row]:
+    arrow, parquet = _library("pyarrow", name), _library("pyarrow.parquet", name)
+    number = 0
+    try:
+        with parquet.ParquetFile(path) as file:
+            for group in range(file.num_row_groups):
+                size = file.metadata.row_group(group).total_byte_size
+                _require_size(name, "a group of rows", size, text.MAX_DOCUMENT)
+            for batch in file.iter_batches(BATCH):
+                _require_size(
+                    f"{name}:row {number + 1}", "a batch", batch.nbytes, text.MAX_DOCUMENT
+                )
+                for fields in _as_written(batch, arrow).to_pylist():
+                    number += 1
+                    size = sum(len(value) for value in fields.values() if isinstance(value, str))
+                    _require_size(f"{name}:row {number}", "a row", size, text.MAX_LINE)
+                    if any(value is not None for value in fields.values()):
+                        yield row_of(name, f"row {number}", _without_nan(fields))
+    except (OSError, arrow.ArrowException) as error:
+        raise InputError(f"{name}: not a readable Parquet file: {error}") from None
+
+
+def _as_written(batch: Any, arrow: Any) -> Any:
+    """In 32 bits, 0.1 would otherwise come out as 0.10000000149."""
+    for place, field in enumerate(batch.schema):
+        if arrow.types.is_float32(field.type):
+            shortest = batch[place].cast(arrow.string()).cast(arrow.float64())
+            batch = batch.set_column(place, field.name, shortest)
+    return batch
+
+
+def _without_nan(fields: dict[str, Any]) -> dict[str, Any]:
+    """pandas writes an empty cell as NaN."""
+    return {k: None if isinstance(v, float) and math.isnan(v) else v for k, v in fields.items()}
+
+
+def sheet_rows(name: str, path: Path, columns: Collection[str]) -> Iterator[Row]:
+    """The rows of the first visible sheet that has a header."""
+    openpyxl = _library("openpyxl", name)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+        _require_size(name, "the workbook, unpacked,", size, text.MAX_DOCUMENT)
+        with warnings.catch_warnings(action="ignore"):  # of styles that it does not know
+            book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+        with closing(book):
+            sheet, start = _sheet_with_header(name, book, columns)
+            yield from _rows_under(name, sheet, start)
+    except InputError:
+        raise
+    except (OSError, KeyError, ValueError, SyntaxError, zipfile.BadZipFile) as error:
+        raise InputError(f"{name}: not a readable .xlsx workbook: {error}") from None
+
+
+def _sheet_with_header(name: str, book: Any, columns: Collection[str]) -> tuple[Any, int]:
+    found, seen = [], list[str]()
+    for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
+        sheet.reset_dimensions()  # some writers record them wrongly
+        for number, cells in enumerate(islice(sheet.values, text.TITLE_LINES), 1):
+            names = [tidy_name(str(cell)) for cell in cells if cell is not None]
+            seen = names if len(names) > len(seen) else seen
+            if any(name in columns for name in names):
+                found.append((sheet, number))
+                break
+    if not found:
+        raise text.no_header(name, seen)
+    if len(found) > 1:
+        others = ", ".join(sheet.title for sheet, _ in found[1:])
+        logger.warning("%s: only the sheet %s is read, and not %s", name, found[0][0].title, others)
+    return found[0]
+
+
+def _rows_under(name: str, sheet: Any, start: int) -> Iterator[Row]:
+    rows = sheet.iter_rows(min_row=start)
+    header = header_of(name, start, [str(cell.value or "") for cell in next(rows)])
+    for number, cells in enumerate(rows, start + 1):
+        values = [_shown(cell) for cell in cells]
+        is_blank = not any(str(value).strip() for value in values if value is not None)
+        if not is_blank and [tidy_name(str(value or "")[:99]) for value in values] != header:
+            filled = dict(zip(header, values, strict=False))
+            yield Row(name, number, dict.fromkeys(header) | filled)
+
+
+def _shown(cell: Any) -> Any:
+    """A value as the sheet shows it, where its format changes the meaning."""
+    value = cell.value
+    if isinstance(value, str):
+        return value.replace("_x000D_", "\r")
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return value
+    if "%" in cell.number_format:
+        return f"{100 * value:.{SHEET_DIGITS}g}%"
+    if abs(value) >= 10**SHEET_DIGITS:
+        return f"{value:.5E}"
+    if cell.number_format.strip("0") == "" and value == int(value):
+        return str(int(value)).zfill(len(cell.number_format))
+    return value if isinstance(value, int) else float(f"{value:.{SHEET_DIGITS}g}")

@@ -1,0 +1,130 @@
+"""Multiple choice: a row's options, and which of them its gold answer means."""
+
+import logging
+import re
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+from string import ascii_uppercase as LETTERS
+from typing import Any, NamedTuple
+
+from ratchet.records.row import Row
+
+PREFIXES = ("", "option_", "option", "choice_", "choice", "answer_", "op")
+_LETTERED = re.compile(r"\s*\(?([A-Za-z])\s?[).:]\s*")
+logger = logging.getLogger("ratchet")
+
+
+class Options(NamedTuple):
+    texts: list[str]
+    labels: list[str]
+    """What the file calls them."""
+
+    def __str__(self) -> str:
+        return "\n".join(f"{LETTERS[place]}. {text}" for place, text in enumerate(self.texts))
+
+
+def option_columns(row: Row) -> list[str]:
+    """Columns that hold an option each: A, B, C, or option_1, option_2."""
+    for prefix in PREFIXES:
+        for marks in (LETTERS.lower(), "123456789") if prefix else (LETTERS.lower(),):
+            found = list(takewhile(row.fields.__contains__, (prefix + mark for mark in marks)))
+            if len(found) >= (2 if prefix else 3):
+                return found
+    return []
+
+
+def options_of(row: Row, columns: Sequence[str]) -> Options | None:
+    """`columns` is one that holds them all, or one for each."""
+    given: Any = row.nested(columns[0]) if len(columns) == 1 else [row.text(c) for c in columns]
+    if isinstance(given, str) and "\n" in given.strip():
+        given = given.strip().splitlines()
+    if not given:
+        return None
+    labels, texts = _labels_and_texts(given)
+    while texts and texts[-1] is None:
+        texts.pop()
+    if not 2 <= len(texts) <= len(LETTERS) or any(isinstance(t, list | dict | None) for t in texts):
+        form = 'a list of 2 to 26 texts, as in ["red", "blue"], or one on each line'
+        raise row.error(f"{columns[0]} must be {form}")
+    labels = [str(label).strip().upper() for label in labels]
+    return Options(_unlettered([str(text).strip() for text in texts]), labels[: len(texts)])
+
+
+def _labels_and_texts(given: Any) -> tuple[Sequence[Any], list[Any]]:
+    if isinstance(given, dict) and {"label", "text"} <= given.keys():
+        return given["label"], list(given["text"])
+    if isinstance(given, dict):
+        return list(given), list(given.values())
+    listed = list(given) if isinstance(given, list | tuple) else [given]
+    if all(isinstance(option, dict) and {"label", "text"} <= option.keys() for option in listed):
+        return [option["label"] for option in listed], [option["text"] for option in listed]
+    return LETTERS, listed
+
+
+def _unlettered(texts: list[str]) -> list[str]:
+    marks = [_LETTERED.match(text) for text in texts]
+    if "".join(mark[1].upper() if mark else "?" for mark in marks) != LETTERS[: len(texts)]:
+        return texts
+    return _unlettered(
+        [text[mark.end() :] for text, mark in zip(texts, marks, strict=True) if mark]
+    )
+
+
+def _by_label(gold: str, options: Options) -> int | None:
+    label = gold.strip("().* ").upper()
+    return options.labels.index(label) if label in options.labels else None
+
+
+def _by_text(gold: str, options: Options) -> int | None:
+    texts = [text.casefold() for text in options.texts]
+    if gold.casefold() in texts:
+        return texts.index(gold.casefold())
+    mark = _LETTERED.match(gold)  # as in "B) Paris"
+    place = _by_label(mark[1], options) if mark else None
+    return (
+        place
+        if mark and place is not None and texts[place] == gold[mark.end() :].casefold()
+        else None
+    )
+
+
+def _counting_from(first: int) -> Callable[[str, Options], int | None]:
+    def place(gold: str, options: Options) -> int | None:
+        index = re.fullmatch(r"(\d{1,2})(\.0)?", gold)
+        found = int(index[1]) - first if index else -1
+        return found if 0 <= found < len(options.texts) else None
+
+    return place
+
+
+READINGS = {
+    "label": _by_label,
+    "text": _by_text,
+    "index": _counting_from(0),
+    "number": _counting_from(1),
+}
+"""What a gold answer may be, in order of preference."""
+
+
+def gold_letters(
+    asked: Sequence[tuple[Row, str, Options]], column: str, reading: str | None
+) -> list[str]:
+    """One reading must fit the whole file, since a single "2" could be any of three."""
+    tried = [reading] if reading else list(READINGS)
+    places = {name: [READINGS[name](gold, opts) for _, gold, opts in asked] for name in tried}
+    fitting = [name for name in tried if None not in places[name]]
+    if not fitting:
+        best = min(places.values(), key=lambda found: found.count(None))
+        row, gold, options = asked[best.index(None)]
+        raise row.error(f"the answer {gold[:60]!r} is not one of its {len(options.texts)} options")
+    first = asked[0][0]
+    if fitting[0] == "text" and any(places[name] != places["text"] for name in fitting):
+        raise first.error(
+            "the answers could be the options' own text or their places; give --columns with "
+            f"answer_text={column}, or answer_index={column} if they count from 0, "
+            f"or answer_number={column} if from 1"
+        )
+    if fitting == ["index", "number"]:
+        said = "%s: answers are taken to count from 0; if from 1, give --columns answer_number=%s"
+        logger.warning(said, first.path, column)
+    return [LETTERS[place or 0] for place in places[fitting[0]]]

@@ -1,0 +1,51 @@
+"""A row with tests, as HumanEval and MBPP have them."""
+
+import re
+from typing import Any
+
+from ratchet.records.columns import Columns
+from ratchet.records.row import Row
+from ratchet.tasks.prompts import as_text
+from ratchet.verifiers.unit_tests import UnitTests
+
+
+def code_task(
+    row: Row, columns: Columns, prompt: str, may_reword: bool, run_code: bool
+) -> dict[str, Any]:
+    """The settings of a `Task` that follow from the row's tests, if it has any."""
+
+    def cell(role: str) -> list[str]:
+        values = (row.nested(name) for name in columns.names[role])
+        value: Any = next(filter(None, values), [])
+        return [as_text(part) for part in (value if isinstance(value, list) else [value])]
+
+    def unit_tests(role: str) -> UnitTests | None:
+        if not (tests := "\n".join(cell(role))).strip():
+            return None
+        if entry and "def check(" in tests:
+            tests = f"{tests}\ncheck({entry})"
+        return UnitTests("\n".join([*cell("setup"), tests]), prelude=prelude, run_code=run_code)
+
+    entry = "".join(cell("entry_point")).strip()
+    start = row.text(*columns.names["prompt"]) or ""
+    # HumanEval's prompt is the start of a file, with no instruction.
+    is_stub = bool(entry and re.search(rf"^def {re.escape(entry)}\(", start, re.M))
+    prelude = start if is_stub else _open_code("".join(cell("prefill")))
+    if (visible := unit_tests("tests")) is None:
+        return {}
+    settings: dict[str, Any] = {"verify": visible, "grade": unit_tests("hidden_tests") or visible}
+    is_mbpp = columns.find("tests", row) == "test_list"
+    if reference := row.text("canonical_solution", *(["code"] if is_mbpp else [])):
+        settings["answer"] = reference
+    if is_stub and may_reword:
+        asked = "Complete this function. Reply with the whole function."
+        settings["prompt"] = f"{asked}\n\n```python\n{prompt}```"
+    elif is_mbpp and may_reword:  # only its tests say what the function is called
+        settings["prompt"] = (
+            f"{prompt.strip()}\nYour code should pass this test:\n{cell('tests')[0]}"
+        )
+    return settings
+
+
+def _open_code(prefill: str) -> str:
+    return prefill.rpartition("```")[2].partition("\n")[2] if "```" in prefill else prefill

@@ -1,0 +1,100 @@
+"""Which key suits some gold answers, and how a user's own key is called."""
+
+import logging
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+from ratchet import answers
+from ratchet.answers.key import Key, name_of, settles
+from ratchet.answers.plain import TRUTHS
+from ratchet.errors import InputError, RunError
+from ratchet.user_code import fingerprint
+from ratchet.verifiers.verdict import takes_task
+
+_NUMBER = r"[-+−]?[$€£]?-?(\d[\d,]*+(\.\d*+|/\d++)?|\.\d++)([eE][-+]?\d++)?"
+_SYMBOL = r"(?:[kcm]?m|[km]?g|m?[lL]|s|min|h|ft|in|mph|°[CF]?|k?[JWN]|USD|EUR|[%€$£])"
+_UNIT_WORDS = r" (?![ap]m\b|(?:and|or|to|of)\b)[a-z]{2,}+( [a-z]++){0,2}"
+_UNIT = rf" ?{_SYMBOL}(?:/{_SYMBOL})?(?:\^[23]|[²³])?|{_UNIT_WORDS}"
+_QUANTITY = re.compile(rf"{_NUMBER}(?:{_UNIT})?")
+_LETTER = re.compile(r"\(?[A-Ja-j]\)?|\([A-Z]\)")
+logger = logging.getLogger("ratchet")
+
+
+class Suited(NamedTuple):
+    key: Key
+    why: str
+
+
+def suited_key(golds: Iterable[str | None]) -> Suited:
+    """The key for a set of gold answers, where the user names none."""
+    known = {gold.strip() for gold in golds if gold}
+    if not known:
+        return Suited(answers.text, "there are no gold answers")
+    if all(map(_QUANTITY.fullmatch, known)):
+        return Suited(answers.number, "the gold answers are numbers")
+    if all(map(_LETTER.fullmatch, known)):
+        return Suited(answers.choice, "the gold answers are letters")
+    if all(gold.lower().rstrip(".") in TRUTHS for gold in known):
+        return Suited(answers.boolean, "the gold answers are yes or no, or true or false")
+    if any(re.search(r"\\[a-z]{2,}", gold) for gold in known):
+        return Suited(answers.math, "some gold answers have LaTeX")
+    return Suited(answers.phrase, "the gold answers are words")
+
+
+def key_of_one(usual: Key, gold: str | None) -> Key:
+    """Among answers of mixed kinds, a number is still read as a number, and "(B)" as a letter."""
+    if usual is not answers.phrase or gold is None:
+        return usual
+    own = suited_key([gold]).key
+    return own if own is not answers.choice or gold.startswith("(") else usual
+
+
+def bound(key: Key, task: Any) -> Key:
+    """A function of the reply alone. A key that remembers replies starts afresh."""
+    if hasattr(key, "for_task"):
+        return key.for_task(task.prompt)  # type: ignore[no-any-return]
+    return _UsersKey(key, task) if is_users(key) else key
+
+
+def is_users(key: Key) -> bool:
+    module = getattr(getattr(key, "func", key), "__module__", None) or ""  # `func` of a partial
+    return not module.startswith("ratchet.")
+
+
+@dataclass(frozen=True, eq=False)
+class _UsersKey:
+    key: Key
+    task: Any
+
+    def __call__(self, reply: str) -> str | None:
+        try:
+            return self.key(reply, self.task) if self._takes_task else self.key(reply)
+        except (InputError, RunError):
+            raise
+        except Exception as error:
+            _warn_once(name_of(self.key), type(error).__name__)
+            return None
+
+    @cached_property
+    def _takes_task(self) -> bool:
+        return takes_task(self.key)
+
+    @property
+    def settled(self) -> Any:
+        return settles(self.key)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Only a key that settles shapes what is stored."""
+        if self.settled is None:
+            return name_of(self.key)
+        seen = (self.task.answer, self.task.data) if self._takes_task else None
+        return f"{name_of(self.key)}/{fingerprint(self.key, self.settled, seen)}"
+
+
+@lru_cache(64)
+def _warn_once(key: str, error: str) -> None:
+    logger.warning("the key %s raised %s; such replies are counted as unanswered", key, error)

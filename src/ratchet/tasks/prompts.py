@@ -1,0 +1,47 @@
+"""A row's prompt: from a template, or from its context, question and options."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from ratchet.records.columns import listing
+from ratchet.records.row import Row, tidy_name
+
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
+
+
+def placeholders(template: str) -> list[str]:
+    return [tidy_name(found[1]) for found in _PLACEHOLDER.finditer(template) if found[1]]
+
+
+def filled(template: str, row: Row, special: Mapping[str, str]) -> str:
+    """It is filled in one pass, so that a cell is only ever text. `{{` and `}}` are braces."""
+
+    def cell(found: re.Match[str]) -> str:
+        if not found[1]:
+            return found[0][0]
+        name = tidy_name(found[1])
+        if name in special:
+            return special[name]
+        if name not in row.fields:
+            cause = f"the template's {found[0]} is not a column; {listing(row)}"
+            raise row.error(f"{cause}. Write {{{{ and }}}} for braces")
+        return as_text(row.fields[name])
+
+    return _PLACEHOLDER.sub(cell, template)
+
+
+def as_text(value: object) -> str:
+    """The parts of a list or an object each get a line."""
+    if isinstance(value, dict):
+        return "\n".join(f"{name}: {as_text(part)}" for name, part in value.items())
+    if isinstance(value, list):
+        return "\n".join(map(as_text, value))
+    return "" if value is None else str(value)
+
+
+def with_context(question: str, row: Row, columns: Sequence[str]) -> str:
+    """Context comes first, unless the question quotes it. An instruction's `input` comes after."""
+    texts = {name: as_text(row.fields.get(name)).strip() for name in columns}
+    new = {name: text for name, text in texts.items() if text not in question}
+    after = new.pop("input", "")
+    return "\n\n".join(filter(None, [*new.values(), question, after]))
