@@ -78,20 +78,8 @@ def test_confirming_asks_the_judge_for_a_second_opinion(cli, mock_server):
 
 
 def test_limits_on_a_verifier_are_obeyed_or_refused(cli, write):
-    options = build_parser().parse_args(
-        [
-            "solve",
-            "?",
-            "--server",
-            "http://localhost:1",
-            "--judge",
-            "j",
-            "--concurrency",
-            "3",
-            "--timeout",
-            "7",
-        ]
-    )
+    typed = "solve ? --server http://localhost:1 --judge j --concurrency 3 --timeout 7"
+    options = build_parser().parse_args(typed.split())
     judge = tasks_of(options)[0].verify
     assert (judge.workers, judge.ask.timeout) == (3, 7)
     write("v.py", "def sound(reply): return True")

@@ -112,9 +112,10 @@ def episode(
 ) -> Receipt:
     """Rounds of branches that share a ratchet. A round that commits nothing ends the episode.
 
-    The prompt's requirements, any `constraints`, refutations and the verifier's feedback are
-    committed, and unanimous `agreement` too if asked for. The channel "enforce" rejects or prunes
-    what breaks them; "prompt" shows them instead. Refuted answers are enforced and never shown.
+    Any `constraints`, refutations and the verifier's feedback are committed, and unanimous
+    `agreement` too if asked for. The channel "enforce" rejects or prunes what breaks them; "prompt"
+    shows them instead. Refuted answers are enforced and never shown, and requirements that are
+    guessed from the prompt are never enforced.
     """
     require_positive(branches=branches)
     source = as_model(model)
