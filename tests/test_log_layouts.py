@@ -194,3 +194,11 @@ def test_qwens_log_by_its_own_labels(public):
     assert [found.pass_at[k] for k in "18"] == pytest.approx([0.91, 0.96], abs=0.005)
     assert (log.key, log.compared, log.frame["reward"].count()) == ("math", 800, 800)
     assert len(log.disagreements) <= 5
+
+
+def test_half_an_emoji_is_replaced_and_whole_ones_are_kept(write):
+    texts = ["cut \ud83d", "whole \U0001f600", "typed \\ud83d"]
+    log = rt.read_log(write("l.jsonl", [{"task": 1, "text": text} for text in texts]))
+    assert log.frame["text"].tolist() == ["cut \ufffd", *texts[1:]]
+    receipt = rt.solve(lambda prompt: texts[0], rt.Task("?", answer="1"), generations=1)
+    assert receipt.frame["text"].tolist() == ["cut \ufffd"]

@@ -174,6 +174,7 @@ def test_logs_that_run_out_cannot_refute_and_conflicts_are_listed(write):
     [
         ("task,text,correct\n1,a,maybe\n", "l.csv:2: 'maybe' is not a verdict"),
         ("task,text,correct\n,a,1\n", "l.csv:2: no task"),
+        ("task,text,correct\n1,a,1\nTotal,,1\n", "l.csv:3: Total is a summary"),
         ("task,score\n1,2\n", "l.csv:2: not a log"),
         (
             '{"doc_id": 1, "resps": [[[-1.5, false]]]}\n',

@@ -42,6 +42,8 @@ def test_context_is_not_given_twice_and_an_instruction_keeps_its_input(load):
         {"choices": OPTIONS, "answer": "Tin"},
         {"choices": OPTIONS, "answer": "C) tin"},
         {"choices": OPTIONS, "label": 3},
+        {"choices": "salt | glass | tin", "answer": "C"},
+        {"options": "a ) salt , b ) glass , c ) tin", "correct": "c"},
         {"choices": str(OPTIONS), "answer": "2"},
         {"options": ["A)salt", "B)glass", "C)tin"], "correct": "C"},
         {"options": {"A": "salt", "B": "glass", "C": "tin"}, "answer": "(C)"},
@@ -74,6 +76,15 @@ def test_the_whole_file_says_whether_answers_count_from_0_or_1(load, caplog):
     assert golds(1, 2) == "BC" and "answer_number" in caplog.text
     with pytest.raises(rt.InputError, match=r":3: the answer '7' is not one of its 3"):
         golds(0, 1, 7)
+
+
+def test_columns_that_only_look_like_options_can_be_left_alone(load):
+    (roots,) = load({"prompt": "Solve.", "a": 1, "b": -3, "c": 2, "answer": 2})
+    assert (roots.prompt, roots.gold) == ("Solve.", "2")
+    row = {"prompt": "Solve.", "options": {"digits": 3, "base": 10}, "answer": 7}
+    with pytest.raises(rt.InputError, match="--columns choices="):
+        load(row)
+    assert load(row, columns="choices=")[0].gold == load(row, template="{prompt}")[0].gold == "7"
 
 
 def test_a_gold_that_is_both_an_option_and_an_index_is_not_guessed(load):

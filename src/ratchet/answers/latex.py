@@ -67,11 +67,13 @@ def _announced(text: str) -> str | None:
         if line[listed[-1].end() : formula.start()].strip(", ") not in ("", "or", "and"):
             break
         listed.append(formula)
-    return ",".join(_normal(formula[0]) or "" for formula in listed) or _in_prose(line)
+    if listed:
+        return ",".join(_normal(formula[0]) or "" for formula in listed)
+    return _in_prose(line) or _unannounced(text) or _normal(line)
 
 
 def _unannounced(text: str) -> str | None:
-    if not _is_prose(text):
+    if not _is_prose(text) or re.fullmatch(r"[a-zA-Z]+( [a-zA-Z]+){1,2}", text):
         return _normal(text)
     formulas = list(_FORMULA.finditer(text))
     if not formulas or re.search(r"\d", text[formulas[-1].end() :]):

@@ -46,8 +46,12 @@ _BEGUN = regex.compile(re.sub(r"\(\?[!=][^)]*\)", "", _LEADING_PATTERN), regex.V
 _MARKER = re.compile(rf"{MARKER}|^A:|(?<!#)####(?![ \t*]*+(?:[a-z#]|\d++[.)] ))", re.I | re.M)
 _STEP = re.compile(r"\bstep \d++(?=[*]*+(?:[:.)]|[ \t]*+$))|^#*+[ *]*+\d++[.)] (?=\S)", re.I | re.M)
 _CLAUSE_END = re.compile(r"[,;.!?](?:\s|$)|\b(?:since|because|as|which|so)\b|(?<=\w) \(", re.I)
-_OPERATOR = re.compile(r"[-+*/×÷x^−–]|\\(?:times|cdot|div|pm)|±")
-_ALTERNATIVE = re.compile(r"\b(?:or|to|and)\b")
+_OPERATOR = re.compile(r"[+/×÷^−–]|(?<![a-z*])[-x*](?![a-z*])|\\(?:times|cdot|div|pm)|±")
+_NO_FIGURE = re.compile(
+    r"(?:not|never|zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen)\b",
+    re.I,
+)
+_ALTERNATIVE = re.compile(r"\b(?:or|to|and|plus|minus|times)\b")
 
 
 def number(reply: str) -> str | None:
@@ -62,11 +66,23 @@ def _announced(text: str) -> str | None:
         return ", ".join(values)
     if line is None:
         return None
-    if re.match(r"(?:not|never)\b", line, re.I):
+    if _NO_FIGURE.match(line):
         raise Unclear
     first = _ANYWHERE.search(line)
-    end = first and _CLAUSE_END.search(line, first.end())
+    if first is None or (re.search("[a-z]{2}", line[: first.start()]) and _only_labels(text)):
+        return None
+    end = _CLAUSE_END.search(line, first.end())
     return _stated(line[: end.start()] if end else line)
+
+
+def _only_labels(text: str) -> bool:
+    """Whether the last marker is an "A:" or "Answer:" that opens several sentences of working."""
+    *_, marker = _MARKER.finditer(text)
+    is_final = text[max(0, marker.start() - 6) : marker.start()].lower() == "final "
+    if is_final or not marker[0].endswith(":") or " is" in marker[0]:
+        return False
+    sentences = re.split(r"[.!?]\s|\n", text[marker.end() :])
+    return sum(_ANYWHERE.search(sentence) is not None for sentence in sentences) > 1
 
 
 def _corrects(text: str) -> bool:
@@ -80,11 +96,16 @@ def _stated(clause: str) -> str | None:
     sides = [(side, list(_ANYWHERE.finditer(side))) for side in clause.split("=")]
     sides = [(side, numbers) for side, numbers in sides if numbers]
     for side, (first, *others) in reversed(sides):
-        between = side[first.end() : others[0].start() + 1] if others else ""
-        joined = _OPERATOR.fullmatch(between[:-1].strip(" *$()") or between[:-1].strip() or "-")
-        if not others or not (joined or _ALTERNATIVE.search(between) or "," in between):
-            return _as_written(side) if _is_formula(side, first) else _canonical(first)
+        if others and _is_compound(side[first.end() : others[0].start()]):
+            continue
+        return _as_written(side) if _is_formula(side, first) else _canonical(first)
     return _as_written(sides[-1][0]) if sides else None
+
+
+def _is_compound(between: str) -> bool:
+    """Whether two numbers with this between them are a sum, a choice, or "3 hours 20 minutes"."""
+    words = between.split()
+    return len(words) < 2 or bool(_OPERATOR.search(between) or _ALTERNATIVE.search(between))
 
 
 def _is_formula(side: str, found: re.Match[str]) -> bool:

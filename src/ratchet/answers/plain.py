@@ -19,6 +19,9 @@ from ratchet.errors import InputError
 
 TRUTHS = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
 _MARKER = re.compile(rf"{MARKER}|^A:", re.I | re.M)
+_PRONOUN = r"(?:it|this|that|the|there|they|he|she|we|you|i|so|because|since)\b"
+_NEXT_SENTENCE = re.compile(rf"(?<=[a-z]{{2}})\. (?=[A-Z])(?i:{_PRONOUN})")
+_FIRST_WORD = re.compile(rf"\W*+(\w++)[*_\"']*+[ \t]*+(?:[,.!;:(\n–—-]|\Z|{_PRONOUN})", re.I)
 _TRUTH = re.compile(r"\b(?:yes|no|true|false)\b", re.I)
 
 _LETTER = (
@@ -33,7 +36,7 @@ _OPTION = re.compile(
     r"(?i:(?:^|\b(?:correct|right|best|final|my) )(?:choice|option)[*\s]*+(?:is\b|:|=))" + _LETTER,
     re.M,
 )
-_ALONE = re.compile(r"[\s*_($\[]*+([A-Za-z])[\s*_)$\].]*+\Z")
+_ALONE = re.compile(r"[\s*_($\[]*+(?i:(?:option|choice) \(?)?([A-Za-z])[\s*_)$\].]*+\Z")
 _OPENING = re.compile(r"[\s*_($\[]*+([A-Z])[*_]*+(?:[).:\]][*_]*+\s|\n)")
 _SECOND = re.compile(r"\n[ *(]*+B[*]*+[).:]")
 
@@ -57,6 +60,7 @@ def phrase(reply: str) -> str | None:
 def _announced_words(said: str) -> str | None:
     boxed = [re.sub(r"^\\text\w*\{(.*)\}$", r"\1", box) for box in final_boxes(said)]
     words = ", ".join(boxed) or line_after(_MARKER, said) or ""
+    words = _NEXT_SENTENCE.split(words, maxsplit=1)[0]
     return _tidy(words.rstrip(".!} ").strip('*_`"“” '))
 
 
@@ -64,7 +68,7 @@ def boolean(reply: str) -> str | None:
     """`yes` or `no`, where the reply announces or opens with one of yes, true, no and false."""
 
     def opening(said: str | None) -> str | None:
-        word = re.match(r"\W*+(\w+)[*_\"']*+[ \t]*+(?:[,.!;:(\n–—-]|\Z)", said or "")
+        word = _FIRST_WORD.match(said or "")
         return TRUTHS.get(word[1].lower()) if word else None
 
     def announced(said: str) -> str | None:
@@ -87,7 +91,9 @@ def _given_first(reply: str) -> str | None:
     opening = _OPENING.match(said)
     if opening is None or (opening[1] == "A" and not said.startswith(" ")):
         return None
-    return opening[1] if opening[1] <= "J" else None
+    if "(" in opening[0] and not re.match(r"[^a-z]", said[opening.end() :]):
+        return None  # as in "(B) is wrong"
+    return opening[1] if opening[1] in "ABCDEFGHJ" else None
 
 
 def _announced_letter(said: str) -> str | None:

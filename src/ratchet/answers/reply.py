@@ -14,7 +14,7 @@ _NEXT_QUESTION = re.compile(r"\n[#* ]{0,8}(?:Q|Question|Problem|User|Human)(?: \
 _BLANK = re.compile(r"(?:\s|\\[,; ]|\\q?quad|\\[hv]?phantom\{[^{}]*+\})*+")
 _TAG = re.compile(r"<(/?)(?:final_)?answer>", re.I)
 
-MARKER = r"\banswer[*\"]{0,2}(?: ?:| is\b:?)"
+MARKER = r"\banswer[*\"]{0,2}(?: ?:| is\b:?)|\bfinal answer[*\r ]{0,4}\n"
 """What announces an answer in prose or in JSON. It ignores letter case."""
 
 Finder = Callable[[str], str | None]

@@ -1,7 +1,9 @@
 """Any log with a row for each sample, a row of lists for each task, or objects keyed by task."""
 
+import logging
 import math
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
@@ -27,6 +29,8 @@ ROW_IDS = ("id", "idx", "index")
 MAYBE_VERDICTS = ("score", "scores", "results")
 """These count only if they hold true and false, since they may as well be rewards."""
 BY_SAMPLE = ("correct", "reward", "finish")
+SUMMARIES = ("total", "sum", "average", "mean")
+logger = logging.getLogger("ratchet")
 
 Layout = dict[str, str]
 """The column for each role that has one."""
@@ -101,6 +105,8 @@ def _sample(row: Row, layout: Layout, text: str) -> Sample:
     task = fields.get(layout.get("task", ""), row.line)
     if not (task := task.strip() if type(task) is str else (row.text(layout["task"]) or "")):
         raise row.error(f"no task; fill in {layout['task']}")
+    if not text and task.lower() in SUMMARIES:
+        raise row.error(f"{task} is a summary and not a sample; remove the row")
     verdict = row.as_truth(fields[layout["correct"]]) if "correct" in layout else None
     return Sample(
         task,
@@ -173,8 +179,14 @@ def _reward(row: Row, value: Any) -> float | None:
     try:
         reward = float(str(value).replace(",", ".") if row.decimal_comma else value)
     except (TypeError, ValueError):
-        raise row.error(f"a reward must be one number, not {value!r:.60}") from None
+        _warn_of_rewards(row.path)
+        return None
     return None if math.isnan(reward) else reward
+
+
+@lru_cache(64)
+def _warn_of_rewards(path: str) -> None:
+    logger.warning("%s: some rewards are not single numbers, and are left empty", path)
 
 
 def _rows_by_task(

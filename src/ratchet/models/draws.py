@@ -20,13 +20,17 @@ def digest(*parts: object) -> str:
 
 
 def text_of(content: object) -> str:
-    """A chat message's content is text, nothing, or a list of parts, of which some are text."""
+    """A chat message's content is text, nothing, or a list of parts, of which some are text.
+
+    Half of a surrogate pair is no text that pandas or a file can hold, and becomes U+FFFD.
+    """
     if content is None or isinstance(content, str):
-        return content or ""
+        return (content or "").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if not isinstance(content, list):
         raise TypeError(f"a reply must be text, not a {type(content).__name__}")
     parts = [{"type": "text", "text": p} if isinstance(p, str) else dict(p) for p in content]
-    return "".join(part["text"] for part in parts if part.get("type") in ("text", "output_text"))
+    texts = (part["text"] for part in parts if part.get("type") in ("text", "output_text"))
+    return text_of("".join(texts))
 
 
 @dataclass(frozen=True)

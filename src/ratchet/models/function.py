@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 
 from ratchet.errors import InputError
-from ratchet.models.draws import Draw, Query, Sampling
+from ratchet.models.draws import Draw, Query, Sampling, text_of
 from ratchet.models.model import Model, without_echo
 
 Generate = Callable[[str], str | Awaitable[str]]
@@ -26,7 +26,7 @@ class FunctionModel(Model):
             reply = await reply
         if not isinstance(reply, str | None):
             raise InputError(f"{self.name} must return text, not a {type(reply).__name__}")
-        return Draw(without_echo(reply or "", query))
+        return Draw(without_echo(text_of(reply), query))
 
 
 def as_model(model: Model | Generate) -> Model:

@@ -14,10 +14,14 @@ Given = Mapping[str, str] | str | None
 
 class Columns:
     def __init__(self, roles: Roles, given: Given) -> None:
-        self.given = _parsed(given, roles)
+        parsed = _parsed(given, roles)
+        self.given = {role: name for role, name in parsed.items() if name}
+        self.unwanted = parsed.keys() - self.given.keys()
+        """Roles that the user has given to no column."""
         taken = set(self.given.values())
         self.names = {role: tuple(n for n in roles[role] if n not in taken) for role in roles}
         self.names |= {role: (name,) for role, name in self.given.items()}
+        self.names |= dict.fromkeys(self.unwanted, ())
 
     def find(self, role: str, row: Row) -> str | None:
         return next((name for name in self.names[role] if name in row.fields), None)
@@ -35,13 +39,13 @@ def listing(row: Row) -> str:
 
 def _parsed(given: Given, roles: Roles) -> dict[str, str]:
     if isinstance(given, str):
-        pairs = [part.partition("=")[::2] for part in given.split(",") if part.strip()]
+        parts = [part.partition("=") for part in given.split(",") if part.strip()]
     else:
-        pairs = list((given or {}).items())
+        parts = [(role, "=", column or "") for role, column in (given or {}).items()]
     named = {}
-    for role, column in pairs:
-        if tidy_name(role) not in roles or not column.strip():
+    for role, equals, column in parts:
+        if tidy_name(role) not in roles or not equals:
             form = f"write ROLE=COLUMN, where a role is one of {', '.join(roles)}"
-            raise InputError(f"columns: {role.strip()}={column} is not understood; {form}")
+            raise InputError(f"columns: {role.strip()!r} is not understood; {form}")
         named[tidy_name(role)] = tidy_name(column)
     return named

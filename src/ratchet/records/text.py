@@ -21,6 +21,7 @@ TITLE_LINES = 30
 DELIMITERS = ",;\t|"
 _FENCE = "```"  # left over where a table was copied from a chat
 _UNDECODED = re.compile("[\udc80-\udcff\0]")
+_HALF_PAIR = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)", re.I)
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 Lines = Iterator[tuple[int, str]]
@@ -44,6 +45,9 @@ _decoder = json.JSONDecoder(parse_float=_Written)
 
 
 def parse_json(path: str, line: int, text: str) -> Any:
+    """Half of a surrogate pair, as in an emoji that was cut off, becomes U+FFFD."""
+    if "\\ud" in text or "\\uD" in text:
+        text = _HALF_PAIR.sub(lambda found: "\ufffd" if found[1] else found[0], text)
     try:
         value, end = _decoder.raw_decode(text) if text[:1] == "{" else (None, -1)
         return value if end == len(text) else _decoder.decode(text)  # the first way is quicker

@@ -11,6 +11,7 @@ from ratchet.records.row import Row
 
 PREFIXES = ("", "option_", "option", "choice_", "choice", "answer_", "op")
 _LETTERED = re.compile(r"\s*\(?([A-Za-z])\s?[).:]\s*")
+_SEPARATORS = (r"\n+", r"(?: ?[,;])? (?=\(?[B-Jb-j] ?\))", r"\|", ";")
 logger = logging.getLogger("ratchet")
 
 
@@ -36,8 +37,8 @@ def option_columns(row: Row) -> list[str]:
 def options_of(row: Row, columns: Sequence[str]) -> Options | None:
     """`columns` is one that holds them all, or one for each."""
     given: Any = row.nested(columns[0]) if len(columns) == 1 else [row.text(c) for c in columns]
-    if isinstance(given, str) and "\n" in given.strip():
-        given = given.strip().splitlines()
+    if isinstance(given, str) and given.strip():
+        given = _split(given.strip())
     if not given:
         return None
     labels, texts = _labels_and_texts(given)
@@ -45,9 +46,18 @@ def options_of(row: Row, columns: Sequence[str]) -> Options | None:
         texts.pop()
     if not 2 <= len(texts) <= len(LETTERS) or any(isinstance(t, list | dict | None) for t in texts):
         form = 'a list of 2 to 26 texts, as in ["red", "blue"], or one on each line'
-        raise row.error(f"{columns[0]} must be {form}")
+        cure = "if they are no options, give --columns choices="
+        raise row.error(f"the options in {', '.join(columns)} must be {form}; {cure}")
     labels = [str(label).strip().upper() for label in labels]
     return Options(_unlettered([str(text).strip() for text in texts]), labels[: len(texts)])
+
+
+def _split(typed: str) -> list[str]:
+    """Options that were typed in one cell. One that looks like a list has failed to parse."""
+    if typed.startswith("["):
+        return [typed]
+    ways = (re.split(pattern, typed) for pattern in _SEPARATORS)
+    return next((texts for texts in ways if len(texts) > 1), [typed])
 
 
 def _labels_and_texts(given: Any) -> tuple[Sequence[Any], list[Any]]:
@@ -116,7 +126,8 @@ def gold_letters(
     if not fitting:
         best = min(places.values(), key=lambda found: found.count(None))
         row, gold, options = asked[best.index(None)]
-        raise row.error(f"the answer {gold[:60]!r} is not one of its {len(options.texts)} options")
+        cause = f"the answer {gold[:60]!r} is not one of its {len(options.texts)} options"
+        raise row.error(f"{cause}; if they are no options, give --columns choices=")
     first = asked[0][0]
     if fitting[0] == "text" and any(places[name] != places["text"] for name in fitting):
         raise first.error(

@@ -149,13 +149,33 @@ class _TaskFile:
         columns.require_given(self.every)
         self.prompt = columns.find("prompt", self.every)
         self.context = [name for name in columns.names["context"] if name in self.every.fields]
-        if self.prompt != "input" and "input" in self.every.fields:
+        if self.prompt == "instruction" and "input" in self.every.fields:
             self.context.append("input")
-        listed = columns.find("choices", self.every)
-        self.choices = [listed] if listed else option_columns(self.every)
-        self.options = [options_of(row, self.choices) if self.choices else None for row in rows]
+        self.choices = self._choice_columns()
+        shown = self.choices if template is None or self._shown() & {*self.choices} else []
+        self.options = [options_of(row, shown) if shown else None for row in rows]
         self.reading = next((r for r in columns.given if r.startswith("answer_")), None)
         self.answer = columns.find(self.reading or "answer", self.every) or self._other_answer()
+
+    def _choice_columns(self) -> list[str]:
+        if listed := self.columns.find("choices", self.every):
+            return [listed]
+        found = [] if "choices" in self.columns.unwanted else option_columns(self.every)
+        if found[:1] != ["a"]:
+            return found
+        # Columns a, b and c may as well hold a problem's data, so the gold answers must fit them.
+        names = (*self.columns.names["answer"], *CHOICE_ANSWERS)
+        golds = [str(row.fields[name]) for row in self.rows for name in names if name in row.fields]
+        cells = (str(row.fields.get("a")) for row in self.rows)
+        are_words = suited_key(cells).key is not answers.number
+        return found if golds and (are_words or suited_key(golds).key is answers.choice) else []
+
+    def _shown(self) -> set[str | None]:
+        """The columns that reach the prompt."""
+        if self.template is None:
+            return {self.prompt, *self.context, *self.choices}
+        named = set(prompts.placeholders(self.template))
+        return {*named, *(self.choices if named & {"choices", "options"} else ())}
 
     def _other_answer(self) -> str | None:
         for name in (name for name in CHOICE_ANSWERS if name in self.every.fields):
@@ -260,13 +280,11 @@ class _TaskFile:
         return f"{prompt.rstrip()}\n{options}" if options else prompt
 
     def warn_of_unused_text(self) -> None:
-        shown = {self.prompt, *self.context, *self.choices}
-        if self.template is not None:
-            shown = set(prompts.placeholders(self.template))
-            shown |= set(self.choices) if shown & {"choices", "options"} else set()
         unasked = ROLES.keys() - {"prompt", "context", "choices"}
         known = {name for role in unasked for name in self.columns.names[role]}
-        for name in self.every.fields.keys() - shown - known - {self.answer, *REFERENCES}:
+        for name in sorted(
+            self.every.fields.keys() - self._shown() - known - {self.answer, *REFERENCES}
+        ):
             cells = (prompts.as_text(row.fields.get(name)) for row in self.rows)
             if name in self.choices or any(map(_is_long, cells)):
                 said = "%s: the column %s has text that no prompt shows; --template can add it"
