@@ -14,6 +14,7 @@ import ratchet as rt
 REPLIES, VERDICTS = ["5", "4"], [False, True]
 LAYOUTS = {
     "lists.jsonl": [{"idx": 7, "responses": REPLIES, "is_corrects": VERDICTS}],
+    "named.jsonl": [{"task": "sums", "unique_id": 7, "completions": REPLIES, "answer": 4}],
     "scores.jsonl": [{"id": 7, "response": REPLIES, "score": VERDICTS}],
     "objects.jsonl": [
         {"id": 7, "samples": [{"Text": "5", "passed": 0}, {"text": "4", "passed": 1}]}

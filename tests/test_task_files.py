@@ -155,6 +155,8 @@ def test_long_text_that_no_prompt_shows_is_named(load, caplog):
     load(row)
     load(row | {"timetable": LONG}, template="{timetable} {question}")
     assert caplog.text == ""
+    load(row | {"prompt": "Be brief."})
+    assert "column question" in caplog.text
     load(row | {"timetable": LONG})
     assert "timetable" in caplog.text and "--template" in caplog.text
 

@@ -118,7 +118,7 @@ def _header(path: str, lines: Iterator[tuple[int, str]]) -> dict[str, Any]:
         )
     if header.get("version") != VERSION:
         raise InputError(
-            f"{path}:{number}: runs format {header.get('version')}, but this ratchet reads "
+            f"{path}:{number}: runs format {header.get('version')!r}, but this ratchet reads "
             f"format {VERSION}; upgrade ratchet"
         )
     setup = header.get("setup")

@@ -26,6 +26,8 @@ ROLES = {
 }
 ROW_IDS = ("id", "idx", "index")
 """Where a row is a sample these may number the samples, so a prompt names the task better."""
+TASK_ROW_IDS = ("unique_id", "task_id", "question_id", "problem_id", "id", "task", "idx", "index")
+"""Where a row is a task, `task` may name only its benchmark, so an id comes first."""
 MAYBE_VERDICTS = ("score", "scores", "results")
 """These count only if they hold true and false, since they may as well be rewards."""
 BY_SAMPLE = ("correct", "reward", "finish")
@@ -81,10 +83,10 @@ def _layout(row: Row, columns: Columns) -> Layout:
     if "text" not in layout:
         raise _unknown(row, layout)
     is_listed = layout["text"] in LISTED or isinstance(row.fields[layout["text"]], list)
-    ids = [name for name in ROW_IDS if name in row.fields]
-    prompts = [layout["prompt"]] if "prompt" in layout else []
-    if "task" not in layout and (names := ids + prompts if is_listed else prompts + ids):
-        layout["task"] = names[0]
+    prompt = layout.get("prompt")
+    names = (*TASK_ROW_IDS, prompt) if is_listed else (layout.get("task"), prompt, *ROW_IDS)
+    if task := next((n for n in (columns.given.get("task"), *names) if n in row.fields), None):
+        layout["task"] = task
     if "task" not in layout and not is_listed:
         raise _unknown(row, layout)
     for name in (name for name in MAYBE_VERDICTS if name not in layout.values()):

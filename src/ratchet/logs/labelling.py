@@ -70,14 +70,19 @@ class Labeller:
                 sample.text, answer, sample.finish, verdict, correct, sample.reward
             )
 
-        for sample in (s for s in samples if s.verdict is not None) if right else ():
-            self.compared += 1
-            if sample.verdict != (answers[sample] in right):
-                logged = bool(sample.verdict)
-                self.disagreements.append(
-                    Disagreement(name, sample.text, answers[sample], golds[0], logged)
-                )
+        if right:
+            self._compare(name, [(sample, answers[sample]) for sample in samples], right, golds[0])
         return [labelled[sample] for sample in samples]
+
+    def _compare(
+        self, name: str, answered: list[tuple[Sample, str | None]], right: set[str], gold: str
+    ) -> None:
+        for sample, answer in answered:
+            if (label := sample.verdict) is None:
+                continue
+            self.compared += 1
+            if label != (answer in right):
+                self.disagreements.append(Disagreement(name, sample.text, answer, gold, label))
 
 
 def _checked(task: Task, replies: Iterable[str]) -> dict[str, tuple[bool | None, bool | None]]:

@@ -21,11 +21,9 @@ from ratchet.tasks.code_tasks import code_task
 from ratchet.tasks.keys import key_of_one, suited_key
 from ratchet.tasks.task import Task
 
+QUESTIONS = ("prompt", "question", "problem", "objective")
 ROLES = {
-    "prompt": (
-        *("prompt", "question", "problem", "objective"),
-        *("instruction", "question_stem", "query", "input", "text"),
-    ),
+    "prompt": (*QUESTIONS, "instruction", "question_stem", "query", "input", "text"),
     "context": ("context", "passage", "paragraph", "article", "story", "body"),
     "choices": ("choices", "options", "endings"),
     "answer": (
@@ -108,7 +106,7 @@ def read_tasks(
         lines[name] = row.line
         reader = key or key_of_one(usual, next(iter(golds[place]), None))
         tasks.append(file.task(place, name, golds[place], reader, run_code))
-    file.warn_of_unused_text()
+    file.warn_of_unused_text(tasks)
     return tasks
 
 
@@ -270,7 +268,8 @@ class _TaskFile:
             if not (prompt := prompts.filled(self.template, row, lettered)).strip():
                 raise row.error("the template gives an empty prompt")
             return prompt
-        question = self.text("prompt", row)
+        named = self.columns.given.get("prompt")
+        question = row.text(named) if named else row.text(*QUESTIONS, self.prompt or "prompt")
         if question is None and self.prompt:
             raise row.error(f"no prompt; fill in {self.prompt}")
         if question is None:
@@ -279,14 +278,16 @@ class _TaskFile:
         prompt = prompts.with_context(question, row, self.context)
         return f"{prompt.rstrip()}\n{options}" if options else prompt
 
-    def warn_of_unused_text(self) -> None:
+    def warn_of_unused_text(self, tasks: Sequence[Task]) -> None:
         unasked = ROLES.keys() - {"prompt", "context", "choices"}
         known = {name for role in unasked for name in self.columns.names[role]}
         for name in sorted(
             self.every.fields.keys() - self._shown() - known - {self.answer, *REFERENCES}
         ):
-            cells = (prompts.as_text(row.fields.get(name)) for row in self.rows)
-            if name in self.choices or any(map(_is_long, cells)):
+            cells = ((prompts.as_text(task.data.get(name)).strip(), task.prompt) for task in tasks)
+            unseen = [text for text, prompt in cells if text not in prompt]
+            is_needed = name in (*self.choices, *QUESTIONS, *ROLES["context"])
+            if any(is_needed or _is_long(text) for text in unseen):
                 said = "%s: the column %s has text that no prompt shows; --template can add it"
                 logger.warning(said, self.every.path, name)
 
