@@ -175,6 +175,16 @@ def test_shuffled_iid_is_pass_at_k(write, calls):
     assert found.outcomes.curve()["rate"].iloc[-1] == pytest.approx(exact, abs=1e-9)
 
 
+def test_with_one_order_a_task_iid_is_within_one_task_of_pass_at_k(write, monkeypatch):
+    monkeypatch.setattr("ratchet.studies.replay.SEARCHES", 1)
+    rows = [
+        {"task": t, "text": n, "correct": n < t % 3 + 1} for t in range(90) for n in range(t + 5)
+    ]
+    for seed in range(4):
+        found = rt.replay(write("l.jsonl", rows), calls=3, arms="iid", seed=seed)
+        assert found.arms["iid"]["rate"] == pytest.approx(found.pass_at["3"], abs=1 / 90)
+
+
 def test_weighted_shuffles_leave_the_other_figures_unbiased(write):
     texts = ["a", "a", "b", "r", "r", "", "a"]
     rows = [{"task": t, "text": x, "correct": x == "r"} for t in range(25) for x in texts]

@@ -1,7 +1,8 @@
 """Shuffled orders of one task's samples, weighted so that best-of-N's solve rate is exact.
 
 Orders fall in two classes, by whether an accepted reply comes within the budget of calls. The
-chance of each class is pass@k's closed form, and each is given its share of the orders.
+chance of each class is pass@k's closed form, and each is given its share of the orders. In a
+log so large that tasks get one order each, they share out the classes among them instead.
 """
 
 import random
@@ -13,28 +14,42 @@ from ratchet.logs.labelling import Logged
 Order = list[Logged]
 
 
-def shuffles(
-    samples: Sequence[Logged], calls: int, count: int, stream: random.Random
-) -> tuple[list[Order], list[float]]:
-    """About `count` orders, and their weights, which sum to 1."""
-    accepted = [s for s in samples if s.answer is not None and s.verdict]
-    others = [s for s in samples if s.answer is not None and not s.verdict]
-    if not accepted or len(others) < calls:  # every order is of one class
-        return [stream.sample(samples, len(samples)) for _ in range(count)], [1 / count] * count
+class Shuffler:
+    def __init__(self, calls: int, seed: int) -> None:
+        self.calls, self.seed = calls, seed
+        self._owed = random.Random(seed).random()
 
-    found_by = _found_by(len(accepted), len(others))
-    unanswered = [sample for sample in samples if sample.answer is None]
-    orders, weights = [], []
-    in_time = found_by[calls - 1]
-    for low, high, places in ((0, in_time, (0, calls - 1)), (in_time, 1, (calls, len(others)))):
-        share = max(1, round(count * (high - low)))
-        for slot in range(share):
-            luck = low + (high - low) * (slot + stream.random()) / share
-            misses = bisect_left(found_by, luck, *places)
-            order = _with_misses(misses, accepted, others, stream)
-            orders.append(_scattered(unanswered, order, stream))
-            weights.append((high - low) / share)
-    return orders, weights
+    def orders(
+        self, task: str, samples: Sequence[Logged], count: int
+    ) -> tuple[list[Order], list[float]]:
+        """About `count` orders of a task's samples, and their weights, which sum to 1."""
+        stream = random.Random(f"{self.seed}/{task}")
+        accepted = [s for s in samples if s.answer is not None and s.verdict]
+        others = [s for s in samples if s.answer is not None and not s.verdict]
+        if not accepted or len(others) < self.calls:  # every order is of one class
+            return [stream.sample(samples, len(samples)) for _ in range(count)], [1 / count] * count
+
+        found_by = _found_by(len(accepted), len(others))
+        in_time = found_by[self.calls - 1]
+        classes = [(0.0, in_time, 0, self.calls - 1), (in_time, 1.0, self.calls, len(others))]
+        if count == 1:
+            classes = [classes[0 if self._is_due(in_time) else 1]]
+        unanswered = [sample for sample in samples if sample.answer is None]
+        orders, weights = [], []
+        for low, high, fewest, most in classes:
+            share = max(1, round(count * (high - low)))
+            for slot in range(share):
+                luck = low + (high - low) * (slot + stream.random()) / share
+                misses = bisect_left(found_by, luck, fewest, most)
+                order = _with_misses(misses, accepted, others, stream)
+                orders.append(_scattered(unanswered, order, stream))
+                weights.append(1.0 if count == 1 else (high - low) / share)
+        return orders, weights
+
+    def _is_due(self, chance: float) -> bool:
+        """True with this chance. The trues so far stay within one of the sum of the chances."""
+        due, self._owed = divmod(self._owed + chance, 1)
+        return bool(due)
 
 
 def _found_by(accepted: int, others: int) -> list[float]:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +21,7 @@ from ratchet.experiment.result import records, records_by_arm
 from ratchet.jobs import run
 from ratchet.logs.labelling import Disagreement, Logged
 from ratchet.logs.log import Log, read_log
-from ratchet.logs.orders import shuffles
+from ratchet.logs.orders import Shuffler
 from ratchet.logs.playback import Playback, alike_tasks, in_standard_order
 from ratchet.models.store import stored_models
 from ratchet.policies.lookup import BUILT_IN
@@ -228,15 +227,16 @@ async def _play(
     rows: list[Outcome] = []
     weights: list[float] = []
     failed: list[Receipt] = []
+    shuffler = Shuffler(calls, seed)
     for_length = cache(lambda samples: [_for_samples(plan, samples) for plan in plans])
     for task, group in alike.items():
         samples = log.tasks[task]
         if order == "logged":
             orders, shares = [samples], [1.0]
         else:
-            count = min(MAX_ORDERS * len(group), max(1, SEARCHES * len(group) // len(log.tasks)))
-            stream = random.Random(f"{seed}/{task}")
-            orders, shares = shuffles(in_standard_order(samples), calls, count, stream)
+            fair_share = SEARCHES * len(group) // len(log.tasks)
+            count = min(MAX_ORDERS * len(group), max(fair_share, min(2, len(group))))
+            orders, shares = shuffler.orders(task, in_standard_order(samples), count)
         model = Playback(orders)
         whole_log = for_length(len(samples))
         seeds = range(len(model.orders))
