@@ -56,6 +56,13 @@ def test_columns_are_named_and_a_reward_is_kept(cli, tmp_path, name):
     assert "text=code" in cli("replay", name, "--columns", typed)[1]
 
 
+def test_a_column_may_lie_inside_an_object(write):
+    rows = [{"question": "7", "Model": {"Said": t, "ok": t == "4"}} for t in REPLIES]
+    assert read(write("l.jsonl", rows), columns="text=model.said,correct=model.ok") == EXPECTED
+    with pytest.raises(rt.InputError, match=r"no column 'model\.text'"):
+        read(write("l.jsonl", rows), columns="text=model.text")
+
+
 def test_lists_of_unequal_length_are_refused(write):
     with pytest.raises(
         rt.InputError, match=r":1: correct must be a list with a value for each of 2"

@@ -36,7 +36,7 @@ def _read(path: Path, columns: Columns, filter: str | None, verdicts: Path | Non
     if is_archive:
         return inspect_ai.read_archive(path)
     headings = {*columns.names["task"], *columns.names["text"], *columns.given.values()}
-    rows = read_rows(path, headings)
+    rows = columns.with_inner(read_rows(path, headings))
     first = next(rows, None)
     if first is None:
         raise InputError(f"{path}: the log has no samples")

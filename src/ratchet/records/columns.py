@@ -1,9 +1,10 @@
 """Which of a file's columns plays which part."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from ratchet.errors import InputError
-from ratchet.records.row import Row, tidy_name
+from ratchet.records.row import Row, row_of, tidy_name
 
 Roles = Mapping[str, tuple[str, ...]]
 """Each part that a column can play, with the names that it usually has, likeliest first."""
@@ -26,10 +27,33 @@ class Columns:
     def find(self, role: str, row: Row) -> str | None:
         return next((name for name in self.names[role] if name in row.fields), None)
 
+    def with_inner(self, rows: Iterator[Row]) -> Iterator[Row]:
+        """Rows in which a given name such as `question.stem` is a column of its own."""
+        paths = [name for name in self.given.values() if "." in name]
+        return (
+            (row._replace(fields=_inner(row, paths) | row.fields) for row in rows)
+            if paths
+            else rows
+        )
+
     def require_given(self, row: Row) -> None:
         for role, name in self.given.items():
             if name not in row.fields:
                 raise row.error(f"no column {name!r} for {role}; {listing(row)}")
+
+
+def _inner(row: Row, paths: list[str]) -> dict[str, Any]:
+    found = {}
+    for path in paths:
+        value: Any = row.fields
+        for name in path.split("."):
+            parts = row_of(row.path, row.line, value).fields if isinstance(value, dict) else {}
+            if name not in parts:
+                break
+            value = parts[name]
+        else:
+            found[path] = value
+    return found
 
 
 def listing(row: Row) -> str:

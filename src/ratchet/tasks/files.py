@@ -93,6 +93,7 @@ def read_tasks(
     columns = Columns(ROLES, given)
     headings = (*columns.names["prompt"], *prompts.placeholders(template or ""))
     rows = _unwrapped(list(read_rows(path, (*headings, *columns.given.values()))), headings)
+    rows = list(columns.with_inner(iter(rows)))
     if not rows:
         raise InputError(f"{path}: the file has no tasks")
     file = _TaskFile(rows, columns, template)

@@ -137,6 +137,10 @@ def _log(result: Replay) -> Iterator[Block]:
     yield answers.rarefaction(result.peakedness)
     passes = pd.DataFrame(result.pass_at.items(), columns=["k", "rate"])
     yield table(passes, {"k": "{k}", "pass@k": "{rate:.1%}"})
+    if result.pass_at and result.peakedness.frame["no_answer"].any():
+        yield note(
+            "A reply with no answer counts in k and costs iid no call, so iid can do better."
+        )
     conflicts = pd.DataFrame(result.log.conflicts, columns=["task", "answer"])
     yield p(f"{len(conflicts)} answers were both accepted and refuted.")
     yield table(conflicts, {"task": "{task}", "answer": "{answer:.400}"})
