@@ -106,6 +106,8 @@ def test_a_gold_that_is_both_an_option_and_an_index_is_not_guessed(load):
         ({"answer": "Paris"}, "I think the answer is **Paris**.", "The answer is not Paris."),
         ({"solution": r"So \boxed{\frac{1}{2}}."}, r"\boxed{0.5}", r"\boxed{2}"),
         ({"answer": r"Halve it: \boxed{x+1}."}, r"\boxed{1 + x}", r"\boxed{1}"),
+        ({"ground_truth": "Add 4 and 5.\nA: 9"}, "So 9.0 it is", "4"),
+        ({"solution": r"It has \boxed{1} and \boxed{5}."}, r"\boxed{1, 5}", r"\boxed{5}"),
         ({"answers": {"text": ["the Nile", "Nile"], "answer_start": [0, 4]}}, "Nile.", "Congo"),
     ],
     ids=str,
@@ -113,6 +115,13 @@ def test_a_gold_that_is_both_an_option_and_an_index_is_not_guessed(load):
 def test_kinds_of_gold_answer(load, row, right, wrong):
     (task,) = load({"question": "What?", **row})
     assert (bool(task.verdict(right)), bool(task.verdict(wrong))) == (True, False)
+
+
+def test_a_list_and_a_verifiers_target_are_not_taken_for_gold_answers(load):
+    with pytest.raises(rt.InputError, match=":1: answer is a list"):
+        load({"prompt": "Sort 2, 1.", "answer": [1, 2]})
+    (task,) = load({"prompt": "Make 24.", "target": 24}, verify=lambda reply: True)
+    assert (task.answer, task.key) == (None, rt.answers.text)
 
 
 @pytest.mark.parametrize("indent", [None, 2])

@@ -21,7 +21,7 @@ TRUTHS = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
 _MARKER = re.compile(rf"{MARKER}|^A:", re.I | re.M)
 _PRONOUN = r"(?:it|this|that|the|there|they|he|she|we|you|i|so|because|since)\b"
 _NEXT_SENTENCE = re.compile(rf"(?<=[a-z]{{2}})\. (?=[A-Z])(?i:{_PRONOUN})")
-_FIRST_WORD = re.compile(rf"\W*+(\w++)[*_\"']*+[ \t]*+(?:[,.!;:(\n–—-]|\Z|{_PRONOUN})", re.I)
+_FIRST_WORD = re.compile(rf"\W*+(\w++)[*_\"']*+[ \t]*+(?:[,.!;:(}}\n–—-]|\Z|{_PRONOUN})", re.I)
 _TRUTH = re.compile(r"\b(?:yes|no|true|false)\b", re.I)
 
 _LETTER = (
@@ -61,7 +61,9 @@ def _announced_words(said: str) -> str | None:
     boxed = [re.sub(r"^\\text\w*\{(.*)\}$", r"\1", box) for box in final_boxes(said)]
     words = ", ".join(boxed) or line_after(_MARKER, said) or ""
     words = _NEXT_SENTENCE.split(words, maxsplit=1)[0]
-    return _tidy(words.rstrip(".!} ").strip('*_`"“” '))
+    if quoted := re.match(r'"([^"]*+)"\s*+[,}]', words):  # a value in JSON
+        words = quoted[1]
+    return _tidy(words.rstrip(".! ").strip('*_`"“” '))
 
 
 def boolean(reply: str) -> str | None:

@@ -11,7 +11,7 @@ from ratchet.logs.sample import Sample, Source, finish_of
 from ratchet.models.draws import text_of
 from ratchet.records.columns import Columns, listing
 from ratchet.records.row import Row, row_of
-from ratchet.tasks.files import golds_of
+from ratchet.tasks.golds import golds_of
 
 LISTED = ("completions", "responses", "samples", "generations", "outputs", "replies", "texts")
 """Columns that hold several replies, even where a table has them as text."""

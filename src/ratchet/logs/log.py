@@ -19,7 +19,7 @@ from ratchet.logs.joining import join
 from ratchet.logs.labelling import Disagreement, Labeller, Logged
 from ratchet.logs.sample import Sample, Source
 from ratchet.records.columns import Given
-from ratchet.tasks.files import final_answer
+from ratchet.tasks.golds import final_answer
 from ratchet.tasks.keys import key_of_one, suited_key
 from ratchet.tasks.task import Task, task_list
 

@@ -64,7 +64,7 @@ def load(
         tasks = _family(str(source), limit, run_code, pilot)
         tasks = [replace(task, key=reader) for task in tasks] if reader else tasks
     elif Path(source).expanduser().exists():
-        tasks = read_tasks(source, limit, reader, run_code, template, columns)
+        tasks = read_tasks(source, limit, reader, run_code, template, columns, bool(verify))
     else:
         raise InputError(f"{source}: no such file, and no such family ({', '.join(FAMILIES)})")
     return [replace(task, verify=verify) for task in tasks] if verify else tasks

@@ -2,15 +2,11 @@
 
 import logging
 import os
-import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from ratchet import answers
 from ratchet.answers.key import Key
-from ratchet.answers.reply import Unclear, boxes
 from ratchet.errors import InputError
 from ratchet.records import read_rows
 from ratchet.records.columns import Columns, Given, listing
@@ -18,6 +14,7 @@ from ratchet.records.row import Row, row_of
 from ratchet.tasks import prompts
 from ratchet.tasks.choices import Options, gold_letters, option_columns, options_of
 from ratchet.tasks.code_tasks import code_task
+from ratchet.tasks.golds import AnyOf, boxed_answer, final_answer, golds_of
 from ratchet.tasks.keys import key_of_one, suited_key
 from ratchet.tasks.task import Task
 
@@ -45,40 +42,8 @@ CHOICE_ANSWERS = ("correct", "correct_option", "label")
 """Names that mean the gold answer only beside options, or where they hold yes or no."""
 REFERENCES = ("canonical_solution", "code", "challenge_test_list")
 """Columns that a model must not see."""
-WORKED_TOKENS, LONG_TEXT_WORDS = 512, 8
+WORKED_TOKENS = 512
 logger = logging.getLogger("ratchet")
-
-
-@dataclass(frozen=True)
-class AnyOf:
-    """Accepts any of several gold answers."""
-
-    golds: tuple[str, ...]
-    kind = "oracle: compares with the gold answers"
-
-    def __call__(self, reply: str, task: Task) -> bool:
-        return task.reader(reply) in {task.reader(gold) or gold for gold in self.golds}
-
-
-def final_answer(gold: str) -> str:
-    """A gold answer may be a worked solution that ends in `#### 18`, or that boxes its answer."""
-    return (gold.rpartition("####")[2].strip() if "####" in gold else _boxed(gold)) or gold
-
-
-def _boxed(solution: str) -> str | None:
-    with suppress(Unclear, IndexError):
-        return boxes(solution)[-1][1]
-    return None
-
-
-def golds_of(row: Row, column: str | None) -> tuple[str, ...]:
-    """A row's gold answers, as they are written. SQuAD has several, under `text`."""
-    given = row.nested(column) if column == "answers" else row.fields.get(column or "")
-    if isinstance(given, dict) and isinstance(given.get("text"), list):
-        given = given["text"]
-    cells = given if isinstance(given, list) else [given]
-    golds = (row._replace(fields={"answer": cell}).gold("answer") for cell in cells)
-    return tuple(dict.fromkeys(filter(None, golds)))
 
 
 def read_tasks(
@@ -88,9 +53,13 @@ def read_tasks(
     run_code: bool,
     template: str | None,
     given: Given,
+    has_verifier: bool,
 ) -> list[Task]:
     """The whole file decides how its answers are read, so that a limit changes no task."""
-    columns = Columns(ROLES, given)
+    roles = dict(ROLES)
+    if has_verifier:  # a `target` is then as likely to be the verifier's data, as in "make 24"
+        roles["answer"] = tuple(name for name in ROLES["answer"] if name != "target")
+    columns = Columns(roles, given)
     headings = (*columns.names["prompt"], *prompts.placeholders(template or ""))
     rows = _unwrapped(list(read_rows(path, (*headings, *columns.given.values()))), headings)
     rows = list(columns.with_inner(iter(rows)))
@@ -130,11 +99,8 @@ def _unwrapped(rows: list[Row], headings: Sequence[str]) -> list[Row]:
     """A document may hold its tasks under one name, as in `{"examples": [...]}`."""
     if len(rows) != 1 or any(name in rows[0].fields for name in headings):
         return rows
-    lists = [
-        v
-        for v in rows[0].fields.values()
-        if isinstance(v, list) and v[:1] and isinstance(v[0], dict)
-    ]
+    filled = [value for value in rows[0].fields.values() if isinstance(value, list) and value]
+    lists = [items for items in filled if isinstance(items[0], dict)]
     if len(lists) != 1:
         return rows
     return [row_of(rows[0].path, f"item {n}", item) for n, item in enumerate(lists[0], 1)]
@@ -196,7 +162,7 @@ class _TaskFile:
         if not asked:
             return golds
         reading = self.reading and self.reading.removeprefix("answer_")
-        if all(type(row.fields[self.answer or ""]) is int for row, *_ in asked.values()):
+        if all(type(row.fields.get(self.answer or "")) is int for row, *_ in asked.values()):
             reading = reading or self._counts_from(asked.values())
         letters = gold_letters(list(asked.values()), self.answer or "", reading)
         for place, letter in zip(asked, letters, strict=True):
@@ -218,8 +184,7 @@ class _TaskFile:
         if golds := golds_of(row, self.answer):
             return tuple(map(final_answer, golds))
         solution = prompts.as_text(row.fields.get(self.columns.find("solution", row) or ""))
-        gold = final_answer(solution)
-        return (gold,) if gold != solution else ()
+        return (gold,) if (gold := boxed_answer(solution)) else ()
 
     def usual_key(self, golds: list[tuple[str, ...]]) -> Key:
         if self.columns.find("tests", self.every):
@@ -246,7 +211,7 @@ class _TaskFile:
         if len(golds) > 1:
             settings |= {"verify": AnyOf(golds), "grade": AnyOf(golds)}
         if self.template is None:
-            settings["prompt"] += _instruction(key, asked, golds, options, worked)
+            settings["prompt"] += prompts.instruction(key, asked, golds, options, worked)
             if options and key is answers.choice and not worked and prefill is None:
                 settings["prefill"] = "Answer:"
         if code := code_task(row, self.columns, asked, self.template is None, run_code):
@@ -262,10 +227,8 @@ class _TaskFile:
 
     def _asked(self, row: Row, options: Options | None) -> str:
         if self.template is not None:
-            lettered = {"choices": str(options), "options": str(options)} if options else {}
-            lettered |= dict.fromkeys(
-                self.choices if len(self.choices) == 1 and options else (), str(options)
-            )
+            names = ["choices", "options", *(self.choices if len(self.choices) == 1 else ())]
+            lettered = dict.fromkeys(names, str(options)) if options else {}
             if not (prompt := prompts.filled(self.template, row, lettered)).strip():
                 raise row.error("the template gives an empty prompt")
             return prompt
@@ -282,34 +245,11 @@ class _TaskFile:
     def warn_of_unused_text(self, tasks: Sequence[Task]) -> None:
         unasked = ROLES.keys() - {"prompt", "context", "choices"}
         known = {name for role in unasked for name in self.columns.names[role]}
-        for name in sorted(
-            self.every.fields.keys() - self._shown() - known - {self.answer, *REFERENCES}
-        ):
+        unused = self.every.fields.keys() - self._shown() - known - {self.answer, *REFERENCES}
+        for name in sorted(unused):
             cells = ((prompts.as_text(task.data.get(name)).strip(), task.prompt) for task in tasks)
             unseen = [text for text, prompt in cells if text not in prompt]
             is_needed = name in (*self.choices, *QUESTIONS, *ROLES["context"])
-            if any(is_needed or _is_long(text) for text in unseen):
+            if any(is_needed or prompts.is_long(text) for text in unseen):
                 said = "%s: the column %s has text that no prompt shows; --template can add it"
                 logger.warning(said, self.every.path, name)
-
-
-def _is_long(text: str) -> bool:
-    """Scripts such as Chinese have no spaces, and a word in about two signs."""
-    words = re.findall(r"[\u3000-\u9fff]{2}|[^\W\d_]{2,}+", text[:2000])
-    return len(words) >= LONG_TEXT_WORDS
-
-
-def _instruction(
-    key: Key, prompt: str, golds: tuple[str, ...], options: Options | None, worked: bool
-) -> str:
-    """A last line that asks for the form which the key reads."""
-    if key is answers.math:
-        return "\n\nPut the final answer in \\boxed{}."
-    if key is answers.choice and options and worked:
-        return '\n\nEnd with "Answer:" and the letter of the right option.'
-    if key is answers.choice and options:
-        return "\n\nAnswer with the letter of the right option."
-    is_flag = key is answers.boolean and golds and golds[0].lower() in ("true", "false")
-    if is_flag and not re.search(r"\b(yes|true|false)\b", prompt, re.I):
-        return "\n\nAnswer yes or no."
-    return ""

@@ -1,11 +1,15 @@
-"""A row's prompt: from a template, or from its context, question and options."""
+"""A row's prompt: from a template, or from its context, question, options and key."""
 
 import re
 from collections.abc import Mapping, Sequence
 
+from ratchet import answers
+from ratchet.answers.key import Key
 from ratchet.records.columns import listing
 from ratchet.records.row import Row, tidy_name
+from ratchet.tasks.choices import Options
 
+LONG_TEXT_WORDS = 8
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 
 
@@ -45,3 +49,25 @@ def with_context(question: str, row: Row, columns: Sequence[str]) -> str:
     new = {name: text for name, text in texts.items() if text not in question}
     after = new.pop("input", "")
     return "\n\n".join(filter(None, [*new.values(), question, after]))
+
+
+def is_long(text: str) -> bool:
+    """Scripts such as Chinese have no spaces, and a word in about two signs."""
+    words = re.findall(r"[\u3000-\u9fff]{2}|[^\W\d_]{2,}+", text[:2000])
+    return len(words) >= LONG_TEXT_WORDS
+
+
+def instruction(
+    key: Key, prompt: str, golds: tuple[str, ...], options: Options | None, worked: bool
+) -> str:
+    """A last line that asks for the form which the key reads."""
+    if key is answers.math:
+        return "\n\nPut the final answer in \\boxed{}."
+    if key is answers.choice and options and worked:
+        return '\n\nEnd with "Answer:" and the letter of the right option.'
+    if key is answers.choice and options:
+        return "\n\nAnswer with the letter of the right option."
+    is_flag = key is answers.boolean and golds and golds[0].lower() in ("true", "false")
+    if is_flag and not re.search(r"\b(yes|true|false)\b", prompt, re.I):
+        return "\n\nAnswer yes or no."
+    return ""
