@@ -3,6 +3,7 @@
 import json
 import math
 import random
+from collections import Counter
 from itertools import permutations
 
 import pandas as pd
@@ -10,6 +11,7 @@ import pytest
 from test_logs import EXPECTED, inspect_sample, read
 
 import ratchet as rt
+from ratchet.logs.orders import Shuffler
 
 REPLIES, VERDICTS = ["5", "4"], [False, True]
 LAYOUTS = {
@@ -203,6 +205,15 @@ def test_weighted_shuffles_leave_the_other_figures_unbiased(write):
         outcomes.append(("r" in checked, order.index(last) + 1))
     rate, draws = pd.DataFrame(outcomes).mean()
     assert [arm["rate"], arm["generations"]] == pytest.approx([rate, draws], rel=0.02)
+
+
+def test_every_order_has_the_same_weight_in_the_long_run(write):
+    rows = [{"task": 1, "text": x, "correct": x in "rs"} for x in ("a", "b", "r", "s")]
+    samples = rt.read_log(write("l.jsonl", rows)).tasks["1"]
+    found = Counter()
+    for order, weight in zip(*Shuffler(calls=1, seed=0).orders("1", samples, 12_000), strict=True):
+        found[tuple(order)] += weight
+    assert list(found.values()) == pytest.approx([1 / 24] * 24, rel=0.15)
 
 
 def test_qwens_log_by_its_own_labels(public):

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 RED_DUPLICATES = 4
 SPENT = (OUT_OF_CALLS, OUT_OF_GENERATIONS, OUT_OF_POSITIONS, COMPLETE)
 MIXED_CURE = (
+    "the key may merge too much; "
     "if the verifier judges the working, give --refutes reply or Verdict(about='reply'); "
     "if it errs at random, give --confirm 2"
 )
@@ -92,8 +93,8 @@ def mixed_verdicts(receipts: Iterable[Receipt]) -> str | None:
         return None
     task, answer = min(both)
     return (
-        f"{len(both)} answers were both accepted and refuted, such as {answer!r:.60} on task "
-        f"{task!r:.60}; {MIXED_CURE}"
+        f"on task {task!r:.60}, the answer {answer!r:.60} was both accepted and refuted "
+        f"({len(both)} such in all); {MIXED_CURE}"
     )
 
 
