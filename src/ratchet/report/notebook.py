@@ -19,6 +19,10 @@ from ratchet.errors import InputError, RunError
 from ratchet.report import html
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
+KERNEL_FLAGS = [
+    "--ext=ratchet.report.kernel",
+    "--log-level=CRITICAL",  # or the interrupt that shuts it down may be logged as an error
+]
 TEMPLATE = """
 {%- extends "basic/index.html.j2" -%}
 {%- block input_group -%}
@@ -48,7 +52,7 @@ def execute(source: Path, executed: Path, parameters: dict[str, Any]) -> Noteboo
             cwd=source.parent,
             kernel_name="python3",
             language="python",
-            extra_arguments=["--ext=ratchet.report.kernel"],
+            extra_arguments=KERNEL_FLAGS,
             config=private,
             stderr_file=sys.stderr,
             progress_bar=False,
