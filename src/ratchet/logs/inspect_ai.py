@@ -103,7 +103,8 @@ def _archived(path: Path) -> Iterator[Row]:
                         f"{where}: over the {text.MAX_LINE >> 20} MiB limit for a member"
                     )
                 data = _member(archive, file, members[name])  # type: ignore[arg-type]
-                yield row_of(str(path), name, text.parse_json(where, 1, data.decode()))
+                sample = text.parse_json(where, 1, text.mended(data.decode()))
+                yield row_of(str(path), name, sample)
     except (
         OSError,
         EOFError,

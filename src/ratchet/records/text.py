@@ -44,10 +44,14 @@ class _Written(float):
 _decoder = json.JSONDecoder(parse_float=_Written)
 
 
+def mended(text: str) -> str:
+    """JSON in which half of a surrogate pair, as of an emoji that was cut off, is U+FFFD."""
+    if "\\ud" not in text and "\\uD" not in text:
+        return text
+    return _HALF_PAIR.sub(lambda found: "\ufffd" if found[1] else found[0], text)
+
+
 def parse_json(path: str, line: int, text: str) -> Any:
-    """Half of a surrogate pair, as in an emoji that was cut off, becomes U+FFFD."""
-    if "\\ud" in text or "\\uD" in text:
-        text = _HALF_PAIR.sub(lambda found: "\ufffd" if found[1] else found[0], text)
     try:
         value, end = _decoder.raw_decode(text) if text[:1] == "{" else (None, -1)
         return value if end == len(text) else _decoder.decode(text)  # the first way is quicker
@@ -121,14 +125,14 @@ def _json_rows(name: str, lines: Lines) -> Iterator[Row]:
     if first.lstrip().startswith("{") and first.strip() != "{":
         for number, text in chain([(start, first)], lines):
             if (line := text.strip()) and line != _FENCE:
-                yield row_of(name, number, parse_json(name, number, line))
+                yield row_of(name, number, parse_json(name, number, mended(line)))
         return
     parts, size = [first], 0
     for _, text in lines:
         parts.append(text)
         if (size := size + len(text)) > MAX_DOCUMENT:
             raise InputError(f"{name}: over the {MAX_DOCUMENT >> 20} MiB limit; use JSON Lines")
-    document = parse_json(name, start, "".join(parts))
+    document = parse_json(name, start, mended("".join(parts)))
     for place, item in enumerate(document if isinstance(document, list) else [document], 1):
         yield row_of(name, f"item {place}", item)
 
