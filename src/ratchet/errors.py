@@ -1,4 +1,7 @@
-"""The two ways a run fails. The command line gives each its own exit status."""
+"""The two ways a run fails, each with its own exit status, and a warning that does not repeat."""
+
+import logging
+from functools import lru_cache
 
 
 class InputError(ValueError):
@@ -14,3 +17,9 @@ def require_positive(**counts: int | None) -> None:
     for name, value in counts.items():
         if value is not None and (not hasattr(value, "__index__") or value < 1):
             raise InputError(f"{name} must be a whole number of at least 1, not {value!r}")
+
+
+@lru_cache(1024)
+def warn_once(message: str) -> None:
+    """For a fault that may recur with every reply or every read."""
+    logging.getLogger("ratchet").warning("%s", message)

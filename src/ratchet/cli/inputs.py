@@ -101,7 +101,9 @@ def tasks_of(options: Namespace) -> list[Task]:
         )
 
     def limited(check: Verifier | None) -> Verifier | None:
-        return replace(check, **_limits(options)) if isinstance(check, UnitTests) else check
+        if isinstance(check, UnitTests) and (limits := _limits(options)):
+            return replace(check, **limits)
+        return check  # a copy would rehearse its tests again
 
     prefill = {} if options.prefill is None else {"prefill": options.prefill}
     found = [replace(t, verify=limited(t.verify), grade=limited(t.grade), **prefill) for t in found]

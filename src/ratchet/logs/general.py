@@ -1,12 +1,11 @@
 """Any log with a row for each sample, a row of lists for each task, or objects keyed by task."""
 
-import logging
 import math
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
+from ratchet.errors import warn_once
 from ratchet.logs.sample import Sample, Source, finish_of
 from ratchet.models.draws import text_of
 from ratchet.records.columns import Columns, listing
@@ -32,7 +31,7 @@ MAYBE_VERDICTS = ("score", "scores", "results")
 """These count only if they hold true and false, since they may as well be rewards."""
 BY_SAMPLE = ("correct", "reward", "finish")
 SUMMARIES = ("total", "sum", "average", "mean")
-logger = logging.getLogger("ratchet")
+_OF_REPLY = Columns(ROLES | {"text": (*ROLES["text"], "content")}, None)
 
 Layout = dict[str, str]
 """The column for each role that has one."""
@@ -104,8 +103,9 @@ def _unknown(row: Row, layout: Layout) -> Exception:
 
 def _sample(row: Row, layout: Layout, text: str) -> Sample:
     fields = row.fields
-    task = fields.get(layout.get("task", ""), row.line)
-    if not (task := task.strip() if type(task) is str else (row.text(layout["task"]) or "")):
+    name = fields[layout["task"]]
+    task = name.strip() if type(name) is str else row.text(layout["task"])
+    if not task:
         raise row.error(f"no task; fill in {layout['task']}")
     if not text and task.lower() in SUMMARIES:
         raise row.error(f"{task} is a summary and not a sample; remove the row")
@@ -154,8 +154,7 @@ def _listed_samples(row: Row, layout: Layout) -> Iterator[Sample]:
 
 def _object_sample(row: Row, layout: Layout, reply: Row) -> Sample:
     """A reply that is an object may have its own verdict, reward and finish reason."""
-    own = Columns(ROLES | {"text": (*ROLES["text"], "content")}, None)
-    found = {role: name for role in ("text", *BY_SAMPLE) if (name := own.find(role, reply))}
+    found = {role: name for role in ("text", *BY_SAMPLE) if (name := _OF_REPLY.find(role, reply))}
     if "text" not in found:
         raise row.error(f"a reply is an object with no text; {listing(reply)}")
     fields = row.fields | {name: reply.fields[name] for name in found.values()}
@@ -181,14 +180,9 @@ def _reward(row: Row, value: Any) -> float | None:
     try:
         reward = float(str(value).replace(",", ".") if row.decimal_comma else value)
     except (TypeError, ValueError):
-        _warn_of_rewards(row.path)
+        warn_once(f"{row.path}: some rewards are not single numbers, and are left empty")
         return None
     return None if math.isnan(reward) else reward
-
-
-@lru_cache(64)
-def _warn_of_rewards(path: str) -> None:
-    logger.warning("%s: some rewards are not single numbers, and are left empty", path)
 
 
 def _rows_by_task(

@@ -14,13 +14,12 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import asdict
-from functools import lru_cache
 from pathlib import Path
 from threading import Lock
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from ratchet.errors import InputError
+from ratchet.errors import InputError, warn_once
 from ratchet.jobs import Job
 from ratchet.models.draws import Draw, Query, Rendered, Round, text_of
 
@@ -69,40 +68,44 @@ def _all_files(folder: Path) -> list[Path]:
 
 def read_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Numbered records. A last line with no line end is a write that was cut short."""
+    for number, line in _raw_lines(path):
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError):
+            if not line.endswith(b"\n") or not line.strip():
+                continue
+            record = None
+        if number == 1:
+            _check_header(path, record)
+        if isinstance(record, dict):
+            yield number, record
+        else:
+            _warn_of_damage(path, number, "damaged record")
+
+
+def _raw_lines(path: Path) -> Iterator[tuple[int, bytes]]:
     number = 0
     with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-        while True:
-            try:
-                number, line = number + 1, file.readline()
-            except (OSError, EOFError, zlib.error):
-                _warn_of_damage(path, number + 1, "the packed file is damaged from here on")
-                return
-            if not line:
-                return
-            try:
-                record = json.loads(line)
-            except (ValueError, RecursionError):
-                if not line.endswith(b"\n") or not line.strip():
-                    continue
-                record = None
-            if not isinstance(record, dict) and number > 1:
-                _warn_of_damage(path, number, "damaged record")
-                continue
-            record = record if isinstance(record, dict) else {}
-            if number == 1 and record.get("format") != FORMAT:
-                raise InputError(f"{path}:1: not a file of ratchet draws; move it out of the store")
-            if number == 1 and record.get("version") != VERSION:
-                raise InputError(
-                    f"{path}:1: store format {record.get('version')}, but this ratchet reads "
-                    f"format {VERSION}; upgrade ratchet"
-                )
-            yield number, record
+        try:
+            for number, line in enumerate(file, 1):
+                yield number, line
+        except (OSError, EOFError, zlib.error):
+            _warn_of_damage(path, number + 1, "the packed file is damaged from here on")
 
 
-@lru_cache(1024)
+def _check_header(path: Path, header: object) -> None:
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        raise InputError(f"{path}:1: not a file of ratchet draws; move it out of the store")
+    if header.get("version") != VERSION:
+        raise InputError(
+            f"{path}:1: store format {header.get('version')}, but this ratchet reads "
+            f"format {VERSION}; upgrade ratchet"
+        )
+
+
 def _warn_of_damage(path: Path, number: int, what: str) -> None:
     cure = "all else is kept, and what it held is drawn again; delete it to end this warning"
-    logger.warning("%s:%d: %s; %s", path, number, what, cure)
+    warn_once(f"{path}:{number}: {what}; {cure}")
 
 
 def stored_models(folder: Path) -> list[dict[str, Any]]:

@@ -1,16 +1,15 @@
 """Which key suits some gold answers, and how a user's own key is called."""
 
-import logging
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ratchet import answers
 from ratchet.answers.key import Key, name_of, settles
 from ratchet.answers.plain import TRUTHS
-from ratchet.errors import InputError, RunError
+from ratchet.errors import InputError, RunError, warn_once
 from ratchet.user_code import fingerprint
 from ratchet.verifiers.verdict import takes_task
 
@@ -20,7 +19,6 @@ _UNIT_WORDS = r" (?![ap]m\b|(?:and|or|to|of)\b)[a-z]{2,}+( [a-z]++){0,2}"
 _UNIT = rf" ?{_SYMBOL}(?:/{_SYMBOL})?(?:\^[23]|[²³])?|{_UNIT_WORDS}"
 _QUANTITY = re.compile(rf"{_NUMBER}(?:{_UNIT})?")
 _LETTER = re.compile(r"\(?[A-Ja-j]\)?|\([A-Z]\)")
-logger = logging.getLogger("ratchet")
 
 
 class Suited(NamedTuple):
@@ -75,7 +73,8 @@ class _UsersKey:
         except (InputError, RunError):
             raise
         except Exception as error:
-            _warn_once(name_of(self.key), type(error).__name__)
+            cause = f"the key {name_of(self.key)} raised {type(error).__name__}"
+            warn_once(f"{cause}; such replies are counted as unanswered")
             return None
 
     @cached_property
@@ -93,8 +92,3 @@ class _UsersKey:
             return name_of(self.key)
         seen = (self.task.answer, self.task.data) if self._takes_task else None
         return f"{name_of(self.key)}/{fingerprint(self.key, self.settled, seen)}"
-
-
-@lru_cache(64)
-def _warn_once(key: str, error: str) -> None:
-    logger.warning("the key %s raised %s; such replies are counted as unanswered", key, error)

@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import logging
 import os
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,10 +9,9 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any, Literal
 
-from ratchet.errors import RunError
+from ratchet.errors import RunError, warn_once
 from ratchet.jobs import run
 
-logger = logging.getLogger("ratchet")
 CORES = os.cpu_count() or 1
 
 
@@ -109,10 +107,5 @@ def _takes_two(function: Callable[..., Any]) -> bool:
 
 
 def undecided(cause: str, detail: str) -> Verdict:
-    _warn_once(cause)
+    warn_once(f"{cause}; such answers count as undecided, and are not excluded")
     return Verdict("undecided", f"{cause}: {detail}")
-
-
-@lru_cache(64)
-def _warn_once(cause: str) -> None:
-    logger.warning("%s; such answers count as undecided, and are not excluded", cause)
