@@ -75,7 +75,10 @@ def write(tmp_path):
 
 @pytest.fixture
 def mock_server():
-    """A chat endpoint on loopback. `respond(body)` gives a reply's text, or (status, message)."""
+    """A chat endpoint on loopback. `respond(body)` gives a reply's text, or (status, message).
+
+    A message in bytes is the whole body.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -90,7 +93,8 @@ def mock_server():
             status, payload = 200, {"choices": [choice], "usage": {"total_tokens": 11}}
             if isinstance(said, tuple):
                 status, payload = said[0], {"error": {"message": said[1]}}
-            data = json.dumps(payload).encode()
+            whole = isinstance(said, tuple) and isinstance(said[1], bytes)
+            data = said[1] if whole else json.dumps(payload).encode()
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(data)))

@@ -1,7 +1,10 @@
 """The two ways a run fails, each with its own exit status, and a warning that does not repeat."""
 
 import logging
+import re
 from functools import lru_cache
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class InputError(ValueError):
@@ -23,3 +26,8 @@ def require_positive(**counts: int | None) -> None:
 def warn_once(message: str) -> None:
     """For a fault that may recur with every reply or every read."""
     logging.getLogger("ratchet").warning("%s", message)
+
+
+def printable(text: object) -> str:
+    """Escape sequences from a model or a server must not reach the terminal."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], str(text))

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from ratchet.cli.parser import build_parser
-from ratchet.errors import InputError, RunError
+from ratchet.errors import InputError, RunError, printable
 
 BAD_INPUT, FAILED, INTERRUPTED = 64, 70, 130
 
@@ -40,5 +40,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    print("ratchet:", " ".join(message.splitlines()), file=sys.stderr)
+    print("ratchet:", printable(" ".join(message.splitlines())), file=sys.stderr)
     return status

@@ -9,18 +9,13 @@ from typing import Any
 
 import pandas as pd
 
+from ratchet.errors import printable
 from ratchet.experiment.result import Result
 from ratchet.stats.intervals import steady
 
 ROWS = 40
 LONG = ("notes", "metric", "detail", "reason")
 """Columns that are printed under the table, since they would not fit in it."""
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-
-
-def _safe(text: object) -> str:
-    """Escape sequences in a reply must not reach the terminal."""
-    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], str(text))
 
 
 def _table(frame: pd.DataFrame) -> str:
@@ -29,7 +24,7 @@ def _table(frame: pd.DataFrame) -> str:
             return "-"
         if isinstance(value, float):
             return f"{steady(value):z.3f}"
-        return _safe(value).replace("\n", "\\n")[:60]
+        return printable(value).replace("\n", "\\n")[:60]
 
     shown = frame.head(ROWS)
     long = [name for name in LONG if name in shown]
@@ -40,17 +35,17 @@ def _table(frame: pd.DataFrame) -> str:
         return "\n".join(lines)
     lines.append("")
     for row in shown.to_dict("records"):
-        said = "; ".join(_safe(row[name]) for name in reversed(long) if row[name])
+        said = "; ".join(printable(row[name]) for name in reversed(long) if row[name])
         lines.append(textwrap.indent(f"{next(iter(row.values()))}: {said}", "    ")[4:])
     return "\n".join(lines)
 
 
 def as_text(result: Result) -> str:
-    parts = [textwrap.fill(_safe(result.headline), 100)]
+    parts = [textwrap.fill(printable(result.headline), 100)]
     if null := getattr(result, "null", None):
         parts.append(textwrap.fill(f"Null hypothesis: {null}", 100))
     if reading := getattr(result, "reading", None):
-        parts.append(textwrap.fill(_safe(reading), 100))
+        parts.append(textwrap.fill(printable(reading), 100))
     for title, frame in result.tables.items():
         if len(frame):
             parts.append(f"{title}:\n{_table(frame)}" if title else _table(frame))

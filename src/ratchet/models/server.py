@@ -4,15 +4,18 @@ import asyncio
 import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from http import HTTPStatus
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from ratchet.errors import InputError, RunError, require_positive
+from ratchet.errors import InputError, RunError, printable, require_positive
 from ratchet.models.draws import Draw, Query, Sampling, digest, text_of
 from ratchet.models.model import Folder, Model, without_echo
+from ratchet.models.responses import OUT_OF_QUOTA, cause_of, steer_retries
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 RETRIES = 6
+_ABOUT_ONE_PROMPT = ("context", "too long", "content", "usage policy", "invalid_prompt")
 
 
 class ServerModel(Model):
@@ -69,7 +72,11 @@ class ServerModel(Model):
 
         key = os.environ.get(KEY_VARIABLE, "").strip() or "none"
         return openai.OpenAI(
-            base_url=self.url, api_key=key, timeout=self.timeout, max_retries=RETRIES
+            base_url=self.url,
+            api_key=key,
+            timeout=self.timeout,
+            max_retries=RETRIES,
+            http_client=openai.DefaultHttpxClient(event_hooks={"response": [steer_retries]}),
         )
 
     async def generate(self, query: Query, seed: int, index: int) -> Draw:
@@ -103,10 +110,12 @@ class ServerModel(Model):
             if named - refused:
                 self._refused |= named
                 return self._request(client, query, seed, index)
-            if any(word in str(error).lower() for word in ("context", "too long", "content")):
-                return Draw(self._explain(client, error), "error")  # this task's fault alone
+            if any(word in cause_of(error).lower() for word in _ABOUT_ONE_PROMPT):
+                return Draw(self._explain(client, error), "error")
             raise RunError(self._explain(client, error)) from None
         except (openai.OpenAIError, ValueError) as error:
+            if getattr(error, "status_code", None) == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+                return Draw(self._explain(client, error), "error")
             raise RunError(self._explain(client, error)) from None
         if not getattr(response, "choices", None):
             return Draw("the server's response had no choices", "error")
@@ -122,9 +131,16 @@ class ServerModel(Model):
 
     def _explain(self, client: Any, error: Exception) -> str:
         status = getattr(error, "status_code", None)
-        if status in (401, 403):  # the body may quote part of the key
+        if status == HTTPStatus.UNAUTHORIZED:  # the body may quote part of the key
             return f"server {self.url} refused the key (status {status}); check {KEY_VARIABLE}"
-        cause = " ".join(str(error).replace(client.api_key, "[key]").split())[:300]
+        said = cause_of(error).replace(client.api_key, "[key]")
+        cause = printable(" ".join(said.split())[:300])
+        if OUT_OF_QUOTA in said:
+            return f"server {self.url} says that the account's quota is used up: {cause}"
+        if status == HTTPStatus.FORBIDDEN:
+            return f"server {self.url} forbids this use of {self.name!r} (status 403): {cause}"
+        if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+            return f"server {self.url} finds the prompt too large (status 413): {cause}"
         return f"server {self.url}: {cause} Check that it is running and serves {self.name!r}."
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,0 +1,80 @@
+import itertools
+import json
+
+import pytest
+
+import ratchet as rt
+
+TASK = rt.Task("Pick.", answer="99")
+PASSING = [
+    (200, b"<html><title>Bad gateway</title></html>"),
+    (200, "upstream overloaded"),
+    (200, b'{"choices": [{"message": {"con'),
+    (200, b""),
+    (429, "slow down"),
+    (503, "busy"),
+]
+
+
+def error_body(message, code):
+    return json.dumps({"error": {"message": message, "param": None, "code": code}}).encode()
+
+
+def test_one_request_in_five_failing_changes_no_result_and_no_store(mock_server, tmp_path):
+    tasks = [rt.Task(f"q{i}", answer="3") for i in range(12)]
+
+    def study(store):
+        model = rt.load("m", server=mock_server.url, store=tmp_path / store, concurrency=1)
+        return rt.ab(model, tasks, calls=3, seeds=1, arms="iid,rejection").arms
+
+    def flaky(body):
+        return next(failures) if next(count) % 5 == 0 else str(body["seed"] % 5)
+
+    clean = study("clean")
+    needed = len(mock_server.requests)
+    failures, count = itertools.cycle(PASSING), itertools.count()
+    mock_server.respond = flaky
+    troubled = study("flaky")
+    sent = len(mock_server.requests)
+    reopened = study("flaky")
+
+    assert sent - 2 * needed >= len(PASSING)
+    assert len(mock_server.requests) == sent
+    assert clean == troubled == reopened
+
+
+def test_an_error_page_that_stays_fails_the_run(mock_server):
+    mock_server.respond = lambda body: PASSING[0]
+    with pytest.raises(rt.RunError, match="Bad gateway"):
+        rt.solve(rt.load("m", server=mock_server.url), TASK)
+    assert len(mock_server.requests) == 7
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "cause"),
+    [
+        (429, error_body("See your plan.", "insufficient_quota"), "quota is used up"),
+        (403, error_body("Region not supported", None), "forbids.*Region not supported"),
+    ],
+)
+def test_what_waiting_cannot_cure_fails_at_once_with_its_cause(mock_server, status, body, cause):
+    mock_server.respond = lambda _: (status, body)
+    with pytest.raises(rt.RunError, match=cause):
+        rt.solve(rt.load("m", server=mock_server.url), TASK)
+    assert len(mock_server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "refusal", [(413, b"<html>Too large</html>"), (400, error_body("Flagged", "invalid_prompt"))]
+)
+def test_one_refused_prompt_is_an_error_of_its_task_alone(mock_server, refusal):
+    mock_server.respond = lambda body: refusal if body["messages"][0]["content"] == "0" else "1"
+    tasks = [rt.Task(str(i), answer="1") for i in range(4)]
+    arm = rt.ab(rt.load("m", server=mock_server.url), tasks, arms="iid", seeds=1).arms["iid"]
+    assert (arm["rate"], arm["errors"]) == (0.75, 1)
+
+
+def test_control_characters_in_an_error_are_shown_as_text(mock_server):
+    mock_server.respond = lambda body: (404, b"gone\x1b[2J")
+    with pytest.raises(rt.RunError, match=r"gone\\x1b\[2J"):
+        rt.solve(rt.load("m", server=mock_server.url), TASK)
