@@ -78,3 +78,29 @@ def test_control_characters_in_an_error_are_shown_as_text(mock_server):
     mock_server.respond = lambda body: (404, b"gone\x1b[2J")
     with pytest.raises(rt.RunError, match=r"gone\\x1b\[2J"):
         rt.solve(rt.load("m", server=mock_server.url), TASK)
+
+
+def strict(body):
+    """As OpenAI's reasoning models answer: one refused field at a time, named in `param`."""
+    for name in ("max_tokens", "seed", "n", "stop", "temperature", "top_p", "top_k", "min_p"):
+        if name in body:
+            hint = " Use 'max_completion_tokens' instead." if name == "max_tokens" else ""
+            error = {"message": f"Unsupported parameter.{hint}", "param": name}
+            return 400, json.dumps({"error": error}).encode()
+    return "99;98"
+
+
+def test_a_strict_server_gets_no_optional_field_and_the_stop_is_applied_here(mock_server):
+    mock_server.respond = strict
+    model = rt.load("m", server=mock_server.url, temperature=1, stop=[";"])
+    assert rt.solve(model, TASK, calls=1).accepted
+    assert mock_server.requests[-1]["max_completion_tokens"] == 256
+    assert len(model.describe()["refused"]) == 8
+
+
+def test_a_chosen_temperature_is_never_dropped_even_after_a_neutral_one(mock_server):
+    mock_server.respond = strict
+    model = rt.load("m", server=mock_server.url, temperature=1)
+    rt.solve(model, TASK, policy="iid", calls=1)
+    with pytest.raises(rt.RunError, match="set temperature=1"):
+        rt.solve(model.using(temperature=0.5), TASK)

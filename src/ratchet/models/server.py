@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from ratchet.errors import InputError, RunError, printable, require_positive
 from ratchet.models.draws import Draw, Query, Sampling, digest, text_of
+from ratchet.models.fields import NEUTRAL, before_stop, can_drop, named_fields, request_fields
 from ratchet.models.model import Folder, Model, without_echo
 from ratchet.models.responses import OUT_OF_QUOTA, cause_of, steer_retries
 
@@ -88,28 +89,26 @@ class ServerModel(Model):
 
         sampling = query.sampling
         turns = [("system", self.identity["system"]), ("user", self.render(query).text)]
-        # Neutral values are sent to override a server's defaults, and left out if it refuses them.
         refused = set(self._refused)
-        tail = {"top_k": sampling.top_k, "min_p": sampling.min_p}
-        limit = "max_completion_tokens" if "max_tokens" in refused else "max_tokens"
+        own_seed = int(digest(query.stream, seed, index), 16) % (2**31 - 1) + 1
+        fields = request_fields(sampling, own_seed, refused)
         try:
             response = client.chat.completions.create(
                 model=self.name,
                 messages=[{"role": role, "content": text} for role, text in turns if text],
-                n=1,
-                seed=int(digest(query.stream, seed, index), 16) % (2**31 - 1) + 1,
-                temperature=sampling.temperature,
-                top_p=sampling.top_p,
-                extra_body={name: value for name, value in tail.items() if name not in refused},
-                **{limit: sampling.max_tokens},
-                **({"stop": list(sampling.stop)} if sampling.stop else {}),
+                extra_body=fields,
             )
         except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-            named = {name for name, value in tail.items() if not value and name in str(error)}
-            named |= {"max_tokens"} if "max_completion_tokens" in str(error) else set()
-            if named - refused:
-                self._refused |= named
+            named = named_fields(fields, error.param, cause_of(error))
+            dropped = {name for name in named if can_drop(name, fields[name])}
+            if "max_tokens" in fields and "max_completion_tokens" in str(error):
+                dropped.add("max_tokens")
+            if dropped:
+                self._refused |= dropped
                 return self._request(client, query, seed, index)
+            if chosen := sorted(named & NEUTRAL.keys()):
+                advice = ", ".join(f"{name}={NEUTRAL[name]}" for name in chosen)
+                raise RunError(f"{self._explain(client, error)} Or set {advice}.") from None
             if any(word in cause_of(error).lower() for word in _ABOUT_ONE_PROMPT):
                 return Draw(self._explain(client, error), "error")
             raise RunError(self._explain(client, error)) from None
@@ -121,13 +120,14 @@ class ServerModel(Model):
             return Draw("the server's response had no choices", "error")
         choice = response.choices[0]
         try:
-            text = without_echo(text_of(getattr(choice.message, "content", None)), query)
+            whole = text_of(getattr(choice.message, "content", None))
         except (KeyError, TypeError, ValueError) as error:
             return Draw(f"the server's reply could not be read: {error}", "error")
         usage = getattr(response.usage, "total_tokens", None) or 0
         prompt_usage = getattr(response.usage, "prompt_tokens", None) if usage else None
-        finish = "length" if choice.finish_reason == "length" else "stop"
-        return Draw(text, finish, usage=usage, prompt_usage=prompt_usage)
+        text = whole if "stop" in fields else before_stop(whole, sampling.stop or ())
+        finish = "length" if choice.finish_reason == "length" and text == whole else "stop"
+        return Draw(without_echo(text, query), finish, usage=usage, prompt_usage=prompt_usage)
 
     def _explain(self, client: Any, error: Exception) -> str:
         status = getattr(error, "status_code", None)
