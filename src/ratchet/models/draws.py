@@ -144,3 +144,9 @@ class Round(NamedTuple):
     pieces: dict[int, str]
     """The text of the tokens in `leaves`."""
     vocabulary: int
+
+
+def before_stop(text: str, stops: tuple[str, ...]) -> str:
+    """The text up to its earliest stop string, or all of it if it has none."""
+    cuts = [text.index(stop) for stop in stops if stop in text]
+    return text[: min(cuts, default=len(text))]

@@ -5,7 +5,7 @@ from functools import lru_cache
 from weakref import WeakValueDictionary
 
 from ratchet.errors import InputError
-from ratchet.models.draws import Query, Rendered, Tokens
+from ratchet.models.draws import Query, Rendered, Tokens, before_stop
 from ratchet.models.tree import Network, Node, Tree
 
 
@@ -43,8 +43,9 @@ class Engine:
             return self.decode(tokens[:-1]), "stop"
         if query.sampling.stop:
             text = self.decode(tokens)
-            if cuts := [text.index(stop) for stop in query.sampling.stop if stop in text]:
-                return text[: min(cuts)], "stop"
+            kept = before_stop(text, query.sampling.stop)
+            if kept != text:
+                return kept, "stop"
         if len(tokens) == query.sampling.max_tokens or start.depth + len(tokens) == self.context:
             return self.decode(tokens), "length"
         return None

@@ -32,8 +32,3 @@ def named_fields(sent: Iterable[str], param: str | None, message: str) -> set[st
     """The fields that an error is about: its `param`, or else those in its message."""
     words = [param] if param else re.findall(r"\w+", message)
     return set(sent).intersection(words)
-
-
-def before_stop(text: str, stops: Iterable[str]) -> str:
-    ends = [text.index(stop) for stop in stops if stop in text]
-    return text[: min(ends, default=len(text))]

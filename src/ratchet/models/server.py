@@ -9,8 +9,8 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from ratchet.errors import InputError, RunError, printable, require_positive
-from ratchet.models.draws import Draw, Query, Sampling, digest, text_of
-from ratchet.models.fields import NEUTRAL, before_stop, can_drop, named_fields, request_fields
+from ratchet.models.draws import Draw, Query, Sampling, before_stop, digest, text_of
+from ratchet.models.fields import NEUTRAL, can_drop, named_fields, request_fields
 from ratchet.models.model import Folder, Model, without_echo
 from ratchet.models.responses import OUT_OF_QUOTA, cause_of, steer_retries
 
