@@ -99,6 +99,10 @@ LONGROPE = {
     "short_factor": [1.0] * 8,
     "long_factor": [1.0 + i for i in range(8)],
 }
+DYNAMIC_NTK = {
+    "rope_scaling": {"type": "dynamic", "factor": 4.0},
+    "max_position_embeddings": 8,
+}
 QUERY_SCALING = {
     "rope_parameters": ROPE | {"llama_4_scaling_beta": 0.1, "original_max_position_embeddings": 8}
 }
@@ -271,10 +275,7 @@ OUTER = {
 # Settings that change how a cache must behave: name -> (architecture, overrides).
 VARIANTS = {
     "llama-sliding": ("llama", {"layer_types": [SLIDING, FULL] * 2, "sliding_window": WINDOW}),
-    "llama-dynamic-ntk": (
-        "llama",
-        {"rope_scaling": {"type": "dynamic", "factor": 4.0}, "max_position_embeddings": 8},
-    ),
+    "llama-dynamic-ntk": ("llama", DYNAMIC_NTK),
     "phi3-longrope": (
         "phi3",
         {
@@ -284,6 +285,7 @@ VARIANTS = {
         },
     ),
     "qwen2-yarn": ("qwen2", {"rope_scaling": YARN}),
+    "gemma3n-unshared-kv": ("gemma3n", {"num_kv_shared_layers": 0}),
     "gemma4-shared-kv": ("gemma4", {"num_kv_shared_layers": 2}),
     "gemma4-experts": (
         "gemma4",

@@ -17,6 +17,9 @@ if not mx.metal.is_available():
     UNBUILDABLE["bitnet"] = "its linear layers are a Metal kernel"
     UNBUILDABLE["muse_spark"] = "its norms and rope are Metal kernels"
 
+# As initialised, a recurrent state fades within a few tokens, which would hide a wrong one.
+DECAY_RATES = ("A_log", "recurrent_param", "w_lora.lora.2.bias")
+
 
 def installed() -> list[str]:
     """The modules with a Model and a ModelArgs. They are read, since importing one can exit."""
@@ -58,6 +61,14 @@ def build(name: str):
 
 
 def _perturbed(path, weight):
+    if weight.dtype == mx.uint8:  # BitNet packs four of 0, 1 and 2 in a byte.
+        digits = mx.random.randint(0, 3, (*weight.shape, 4))
+        return (digits * mx.array([1, 4, 16, 64])).sum(-1).astype(mx.uint8)
+    if weight.dtype == mx.uint32:  # Any bits are a valid affine-quantised weight.
+        return (
+            mx.random.randint(0, 256, (*weight.shape, 4)).astype(mx.uint8).view(mx.uint32)[..., 0]
+        )
     if mx.issubdtype(weight.dtype, mx.integer):
         return weight
-    return weight.astype(mx.float32) + 0.1 * mx.random.normal(weight.shape)
+    shift = -4.0 if path.endswith(DECAY_RATES) else 0.0
+    return weight.astype(mx.float32) + shift + 0.1 * mx.random.normal(weight.shape)
