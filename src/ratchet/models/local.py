@@ -7,6 +7,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from ratchet.errors import InputError
+from ratchet.models.backend import require_mlx
 from ratchet.models.draws import Sampling, digest
 from ratchet.models.engine import Engine
 from ratchet.models.model import Folder
@@ -55,6 +56,7 @@ class LocalModel(TreeModel):
     @property
     def engine(self) -> Engine:
         if not self._held:
+            require_mlx(self.name)
             with _loading:
                 name = digest(self.identity)
                 _engines[name] = engine = _engines.get(name) or self._load()
@@ -65,6 +67,7 @@ class LocalModel(TreeModel):
 
     def open(self) -> tuple[Any, Any, dict[str, Any]]:
         """A new copy of mlx-lm's model, with its tokenizer and configuration."""
+        require_mlx(self.name)
         from mlx_lm.utils import load_model, load_tokenizer
 
         folder = self.path or download(self.name, self.identity["revision"])

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment.result import Result, describe, records
+from ratchet.models.backend import require_mlx
 from ratchet.models.local import LocalModel
 from ratchet.models.model import Model
 from ratchet.models.text import Text
@@ -85,6 +86,7 @@ def recurrence(
 def _measure(
     model: LocalModel, tasks: Sequence[Task], passes: int, layers: tuple[int, int] | None
 ) -> dict[str, Any]:
+    require_mlx(model.name)
     from ratchet.models.networks import blas
     from ratchet.models.networks.looped import looped
 
