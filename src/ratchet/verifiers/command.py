@@ -6,7 +6,7 @@ import tempfile
 from dataclasses import dataclass
 from typing import Any
 
-from ratchet.verifiers.process import run_limited
+from ratchet.verifiers.process import require_process_groups, run_limited
 from ratchet.verifiers.verdict import CORES, Verdict, undecided
 
 
@@ -22,6 +22,9 @@ class Command:
     timeout: float = 30.0
     workers: int = CORES
     kind = "command"
+
+    def __post_init__(self) -> None:
+        require_process_groups("a verifier command")
 
     def __call__(self, reply: str, task: Any) -> Verdict:
         with tempfile.NamedTemporaryFile("w", suffix=".json") as file:

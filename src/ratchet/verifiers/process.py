@@ -10,6 +10,8 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ratchet.errors import InputError
+
 MAX_OUTPUT = 1 << 20
 FEEDBACK = 2000
 
@@ -18,6 +20,14 @@ class Ended(NamedTuple):
     status: int | None
     """None where the process was stopped at a limit, which `output` then names."""
     output: str
+
+
+def require_process_groups(what: str) -> None:
+    if not hasattr(os, "killpg"):
+        raise InputError(
+            f"{what} cannot run on Windows, which lacks the limits that are put on its process; "
+            "use WSL 2, or a Python function as the verifier"
+        )
 
 
 def run_limited(

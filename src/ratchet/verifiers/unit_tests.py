@@ -14,7 +14,7 @@ from typing import Any
 from ratchet.answers.programs import source
 from ratchet.errors import InputError
 from ratchet.verifiers.calls import calls_in, tested_names
-from ratchet.verifiers.process import run_limited
+from ratchet.verifiers.process import require_process_groups, run_limited
 from ratchet.verifiers.suite import prepare
 from ratchet.verifiers.verdict import CORES, Verdict, undecided
 
@@ -46,6 +46,7 @@ class UnitTests:
     kind = "unit tests"
 
     def __post_init__(self) -> None:
+        require_process_groups("model-written code")
         if not self.run_code:
             raise InputError(
                 "these tasks run model-written code with your rights, in no sandbox; "
