@@ -1,9 +1,8 @@
 """The policies that choose what to verify first. They use nothing that a user's own cannot."""
 
-from collections import Counter
-
 from ratchet.models.draws import Draw
 from ratchet.policies import laws
+from ratchet.policies.orders import Commonest, Likeliest, Tried
 from ratchet.policies.policy import declared
 from ratchet.policies.sampling import rejection, tree
 from ratchet.search.budget import POOL
@@ -28,20 +27,9 @@ async def best_first(search: Search) -> None:
 async def commonest(search: Search) -> None:
     """Draws a pool, and verifies its answers from the commonest down."""
     pool = await _pool(search)
-    outputs = dict(zip(pool, await search.outputs(pool), strict=True))
-    agreeing, repeats = Counter(outputs.values()), Counter(c.answer for c in pool)
-    failed: Counter[str | None] = Counter()
-
-    def rank(candidate: Draw) -> tuple[int, ...]:
-        """Programs that agree with a refuted one wait until the others have had their turn."""
-        given = outputs[candidate]
-        return given is None, failed[given], -agreeing[given], -repeats[candidate.answer]
-
-    while pool:
-        first = min(pool, key=rank)
-        verdict = await _settle(search, first)
-        failed[outputs[first]] += verdict.about == "answer"
-        pool = _left(pool, first, verdict)
+    order = Commonest(pool, await search.outputs(pool))
+    while candidate := order.first():
+        order.judge_first(await _settle(search, candidate))
     await rejection(search)
 
 
@@ -51,8 +39,10 @@ async def reward_first(search: Search) -> None:
     pool = await _pool(search)
     rewards = dict(zip(pool, await search.rewards(pool), strict=True))
     pool.sort(key=lambda candidate: (rewards[candidate] is None, -(rewards[candidate] or 0)))
-    while pool:
-        pool = _left(pool, pool[0], await _settle(search, pool[0]))
+    tried = Tried()
+    for candidate in pool:
+        if candidate not in tried:
+            tried.add(candidate, await _settle(search, candidate))
     await rejection(search)
 
 
@@ -72,34 +62,33 @@ async def _settle(search: Search, candidate: Draw) -> Verdict:
     return verdict
 
 
-def _left(pool: list[Draw], tried: Draw, verdict: Verdict) -> list[Draw]:
-    """The candidates that a verdict does not speak for."""
-    if verdict.about == "reply":
-        return [candidate for candidate in pool if candidate.text != tried.text]
-    return [candidate for candidate in pool if candidate.answer != tried.answer]
-
-
 @declared(law=laws.RANKED, needs_tree=True, walks=True)
 async def likeliest(search: Search) -> None:
     """Verifies answers in order of falling probability."""
     passed_over: set[str] = set()
+    orders: dict[AnswerWalk, Likeliest] = {}
+
+    def is_tried(answer: str) -> bool:
+        return answer in passed_over or answer in search.refuted
+
     while True:
         walk = await search.explore()
-        answer = await _leader(search, walk, {*passed_over, *search.refuted})
+        if walk not in orders:
+            orders[walk] = Likeliest(walk, is_tried)
+        answer = await _leader(search, walk, orders[walk])
         verdict = await search.verify(walk.take(answer))
         if verdict.outcome == "undecided" or verdict.about == "reply":
             passed_over.add(answer)
 
 
-async def _leader(search: Search, walk: AnswerWalk, tried: set[str]) -> str:
+async def _leader(search: Search, walk: AnswerWalk, order: Likeliest) -> str:
     """The likeliest answer not yet tried, once no unexplored mass could overtake it."""
     while True:
-        masses = {answer: mass for answer, mass in walk.answers.items() if answer not in tried}
-        if masses:
-            first, second, *_ = [*sorted(masses.values(), reverse=True), 0.0]
+        leader, margin = order.leaders()
+        if leader is not None:
             patience = POSITIONS_PER_CALL * (search.calls + 1)
-            if first - second >= walk.unexplored or walk.positions >= patience:
-                return max(masses, key=masses.__getitem__)
+            if margin >= walk.unexplored or walk.positions >= patience:
+                return leader
         elif walk.finished:
             search.stop(EXHAUSTED)
         elif walk.positions >= POSITIONS_PER_CALL * search.budget.calls:

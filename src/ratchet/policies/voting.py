@@ -1,14 +1,13 @@
 """The policies that need no verifier. They use nothing that a user's own cannot."""
 
 import math
-from collections import Counter
 
 from ratchet.models.draws import Draw
 from ratchet.policies import laws
 from ratchet.policies.policy import declared
+from ratchet.policies.tally import Tally
 from ratchet.search.receipt import COMPLETE
 from ratchet.search.search import Search
-from ratchet.theory import safe_lead
 
 
 @declared(law=laws.PLURALITY, verifies=False)
@@ -25,16 +24,15 @@ async def vote(search: Search) -> None:
 @declared(law=laws.ADAPTIVE, verifies=False)
 async def adaptive_vote(search: Search) -> None:
     """Votes until the leader is 95% sure against the runner-up, or has had all the votes."""
-    votes: Counter[str] = Counter()
+    tally = Tally()
     while True:
-        leader, runner_up, *_ = [*sorted(votes.values(), reverse=True), 0, 0]
-        fewest = min(safe_lead(runner_up) - leader, search.budget.calls - votes.total())
+        fewest = min(tally.short_of_sure, search.budget.calls - tally.total)
         if fewest <= 0:
             search.stop(COMPLETE)
         for candidate in await search.draws(fewest):
             search.vote(candidate)
             if candidate.answer is not None:
-                votes[candidate.answer] += 1
+                tally.add(candidate.answer)
 
 
 @declared(needs="reward", verifies=False)

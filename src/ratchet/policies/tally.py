@@ -1,0 +1,44 @@
+"""A running count of votes, and how far its leader is from being sure."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+
+def safe_leads() -> Iterator[int]:
+    """`theory.safe_lead` of 0, 1, 2 and so on, each from the one before by Pascal's rule."""
+    runner_up, tosses = 0, 1
+    exactly = at_most = 1  # the ways to toss `runner_up` tails, and that many or fewer
+    while True:
+        if 20 * at_most <= 1 << tosses:
+            yield tosses - runner_up - 1
+            exactly = exactly * (tosses - runner_up) // (runner_up + 1)
+            at_most += exactly
+            runner_up += 1
+        at_most = 2 * at_most - exactly
+        tosses += 1
+        exactly = exactly * tosses // (tosses - runner_up)
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.total = 0
+        self._votes: Counter[str] = Counter()
+        self._reached: Counter[int] = Counter()
+        """For each count, how many answers have at least so many votes."""
+        self._leader = 0
+        self._safe_leads = safe_leads()
+        self._safe_lead = next(self._safe_leads)
+
+    @property
+    def short_of_sure(self) -> int:
+        """The fewest further votes after which the leader could be 95% sure."""
+        return self._safe_lead - self._leader
+
+    def add(self, answer: str) -> None:
+        self.total += 1
+        self._votes[answer] += 1
+        count = self._votes[answer]
+        self._reached[count] += 1
+        self._leader = max(self._leader, count)
+        if self._reached[count] == 2:  # the runner-up has gained a vote
+            self._safe_lead = next(self._safe_leads)
