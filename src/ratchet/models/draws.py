@@ -4,10 +4,9 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ratchet.answers.key import WITHHELD
 from ratchet.errors import InputError, require_positive
@@ -17,6 +16,8 @@ Tokens = tuple[int, ...]
 DEFAULT_MAX_TOKENS = 256
 PAUSED = "line"
 """The `finish` of a reply that has come to the end of a line, and will go on."""
+SUMMED = "sum:"
+"""Starts the name of what a draw avoided, where that name is a sum of hashes."""
 
 
 def digest(*parts: object) -> str:
@@ -135,22 +136,6 @@ class Draw(NamedTuple):
     """Names the request, where one made several draws. The `usage` of each has the whole prompt."""
     reward: float | None = None
     """The reward that a log recorded. A policy must ask for it."""
-
-
-class Avoid(NamedTuple):
-    """Replies whose mass the tree removes before a draw.
-
-    `doomed` says whether every reply that starts with a text is excluded too, which closes whole
-    subtrees; `banned` says whether a finished reply (text, finish reason) is. `label` must differ
-    wherever they do, for it keys the draw in the store.
-    """
-
-    paths: tuple[Tokens, ...]
-    memory: dict[str, Any]
-    """Where the sampler keeps its sums between the draws of one search."""
-    doomed: Callable[[str], bool] | None = None
-    banned: Callable[[str, str], bool] | None = None
-    label: str = ""
 
 
 class Round(NamedTuple):

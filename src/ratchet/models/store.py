@@ -22,7 +22,7 @@ from weakref import WeakValueDictionary
 
 from ratchet.errors import InputError, warn_once
 from ratchet.jobs import Job
-from ratchet.models.draws import Draw, Query, Rendered, Round, Tokens, text_of
+from ratchet.models.draws import SUMMED, Draw, Query, Rendered, Round, Tokens, text_of
 
 FORMAT = "ratchet-draws"
 VERSION = 2
@@ -125,6 +125,8 @@ class Store:
     def __init__(self, folder: Path | None, model: Mapping[str, Any]) -> None:
         self.folder, self.model = folder, dict(model)
         self.items: dict[Slot, Any] = {}
+        self.listed: set[tuple[str, int, int]] = set()
+        """Query id, seed and index of the pruned draws on disk whose name is not a sum."""
         self.prompt_tokens: dict[str, Tokens] = {}
         """By query id, for a local model."""
         self.notes: dict[str, Any] = {}
@@ -189,6 +191,8 @@ class Store:
                 request=record.get("request"),
             )
             self.items.setdefault((query, record["seed"], record["index"], given), draw)
+            if given and not given.startswith(SUMMED):
+                self.listed.add((query, record["seed"], record["index"]))
 
     async def fetch(
         self,

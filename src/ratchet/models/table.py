@@ -47,6 +47,8 @@ def _decode(tokens: Tokens) -> str:
 
 
 class _TableNetwork:
+    row_bytes = 0
+
     def __init__(self, table: Table | Callable[[str], Table]) -> None:
         self.table = table
         self.positions = 0

@@ -7,11 +7,13 @@ from typing import Any
 
 from ratchet.answers.key import Key, identity, settles
 from ratchet.errors import InputError
-from ratchet.models.draws import Avoid, Draw, Query, Rendered, Round, Tokens, digest, edit, edited
+from ratchet.models.avoid import Avoid
+from ratchet.models.draws import Draw, Query, Rendered, Round, Tokens, edit, edited
 from ratchet.models.engine import Engine
 from ratchet.models.model import Model
 from ratchet.models.sampler import sample
 from ratchet.models.spending import current_total
+from ratchet.models.store import Slot
 from ratchet.models.walk import Walk
 
 
@@ -33,12 +35,21 @@ class TreeModel(Model):
         """A draw from the law conditioned on missing the excluded replies."""
         if not avoid.paths:
             return await self.draw(query, seed, index)
-        slot = (query.id, seed, index, digest(sorted(avoid.paths), avoid.label))
+        slot = self._slot_avoiding(query, seed, index, avoid)
 
         async def make() -> Draw:
             return await self._paying(partial(sample, self.engine, query, seed, index, avoid))
 
         return await self.store.fetch(query, slot, make, self.render)
+
+    def _slot_avoiding(self, query: Query, seed: int, index: int, avoid: Avoid) -> Slot:
+        """Earlier releases listed any number of exclusions, and their draws are still found."""
+        place = query.id, seed, index
+        if avoid.is_few or place in self.store.listed:
+            slot = (*place, avoid.listed_name())
+            if avoid.is_few or slot in self.store.items:
+                return slot
+        return (*place, avoid.summed_name())
 
     def prompt_of(self, query: Query) -> Tokens:
         return self.store.prompt_tokens.get(query.id) or self.render(query).tokens

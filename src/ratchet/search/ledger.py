@@ -1,5 +1,6 @@
 """The books of one search: every candidate, what became of it, and what it rules out."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -23,14 +24,23 @@ class Ledger:
     def __init__(self, key: Key, confirm: int) -> None:
         self.key, self.confirm = key, confirm
         self.events: list[Event] = []
+        self.outcomes: Counter[str] = Counter()
+        """How many of the events have each outcome."""
+        self.places: dict[str, list[int]] = {}
+        """Where `events` has each answer, in order."""
+        self.answered = self.most_repeats = 0
+        """How many events have an answer, and how many have the commonest."""
         self.draws: dict[int, Draw] = {}
         """By place in `events`, as the model gave them."""
         self.seen: set[str] = set()
         self.refutations: Counter[str] = Counter()
         self.reply_refutations: Counter[str] = Counter()
         self.refuted: dict[str, None] = {}
+        self.refuted_replies: list[str] = []
         self.dead_ends: dict[Tokens, Draw] = {}
         """Drawn replies that are ruled out, for the tree to close."""
+        self.closings: list[Tokens] = []
+        """Each entry into `dead_ends`, in order, so that the tree can read only the new ones."""
         self.enforced: Ratchet | None = None
         self.promised: Ratchet | None = None
         self.tokens = 0
@@ -59,7 +69,7 @@ class Ledger:
             event = event._replace(reasoning=draw.reasoning, reasoning_tokens=draw.reasoning_usage)
         if excluded and answer not in self.refuted and self.refutes_reply(draw.text):
             event = event._replace(about="reply")
-        self.events.append(event)
+        self.append(event)
         self.draws[place] = draw
         if excluded:
             self._close(place)
@@ -67,22 +77,34 @@ class Ledger:
             draw.text, draw.finish, draw.tokens, draw.probability, answer=answer, place=place
         )
 
+    def append(self, event: Event) -> None:
+        if event.answer is not None:
+            places = self.places.setdefault(event.answer, [])
+            places.append(len(self.events))
+            self.answered += 1
+            self.most_repeats = max(self.most_repeats, len(places))
+        self.outcomes[event.outcome] += 1
+        self.events.append(event)
+
     def explored(self, cost: Cost) -> None:
         """Record tokens that belong to no candidate."""
-        self.events.append(Event("explored", None, "", cost[0], False, prompt_tokens=cost[1]))
+        self.append(Event("explored", None, "", cost[0], False, prompt_tokens=cost[1]))
 
     def again(self, place: int) -> int:
         """A place for a second verdict on one candidate, since an event holds only one."""
         event = self.events[place]
-        self.events.append(Event("unchecked", event.answer, event.text, drawn=False, repeat=True))
+        self.append(Event("unchecked", event.answer, event.text, drawn=False, repeat=True))
         self.draws[len(self.events) - 1] = self.draws[place]
         return len(self.events) - 1
 
     def mark(self, place: int, outcome: str, feedback: str = "") -> None:
         event = self.events[place]
+        self.outcomes[event.outcome] -= 1
+        self.outcomes[outcome] += 1
         self.events[place] = event._replace(outcome=outcome, feedback=feedback)
 
     def note(self, place: int, **fields: Any) -> None:
+        """Set any fields but the outcome and the answer, which are counted."""
         self.events[place] = self.events[place]._replace(**fields)
 
     def judge(self, place: int, verdict: Verdict) -> None:
@@ -94,6 +116,7 @@ class Ledger:
             self.note(place, about="reply")
             self.reply_refutations[self.events[place].text] += 1
             if self.refutes_reply(self.events[place].text):
+                self.refuted_replies.append(self.events[place].text)
                 self._close(place)
             return
         self.refutations[answer] += 1
@@ -101,14 +124,17 @@ class Ledger:
             return
         self.refuted[answer] = None
         self._close(place)
-        for later, event in enumerate(self.events[place + 1 :], place + 1):
-            if event.answer == answer and event.outcome == "unchecked":
-                self.events[later] = event._replace(outcome="rejected", excluded=True)
+        places = self.places[answer]
+        for later in places[bisect_right(places, place) :]:
+            if (event := self.events[later]).outcome == "unchecked":
+                self.mark(later, "rejected", event.feedback)
+                self.note(later, excluded=True)
                 self._close(later)
 
     def _close(self, place: int) -> None:
         if (draw := self.draws[place]).tokens:
             self.dead_ends[draw.tokens] = draw
+            self.closings.append(draw.tokens)
 
     def refutes_reply(self, text: str) -> bool:
         return self.reply_refutations.get(text, 0) >= self.confirm

@@ -27,7 +27,7 @@ async def conduct(
     if isinstance(fault, Spent):
         search._stop = search._stop or str(fault)
     elif isinstance(fault, PromptRefused) and arm:
-        search._ledger.events.append(Event("error", None, str(fault), drawn=False))
+        search._ledger.append(Event("error", None, str(fault), drawn=False))
         search._stop = search._stop or stops.MODEL_ERROR
     elif fault:
         raise fault

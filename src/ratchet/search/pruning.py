@@ -1,12 +1,36 @@
 """Draws from the token tree, around the mass that a search has ruled out."""
 
+from itertools import islice
 from typing import Any
 
 from ratchet.answers.key import identity, read, settles
-from ratchet.models.draws import Avoid, Draw, Query, digest
+from ratchet.constraints import Constraint
+from ratchet.models.avoid import Avoid
+from ratchet.models.draws import Draw, Query, Tokens
 from ratchet.models.ranking import LIKELY_REPLY, SHORT_REPLY
 from ratchet.models.tree_model import TreeModel
 from ratchet.search.ledger import Ledger
+
+
+class _Rules:
+    """The ledger's exclusions, for the tree. Only a key that settles is used on what is undrawn."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger, self.settled = ledger, settles(ledger.key)
+        self.key = identity(ledger.key)
+        self.constraints = [constraint.to_dict() for constraint in ledger.enforced or ()]
+
+    def excludes(self, text: str, finish: str | None) -> bool:
+        if finish is None:
+            return self.ledger.dooms(text)
+        return self.ledger.excludes(self.answer(text, finish), text)
+
+    def answer(self, text: str, finish: str | None) -> str | None:
+        if self.settled is None:
+            return None
+        if finish is None:
+            return self.ledger.key(text) if self.settled(text) else None
+        return read(self.ledger.key, text, finish)
 
 
 class Pruning:
@@ -15,30 +39,54 @@ class Pruning:
         self.settled = settles(ledger.key)
         self.memory: dict[str, Any] = {}
         self.queries: set[str] = set()
+        self._begin()
 
     async def draw(self, query: Query, seed: int, index: int) -> Draw:
         self.queries.add(query.id)
-        return await self.model.draw_avoiding(query, seed, index, self._avoid())
+        self._update()
+        return await self.model.draw_avoiding(query, seed, index, self._avoid)
 
-    def _avoid(self) -> Avoid:
-        """A long, unlikely reply is not closed, since its whole path would have to stay in memory.
+    def _begin(self) -> None:
+        """Start from the whole ledger, under the constraints that it now has."""
+        self._constraints: list[Constraint] = list(self.ledger.enforced or ())
+        rules = _Rules(self.ledger) if self.settled or self._constraints else None
+        self._avoid = Avoid(rules, self.memory)
+        self._closed: set[Tokens] = set()
+        self._closings = len(self.ledger.closings)
+        for draw in self.ledger.dead_ends.values():
+            self._close(draw)
+
+    def _update(self) -> None:
+        """Take in what the ledger has gained since the last draw."""
+        new = self.ledger.closings[self._closings :]
+        self._closings += len(new)
+        for draw in (self.ledger.dead_ends[tokens] for tokens in new):
+            if draw.tokens in self._closed and not self._is_worth_closing(draw):
+                self._begin()  # it came again at another temperature, where it is unlikely
+            self._close(draw)
+        if list(self.ledger.enforced or ()) != self._constraints:
+            self._begin()
+        if self._avoid.rules:
+            self._take_refutations()
+
+    def _close(self, draw: Draw) -> None:
+        if draw.tokens not in self._closed and self._is_worth_closing(draw):
+            self._closed.add(draw.tokens)
+            self._avoid.add_path(draw.tokens)
+
+    def _is_worth_closing(self, draw: Draw) -> bool:
+        """A long, unlikely reply is not, since its whole path would have to stay in memory.
         Rejection still excludes its answer, so the law is the same."""
-        ledger = self.ledger
-        paths = tuple(
-            tokens
-            for tokens, draw in ledger.dead_ends.items()
-            if self.settled or len(tokens) <= SHORT_REPLY or (draw.probability or 0) >= LIKELY_REPLY
-        )
-        if not self.settled and not ledger.enforced:
-            return Avoid(paths, self.memory)
-        constraints = [constraint.to_dict() for constraint in ledger.enforced or ()]
-        label = digest(identity(ledger.key), sorted(ledger.refuted), constraints)
-        return Avoid(
-            paths, self.memory, ledger.dooms, self._banned if self.settled else None, label
-        )
+        is_likely = (draw.probability or 0) >= LIKELY_REPLY
+        return bool(self.settled) or len(draw.tokens) <= SHORT_REPLY or is_likely
 
-    def _banned(self, text: str, finish: str) -> bool:
-        return self.ledger.excludes(read(self.ledger.key, text, finish), text)
+    def _take_refutations(self) -> None:
+        """Refuted replies are no part of a stored draw's name, so they wait until it changes."""
+        avoid, refuted = self._avoid, self.ledger.refuted
+        if new := len(refuted) - len(avoid.answers):
+            for answer in islice(reversed(refuted), new):
+                avoid.add_answer(answer)
+            avoid.replies += self.ledger.refuted_replies[len(avoid.replies) :]
 
     def ruled_out(self) -> float | None:
         if len(self.queries) > 1:  # masses under different prompts do not add up

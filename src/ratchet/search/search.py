@@ -140,7 +140,7 @@ class Search:
             if not self._waiting:
                 source = self._source(avoid_refuted, by_steps)
                 await self._round(source, None, prompt, suffix, temperature)
-            return self._waiting.pop(next(iter(self._waiting)))
+            return self._next_waiting()
 
     async def draws(
         self,
@@ -157,7 +157,7 @@ class Search:
             missing = n - len(self._waiting)
             if missing > 0 and not (self._waiting and self._supply.obstacle()):
                 await self._round(self._source(avoid_refuted), missing, prompt, suffix, temperature)
-            found = [self._waiting.pop(place) for place in list(self._waiting)[: max(n, 0)]]
+            found = [self._next_waiting() for _ in range(min(n, len(self._waiting)))]
             self._cut_short = len(found) < n
             return found
 
@@ -169,7 +169,7 @@ class Search:
         async with self._drawing:
             self._step()
             if self._waiting:
-                return self._waiting.pop(next(iter(self._waiting)))
+                return self._next_waiting()
             await self._begin_round()
             query = self._query(None, "", None)
             self._ranked = self._ranked or Ranked(self._supply)
@@ -243,7 +243,8 @@ class Search:
         if self._ledger.events[place].outcome in (*CHECKS, "voted"):
             place = self._ledger.again(place)
         if not self._held(place, candidate):
-            self._ledger.note(place, outcome="voted", feedback="", weight=float(weight))
+            self._ledger.mark(place, "voted")
+            self._ledger.note(place, weight=float(weight))
 
     def skip(self, candidate: Draw, reason: str) -> None:
         """Say in the receipt why a candidate was not verified."""
@@ -308,6 +309,9 @@ class Search:
             self.stop(stops.OUT_OF_TIME)
         if self._idle > IDLE_STEPS + 4 * self._supply.generations:
             self.stop(stops.STALLED)
+
+    def _next_waiting(self) -> Draw:
+        return self._waiting.popitem(last=False)[1]
 
     def _out_of_calls(self) -> str | None:
         return stops.OUT_OF_CALLS if self._calls >= self._budget.calls else None

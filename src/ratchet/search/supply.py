@@ -1,5 +1,6 @@
 """A search's supply of candidates, within its budgets of generations and tokens."""
 
+from collections import OrderedDict
 from typing import Protocol
 
 from ratchet.errors import InputError
@@ -22,7 +23,7 @@ class Supply:
     def __init__(self, model: Model, seed: int, budget: Budget, ledger: Ledger) -> None:
         self.model, self.seed, self.budget, self.ledger = model, seed, budget, ledger
         self.generations = 0
-        self.waiting: dict[int, Draw] = {}
+        self.waiting: OrderedDict[int, Draw] = OrderedDict()
         """Candidates that the policy has not been given, by place."""
         self.dry: str | None = None
         """Why the model can give no more."""
