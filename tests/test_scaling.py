@@ -1,0 +1,163 @@
+"""A search's work grows in proportion to its calls. Work is counted, and never timed."""
+
+import hashlib
+import random
+import shutil
+import sys
+from itertools import islice
+
+import pytest
+from conftest import FIXTURES
+from toys import checked, never
+
+import ratchet as rt
+from ratchet.constraints import NotEqual, Range
+from ratchet.constraints.ratchet import Ratchet
+from ratchet.policies.lookup import BUILT_IN
+from ratchet.policies.tally import Tally, safe_leads
+from ratchet.theory import safe_lead
+
+FEW, MANY = 20, 160
+RANKED = random.Random(0).sample(range(1000, 10_000), 1500)
+TABLE = {f"{answer}!": rank**-0.5 for rank, answer in enumerate(RANKED, 1)}
+MODELS_OWN = ("table.py", "tree.py", "jobs.py")
+"""The model's share of the work falls as its cache fills, which would hide a rise in the rest."""
+
+
+def lines_run(function):
+    count = 0
+
+    def count_line(frame, event, argument):
+        nonlocal count
+        count += 1
+        return count_line
+
+    def enter(frame, event, argument):
+        module = frame.f_globals.get("__name__", "")
+        is_counted = module.startswith("ratchet.")
+        return (
+            None if frame.f_code.co_filename.endswith(MODELS_OWN) or not is_counted else count_line
+        )
+
+    before = sys.gettrace()
+    sys.settrace(enter)
+    try:
+        return function(), count
+    finally:
+        sys.settrace(before)
+
+
+def assert_linear(key="number", table=TABLE, **arm):
+    def lines_per_draw(calls):
+        task = never(key, reward=lambda reply: sum(reply.encode()), step=lambda reply: True)
+        runs, lines = lines_run(
+            lambda: rt.run(rt.TableModel(table), task, [rt.Arm(**arm)], calls=calls, pool=calls)
+        )
+        (receipt,) = runs.receipts
+        assert receipt.error is None and receipt.generations >= calls
+        return lines / receipt.generations
+
+    assert lines_per_draw(MANY) <= 1.2 * lines_per_draw(FEW)
+
+
+def enforce(*constraints):
+    ratchet = Ratchet()
+    for constraint in constraints:
+        ratchet.require(constraint)
+    return lambda search: search.constrain(ratchet)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, policy in BUILT_IN.items() if not (policy.live or policy.walks)]
+)
+def test_each_policy_does_the_same_work_for_each_draw(name):
+    assert_linear(policy=name, table=dict.fromkeys(TABLE, 1) if "vote" in name else TABLE)
+
+
+def test_likeliest_does_the_same_work_for_each_call():
+    table = {str(answer): 0.98**rank for rank, answer in enumerate(RANKED)}
+    assert_linear(policy="likeliest", table=table)
+
+
+@pytest.mark.parametrize("key", ["number", "leading-number"])
+def test_so_does_the_tree_under_a_constraint(key):
+    assert_linear(key, policy="tree", parts=[enforce(Range(high=9000))])
+
+
+def test_so_does_a_controller():
+    assert_linear(policy="iid", controller=rt.Controller(), table=dict(islice(TABLE.items(), 20)))
+
+
+def test_so_does_a_close_vote():
+    def lines_per_vote(votes):
+        tally = Tally()
+        return lines_run(lambda: [tally.add(answer) for answer in "ab" * votes])[1] / votes
+
+    assert lines_per_vote(MANY) <= 1.2 * lines_per_vote(FEW)
+
+
+def test_naming_a_draw_hashes_only_what_is_new(monkeypatch):
+    sizes, blake2b = [], hashlib.blake2b
+
+    def counted(data, **options):
+        sizes.append(len(data))
+        return blake2b(data, **options)
+
+    monkeypatch.setattr(hashlib, "blake2b", counted)
+    rt.solve(rt.TableModel(TABLE), never("leading-number"), calls=MANY)
+    assert max(sizes[-100:]) < 200
+
+
+def test_the_running_safe_leads_are_the_exact_ones():
+    assert list(islice(safe_leads(), 120)) == [safe_lead(votes) for votes in range(120)]
+
+
+def test_a_tally_follows_the_leader_and_the_runner_up():
+    tally, votes = Tally(), dict.fromkeys("abc", 0)
+    for answer in random.Random(0).choices("abc", k=150):
+        tally.add(answer)
+        votes[answer] += 1
+        _, runner_up, leader = sorted(votes.values())
+        assert tally.short_of_sure == safe_lead(runner_up) - leader
+
+
+def test_a_refutation_closes_wordings_that_were_open_when_first_passed():
+    table = {"12": 1e12, " 1": 1e6, "1": 1, "2": 1e-6}
+    receipt = rt.solve(rt.TableModel(table), never("leading-number"))
+    assert [event.text for event in receipt.events] == ["12", " 1", "2"]
+
+
+def test_the_tree_follows_constraints_that_come_and_go():
+    async def policy(search):
+        for constraints in ([], [NotEqual("1")], []):
+            enforce(*constraints)(search)
+            await search.verify(await search.draw(avoid_refuted=True))
+
+    table = {"12": 1e18, "1": 1e12, "3": 1e6, "4": 1}
+    receipt = rt.solve(rt.TableModel(table), never("leading-number"), policy=policy)
+    assert [event.text for event in receipt.events] == ["12", "3", "1"]
+
+
+def stored_search(folder):
+    model = rt.TableModel(dict(islice(TABLE.items(), 100)))
+    model.folder = folder
+    return model, rt.solve(model, never("leading-number"), calls=40)
+
+
+@pytest.mark.parametrize("fixture", ["store-v2-listed", "store-v2-summed"])
+def test_a_long_stored_search_is_found_under_either_name(fixture, tmp_path):
+    model, receipt = stored_search(shutil.copytree(FIXTURES / fixture, tmp_path / "store"))
+    assert model.engine.tree.network.positions == 0
+    assert receipt == stored_search(None)[1]
+    assert len(set(checked(receipt))) == 40
+
+
+def test_searches_that_exclude_other_replies_share_no_long_draw():
+    def search(model, known_wrong):
+        arm = rt.Arm("tree", parts=[lambda search: search.exclude(known_wrong)])
+        return rt.run(model, never("leading-number"), [arm], calls=60).receipts
+
+    table = dict(islice(TABLE.items(), 80))
+    shared = rt.TableModel(table)
+    for reply in list(table)[-4:]:
+        assert search(shared, reply) == search(rt.TableModel(table), reply)
