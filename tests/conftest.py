@@ -68,6 +68,12 @@ def folder(tmp_path):
 
 
 @pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Local models take the path of Metal and CUDA, on whatever device there is."""
+    monkeypatch.setattr("ratchet.models.networks.cpu.needs_help", lambda: False)
+
+
+@pytest.fixture
 def public():
     """Public data sets, which are not part of the project."""
     folder = ROOT.parent / "shared"

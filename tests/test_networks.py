@@ -1,18 +1,16 @@
 """Every way of running a network agrees with mlx-lm's plain, uncached forward pass."""
 
 import json
-import random
 import sys
 
 import mlx.core as mx
-import numpy as np
 import pytest
+from forward_pass import check
 from tiny_models import tiny
 
 import ratchet as rt
 from ratchet.models import tree
-from ratchet.models.networks import network_for, own_cache
-from ratchet.models.networks.shared_cache import SharedCache
+from ratchet.models.networks import network_for, own_cache, snapshots
 
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 16}
 QWEN3 = {
@@ -53,24 +51,10 @@ CASES = {
             "sliding_window": 4,
             "layer_types": ["sliding_attention", "full_attention"],
         },
-        "OwnCache",
+        "SharedCache",
     ),
-    "recurrent": ({"model_type": "mamba", **MAMBA}, "OwnCache"),
+    "recurrent": ({"model_type": "mamba", **MAMBA}, "SharedCache"),
 }
-
-
-def check(network, plain):
-    """Prompts of several lengths that share starts, then branches, then a forgotten node."""
-    stream, shared = random.Random(0), tree.Tree(network)
-    paths = [(1, 2, 3, *stream.choices(range(32), k=k)) for k in (0, 1, 5, 5, 9)] + [(7,)]
-    for _ in range(4):
-        nodes = {path: shared.descend(shared.root, path) for path in paths}
-        while not all(node.done() for node in nodes.values()):
-            shared.root.compute(list(nodes.values()))
-        for path, node in nodes.items():
-            assert node.logits == pytest.approx(np.array(plain(mx.array([path]))[0, -1]), abs=2e-3)
-        nodes[paths[0]].logits = None
-        paths = [paths[0], *((*stream.choice(paths), stream.randrange(32)) for _ in range(7))]
 
 
 @pytest.mark.parametrize("bits", [None, 4])
@@ -83,17 +67,20 @@ def test_architectures(name, bits):
     check(network, tiny(config, bits))
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen3"])
-def test_the_path_that_metal_and_cuda_take(name):
-    check(SharedCache(tiny(CASES[name][0], 4)), tiny(CASES[name][0], 4))
+@pytest.mark.parametrize("name", ["llama", "qwen3", "sliding window"])
+def test_quantised_models_on_the_path_that_gpus_take(name, as_on_a_gpu):
+    check(network_for(tiny(CASES[name][0], 4)), tiny(CASES[name][0], 4))
 
 
 @pytest.mark.parametrize("name", ["qwen2", "gpt2", "recurrent"])
 def test_dropping_everything_that_may_be_dropped_changes_nothing(name, monkeypatch):
     monkeypatch.setattr(tree, "LOGIT_BYTES", 3000)
     monkeypatch.setattr(own_cache, "SNAPSHOT_BYTES", 0)
+    monkeypatch.setattr(snapshots, "SPARE_BYTES", 0)
+    monkeypatch.setattr("ratchet.models.networks.batch.RUN_LENGTH", 3)
     monkeypatch.setattr("ratchet.models.networks.llama.PASS_ROWS", 3)
     check(network_for(tiny(CASES[name][0])), tiny(CASES[name][0]))
+    check(own_cache.OwnCache(tiny(CASES[name][0])), tiny(CASES[name][0]))
 
 
 def test_a_folder_model_has_one_start_token_and_both_end_tokens(folder):

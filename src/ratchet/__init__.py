@@ -4,7 +4,12 @@ The public names are listed in `__init__.pyi`. They load on first use, so that i
 package, and `ratchet --help`, take no time.
 """
 
+import os
+
 import lazy_loader
 
 __version__ = "0.1.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+# onnxruntime reports its use to Microsoft unless this is set before it starts.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -19,6 +19,18 @@ from ratchet.models.weights import download, folder_revision, is_commit
 _engines: WeakValueDictionary[str, Engine] = WeakValueDictionary()
 _loading = Lock()
 
+WINDOW_IGNORED = {"gemma2", "mistral", "mixtral", "phi3", "starcoder2"}
+"""mlx-lm has these attend to every position, which is right only within their sliding window."""
+
+
+def context_of(config: Mapping[str, Any]) -> int | None:
+    """The most positions on which the model is run rightly."""
+    limits = [config.get("max_position_embeddings") or config.get("n_positions")]
+    kind = config.get("model_type")
+    if kind in WINDOW_IGNORED and not (kind == "mistral" and config.get("layer_types")):
+        limits.append(config.get("sliding_window"))
+    return min(filter(None, limits), default=None)
+
 
 class LocalModel(TreeModel):
     """The weights are loaded at the first draw that the store does not have."""
@@ -74,6 +86,8 @@ class LocalModel(TreeModel):
         try:
             model, config = load_model(folder, lazy=True)
             tokenizer = load_tokenizer(folder)
+        except SystemExit:  # as olmo's module does
+            raise InputError(f"model {self.name}: mlx-lm needs another package for it") from None
         except (OSError, RuntimeError, TypeError, ValueError) as error:
             cause = str(error).strip().splitlines()[0]
             raise InputError(f"model {self.name}: mlx-lm cannot load it: {cause}") from None
@@ -89,8 +103,11 @@ class LocalModel(TreeModel):
         listed = config.get("eos_token_id")
         ends = {*(listed if isinstance(listed, list) else [listed]), tokenizer.eos_token_id}
         text = Text(tokenizer, self.identity)
-        context = config.get("max_position_embeddings") or config.get("n_positions")
-        network = network_for(model)
+        try:
+            network = network_for(model)
+        except InputError as refusal:
+            raise InputError(f"model {self.name}: {refusal}") from refusal.__cause__
+        context = context_of(config)
         return Engine(network, text.render, text.decode, ends - {None}, context, text.notes)
 
     def __getstate__(self) -> dict[str, Any]:

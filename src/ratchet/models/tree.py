@@ -6,19 +6,14 @@ A node that was dropped is computed again when needed, so the memory bounds neve
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 from threading import RLock
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ratchet.errors import RunError
 from ratchet.jobs import Batcher
 from ratchet.models.draws import Sampling
-
-Floats = NDArray[np.floating[Any]]
+from ratchet.models.law import Floats as Floats
+from ratchet.models.law import Law as Law
 
 BATCH_ROWS, LEAST_ROWS = 256, 16
 LOGIT_BYTES = 256 << 20
@@ -57,52 +52,13 @@ class Network(Protocol):
 
     positions: int
     """How many positions it has computed."""
+    row_bytes: int
+    """The memory that a reply under way takes however short it is: any recurrent state."""
 
     def logits(self, nodes: Sequence[Node]) -> Iterable[Floats]: ...
 
     def held_bytes(self) -> int:
         """The memory that the states of living nodes take."""
-
-
-class Law:
-    """The next token's probabilities under sampling settings, in float64."""
-
-    def __init__(self, logits: Floats, sampling: Sampling) -> None:
-        top = logits.max()
-        if not np.isfinite(top):
-            raise RunError("the model gave logits that are not finite; check its weights")
-        if sampling.temperature == 0:
-            p = (np.arange(len(logits)) == logits.argmax()).astype(np.float64)
-        else:
-            # The logits' own precision is faster, and will do unless the tail would underflow.
-            spread = (top - logits.min()) / sampling.temperature
-            scaled = (logits if spread < 80 else logits.astype(np.float64)) - top
-            scaled /= sampling.temperature
-            p = np.exp(scaled, out=scaled).astype(np.float64, copy=False)
-        if sampling.top_k or sampling.top_p < 1:
-            order = np.argsort(-p, kind="stable")
-            keep = min(sampling.top_k or len(p), len(p))
-            if sampling.top_p < 1:
-                running = np.cumsum(p[order[:keep]])
-                keep = int(np.searchsorted(running, sampling.top_p * running[-1])) + 1
-            p[order[keep:]] = 0
-        if sampling.min_p:
-            p[p < sampling.min_p] = 0  # the top token has weight 1
-        p *= 1 / p.sum()
-        self.p = p
-        self._top: list[int] = []
-
-    @cached_property
-    def cumulative(self) -> Floats:
-        return np.cumsum(self.p)
-
-    def top(self, count: int) -> list[int]:
-        """Up to `count` possible tokens, most probable first, and the lowest id first in a tie."""
-        if len(self._top) < count:
-            floor = np.partition(self.p, -count)[-count] if count < len(self.p) else 0
-            best = np.flatnonzero(self.p >= floor if floor else self.p)
-            self._top = best[np.argsort(-self.p[best], kind="stable")][:count].tolist()
-        return self._top[:count]
 
 
 class Tree:
@@ -149,16 +105,18 @@ class Tree:
 
     def _batch(self, nodes: list[Node]) -> list[Node]:
         """Past the memory bound, ever fewer replies go on, the longest first, until some end."""
+        states = CACHE_BYTES // 2 // max(1, getattr(self.network, "row_bytes", 0))
+        most = min(BATCH_ROWS, max(1, states))
         if (held := self.network.held_bytes()) > CACHE_BYTES:
             started = [n for n in nodes if n.parent and n.parent.state is not None]
-            rows = max(LEAST_ROWS, int(BATCH_ROWS * (CACHE_BYTES / held) ** 6))
+            rows = max(min(most, LEAST_ROWS), int(most * (CACHE_BYTES / held) ** 6))
             return sorted(started, key=lambda node: -node.depth)[:rows] or nodes[:1]
         new: set[Node] = set()
-        for count, node in enumerate(nodes[:BATCH_ROWS]):
+        for count, node in enumerate(nodes[:most]):
             if len(new) >= 8 * BATCH_ROWS:
                 return nodes[:count]
             new.update(node.lineage(until=lambda n: n.state is not None or n in new))
-        return nodes[:BATCH_ROWS]
+        return nodes[:most]
 
     def _forget(self) -> None:
         if self.network.held_bytes() > CACHE_BYTES:

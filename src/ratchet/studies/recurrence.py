@@ -87,7 +87,7 @@ def _measure(
     model: LocalModel, tasks: Sequence[Task], passes: int, layers: tuple[int, int] | None
 ) -> dict[str, Any]:
     require_mlx(model.name)
-    from ratchet.models.networks import blas
+    from ratchet.models.networks import cpu
     from ratchet.models.networks.looped import looped
 
     network, tokenizer, _ = model.open()
@@ -97,8 +97,8 @@ def _measure(
         raise InputError(
             f"layers must be a start and an end from 0 to {depth}, not {start} and {end}"
         )
-    if blas.needed():
-        blas.use_numpy(network)
+    if cpu.needs_help():
+        cpu.speed_up(network)
     text = Text(tokenizer, model.identity)
     states, shifts, right = [], [], []
     for task in tqdm(

@@ -1,17 +1,51 @@
 """The ways to run an mlx-lm model over the token tree, fastest first."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from ratchet.models.networks import blas, llama
+from ratchet.errors import InputError
+from ratchet.models.networks import cpu, llama
+from ratchet.models.networks.layer_cache import AlignedCache, GatheringCache, PooledCache, attention
 from ratchet.models.networks.own_cache import OwnCache
-from ratchet.models.networks.shared_cache import SharedCache, shares_cache
+from ratchet.models.networks.rebinding import rebind
+from ratchet.models.networks.shared_cache import SharedCache
+from ratchet.models.networks.trial import Trial
 from ratchet.models.tree import Network
+
+REFUSED = {"phi3small": "mlx-lm's block-sparse attention lets a position see later ones"}
+ALIGNED = {"afm7", "gemma2"}
+"""Given rows at different positions, these go wrong without an error."""
+UNSUITED = (AttributeError, IndexError, TypeError, ValueError)
+"""What a layer raises when it asks more of a cache than a way gives."""
 
 
 def network_for(model: Any) -> Network:
-    """Takes the model over: on a Linux CPU its weights are moved into numpy."""
-    if blas.needed() and llama.fits(model):
+    """The first way that agrees with the model's own forward pass. It takes the model over."""
+    name = type(model).__module__.rpartition(".")[2]
+    refusal = f"the architecture {name} cannot be run rightly here"
+    if name in REFUSED:
+        raise InputError(f"{refusal}: {REFUSED[name]}")
+    if cpu.needs_help() and llama.fits(model):
         return llama.NumpyLlama(model)
-    if blas.needed():
-        blas.use_numpy(model)
-    return SharedCache(model) if shares_cache(model) else OwnCache(model)
+    if cpu.needs_help():
+        cpu.speed_up(model)
+    rebind(model, "scaled_dot_product_attention", attention)
+    try:
+        trial = Trial(model)
+    except (*UNSUITED, RuntimeError) as error:
+        raise InputError(f"{refusal}: mlx-lm's forward pass fails: {error}") from error
+    for way in _ways(name):
+        with suppress(*UNSUITED):
+            network = way(model)
+            if trial.passes(network):
+                network.positions = 0
+                return network
+    raise InputError(f"{refusal}: with a cache it disagrees with its own forward pass")
+
+
+def _ways(name: str) -> list[Callable[[Any], Network]]:
+    kinds = [AlignedCache] if name in ALIGNED else [PooledCache, GatheringCache, AlignedCache]
+    shared = [partial(SharedCache, kind=kind) for kind in kinds]
+    return [*shared, OwnCache]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ratchet.models.networks.cores import on_all_cores
 from ratchet.models.networks.slots import Indices
 from ratchet.models.tree import Floats
 
@@ -25,7 +26,7 @@ class Block(NamedTuple):
     mask: Floats | None  # (rows, 1, keys): 0 or -inf
 
 
-def plan(paths: Sequence[Indices]) -> list[Block]:
+def plan(paths: Sequence[Indices], window: int | None = None) -> list[Block]:
     """Group rows, given the slots that each attends to. A row joins a block if that is cheaper."""
     groups: list[list[tuple[int, int]]] = []  # row, and how much it shares with the row before
     previous, keys = np.empty(0, np.intp), 0
@@ -42,39 +43,81 @@ def plan(paths: Sequence[Indices]) -> list[Block]:
             groups.append([(row, 0)])
             keys = len(path)
         previous = path
-    return [_block(group, paths) for group in groups]
+    return [_block(group, paths, window) for group in groups]
 
 
-def _block(group: list[tuple[int, int]], paths: Sequence[Indices]) -> Block:
+def _block(group: list[tuple[int, int]], paths: Sequence[Indices], window: int | None) -> Block:
     rows = np.array([row for row, _ in group])
     keys = np.concatenate([paths[row][shared:] for row, shared in group])
+    last = slice(-window if window else None, None)
     if len(group) == 1:
-        return Block(rows, keys, None)
+        return Block(rows, keys[last], None)
     mask = np.full((len(group), 1, len(keys)), -np.inf, np.float32)
     columns, used = np.empty(0, np.intp), 0
     for place, (row, shared) in enumerate(group):
         new = len(paths[row]) - shared
         columns = np.concatenate([columns[:shared], np.arange(used, used + new)])
-        mask[place, 0, columns] = 0
+        mask[place, 0, columns[last]] = 0
         used += new
-    return Block(rows, keys, mask)
+    seen = mask.max(axis=(0, 1)) == 0
+    return Block(rows, keys[seen], mask.compress(seen, axis=-1))
 
 
-def attend(queries: Floats, pool: Floats, blocks: Sequence[Block]) -> Floats:
-    """queries: (rows, kv heads, group, dim), scaled. pool: (slots, 2, kv heads, dim)."""
-    _, heads, group, dim = queries.shape
-    by_head = queries.transpose(1, 0, 2, 3)
-    out = np.empty((heads, len(queries), group, dim), np.float32)
-    for rows, keys, mask in blocks:
-        cached = pool.take(keys, axis=0)
-        q = by_head[:, rows].reshape(heads, -1, dim)
-        scores = q @ cached[:, 0].transpose(1, 2, 0)  # (kv heads, rows × group, keys)
-        if mask is not None:
-            scores.reshape(heads, len(rows), group, -1)[:] += mask
-        scores -= scores.max(axis=-1, keepdims=True)
-        # Denormal weights would make the next product many times slower.
-        np.exp(np.maximum(scores, -60, out=scores), out=scores)
-        mixed = scores @ cached[:, 1].transpose(1, 0, 2)
-        mixed /= scores.sum(axis=-1, keepdims=True)
-        out[:, rows] = mixed.reshape(heads, -1, group, dim)
-    return out.transpose(1, 0, 2, 3).reshape(len(queries), -1)
+class Pool:
+    """One layer's keys and values, each (slots, kv heads, dim)."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Floats] = []
+
+    @property
+    def slot_bytes(self) -> int:
+        return sum(array[0].nbytes for array in self.arrays)
+
+    def write(self, slots: Indices, keys: Floats, values: Floats) -> None:
+        needed = int(slots.max()) + 1
+        if not self.arrays or len(self.arrays[0]) < needed:
+            # Pages that are never written take no memory.
+            larger = [np.empty((3 * needed, *new.shape[1:]), np.float32) for new in (keys, values)]
+            for array, old in zip(larger, self.arrays, strict=False):
+                array[: len(old)] = old
+            self.arrays = larger
+        self.arrays[0][slots], self.arrays[1][slots] = keys, values
+
+    def attend(
+        self, queries: Floats, blocks: Sequence[Block], sinks: Floats | None = None
+    ) -> Floats:
+        """queries: (rows, heads, dim), scaled. It gives (rows, heads × the values' dim)."""
+        all_keys, all_values = self.arrays
+        _, kv_heads, value_dim = all_values.shape
+        count, heads, dim = queries.shape
+        by_head = queries.reshape(count, kv_heads, -1, dim).transpose(1, 0, 2, 3)
+        out = np.empty((kv_heads, count, heads // kv_heads, value_dim), np.float32)
+
+        def one(block: Block) -> None:
+            rows, keys, mask = block
+            q = by_head[:, rows].reshape(kv_heads, -1, dim)
+            scores = q @ all_keys.take(keys, axis=0).transpose(1, 2, 0)
+            by_row = scores.reshape(kv_heads, len(rows), -1, len(keys))
+            if mask is not None:
+                by_row += mask
+            total = exponentiate(by_row, None if sinks is None else sinks.reshape(kv_heads, 1, -1))
+            mixed = scores @ all_values.take(keys, axis=0).transpose(1, 0, 2)
+            out[:, rows] = mixed.reshape(kv_heads, len(rows), -1, value_dim) / total
+
+        on_all_cores(one, blocks)
+        return out.transpose(1, 0, 2, 3).reshape(count, -1)
+
+
+def exponentiate(scores: Floats, sinks: Floats | None) -> Floats:
+    """Turns scores into softmax's numerators in place, and gives its denominators.
+
+    A sink is one more score, with no value behind it.
+    """
+    top = scores.max(axis=-1, keepdims=True)
+    if sinks is not None:
+        top = np.maximum(top, sinks[..., None])
+    scores -= top
+    # Denormal weights would make the next product many times slower.
+    np.exp(np.maximum(scores, -60, out=scores), out=scores)
+    total: Floats = scores.sum(axis=-1, keepdims=True)
+    return total if sinks is None else total + np.exp(sinks[..., None] - top)

@@ -5,13 +5,13 @@ fused, and the last layer and the output head run only for the rows whose logits
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import mlx.core as mx
 import numpy as np
 
-from ratchet.models.networks.attention import attend, plan
-from ratchet.models.networks.blas import as_numpy, dense_weight
+from ratchet.models.networks.attention import Pool, plan
+from ratchet.models.networks.matrix import Matrix, as_numpy, dense_rows
 from ratchet.models.networks.slots import Indices, Slots
 from ratchet.models.tree import Floats, Node
 
@@ -31,28 +31,12 @@ def fits(model: Any) -> bool:
     )
 
 
-class _Linear:
-    """One or more of the model's linear layers, side by side. Their own weights are released."""
-
-    def __init__(self, *modules: Any, order: Literal["C", "F"] = "F") -> None:
-        # OpenBLAS packs a column-major weight faster, which counts most in small batches.
-        weights = np.concatenate([as_numpy(dense_weight(module)) for module in modules])
-        self.weight = np.asarray(weights, order=order)  # (out, in)
-        biases = [as_numpy(module.bias) for module in modules if "bias" in module]
-        self.bias = np.concatenate(biases) if biases else None
-        for module in modules:
-            module.pop("weight")
-
-    def __call__(self, x: Floats) -> Floats:
-        rows = len(x)
-        if rows <= 3:  # one at a time: a matrix product would first pack the weights
-            x = x[:, None]
-        elif rows % 8 > 1:  # OpenBLAS is slower on a ragged block of rows than on a whole one
-            x = np.concatenate([x, x[:1].repeat(-rows % 8, axis=0)])
-        y: Floats = (x @ self.weight.T)[:rows].reshape(rows, -1)
-        if self.bias is not None:
-            y += self.bias
-        return y
+def _take(*modules: Any) -> Matrix:
+    """The modules' own weights are released."""
+    matrix = Matrix(*modules)
+    for module in modules:
+        module.clear()
+    return matrix
 
 
 class _Norm:
@@ -68,24 +52,24 @@ class _Norm:
 
 class _Layer(NamedTuple):
     attention_norm: _Norm
-    qkv: _Linear
+    qkv: Matrix
     qk_norms: tuple[_Norm, _Norm] | None
-    out: _Linear
+    out: Matrix
     mlp_norm: _Norm
-    gate_up: _Linear
-    down: _Linear
+    gate_up: Matrix
+    down: Matrix
 
 
 def _layer(layer: Any) -> _Layer:
     attention, mlp = layer.self_attn, layer.mlp
     return _Layer(
         _Norm(layer.input_layernorm),
-        _Linear(attention.q_proj, attention.k_proj, attention.v_proj),
+        _take(attention.q_proj, attention.k_proj, attention.v_proj),
         (_Norm(attention.q_norm), _Norm(attention.k_norm)) if "q_norm" in attention else None,
-        _Linear(attention.o_proj),
+        _take(attention.o_proj),
         _Norm(layer.post_attention_layernorm),
-        _Linear(mlp.gate_proj, mlp.up_proj),
-        _Linear(mlp.down_proj),
+        _take(mlp.gate_proj, mlp.up_proj),
+        _take(mlp.down_proj),
     )
 
 
@@ -94,26 +78,24 @@ class NumpyLlama:
         attention = model.layers[0].self_attn
         self.heads, self.kv_heads = attention.n_heads, attention.n_kv_heads
         self.scale, self.rope = attention.scale, attention.rope
-        self.embedding = _Linear(model.model.embed_tokens, order="C")
-        self.head = _Linear(model.lm_head) if "lm_head" in model else self.embedding
+        self.dim = len(attention.k_proj.weight) // self.kv_heads
+        self.embedding = model.model.embed_tokens
+        self.head = _take(model.lm_head) if "lm_head" in model else Matrix(self.embedding)
         self.norm = _Norm(model.model.norm)
         self.layers = [_layer(layer) for layer in model.layers]
-        self.dim = len(self.layers[0].qkv.weight) // (self.heads + 2 * self.kv_heads)
-        mx.eval(self.rope.state)
+        mx.eval(self.rope.state, self.embedding.state)
         mx.clear_cache()
         self.slots = Slots()
-        self.pools = [np.empty((0, 2, self.kv_heads, self.dim), np.float32) for _ in self.layers]
+        self.pools = [Pool() for _ in self.layers]
         self.rotations = np.empty((0, self.dim), np.float32)
-        self.positions = 0
-        self.flops = 0
-        """Of the weight matrices' products alone, for the benchmark."""
+        self.positions = self.row_bytes = 0
 
     def held_bytes(self) -> int:
-        return int(self.slots.used * len(self.layers) * 2 * self.kv_heads * self.dim * 4)
+        return self.slots.used * sum(pool.slot_bytes for pool in self.pools)
 
     def logits(self, nodes: Sequence[Node]) -> Iterator[Floats]:
         slots = self.slots.assign(nodes)
-        self._make_room(max((node.depth for node in nodes), default=0))
+        self._extend_rotations(max((node.depth for node in nodes), default=0))
         rows, wanted = list(slots), set(nodes)
         found: dict[Node, Floats] = {}
         for chunk in (
@@ -129,11 +111,7 @@ class NumpyLlama:
         self.positions += len(rows)
         return (found[node] for node in nodes)
 
-    def _make_room(self, depth: int) -> None:
-        for number, pool in enumerate(self.pools):
-            if len(pool) < self.slots.size:  # pages that are never written take no memory
-                self.pools[number] = np.empty((3 * self.slots.size, *pool.shape[1:]), np.float32)
-                self.pools[number][: len(pool)] = pool
+    def _extend_rotations(self, depth: int) -> None:
         if len(self.rotations) < depth:
             # Rotating (1…1, 0…0) with the model's own module gives (cos, sin), however it scales.
             unit = np.zeros((1, 1, 2 * depth, self.dim), np.float32)
@@ -146,9 +124,9 @@ class NumpyLlama:
         cos, sin = np.split(self.rotations[[len(path) - 1 for path in paths], None], 2, axis=-1)
         cos, sin = np.concatenate([cos, cos], -1), np.stack([-sin, sin], -2)
         blocks = plan(paths)
-        h = self.embedding.weight[tokens]  # (rows, width)
+        h = np.array(dense_rows(self.embedding, mx.array(tokens)))  # (rows, width)
         for layer, pool in zip(self.layers, self.pools, strict=True):
-            qkv = self._apply(layer.qkv, layer.attention_norm(h)).reshape(len(h), -1, dim)
+            qkv = layer.qkv(layer.attention_norm(h)).reshape(len(h), -1, dim)
             qk = qkv[:, : heads + kv_heads]
             if layer.qk_norms:
                 qk[:, :heads] = layer.qk_norms[0](qk[:, :heads])
@@ -156,20 +134,16 @@ class NumpyLlama:
             turned = qk.reshape(len(h), -1, 2, dim // 2)[:, :, ::-1] * sin
             qk *= cos
             qk += turned.reshape(qk.shape)
-            pool[own] = qkv[:, heads:].reshape(len(h), 2, kv_heads, dim)
+            pool.write(own, qk[:, heads:], qkv[:, heads + kv_heads :])
             q = qkv[:, :heads] * self.scale
             if layer is self.layers[-1] and len(keep) < len(h):
                 if not keep:
                     return h[:0]
                 h, q, blocks = h[keep], q[keep], plan([paths[i] for i in keep])
-            h += self._apply(layer.out, attend(q.reshape(len(h), kv_heads, -1, dim), pool, blocks))
-            gate_up = self._apply(layer.gate_up, layer.mlp_norm(h))
-            h += self._apply(layer.down, _swiglu(*np.split(gate_up, 2, axis=1)))
-        return self._apply(self.head, self.norm(h))
-
-    def _apply(self, linear: _Linear, x: Floats) -> Floats:
-        self.flops += 2 * len(x) * linear.weight.size
-        return linear(x)
+            h += layer.out(pool.attend(q, blocks))
+            gate_up = layer.gate_up(layer.mlp_norm(h))
+            h += layer.down(_swiglu(*np.split(gate_up, 2, axis=1)))
+        return self.head(self.norm(h))
 
 
 def _swiglu(gate: Floats, up: Floats) -> Floats:

@@ -5,7 +5,7 @@ from typing import Any
 
 import mlx.core as mx
 
-from ratchet.models.networks.blas import as_numpy
+from ratchet.models.networks.matrix import as_numpy
 from ratchet.models.tree import Floats
 
 

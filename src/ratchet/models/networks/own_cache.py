@@ -1,6 +1,6 @@
 """The slow path: a prefix at a time, each on its own copy of mlx-lm's cache.
 
-Sliding windows and recurrent states overwrite their past, so branches cannot share it.
+It is for the few architectures that do more with their cache than `SharedCache` allows.
 """
 
 import copy
@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import mlx.core as mx
 from mlx_lm.models.cache import make_prompt_cache
 
-from ratchet.models.networks.blas import as_numpy
+from ratchet.models.networks.matrix import as_numpy
 from ratchet.models.tree import Floats, Node
 
 RUN_LENGTH = 256
@@ -21,7 +21,7 @@ SNAPSHOT_BYTES = 1 << 30
 class OwnCache:
     def __init__(self, model: Any) -> None:
         self.model = model
-        self.positions = 0
+        self.positions = self.row_bytes = 0
         self._sizes: WeakKeyDictionary[Node, int] = WeakKeyDictionary()
 
     def held_bytes(self) -> int:

@@ -1,117 +1,83 @@
-"""Drives mlx-lm's own modules over the tree, for any architecture with plain full attention."""
+"""Drives mlx-lm's own modules over the tree, in batches, with each prefix's keys held once."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import mlx.core as mx
-import numpy as np
-from mlx_lm.models.base import create_causal_mask
-from mlx_lm.models.cache import KVCache, make_prompt_cache
+from mlx_lm.models.cache import ArraysCache, CacheList, KVCache, RotatingKVCache, make_prompt_cache
 
-from ratchet.models.networks.blas import as_numpy
-from ratchet.models.networks.slots import Slot, Slots
+from ratchet.models.networks import cpu
+from ratchet.models.networks.batch import PAGE, Batch, Run, passes
+from ratchet.models.networks.layer_cache import AlignedCache, GatheringCache, PooledCache
+from ratchet.models.networks.matrix import as_numpy
+from ratchet.models.networks.pools import NumpyPool, PagedPool
+from ratchet.models.networks.slots import Slots
+from ratchet.models.networks.snapshots import Snapshots
 from ratchet.models.tree import Floats, Node
 
-RUN_LENGTH = 256
-BATCH_KEYS = 1 << 15
-
-
-def shares_cache(model: Any) -> bool:
-    """Whether every layer keeps all its keys, and the model takes one offset for each row."""
-    if not all(type(cache) is KVCache for cache in make_prompt_cache(model)):
-        return False
-    root = Node(None, -1, list.clear)
-    first = Node(root, 1, list.clear)
-    network = SharedCache(model)
-    try:
-        list(network.logits([first]))
-        list(network.logits([Node(first, 2, list.clear), Node(root, 3, list.clear)]))
-    except (AttributeError, TypeError, ValueError):
-        return False
-    return True
-
-
-class _LayerCache:
-    """What mlx-lm's attention expects of a cache, with each row's past gathered from a pool."""
-
-    def __init__(self) -> None:
-        self.pools: list[mx.array] = []  # keys and values: (slots, heads, dim)
-
-    def aim(self, visible: mx.array, offset: mx.array, size: int) -> None:
-        """visible: (rows, past + new) slots, padded on the left. offset: each row's past."""
-        self.visible, self.offset, self.size = visible, offset, size
-
-    def make_mask(self, new: int, window_size: int | None = None, **_: Any) -> Any:
-        past = self.visible.shape[1] - new
-        return create_causal_mask(new, past, window_size, left_padding=past - self.offset)
-
-    def update_and_fetch(self, *new: mx.array) -> list[mx.array]:
-        rows = [x.transpose(0, 2, 1, 3) for x in new]  # (rows, new, heads, dim)
-        self.pools = self.pools or [mx.zeros((0, *x.shape[2:]), x.dtype) for x in rows]
-        for number, x in enumerate(rows):
-            pool = self.pools[number]
-            if pool.shape[0] < self.size:
-                pool = mx.concatenate([pool, mx.zeros((self.size, *x.shape[2:]), x.dtype)])
-            pool[self.visible[:, -x.shape[1] :]] = x
-            self.pools[number] = pool
-        return [pool[self.visible].transpose(0, 2, 1, 3) for pool in self.pools]
+PASS_STATE_BYTES = 1 << 30
+IDLE_BYTES = 512 << 20
+"""mlx keeps freed buffers for arrays of the same size, which a growing batch never asks for."""
 
 
 class SharedCache:
-    def __init__(self, model: Any) -> None:
-        self.model = model
-        self.caches = [_LayerCache() for _ in make_prompt_cache(model)]
-        self.slots = Slots()
+    def __init__(self, model: Any, kind: type[GatheringCache] = PooledCache) -> None:
+        self.model, self.kind = model, kind
+        self.in_numpy = cpu.needs_help()
+        self.attending: list[GatheringCache] = []
+        self.recurrent: list[Any] = []
+        self.caches = [self._stand_in(cache) for cache in make_prompt_cache(model)]
+        self.snapshots = Snapshots(self.recurrent)
+        self.slots = Slots(PAGE if kind is PooledCache and not self.in_numpy else 1)
         self.positions = 0
 
+    def _stand_in(self, cache: Any) -> Any:
+        if type(cache) is CacheList:
+            return CacheList(*map(self._stand_in, cache.caches))
+        if type(cache) is ArraysCache:
+            self.recurrent.append(cache)
+            return cache
+        keeps_first_positions = getattr(cache, "keep", 0)
+        if type(cache) not in (KVCache, RotatingKVCache) or keeps_first_positions:
+            raise TypeError(f"a {type(cache).__name__} cannot be shared")
+        pool = NumpyPool() if self.in_numpy else PagedPool()
+        self.attending.append(self.kind(pool, getattr(cache, "max_size", None)))
+        return self.attending[-1]
+
+    @property
+    def row_bytes(self) -> int:
+        return self.snapshots.row_bytes
+
     def held_bytes(self) -> int:
-        pools = [pool for cache in self.caches for pool in cache.pools]
-        return self.slots.used * sum(pool.nbytes // pool.shape[0] for pool in pools)
+        slot_bytes = sum(cache.pool.slot_bytes for cache in self.attending)
+        return self.slots.used * slot_bytes + self.snapshots.held_bytes()
 
     def logits(self, nodes: Sequence[Node]) -> Iterator[Floats]:
-        slots = self.slots.assign(nodes)
+        slots = self.slots.assign(nodes, self.snapshots.can_resume)
         wanted = set(nodes)
         found: dict[Node, Floats] = {}
-        for runs in _batches(list(slots), wanted):
-            for run, logits in zip(runs, self._forward(runs, slots), strict=True):
-                if run[-1] in wanted:
-                    found[run[-1]] = logits.copy()
+        most_rows = PASS_STATE_BYTES // max(1, self.row_bytes)
+        for runs in passes(list(slots), wanted, most_rows, self.kind is AlignedCache):
+            ends = [run[-1] for run in runs]
+            logits = self._forward(runs, Batch(runs, slots), not wanted.isdisjoint(ends))
+            found.update((end, logits[row].copy()) for row, end in enumerate(ends) if end in wanted)
+            for run in runs:
                 for node in run:
                     node.state = slots[node]
+            if mx.get_cache_memory() > IDLE_BYTES:
+                mx.clear_cache()
+        self.snapshots.trim()
         self.positions += len(slots)
         return (found[node] for node in nodes)
 
-    def _forward(self, runs: list[list[Node]], slots: dict[Node, Slot]) -> Floats:
-        paths = [slots[run[-1]].path for run in runs]
-        longest = max(map(len, paths))
-        visible = mx.array(np.stack([np.pad(p, (longest - len(p), 0), "edge") for p in paths]))
-        past = np.array([run[0].depth - 1 for run in runs], np.int32)
-        for cache in self.caches:
-            cache.aim(visible, mx.array(past), self.slots.size)
+    def _forward(self, runs: list[Run], batch: Batch, with_logits: bool) -> Floats:
+        for cache in self.attending:
+            cache.batch = batch
+        self.snapshots.load([run[0] for run in runs])
         tokens = mx.array([[node.token for node in run] for run in runs])
-        logits = self.model(tokens, cache=self.caches)[:, -1]
-        mx.eval(logits, [cache.pools for cache in self.caches])
-        return as_numpy(logits)
-
-
-def _batches(rows: list[Node], wanted: set[Node]) -> Iterator[list[list[Node]]]:
-    """Cut rows (parents first) into unbranched runs, and batch runs of one stage and length."""
-    children = Counter(node.parent for node in rows)
-    run_of: dict[Node | None, tuple[int, list[Node]]] = {}
-    runs: list[tuple[int, list[Node]]] = []
-    for node in rows:
-        stage, run = run_of.get(node.parent, (-1, []))
-        if not 0 < len(run) < RUN_LENGTH or children[node.parent] > 1 or node.parent in wanted:
-            stage, run = stage + 1, []
-            runs.append((stage, run))
-        run.append(node)
-        run_of[node] = stage, run
-    groups: dict[tuple[int, int], list[list[Node]]] = {}
-    for stage, run in runs:
-        groups.setdefault((stage, len(run)), []).append(run)
-    for (_, length), group in sorted(groups.items()):
-        size = max(
-            1, min(BATCH_KEYS // max(run[-1].depth for run in group), 2 * RUN_LENGTH // length)
-        )
-        yield from (group[start : start + size] for start in range(0, len(group), size))
+        with cpu.head_skipped(self.model, not with_logits):
+            logits = self.model(tokens, cache=self.caches)
+        last = logits[:, -1].astype(mx.float32) if with_logits else mx.zeros(0)
+        mx.eval(last, [cache.pool.arrays for cache in self.attending])
+        self.snapshots.save([run[-1] for run in runs])
+        return as_numpy(last)

@@ -1,0 +1,42 @@
+"""Spreads work that releases the interpreter's lock over the processor's cores."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+T = TypeVar("T")
+
+MOST_CORES = 16
+"""Past this, handing out the work takes longer than doing it."""
+
+
+def cores() -> int:
+    """As many as the process may use, or OMP_NUM_THREADS, as for numpy."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else [0]
+    return min(MOST_CORES, max(1, int(asked)) if asked.isdecimal() else len(allowed))
+
+
+@cache
+def _workers(process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(MOST_CORES - 1, "ratchet-core")
+
+
+def on_all_cores(work: Callable[[T], object], items: Sequence[T]) -> None:
+    """The caller's thread takes part, and each thread takes the next item when it is free."""
+    waiting = iter(items)
+
+    def take_turns() -> None:
+        for item in waiting:
+            work(item)
+
+    helpers = min(cores(), len(items)) - 1
+    others = [_workers(os.getpid()).submit(take_turns) for _ in range(helpers)]
+    try:
+        take_turns()
+    finally:  # even after Ctrl-C, nothing may go on writing to memory that is used again
+        for other in others:
+            if not other.cancel():
+                other.result()
