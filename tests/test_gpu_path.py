@@ -96,7 +96,7 @@ def test_bfloat16_moves_logits_by_its_own_rounding_and_no_more():
 
 def test_it_needs_no_onnxruntime():
     script = (
-        "import sys; sys.modules.update(onnx=None, onnxruntime=None)\n"
+        "import sys; sys.modules.update(onnx=None, onnxruntime=None, threadpoolctl=None)\n"
         "from forward_pass import check; from tiny_models import tiny\n"
         "from ratchet.models.networks import cpu, network_for\n"
         "cpu.needs_help = lambda: False\n"

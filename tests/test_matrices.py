@@ -49,6 +49,13 @@ def test_products_are_mlxs_own(layout, rows, monkeypatch):
     assert found == pytest.approx(np.hstack([own_product(each, x) for each in layers]), abs=1e-4)
 
 
+def test_weights_that_were_stored_transposed():
+    layer = nn.Linear(256, 100)
+    layer.weight = mx.random.normal((256, 100)).T
+    x = np.eye(3, 256, dtype=np.float32)
+    assert matrix.Matrix(layer)(x) == pytest.approx(own_product(layer, x), abs=1e-5)
+
+
 def test_a_layer_can_still_read_its_weights():
     model, expected = nn.Sequential(layer_of(None)), layer_of(None).weight.astype(mx.float32)
     cpu.speed_up(model)

@@ -42,7 +42,7 @@ def _fault() -> str | None:
     except ImportError as error:
         return f"mlx cannot load its back end ({error})"
     on_linux_cpu = sys.platform == "linux" and mx.default_device() == mx.cpu
-    needed = ["mlx_lm", "onnx", "onnxruntime"] if on_linux_cpu else ["mlx_lm"]
+    needed = ["mlx_lm", "onnx", "onnxruntime", "threadpoolctl"] if on_linux_cpu else ["mlx_lm"]
     missing = next((module for module in needed if not find_spec(module)), None)
     return missing and f"{missing.replace('_', '-')} is not installed"
 

@@ -47,5 +47,5 @@ def network_for(model: Any) -> Network:
 
 def _ways(name: str) -> list[Callable[[Any], Network]]:
     kinds = [AlignedCache] if name in ALIGNED else [PooledCache, GatheringCache, AlignedCache]
-    shared = [partial(SharedCache, kind=kind) for kind in kinds]
+    shared: list[Callable[[Any], Network]] = [partial(SharedCache, kind=kind) for kind in kinds]
     return [*shared, OwnCache]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ratchet.models.networks.cores import on_all_cores
+from ratchet.models.networks.cores import blas_on_one_core, on_all_cores
 from ratchet.models.networks.slots import Indices
 from ratchet.models.tree import Floats
 
@@ -104,7 +104,8 @@ class Pool:
             mixed = scores @ all_values.take(keys, axis=0).transpose(1, 0, 2)
             out[:, rows] = mixed.reshape(kv_heads, len(rows), -1, value_dim) / total
 
-        on_all_cores(one, blocks)
+        with blas_on_one_core():
+            on_all_cores(one, blocks)
         return out.transpose(1, 0, 2, 3).reshape(count, -1)
 
 

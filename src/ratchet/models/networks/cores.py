@@ -1,15 +1,18 @@
 """Spreads work that releases the interpreter's lock over the processor's cores."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
+from threading import RLock
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 MOST_CORES = 16
 """Past this, handing out the work takes longer than doing it."""
+_limiting = RLock()  # or two models could each restore the other's limit
 
 
 def cores() -> int:
@@ -22,6 +25,20 @@ def cores() -> int:
 @cache
 def _workers(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(MOST_CORES - 1, "ratchet-core")
+
+
+@cache
+def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController  # only Linux has it installed
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def blas_on_one_core() -> Iterator[None]:
+    """BLAS's own threads spin after each product, and would take the cores from ours."""
+    with _limiting, _libraries().limit(limits=1, user_api="blas"):
+        yield
 
 
 def on_all_cores(work: Callable[[T], object], items: Sequence[T]) -> None:

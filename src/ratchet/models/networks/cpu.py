@@ -14,11 +14,14 @@ import mlx.core as mx
 import mlx.nn as nn
 import numpy as np
 from mlx.utils import tree_map
+from mlx_lm.models.gated_delta import gated_delta_update
 
-from ratchet.models.networks.attention import exponentiate
+from ratchet.models.networks import cpu_layers
 from ratchet.models.networks.matrix import Matrix, as_numpy, dense_rows, inputs_of
+from ratchet.models.networks.rebinding import rebind, rebound
 
 Module: Any = nn.Module
+GATED_DELTA_UPDATE = rebound(gated_delta_update, gated_delta_ops=cpu_layers.gated_delta)
 
 
 def needs_help() -> bool:
@@ -100,6 +103,7 @@ def speed_up(model: Any) -> None:
 
     mx.disable_compile()  # on a CPU it needs a C++ compiler at run time, and gains nothing
     model.update_modules(tree_map(swap, model.leaf_modules(), is_leaf=Module.is_module))
+    rebind(model, "gated_delta_update", GATED_DELTA_UPDATE)
     model.set_dtype(mx.float32)
     mx.eval(model.parameters())
     mx.clear_cache()
@@ -115,22 +119,3 @@ def head_skipped(model: Any, skipping: bool) -> Iterator[None]:
         products.head = products.latest
     finally:
         products.skipping = False
-
-
-def attention(
-    queries: mx.array, keys: mx.array, values: mx.array, scale: float, mask: Any, sinks: Any
-) -> mx.array:
-    """As `mx.fast.scaled_dot_product_attention`, in numpy."""
-    rows, heads, length, dim = queries.shape
-    _, kv_heads, count, _ = keys.shape
-    grouped = as_numpy(queries * scale).reshape(rows, kv_heads, -1, dim)
-    scores = (grouped @ as_numpy(keys).swapaxes(2, 3)).reshape(rows, heads, length, count)
-    if isinstance(mask, str):  # "causal"
-        mask = mx.tri(length, count, count - length, mx.bool_)
-    if mask is not None and mask.dtype == mx.bool_:
-        np.copyto(scores, np.finfo(np.float32).min, where=~np.asarray(mask))
-    elif mask is not None:
-        scores += as_numpy(mask)
-    total = exponentiate(scores, None if sinks is None else as_numpy(sinks)[:, None])
-    mixed = scores.reshape(rows, kv_heads, -1, count) @ as_numpy(values)
-    return mx.array(mixed.reshape(rows, heads, length, -1) / total)

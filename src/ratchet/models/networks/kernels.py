@@ -30,7 +30,8 @@ def dense(weights: Floats) -> Any:
     """The session copies the weights as it packs them."""
     outputs, inputs = weights.shape
     model = onnx.parser.parse_model(HEADER + DENSE.format(N=outputs, K=inputs))
-    options, lent = _options(), onnxruntime.OrtValue.ortvalue_from_numpy(weights)
+    in_order = np.ascontiguousarray(weights)
+    options, lent = _options(), onnxruntime.OrtValue.ortvalue_from_numpy(in_order)
     options.add_external_initializers(["weights"], [lent])
     return _session(model, options)
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 from mlx_lm.models.base import create_causal_mask, scaled_dot_product_attention
 
-from ratchet.models.networks import cpu
+from ratchet.models.networks import cpu, cpu_layers
 from ratchet.models.networks.batch import Batch
 from ratchet.models.networks.pools import NumpyPool, PagedPool, mask_of
 
@@ -76,5 +76,5 @@ def attention(
     if isinstance(keys, PooledCache):
         return keys.pool.attend(keys.batch, queries, scale, mask.window, sinks)
     if cpu.needs_help():
-        return cpu.attention(queries, keys, values, scale, mask, sinks)
+        return cpu_layers.attention(queries, keys, values, scale, mask, sinks)
     return scaled_dot_product_attention(queries, keys, values, cache, scale, mask, sinks)

@@ -39,9 +39,9 @@ class Snapshots:
         if not self.places:
             return
         batched = [cache[index] for cache, index in self.places]
-        # An index array makes a copy, where a slice would keep the whole batch alive.
-        picks = [mx.array([row]) for row in range(len(ends))]
-        states = [[None if x is None else x[pick] for x in batched] for pick in picks]
+        # `contiguous` makes a copy, where the slice alone would keep the whole batch alive.
+        rows = [slice(row, row + 1) for row in range(len(ends))]
+        states = [[None if x is None else mx.contiguous(x[row]) for x in batched] for row in rows]
         mx.eval(states)
         self._states.update(zip(ends, states, strict=True))
         self.row_bytes = sum(x.nbytes for x in states[0] if x is not None)
