@@ -11,7 +11,7 @@ endif
 
 # Every variable on make's command line, but for make's own, is a parameter of the notebooks.
 # Five of them may also come from the environment.
-OWN := PYTHON PY READY WORK GGUF RATCHET_CONDA
+OWN := PYTHON PY READY WORK GGUF STAND_INS RESUME RATCHET_CONDA
 TYPED := $(foreach name,$(.VARIABLES),$(if $(findstring command,$(origin $(name))),$(name)))
 GIVEN := $(filter-out $(OWN),$(TYPED)) MODEL TASKS SEED FRESH RUN_CODE
 $(foreach name,$(GIVEN),$(eval export RATCHET_GIVEN_$(name) := $$(value $(name))))
@@ -46,8 +46,9 @@ lab: $(READY) ## Open the explorer in JupyterLab
 docs: $(READY) ## Write docs/reference.md again from the docstrings
 	$(PY) docs/reference.py
 
-bench: $(READY) build/torch/.ready ## Time the sampler beside its peers. WORK="8 64" picks rows
-	$(PY) benchmarks/speed.py $(if $(WORK),--work $(WORK))
+bench: $(READY) build/torch/.ready ## Time the sampler beside its peers. WORK="8 64" picks rows. STAND_INS=1, RESUME=1
+	$(PY) benchmarks/speed.py $(if $(WORK),--work $(WORK)) \
+		$(if $(filter-out 0,$(STAND_INS)),--stand-ins) $(if $(filter-out 0,$(RESUME)),--resume)
 
 bench-more: $(READY) ## Measure replay, requests, readers, the intervals' coverage and the semantic key
 	$(PY) benchmarks/readers.py

@@ -1,33 +1,30 @@
 """The samplers under test. Each runs in a process of its own, and prints one line of JSON.
 
-A contender is a function of the model's name. It loads the model, and returns a function that
-makes `draws` draws of each task and gives back the number of tokens generated.
+A contender loads a job's model, and yields a function that makes `draws` draws of each task and
+gives back the number of tokens generated.
 """
 
-import atexit
 import copy
-import ctypes
-import ctypes.util
 import gc
 import json
 import os
 import resource
-import socket
-import subprocess
 import sys
 import time
-import urllib.request
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
+import peers
+from measuring import BATCH, CACHED, INSTALLED, LLAMA, OURS, PLAIN
+from peers import ROWS, Vocabulary
 
 import ratchet as rt
+from ratchet.models.local import LocalModel
 
 TEMPERATURE = 0.7
-ROWS = 128
 SUBJECTS = [
     "a lighthouse",
     "a desert",
@@ -43,181 +40,132 @@ Sampler = Callable[[Sequence[rt.Task], int], int]
 notes: dict[str, Any] = {}
 
 
-def tasks_of(kind: str, count: int) -> list[rt.Task]:
-    if kind == "short":
-        return rt.tasks.multiplication((3, 1), count)
-    return [rt.Task(f"Write a long story about {s}.", max_tokens=100) for s in SUBJECTS[:count]]
+class Job(NamedTuple):
+    contender: str
+    model: str
+    tasks: int
+    draws: int
+    repeats: int = 1
+    length: int | None = None
+    """Of a long reply, in tokens. Without it the tasks are short ones."""
+    top_p: float = 1.0
+    top_k: int = 0
+    """Only ratchet is timed with these two."""
+    gguf: str = ""
 
 
-def encode(name: str) -> Callable[[rt.Task], list[int]]:
-    from transformers import AutoTokenizer
-
-    tokenizer = AutoTokenizer.from_pretrained(name)
-
-    def tokens(task: rt.Task) -> list[int]:
-        turn = [{"role": "user", "content": task.prompt}]
-        text = tokenizer.apply_chat_template(turn, add_generation_prompt=True, tokenize=False)
-        return tokenizer.encode(text + task.prefill, add_special_tokens=False)
-
-    return tokens
+def tasks_of(job: Job) -> list[rt.Task]:
+    if job.length is None:
+        return rt.tasks.multiplication((3, 1), job.tasks)
+    prompts = [f"Write a long story about {subject}." for subject in SUBJECTS[: job.tasks]]
+    return [rt.Task(prompt, max_tokens=job.length) for prompt in prompts]
 
 
-def shared_length(prompts: Sequence[Sequence[int]]) -> int:
-    same = [len(set(column)) == 1 for column in zip(*prompts, strict=False)]
-    return [*same[:-2], False].index(False)
+def forget(model: LocalModel) -> None:
+    """Drops every draw, prompt and prefix, and keeps the weights."""
+    engine = model.engine
+    render, decode = engine.render.__wrapped__, engine.decode.__wrapped__
+    engine.__init__(engine.tree.network, render, decode, engine.ends, engine.context, engine.notes)
+    model.store.items.clear()
+    gc.collect()
 
 
-def ratchet(name: str) -> Sampler:
-    loaded = rt.load(name, temperature=TEMPERATURE)
-    engine = loaded.engine
-    network = engine.tree.network
+@contextmanager
+def ratchet(job: Job) -> Iterator[Sampler]:
+    model = rt.load(job.model, temperature=TEMPERATURE, top_p=job.top_p, top_k=job.top_k)
+    network = model.engine.tree.network
 
     def sample(tasks: Sequence[rt.Task], draws: int) -> int:
-        # Nothing carries over from an earlier repeat.
-        engine.__init__(network, engine.render.__wrapped__, engine.decode.__wrapped__, engine.ends)
-        gc.collect()
-        loaded.store.items.clear()
-        positions, flops = network.positions, getattr(network, "flops", 0)
-        rt.peakedness(loaded, tasks, draws=draws)
-        notes.update(
-            positions=network.positions - positions, flops=getattr(network, "flops", 0) - flops
-        )
-        return sum(len(draw.tokens) for draw in loaded.store.items.values())
+        forget(model)
+        before = network.positions
+        rt.peakedness(model, tasks, draws=draws)
+        notes["positions"] = network.positions - before
+        return sum(len(draw.tokens) for draw in model.store.items.values())
 
-    return sample
+    yield sample
 
 
-def transformers(name: str, cached: bool) -> Sampler:
+@contextmanager
+def transformers(job: Job, cached: bool) -> Iterator[Sampler]:
     import torch
-    from transformers import AutoModelForCausalLM, DynamicCache
 
-    def seconds(dtype: torch.dtype) -> float:
-        x, weight = torch.rand(ROWS, 960, dtype=dtype), torch.rand(2560, 960, dtype=dtype)
-        start = time.perf_counter()
-        for _ in range(20):
-            torch.nn.functional.linear(x, weight)
-        return time.perf_counter() - start
+    model, vocabulary = peers.torch_model(job.model), Vocabulary(job.model)
+    end = vocabulary.tokenizer.eos_token_id
+    notes["dtype"] = str(model.dtype).removeprefix("torch.")
 
-    dtype = min((torch.bfloat16, torch.float32), key=seconds)
-    notes["dtype"] = str(dtype)
-    model, tokens = AutoModelForCausalLM.from_pretrained(name, dtype=dtype), encode(name)
-    end = model.generation_config.eos_token_id
+    def generate(rows: torch.Tensor, mask: torch.Tensor, past: Any, limit: int) -> int:
+        out = model.generate(
+            rows,
+            attention_mask=mask,
+            past_key_values=past,
+            do_sample=True,
+            temperature=TEMPERATURE,
+            top_k=0,
+            top_p=1.0,
+            max_new_tokens=limit,
+            pad_token_id=end,
+        )
+        before_end = (out[:, rows.shape[1] :] != end).sum(1)
+        return int((before_end + 1).clamp(max=limit).sum())
 
     @torch.inference_mode()
     def sample(tasks: Sequence[rt.Task], draws: int) -> int:
-        prompts, made = [tokens(task) for task in tasks], 0
-        shared, each = shared_length(prompts), min(draws, ROWS)
-        start = DynamicCache()
-        if cached:
-            model.model(torch.tensor([prompts[0][:shared]]), past_key_values=start)
+        prompts, made = [vocabulary.encode(task) for task in tasks], 0
+        shared = peers.shared_length(prompts) if cached else 0
+        start, each = peers.torch_start(model, prompts[0][:shared], 1), min(draws, ROWS)
         for first in range(0, len(prompts), ROWS // each):
-            batch = torch.tensor(prompts[first : first + ROWS // each])
-            past = copy.deepcopy(start)
+            batch, mask = peers.padded(prompts[first : first + ROWS // each], shared)
+            past = copy.deepcopy(start) if cached else None
             if cached:
                 past.batch_repeat_interleave(len(batch))
-                model.model(batch[:, shared:-1], past_key_values=past)
+                positions = peers.positions_in(mask)
+                own = {"input_ids": batch[:, shared:-1], "position_ids": positions[:, shared:-1]}
+                model.base_model(**own, attention_mask=mask[:, :-1], past_key_values=past)
                 past.batch_repeat_interleave(each)
-            rows = batch.repeat_interleave(each, 0)
+            rows, mask = batch.repeat_interleave(each, 0), mask.repeat_interleave(each, 0)
             for _ in range(draws // each):
-                out = model.generate(
-                    rows,
-                    attention_mask=torch.ones_like(rows),
-                    past_key_values=copy.deepcopy(past) if cached else None,
-                    do_sample=True,
-                    temperature=TEMPERATURE,
-                    top_k=0,
-                    max_new_tokens=tasks[0].max_tokens,
-                    pad_token_id=end,
-                )
-                made += int((out[:, rows.shape[1] :] != end).sum()) + len(rows)
+                made += generate(rows, mask, copy.deepcopy(past), tasks[0].max_tokens)
         return made
 
-    return sample
+    yield sample
 
 
-def llama_cpp(name: str) -> Sampler:
-    slots = int(os.environ.get("SLOTS", "64"))
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    command = ["llama-server", "-m", os.environ["GGUF"], "--port", str(port), "-np", str(slots)]
-    command += ["-c", str(192 * slots), "-t", str(os.cpu_count()), "--cache-ram", "0"]
-    server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    atexit.register(server.kill)
-    notes.update(server=server, slots=slots)
-    tokens, url = encode(name), f"http://127.0.0.1:{port}"
-    for _ in range(120):
-        try:
-            urllib.request.urlopen(f"{url}/health").close()
-            break
-        except OSError:
-            time.sleep(0.5)
+@contextmanager
+def llama_cpp(job: Job) -> Iterator[Sampler]:
+    slots = notes["slots"] = int(os.environ.get("SLOTS", "64"))
+    vocabulary = Vocabulary(job.model)
 
     def ask(task: rt.Task, n: int) -> int:
-        body = {
-            "prompt": tokens(task),
-            "n_cmpl": n,
-            "n_predict": task.max_tokens,
-            "cache_prompt": True,
-        }
-        body |= {
-            "temperature": TEMPERATURE,
-            "top_k": 0,
-            "top_p": 1.0,
-            "min_p": 0.0,
-            "samplers": ["temperature"],
-        }
-        with urllib.request.urlopen(
-            f"{url}/completion", json.dumps(body).encode(), 3600
-        ) as response:
-            replies = json.load(response)
-        return sum(
-            r["tokens_predicted"] for r in (replies if isinstance(replies, list) else [replies])
-        )
+        prompt = vocabulary.encode(task)
+        replies = peers.complete(url, prompt, TEMPERATURE, n_cmpl=n, n_predict=task.max_tokens)
+        return sum(reply["tokens_predicted"] for reply in replies)
 
     def sample(tasks: Sequence[rt.Task], draws: int) -> int:
         each = min(draws, slots)  # the completions of one request share one prefill
+        requests = [task for task in tasks for _ in range(draws // each)]
         with ThreadPoolExecutor(slots // each) as pool:
-            return sum(
-                pool.map(partial(ask, n=each), [t for t in tasks for _ in range(draws // each)])
-            )
+            return sum(pool.map(partial(ask, n=each), requests))
 
-    return sample
+    with peers.llama_server(job.gguf, slots, 192) as url:
+        yield sample
 
 
-def batch_generate(name: str) -> Sampler:
-    if sys.platform == "linux":
-        ctypes.CDLL(ctypes.util.find_library("openblas"), ctypes.RTLD_GLOBAL)
-    import mlx.core as mx
+@contextmanager
+def batch_generate(job: Job) -> Iterator[Sampler]:
+    model, tokenizer = peers.mlx_model(job.model)  # before the imports, for the sake of its BLAS
     import mlx_lm
-    from mlx_lm.models.cache import make_prompt_cache
     from mlx_lm.sample_utils import make_sampler
 
-    model, tokenizer = mlx_lm.load(name)
-    if sys.platform == "linux":
-        mx.disable_compile()
-        model.set_dtype(mx.float32)
-    tokens = encode(name)
-
-    def extend(cache: list[Any], ids: Sequence[int]) -> list[Any]:
-        model(mx.array([ids]), cache=cache)
-        for layer in cache:
-            layer.state = tuple(layer.state)  # trims the spare room
-        mx.eval([layer.state for layer in cache])
-        return cache
+    vocabulary = Vocabulary(job.model)
 
     def sample(tasks: Sequence[rt.Task], draws: int) -> int:
-        prompts = [tokens(task) for task in tasks]
-        shared = shared_length(prompts)
-        start = extend(make_prompt_cache(model), prompts[0][:shared])
-        caches = [extend([copy.copy(layer) for layer in start], p[shared:-1]) for p in prompts]
+        prompts = [vocabulary.encode(task) for task in tasks]
+        caches = peers.mlx_caches(model, prompts)
         out = mlx_lm.batch_generate(
             model,
             tokenizer,
-            [p[-1:] for p in prompts for _ in range(draws)],
-            prompt_caches=[
-                [copy.copy(layer) for layer in cache] for cache in caches for _ in range(draws)
-            ],
+            [prompt[-1:] for prompt in prompts for _ in range(draws)],
+            prompt_caches=[cache for cache in caches for _ in range(draws)],
             max_tokens=tasks[0].max_tokens,
             sampler=make_sampler(TEMPERATURE),
             completion_batch_size=ROWS,
@@ -225,61 +173,53 @@ def batch_generate(name: str) -> Sampler:
         )
         return out.stats.generation_tokens
 
-    return sample
+    yield sample
 
 
-def as_installed(name: str) -> Sampler:
+@contextmanager
+def as_installed(job: Job) -> Iterator[Sampler]:
     import mlx_lm
     from mlx_lm.sample_utils import make_sampler
 
-    (model, tokenizer), tokens = mlx_lm.load(name), encode(name)
-    options = {"sampler": make_sampler(TEMPERATURE)}
-    return lambda tasks, draws: sum(
-        1
-        for task in tasks
-        for _ in range(draws)
-        for _ in mlx_lm.stream_generate(model, tokenizer, tokens(task), task.max_tokens, **options)
-    )
+    model, tokenizer = mlx_lm.load(job.model)
+    vocabulary = Vocabulary(job.model)
+
+    def draw(task: rt.Task) -> int:
+        prompt, sampler = vocabulary.encode(task), make_sampler(TEMPERATURE)
+        steps = mlx_lm.stream_generate(model, tokenizer, prompt, task.max_tokens, sampler=sampler)
+        return len(list(steps))
+
+    yield lambda tasks, draws: sum(draw(task) for task in tasks for _ in range(draws))
 
 
-CONTENDERS: dict[str, Callable[[str], Sampler]] = {
-    "ratchet": ratchet,
-    "transformers, prefix cache": partial(transformers, cached=True),
-    "transformers, plain generate": partial(transformers, cached=False),
-    "llama.cpp": llama_cpp,
-    "batch_generate, OpenBLAS": batch_generate,
-    "mlx-lm as installed": as_installed,
+CONTENDERS = {
+    OURS: ratchet,
+    CACHED: partial(transformers, cached=True),
+    PLAIN: partial(transformers, cached=False),
+    LLAMA: llama_cpp,
+    BATCH: batch_generate,
+    INSTALLED: as_installed,
 }
 
 
-def matrix_rate() -> float:
-    square, times = np.random.default_rng(0).random((2048, 2048), np.float32), []
-    for _ in range(5):
-        start = time.perf_counter()
-        square @ square
-        times.append(time.perf_counter() - start)
-    return 2 * 2048**3 / float(np.median(times))
+def peak_gigabytes(contender: str) -> float:
+    """Over the whole life of the process that holds the model, its loading included."""
+    who = resource.RUSAGE_CHILDREN if contender == LLAMA else resource.RUSAGE_SELF
+    bytes_in_unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(who).ru_maxrss * bytes_in_unit / 1e9
 
 
-def main(contender: str, name: str, kind: str, count: str, draws: str, repeats: str) -> None:
-    sample, tasks = CONTENDERS[contender](name), tasks_of(kind, int(count))
-    seconds, shares = [], []
-    for _ in range(int(repeats)):
-        start = time.perf_counter()
-        notes["tokens"] = sample(tasks, int(draws))
-        seconds.append(time.perf_counter() - start)
-        if notes.get("flops"):
-            notes["matrix_rate"] = matrix_rate()
-            shares.append(notes["flops"] / seconds[-1] / notes["matrix_rate"])
-    if server := notes.pop("server", None):
-        server.kill()
-        server.wait()
-    peak = resource.getrusage(
-        resource.RUSAGE_CHILDREN if server else resource.RUSAGE_SELF
-    ).ru_maxrss
-    gigabytes = peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
-    print(json.dumps(notes | {"seconds": seconds, "shares": shares, "gigabytes": gigabytes}))
+def main(job: Job) -> None:
+    tasks, seconds = tasks_of(job), []
+    with CONTENDERS[job.contender](job) as sample:
+        if job.contender != INSTALLED:  # there one draw is the whole measurement
+            sample([rt.Task("Hello.", max_tokens=2)], 1)  # finishes any lazy loading
+        for _ in range(job.repeats):
+            start = time.perf_counter()
+            notes["tokens"] = sample(tasks, job.draws)
+            seconds.append(time.perf_counter() - start)
+    print(json.dumps(notes | {"seconds": seconds, "gigabytes": peak_gigabytes(job.contender)}))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(Job(**json.loads(sys.argv[1])))

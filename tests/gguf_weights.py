@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from pathlib import Path
 
 import gguf
 import mlx.core as mx
@@ -92,7 +93,8 @@ def rotary_order(rows, head_size):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="its name on Hugging Face")
+    parser.add_argument("model", help="its folder, or its name on Hugging Face")
     parser.add_argument("target", help="the GGUF file to write, in float32")
     options = parser.parse_args()
-    convert(download(options.model, None), options.target)
+    folder = Path(options.model)
+    convert(folder if folder.is_dir() else download(options.model, None), options.target)
