@@ -4,6 +4,7 @@ import hashlib
 import random
 import shutil
 import sys
+from collections import Counter
 from itertools import islice
 
 import pytest
@@ -20,29 +21,31 @@ from ratchet.theory import safe_lead
 FEW, MANY = 20, 160
 RANKED = random.Random(0).sample(range(1000, 10_000), 1500)
 TABLE = {f"{answer}!": rank**-0.5 for rank, answer in enumerate(RANKED, 1)}
+LAYERS = ("parts", "policies", "search", "models")
 MODELS_OWN = ("table.py", "tree.py", "jobs.py")
 """The model's share of the work falls as its cache fills, which would hide a rise in the rest."""
 
 
 def lines_run(function):
-    count = 0
-
-    def count_line(frame, event, argument):
-        nonlocal count
-        count += 1
-        return count_line
+    """Its result, and the lines that it ran in each layer."""
+    counts = Counter()
 
     def enter(frame, event, argument):
-        module = frame.f_globals.get("__name__", "")
-        is_counted = module.startswith("ratchet.")
-        return (
-            None if frame.f_code.co_filename.endswith(MODELS_OWN) or not is_counted else count_line
-        )
+        package, _, module = frame.f_globals.get("__name__", "").partition(".")
+        if package != "ratchet" or frame.f_code.co_filename.endswith(MODELS_OWN):
+            return None
+        layer = module.partition(".")[0]
+
+        def count_line(frame, event, argument):
+            counts[layer] += 1
+            return count_line
+
+        return count_line
 
     before = sys.gettrace()
     sys.settrace(enter)
     try:
-        return function(), count
+        return function(), counts
     finally:
         sys.settrace(before)
 
@@ -55,9 +58,10 @@ def assert_linear(key="number", table=TABLE, **arm):
         )
         (receipt,) = runs.receipts
         assert receipt.error is None and receipt.generations >= calls
-        return lines / receipt.generations
+        return {layer: lines[layer] / receipt.generations for layer in LAYERS}
 
-    assert lines_per_draw(MANY) <= 1.2 * lines_per_draw(FEW)
+    few, many = lines_per_draw(FEW), lines_per_draw(MANY)
+    assert [layer for layer in LAYERS if many[layer] > 1.2 * few[layer]] == []
 
 
 def enforce(*constraints):
@@ -91,7 +95,7 @@ def test_so_does_a_controller():
 def test_so_does_a_close_vote():
     def lines_per_vote(votes):
         tally = Tally()
-        return lines_run(lambda: [tally.add(answer) for answer in "ab" * votes])[1] / votes
+        return lines_run(lambda: [tally.add(answer) for answer in "ab" * votes])[1].total() / votes
 
     assert lines_per_vote(MANY) <= 1.2 * lines_per_vote(FEW)
 
@@ -161,3 +165,20 @@ def test_searches_that_exclude_other_replies_share_no_long_draw():
     shared = rt.TableModel(table)
     for reply in list(table)[-4:]:
         assert search(shared, reply) == search(rt.TableModel(table), reply)
+
+
+def test_a_large_round_keeps_few_draws_open_and_gives_the_same_ones(monkeypatch):
+    open_draws, peaks = set(), []
+
+    class Watched(rt.TableModel):
+        async def generate(self, query, seed, index):
+            open_draws.add(index)
+            peaks.append(len(open_draws))
+            draw = await super().generate(query, seed, index)
+            open_draws.remove(index)
+            return draw
+
+    whole = rt.solve(rt.TableModel(TABLE), never(), policy="vote", calls=50)
+    monkeypatch.setattr("ratchet.search.supply.OPEN_DRAWS", 8)
+    assert rt.solve(Watched(TABLE), never(), policy="vote", calls=50) == whole
+    assert max(peaks) == 8

@@ -8,9 +8,13 @@ from ratchet.jobs import gather
 from ratchet.models.draws import Draw, Query
 from ratchet.models.model import Exhausted, Model
 from ratchet.models.spending import NO_USAGE, Spent
+from ratchet.models.tree_model import TreeModel
 from ratchet.search import receipt as stops
 from ratchet.search.budget import Budget
 from ratchet.search.ledger import Cost, Ledger
+
+OPEN_DRAWS = 1024
+"""A local model makes no more of a round at once, since each batch reads all that are waiting."""
 
 
 class Source(Protocol):
@@ -70,13 +74,15 @@ class Supply:
                     return
                 self._hold(draw, self.ledger.cost(draw))
             return
+        is_crowded = isinstance(self.model, TreeModel) and end - first > OPEN_DRAWS
+        width = OPEN_DRAWS if is_crowded else None
         arrived: dict[int, Draw | None] = {}
 
         async def one(index: int) -> None:
             arrived[index] = await self._one(source, query, index)
 
         try:
-            await gather(map(one, range(first, end)))
+            await gather(map(one, range(first, end)), width)
         finally:  # when time runs out, what has arrived is still on the receipt
             draws = [draw for index in sorted(arrived) if (draw := arrived[index])]
             for draw, cost in zip(draws, self.ledger.costs(draws), strict=True):
