@@ -9,7 +9,7 @@ import pytest
 from toys import checked, never, script
 
 import ratchet as rt
-from ratchet.theory import safe_lead
+from ratchet.theory import safe_leads
 from ratchet.verifiers.calls import calls_in
 from ratchet.verifiers.calls import tested_names as names_tested
 
@@ -135,12 +135,8 @@ def test_a_lead_is_safe_when_the_beta_posterior_says_so():
         density = [p**leader * (1 - p) ** runner_up for p in grid]
         return sum(density[2000:]) / sum(density)
 
-    for runner_up in range(20):
-        assert (
-            sure(safe_lead(runner_up) - 1, runner_up)
-            < 0.95
-            <= sure(safe_lead(runner_up), runner_up)
-        )
+    for runner_up, leader in zip(range(60), safe_leads(), strict=False):
+        assert sure(leader - 1, runner_up) < 0.95 <= sure(leader, runner_up)
 
 
 def test_adaptive_vote_is_as_good_as_forty_votes_in_a_third_of_the_draws():

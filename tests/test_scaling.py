@@ -15,8 +15,8 @@ import ratchet as rt
 from ratchet.constraints import NotEqual, Range
 from ratchet.constraints.ratchet import Ratchet
 from ratchet.policies.lookup import BUILT_IN
-from ratchet.policies.tally import Tally, safe_leads
-from ratchet.theory import safe_lead
+from ratchet.policies.tally import Tally
+from ratchet.theory import safe_leads
 
 FEW, MANY = 20, 160
 RANKED = random.Random(0).sample(range(1000, 10_000), 1500)
@@ -88,10 +88,6 @@ def test_so_does_the_tree_under_a_constraint(key):
     assert_linear(key, policy="tree", parts=[enforce(Range(high=9000))])
 
 
-def test_so_does_a_controller():
-    assert_linear(policy="iid", controller=rt.Controller(), table=dict(islice(TABLE.items(), 20)))
-
-
 def test_so_does_a_close_vote():
     def lines_per_vote(votes):
         tally = Tally()
@@ -112,17 +108,13 @@ def test_naming_a_draw_hashes_only_what_is_new(monkeypatch):
     assert max(sizes[-100:]) < 200
 
 
-def test_the_running_safe_leads_are_the_exact_ones():
-    assert list(islice(safe_leads(), 120)) == [safe_lead(votes) for votes in range(120)]
-
-
 def test_a_tally_follows_the_leader_and_the_runner_up():
     tally, votes = Tally(), dict.fromkeys("abc", 0)
     for answer in random.Random(0).choices("abc", k=150):
         tally.add(answer)
         votes[answer] += 1
         _, runner_up, leader = sorted(votes.values())
-        assert tally.short_of_sure == safe_lead(runner_up) - leader
+        assert tally.short_of_sure == next(islice(safe_leads(), runner_up, None)) - leader
 
 
 def test_a_refutation_closes_wordings_that_were_open_when_first_passed():

@@ -6,7 +6,7 @@ but is never verified or excluded. Every function gives one value for each budge
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -93,19 +93,24 @@ def cached_calls(correct: float, wrong: Sequence[float], calls: int, dust: float
 
 
 @lru_cache(1024)
-def safe_lead(runner_up: int) -> int:
-    """The fewest votes with which a leader is 95% sure to be likelier than the runner-up.
+def safe_leads() -> Iterator[int]:
+    """The fewest votes with which a leader is 95% sure to beat a runner-up with 0, 1, 2… votes.
 
     Its share of the two has a Beta posterior under a flat prior, and the chance that the share is
-    over a half is that of at most `leader` heads in leader + runner_up + 1 tosses.
+    over a half is that of at most `leader` heads in leader + runner_up + 1 tosses. Each count of
+    tosses comes from the one before, by Pascal's rule.
     """
-    leader = runner_up
+    runner_up, tosses = 0, 1
+    exactly = at_most = 1  # the ways to toss `runner_up` tails, and that many or fewer
     while True:
-        tosses = leader + runner_up + 1
-        behind = sum(math.comb(tosses, tails) for tails in range(runner_up + 1))
-        if 20 * behind <= 2**tosses:
-            return leader
-        leader += 1
+        if 20 * at_most <= 1 << tosses:
+            yield tosses - runner_up - 1
+            exactly = exactly * (tosses - runner_up) // (runner_up + 1)
+            at_most += exactly
+            runner_up += 1
+        at_most = 2 * at_most - exactly
+        tosses += 1
+        exactly = exactly * tosses // (tosses - runner_up)
 
 
 def _unsolved(correct: float, wrong: Sequence[float], calls: int, draws: int, dust: float) -> Array:

@@ -78,7 +78,7 @@ class Episode:
                 continue
             if await search.verify(candidate):
                 break
-        return search._ledger.events[drawn[0].place :]
+        return search.events[drawn[0].place :]
 
     def _split(self, ratchet: Ratchet, guessed: Ratchet, search: Search) -> tuple[Ratchet, str]:
         """The constraints to enforce, and the text that shows the others."""

@@ -1,6 +1,6 @@
 """A controller from a search's state to its policy."""
 
-from bisect import bisect_right
+from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -84,8 +84,8 @@ def steer(search: Search, controller: Controller) -> None:
         search.record((situation._asdict(), setting._asdict()))
 
     def hold(candidate: Draw) -> str | None:
-        places = search._ledger.places[candidate.answer or ""]
-        rare = bisect_right(places, candidate.place) < setting.threshold
+        so_far = search.events[: candidate.place + 1]
+        rare = sum(event.answer == candidate.answer for event in so_far) < setting.threshold
         return "unchecked" if rare or search.calls - calls_before >= setting.allowance else None
 
     search.before_round.append(decide)
@@ -93,16 +93,16 @@ def steer(search: Search, controller: Controller) -> None:
 
 
 def _situation(search: Search, stakes: float) -> Situation:
-    ledger = search._ledger
-    drawn, outcomes = ledger.answered, ledger.outcomes
-    pressure = search.calls / search.budget.calls
+    answers = Counter(event.answer for event in search.events if event.answer is not None)
+    outcomes = Counter(event.outcome for event in search.events)
+    drawn, pressure = answers.total(), search.calls / search.budget.calls
     if drawn < 2:
         return Situation(pressure=pressure, stakes=stakes)
     return Situation(
-        uncertainty=len(ledger.places) / drawn,
+        uncertainty=len(answers) / drawn,
         distrust=outcomes["undecided"] / (search.calls or 1),
         pressure=pressure,
         stakes=stakes,
         violations=(outcomes["rejected"] + outcomes["screened"]) / drawn,
-        agreement=ledger.most_repeats / drawn,
+        agreement=max(answers.values()) / drawn,
     )

@@ -42,7 +42,7 @@ def remind(search: Search, memory: Memory, question: str) -> None:
     prompt = search.prompt
 
     async def recall() -> None:
-        chosen = search._decisions[-1].chosen if search._decisions else {}
+        chosen = search.decisions[-1].chosen if search.decisions else {}
         turns = memory.recall(question, int(chosen.get("turns", memory.turns)))
         search.prompt = with_turns(turns, prompt)
 

@@ -127,7 +127,7 @@ def _simulated_votes(masses: Masses, votes: int) -> Array:
 
 def _adaptive(masses: Masses, budget: Budget) -> Curve:
     cast, right = _simulated(masses, budget.calls)
-    safe = np.array([theory.safe_lead(votes) for votes in range(budget.calls // 2 + 1)])
+    safe = np.fromiter(theory.safe_leads(), int, budget.calls // 2 + 1)
     rows, voting = np.arange(len(cast)), np.ones(len(cast), bool)
     won, spent, curve = np.zeros_like(voting), 0.0, []
     for tally in _tallies(cast):

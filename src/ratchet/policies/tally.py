@@ -1,22 +1,8 @@
 """A running count of votes, and how far its leader is from being sure."""
 
 from collections import Counter
-from collections.abc import Iterator
 
-
-def safe_leads() -> Iterator[int]:
-    """`theory.safe_lead` of 0, 1, 2 and so on, each from the one before by Pascal's rule."""
-    runner_up, tosses = 0, 1
-    exactly = at_most = 1  # the ways to toss `runner_up` tails, and that many or fewer
-    while True:
-        if 20 * at_most <= 1 << tosses:
-            yield tosses - runner_up - 1
-            exactly = exactly * (tosses - runner_up) // (runner_up + 1)
-            at_most += exactly
-            runner_up += 1
-        at_most = 2 * at_most - exactly
-        tosses += 1
-        exactly = exactly * tosses // (tosses - runner_up)
+from ratchet.theory import safe_leads
 
 
 class Tally:

@@ -24,12 +24,8 @@ class Ledger:
     def __init__(self, key: Key, confirm: int) -> None:
         self.key, self.confirm = key, confirm
         self.events: list[Event] = []
-        self.outcomes: Counter[str] = Counter()
-        """How many of the events have each outcome."""
         self.places: dict[str, list[int]] = {}
         """Where `events` has each answer, in order."""
-        self.answered = self.most_repeats = 0
-        """How many events have an answer, and how many have the commonest."""
         self.draws: dict[int, Draw] = {}
         """By place in `events`, as the model gave them."""
         self.seen: set[str] = set()
@@ -79,11 +75,7 @@ class Ledger:
 
     def append(self, event: Event) -> None:
         if event.answer is not None:
-            places = self.places.setdefault(event.answer, [])
-            places.append(len(self.events))
-            self.answered += 1
-            self.most_repeats = max(self.most_repeats, len(places))
-        self.outcomes[event.outcome] += 1
+            self.places.setdefault(event.answer, []).append(len(self.events))
         self.events.append(event)
 
     def explored(self, cost: Cost) -> None:
@@ -99,12 +91,9 @@ class Ledger:
 
     def mark(self, place: int, outcome: str, feedback: str = "") -> None:
         event = self.events[place]
-        self.outcomes[event.outcome] -= 1
-        self.outcomes[outcome] += 1
         self.events[place] = event._replace(outcome=outcome, feedback=feedback)
 
     def note(self, place: int, **fields: Any) -> None:
-        """Set any fields but the outcome and the answer, which are counted."""
         self.events[place] = self.events[place]._replace(**fields)
 
     def judge(self, place: int, verdict: Verdict) -> None:
@@ -126,9 +115,8 @@ class Ledger:
         self._close(place)
         places = self.places[answer]
         for later in places[bisect_right(places, place) :]:
-            if (event := self.events[later]).outcome == "unchecked":
-                self.mark(later, "rejected", event.feedback)
-                self.note(later, excluded=True)
+            if self.events[later].outcome == "unchecked":
+                self.note(later, outcome="rejected", excluded=True)
                 self._close(later)
 
     def _close(self, place: int) -> None:

@@ -243,8 +243,7 @@ class Search:
         if self._ledger.events[place].outcome in (*CHECKS, "voted"):
             place = self._ledger.again(place)
         if not self._held(place, candidate):
-            self._ledger.mark(place, "voted")
-            self._ledger.note(place, weight=float(weight))
+            self._ledger.note(place, outcome="voted", feedback="", weight=float(weight))
 
     def skip(self, candidate: Draw, reason: str) -> None:
         """Say in the receipt why a candidate was not verified."""
