@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ratchet.models.draws import Sampling
-from ratchet.models.law import Law
+from ratchet.models.law import Law, Urn
 
 
 def by_sorting(p, top_k, top_p):
@@ -42,3 +42,14 @@ def test_the_tail_is_not_sorted(settings, monkeypatch):
     zipf = -1.5 * np.log(np.random.default_rng(0).permutation(150_000) + 1)
     Law(zipf, Sampling(temperature=1, **settings))
     assert 0 < sum(sizes) < 1500
+
+
+def test_an_urn_picks_as_one_running_sum_would():
+    stream = np.random.default_rng(0)
+    weights = stream.random(2000) * (stream.random(2000) < 0.1)
+    weights[512:1100] = 0
+    running, urn = np.cumsum(weights), Urn(weights)
+    for share in stream.random(500):
+        assert urn.pick(share) == running.searchsorted(share * running[-1])
+    edges = [1e-300, 1, *(urn.ends / urn.total), *np.nextafter(urn.ends / urn.total, 1)]
+    assert all(weights[urn.pick(share)] > 0 for share in edges)

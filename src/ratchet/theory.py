@@ -92,7 +92,6 @@ def cached_calls(correct: float, wrong: Sequence[float], calls: int, dust: float
     return np.cumsum(absent @ masses + dust * (1 - correct) ** stay[:, 0])
 
 
-@lru_cache(1024)
 def safe_leads() -> Iterator[int]:
     """The fewest votes with which a leader is 95% sure to beat a runner-up with 0, 1, 2… votes.
 

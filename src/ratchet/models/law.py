@@ -13,6 +13,27 @@ Floats = NDArray[np.floating[Any]]
 
 FLOORS = (1e-2, 1e-4, 1e-6, 0.0)
 """Only tokens above a floor are sorted, and it is lowered until they hold all that is kept."""
+BLOCK = 512
+
+
+class Urn:
+    """Picks a token by its weight: a block first, since a running sum of them all is slow."""
+
+    def __init__(self, weights: Floats) -> None:
+        self.weights = weights
+        self.ends = np.cumsum(np.add.reduceat(weights, np.arange(0, len(weights), BLOCK)))
+        self.total = float(self.ends[-1])
+
+    def pick(self, share: float) -> int:
+        """The token at which the running sum reaches this share of the total.
+
+        The share lies in (0, 1], so a token of no weight is never the first to reach it.
+        """
+        point = share * self.total
+        block = int(self.ends.searchsorted(point))
+        running = np.cumsum(self.weights[block * BLOCK : (block + 1) * BLOCK])
+        within = point - self.ends[block - 1] if block else point
+        return block * BLOCK + int(running.searchsorted(min(within, running[-1])))
 
 
 class Law:
@@ -39,8 +60,8 @@ class Law:
         self._top: list[int] = []
 
     @cached_property
-    def cumulative(self) -> Floats:
-        return np.cumsum(self.p)
+    def urn(self) -> Urn:
+        return Urn(self.p)
 
     def top(self, count: int) -> list[int]:
         """Up to `count` possible tokens, most probable first, and the lowest id first in a tie."""

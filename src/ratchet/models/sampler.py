@@ -6,11 +6,10 @@ draws exactly from the model's law conditioned on the open replies.
 
 import random
 
-import numpy as np
-
 from ratchet.models.avoid import Avoid
 from ratchet.models.draws import PAUSED, Draw, Query, Tokens
 from ratchet.models.engine import Engine
+from ratchet.models.law import Urn
 from ratchet.models.model import Exhausted
 from ratchet.models.shares import open_shares, weights
 
@@ -36,17 +35,13 @@ async def sample(
         stream.random()
     while True:
         law = await engine.tree.law(node, query.sampling)
-        if children := shares.get(tokens):
-            cumulative = np.cumsum(weights(law, children))
-        else:
-            cumulative = law.cumulative
-        if cumulative[-1] == 0:
+        urn = Urn(weights(law, shares[tokens])) if shares.get(tokens) else law.urn
+        if urn.total == 0:
             raise Exhausted
-        # The point lies in (0, total], so a token of no weight is never the first to reach it.
-        token = int(cumulative.searchsorted((1 - stream.random()) * cumulative[-1]))
+        token = urn.pick(1 - stream.random())
         tokens += (token,)
         probability *= law.p[token]
-        del law, cumulative  # a waiting draw must not hold a vocabulary's worth of floats
+        del law, urn  # a waiting draw must not hold a vocabulary's worth of floats
         ending = engine.ending(query, start, tokens)
         if one_line and not ending and "\n" in engine.decode((token,)):
             ending = engine.certain_text(query, tokens), PAUSED
