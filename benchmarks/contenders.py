@@ -146,7 +146,8 @@ def llama_cpp(job: Job) -> Iterator[Sampler]:
         with ThreadPoolExecutor(slots // each) as pool:
             return sum(pool.map(partial(ask, n=each), requests))
 
-    with peers.llama_server(job.gguf, slots, 192) as url:
+    unified_cache = [] if job.length else ["-kvu"]  # it is faster on short replies only
+    with peers.llama_server(job.gguf, slots, 192, *unified_cache) as url:
         yield sample
 
 

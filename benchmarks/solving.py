@@ -32,7 +32,7 @@ SUMS = "sums"
 """Names a few-shot task set for a model with no chat template."""
 PEERS = (CACHED, LLAMA, BATCH)
 PILOT = "pilot"
-TEMPERATURES = (0.4, 0.7, 1.0, 1.5)
+TEMPERATURES = (0.2, 0.4, 0.7, 1.0)
 BLOCK, MOST_ROUNDS = 24, 96
 PRICES = {"a free verifier": 0, "a verifier that takes a second": 1}
 CLOSE = 1.5

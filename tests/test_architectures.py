@@ -55,6 +55,7 @@ def test_the_docs_count_the_architectures():
 def test_an_architecture_agrees_with_its_own_forward_pass(name, monkeypatch):
     """The trial at loading is blinded, since in 16 bits it would miss a small fault."""
     monkeypatch.setattr(trial, "SINGLE_TOLERANCE", math.inf)
+    monkeypatch.setattr(trial, "HALF_TOLERANCE", math.inf)
     plain = plain_pass(name)
     for helped in {cpu.needs_help(), False}:
         monkeypatch.setattr(cpu, "needs_help", lambda helped=helped: helped)

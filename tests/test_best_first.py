@@ -54,6 +54,32 @@ def test_a_tiny_network_is_verified_in_the_order_of_its_own_forward_pass(folder)
     assert checked(rt.solve(model, task, policy="best-first", calls=25)) == tuple(expected)[:25]
 
 
+def test_spare_rows_save_passes_and_change_neither_order_nor_cost():
+    def search(cheap_rows):
+        model = rt.TableModel({f"{n}{n}": 0.8**n for n in range(10)})
+        network, passes = model.engine.tree.network, []
+        logits = network.logits
+        network.cheap_rows = cheap_rows
+        network.logits = lambda nodes: passes.append(len(nodes)) or logits(nodes)
+        receipt = rt.solve(model, never(), policy="best-first", calls=6)
+        return (checked(receipt), receipt.reply_tokens), passes
+
+    (alone, single), (filled, wide) = search(1), search(4)
+    assert filled == alone
+    assert (max(single), max(wide)) == (1, 4)
+    assert len(wide) < 0.7 * len(single)
+
+
+def test_a_local_model_is_given_wide_batches(folder, monkeypatch):
+    model, rows = rt.load(folder, max_tokens=2), []
+    network = model.engine.tree.network
+    logits = network.logits
+    monkeypatch.setattr(network, "logits", lambda nodes: rows.append(len(nodes)) or logits(nodes))
+    prompts = [" ".join(f"{n:03}") for n in range(150)]
+    rt.run(model, [rt.Task(prompt, answer="1") for prompt in prompts], ["best-first"], calls=1)
+    assert rows[0] == 128
+
+
 def test_it_computes_only_the_prefixes_likelier_than_its_last_reply():
     table = {"111": 0.5, "122": 0.3, "2222222": 0.15, "3333333": 0.05}
     receipt = best_first(table, rt.Task("?", answer="122"))

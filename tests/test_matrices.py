@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import threading
+import time
+from functools import partial
 
 import mlx.core as mx
 import mlx.nn as nn
@@ -76,6 +78,18 @@ print((psutil.Process().memory_info().rss - before) / (100 * 1024 * 1024))
     env = os.environ | {"OMP_NUM_THREADS": "1"}
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=env)
     assert 0.4 < float(done.stdout) < 1.5, done.stderr
+
+
+def test_work_that_is_spread_already_stays_on_its_thread(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    threads = {0: set(), 1: set()}
+
+    def note(share, _):
+        time.sleep(0.01)
+        threads[share].add(threading.get_ident())
+
+    cores.on_all_cores(lambda share: cores.on_all_cores(partial(note, share), range(4)), [0, 1])
+    assert [len(found) for found in threads.values()] == [1, 1]
 
 
 def test_work_is_shared_among_cores_and_a_failure_is_raised(monkeypatch):

@@ -83,6 +83,13 @@ def test_dropping_everything_that_may_be_dropped_changes_nothing(name, monkeypat
     check(own_cache.OwnCache(tiny(CASES[name][0])), tiny(CASES[name][0]))
 
 
+@pytest.mark.parametrize("name", ["llama", "qwen3"])
+def test_cores_that_take_rows_of_their_own_change_nothing(name, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    monkeypatch.setattr("ratchet.models.networks.llama.CORE_ROWS", 1)
+    check(network_for(tiny(CASES[name][0])), tiny(CASES[name][0]))
+
+
 def test_a_folder_model_has_one_start_token_and_both_end_tokens(folder):
     model = rt.load(folder, system="9", temperature=50)
     assert model.engine.render("1 2", "3").tokens == (0, 14, 6, 7, 4, 8)

@@ -16,9 +16,10 @@ from ratchet.experiment.grading import Grade, grade_all
 from ratchet.experiment.plan import Plan, plan
 from ratchet.experiment.result import describe
 from ratchet.experiment.runs import Runs
-from ratchet.experiment.workers import each_task, map_tasks
+from ratchet.experiment.workers import OPEN_TASKS, each_task, map_tasks
 from ratchet.jobs import Job, gather, on_shared_loop
 from ratchet.models.function import Generate, as_model
+from ratchet.models.local import LocalModel
 from ratchet.models.model import Model
 from ratchet.models.spending import Total
 from ratchet.search.receipt import Receipt
@@ -27,6 +28,8 @@ from ratchet.tasks import load
 from ratchet.tasks.task import Task, task_list
 
 T = TypeVar("T")
+
+LOCAL_SEARCHES = 128
 logger = logging.getLogger("ratchet")
 
 
@@ -157,15 +160,18 @@ class Experiment:
         return listed
 
     def _width(self, seeds: range) -> int | None:
-        """How many tasks are open at once, where that should be fewer than usual.
+        """How many tasks are open at once, where that should not be the usual number.
 
         Timed searches must not spend their seconds in the queue for a request, and a total should
-        finish some tasks rather than begin many.
+        finish some tasks rather than begin many. Otherwise a local model wants wide batches.
         """
         places = min(model.concurrency for model in self.models.values())
         timed = any(p.budget.seconds for p in self.plans.values())
-        if places and (timed or self.total.bounded):
-            return max(1, places // (len(self.plans) * len(seeds)))
+        searches = len(self.plans) * len(seeds)
+        if timed or self.total.bounded:
+            return max(1, places // searches) if places else None
+        if all(isinstance(model, LocalModel) for model in self.models.values()):
+            return max(OPEN_TASKS, LOCAL_SEARCHES // searches)
         return None
 
     def _collect(

@@ -1,13 +1,15 @@
 """Gives a model's replies from the likeliest down, by a heap of prefixes."""
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ratchet.models.draws import Draw
 
 SHORT_REPLY, LIKELY_REPLY = 32, 1e-3
 """A reply with more tokens and less probability than these would hardly ever recur."""
+NEAR_TOP = 31
+"""The first five levels of a heap."""
 
 
 class Prefix(NamedTuple):
@@ -34,8 +36,11 @@ class Branches(Protocol):
     work: list[Draw]
     """What it has used, as draws that cost the same. Whoever pays for them takes them out."""
 
-    async def after(self, prefix: Prefix) -> list[Prefix]:
-        """Its children, the likeliest first, or none if they cannot be known."""
+    async def after(self, prefix: Prefix, ahead: Sequence[Prefix] = ()) -> list[Prefix]:
+        """Its children, the likeliest first, or none if they cannot be known.
+
+        `ahead` may be asked for next. They change neither the result nor what it costs.
+        """
 
     async def greedy_reply(self, prefix: Prefix) -> Draw: ...
 
@@ -58,6 +63,10 @@ class Heap:
 
     def pop(self) -> Prefix:
         return heapq.heappop(self._entries)[-1]
+
+    def near_top(self) -> list[Prefix]:
+        """Roughly the next to be popped, in a time that does not grow with the heap."""
+        return [entry[-1] for entry in sorted(self._entries[:NEAR_TOP])]
 
 
 def is_decided(prefix: Prefix, settled: Settled) -> bool:
@@ -104,7 +113,8 @@ class Ranking:
                 continue
             if prefix.listed or self._can_expand(prefix):
                 self.spare -= not prefix.listed
-                self._heap.push(await self.branches.after(prefix))
+                ahead = [p for p in self._heap.near_top() if not (p.finish or p.listed)]
+                self._heap.push(await self.branches.after(prefix, ahead))
                 continue
             if is_decided(prefix, self.settled):
                 self.spare += len(prefix.path)

@@ -47,7 +47,7 @@ class ServerBranches:
         self._places: dict[Path, _Place] = {}
         self._prompt_tokens = 0
 
-    async def after(self, prefix: Prefix) -> list[Prefix]:
+    async def after(self, prefix: Prefix, ahead: Sequence[Prefix] = ()) -> list[Prefix]:
         reply, positions = await self._place(prefix.path)
         if not positions:
             return []

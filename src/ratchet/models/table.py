@@ -47,7 +47,7 @@ def _decode(tokens: Tokens) -> str:
 
 
 class _TableNetwork:
-    row_bytes = 0
+    row_bytes, cheap_rows = 0, 1
 
     def __init__(self, table: Table | Callable[[str], Table]) -> None:
         self.table = table

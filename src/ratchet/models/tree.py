@@ -6,6 +6,7 @@ A node that was dropped is computed again when needed, so the memory bounds neve
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import zip_longest
 from threading import RLock
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
@@ -54,6 +55,8 @@ class Network(Protocol):
     """How many positions it has computed."""
     row_bytes: int
     """The memory that a reply under way takes however short it is: any recurrent state."""
+    cheap_rows: int
+    """How many positions take little longer than one, since reading the weights takes the time."""
 
     def logits(self, nodes: Sequence[Node]) -> Iterable[Floats]: ...
 
@@ -69,6 +72,7 @@ class Tree:
         self._recent: OrderedDict[Node, int] = OrderedDict()
         self._logit_bytes = 0
         self._laws: OrderedDict[tuple[Node, Sampling], Law] = OrderedDict()
+        self._ahead: dict[Node, Iterable[Node]] = {}
         self._lock = RLock()
         self._batcher = Batcher()
 
@@ -81,9 +85,14 @@ class Tree:
                 node = child
         return node
 
-    async def law(self, node: Node, sampling: Sampling) -> Law:
+    async def law(self, node: Node, sampling: Sampling, ahead: Iterable[Node] = ()) -> Law:
+        """`ahead` may be asked for next. They are computed too, if the batch has room to spare."""
         while (logits := node.logits) is None:
-            await self._batcher.wait(node)
+            self._ahead[node] = ahead
+            try:
+                await self._batcher.wait(node)
+            finally:
+                self._ahead.pop(node, None)
         with self._lock:
             if node in self._recent:
                 self._recent.move_to_end(node)
@@ -97,15 +106,23 @@ class Tree:
         """Compute the first nodes asked for. The rest wait, and hold no new memory meanwhile."""
         with self._lock:
             self._forget()
-            batch = self._batch([node for node in nodes if not node.done()])
+            batch = self._batch(self._filled([node for node in nodes if not node.done()]))
             for node, logits in zip(batch, self.network.logits(batch), strict=True):
                 node.logits = logits
                 self._recent[node] = logits.nbytes
                 self._logit_bytes += logits.nbytes
 
+    def _filled(self, nodes: list[Node]) -> list[Node]:
+        """Fill a small batch with what its jobs may ask for next, taking from each in turn."""
+        if len(nodes) >= self.network.cheap_rows or self.network.held_bytes() > CACHE_BYTES:
+            return nodes
+        turns = zip_longest(*(self._ahead.get(node, ()) for node in nodes))
+        guesses = [node for turn in turns for node in turn if node and not node.done()]
+        return list(dict.fromkeys(nodes + guesses))[: self.network.cheap_rows]
+
     def _batch(self, nodes: list[Node]) -> list[Node]:
         """Past the memory bound, ever fewer replies go on, the longest first, until some end."""
-        states = CACHE_BYTES // 2 // max(1, getattr(self.network, "row_bytes", 0))
+        states = CACHE_BYTES // 2 // max(1, self.network.row_bytes)
         most = min(BATCH_ROWS, max(1, states))
         if (held := self.network.held_bytes()) > CACHE_BYTES:
             started = [n for n in nodes if n.parent and n.parent.state is not None]

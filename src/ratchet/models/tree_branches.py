@@ -1,5 +1,6 @@
 """A local model's tree, a position at a time. Each position's likeliest tokens are stored."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -22,10 +23,11 @@ class TreeBranches:
         self.work: list[Draw] = []
         self._held: list[Node] = []  # so that their keys and values last as long as the search
 
-    async def after(self, prefix: Prefix) -> list[Prefix]:
+    async def after(self, prefix: Prefix, ahead: Sequence[Prefix] = ()) -> list[Prefix]:
         wanted = 4 * prefix.listed or FIRST_LISTED
         name = ["branches", prefix.path, prefix.listed]
-        found = await self.model.measured(self.query, name, partial(self._list, prefix, wanted))
+        make = partial(self._list, prefix, wanted, ahead)
+        found = await self.model.measured(self.query, name, make)
         self._used((*prefix.path, -1))
         children = [
             Prefix((*prefix.path, token), edited(prefix.text, change), prefix.mass * p, finish)
@@ -37,14 +39,15 @@ class TreeBranches:
             children.append(prefix._replace(mass=children[-1].mass, listed=wanted))
         return children
 
-    async def _list(self, prefix: Prefix, wanted: int) -> dict[str, Any]:
+    async def _list(self, prefix: Prefix, wanted: int, ahead: Sequence[Prefix]) -> dict[str, Any]:
         total = current_total()
         total.require_some()
         engine, query = self.model.engine, self.query
         start = engine.start(query)
         node = engine.tree.descend(start, prefix.path)
         self._held.append(node)
-        law = await engine.tree.law(node, query.sampling)
+        guesses = (engine.tree.descend(start, guess.path) for guess in ahead)
+        law = await engine.tree.law(node, query.sampling, guesses)
         prompt = () if prefix.path else self.model.prompt_of(query)
         total.charge([Draw("", tokens=(-1,), prompt_tokens=prompt)], self.model.prices)
         top = [(token, float(f"{law.p[token]:.9g}")) for token in law.top(wanted)]

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from ratchet.errors import InputError
-from ratchet.models.networks import cpu, llama
-from ratchet.models.networks.layer_cache import AlignedCache, GatheringCache, PooledCache, attention
+from ratchet.models.networks import cpu, layer_cache, llama
+from ratchet.models.networks.layer_cache import AlignedCache, GatheringCache, PooledCache
 from ratchet.models.networks.own_cache import OwnCache
 from ratchet.models.networks.rebinding import rebind
 from ratchet.models.networks.shared_cache import SharedCache
@@ -31,7 +31,7 @@ def network_for(model: Any) -> Network:
         return llama.NumpyLlama(model)
     if cpu.needs_help():
         cpu.speed_up(model)
-    rebind(model, "scaled_dot_product_attention", attention)
+    rebind(model, "scaled_dot_product_attention", layer_cache.attention)
     try:
         trial = Trial(model)
     except (*UNSUITED, RuntimeError) as error:

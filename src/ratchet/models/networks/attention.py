@@ -1,4 +1,4 @@
-"""Attention over a tree of prefixes, in numpy.
+"""Attention over a tree of prefixes, on a CPU.
 
 Rows that share most of their prefix form a block. A block reads the union of its rows' keys once,
 and a mask hides from each row the keys that are not its ancestors.
@@ -9,21 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ratchet.models.networks.cores import blas_on_one_core, on_all_cores
+from ratchet.models.networks.cores import on_all_cores
 from ratchet.models.networks.slots import Indices
 from ratchet.models.tree import Floats
 
 BLOCK_ROWS = 64
 READ_COST = 3.0
 """Reading a key into a block, in units of one row attending to one key."""
-BLOCK_COST = 150.0
-"""The numpy calls of one block, in the same units."""
+BLOCK_COST = 80.0
+"""Calling the kernel for one block, in the same units."""
 
 
 class Block(NamedTuple):
     rows: Indices
     keys: Indices
-    mask: Floats | None  # (rows, 1, keys): 0 or -inf
+    mask: Floats  # (rows, 1, keys): 0 or -inf
 
 
 def plan(paths: Sequence[Indices], window: int | None = None) -> list[Block]:
@@ -51,7 +51,7 @@ def _block(group: list[tuple[int, int]], paths: Sequence[Indices], window: int |
     keys = np.concatenate([paths[row][shared:] for row, shared in group])
     last = slice(-window if window else None, None)
     if len(group) == 1:
-        return Block(rows, keys[last], None)
+        return Block(rows, keys[last], np.zeros((1, 1, len(keys[last])), np.float32))
     mask = np.full((len(group), 1, len(keys)), -np.inf, np.float32)
     columns, used = np.empty(0, np.intp), 0
     for place, (row, shared) in enumerate(group):
@@ -87,38 +87,28 @@ class Pool:
         self, queries: Floats, blocks: Sequence[Block], sinks: Floats | None = None
     ) -> Floats:
         """queries: (rows, heads, dim), scaled. It gives (rows, heads × the values' dim)."""
-        all_keys, all_values = self.arrays
-        _, kv_heads, value_dim = all_values.shape
+        from ratchet.models.networks import kernels  # only Linux has onnxruntime installed
+
+        session = kernels.attention(sinks is not None)
+        keys, values = self.arrays
+        _, kv_heads, value_dim = values.shape
         count, heads, dim = queries.shape
-        by_head = queries.reshape(count, kv_heads, -1, dim).transpose(1, 0, 2, 3)
-        out = np.empty((kv_heads, count, heads // kv_heads, value_dim), np.float32)
+        group = heads // kv_heads
+        by_head = queries.reshape(count, kv_heads, group, dim).swapaxes(0, 1).copy()
+        extra = np.empty(0, np.float32) if sinks is None else sinks
+        extra = extra.reshape(kv_heads, 1, group, -1)
+        out = np.empty((kv_heads, count, group, value_dim), np.float32)
 
         def one(block: Block) -> None:
-            rows, keys, mask = block
-            q = by_head[:, rows].reshape(kv_heads, -1, dim)
-            scores = q @ all_keys.take(keys, axis=0).transpose(1, 2, 0)
-            by_row = scores.reshape(kv_heads, len(rows), -1, len(keys))
-            if mask is not None:
-                by_row += mask
-            total = exponentiate(by_row, None if sinks is None else sinks.reshape(kv_heads, 1, -1))
-            mixed = scores @ all_values.take(keys, axis=0).transpose(1, 0, 2)
-            out[:, rows] = mixed.reshape(kv_heads, len(rows), -1, value_dim) / total
+            given = {
+                "queries": by_head.take(block.rows, axis=1),
+                "keys": keys,
+                "values": values,
+                "visible": block.keys,
+                "mask": block.mask,
+                "sinks": extra.repeat(len(block.rows), axis=1),
+            }
+            (out[:, block.rows],) = session.run(["y"], given)
 
-        with blas_on_one_core():
-            on_all_cores(one, blocks)
-        return out.transpose(1, 0, 2, 3).reshape(count, -1)
-
-
-def exponentiate(scores: Floats, sinks: Floats | None) -> Floats:
-    """Turns scores into softmax's numerators in place, and gives its denominators.
-
-    A sink is one more score, with no value behind it.
-    """
-    top = scores.max(axis=-1, keepdims=True)
-    if sinks is not None:
-        top = np.maximum(top, sinks[..., None])
-    scores -= top
-    # Denormal weights would make the next product many times slower.
-    np.exp(np.maximum(scores, -60, out=scores), out=scores)
-    total: Floats = scores.sum(axis=-1, keepdims=True)
-    return total if sinks is None else total + np.exp(sinks[..., None] - top)
+        on_all_cores(one, blocks)
+        return out.swapaxes(0, 1).reshape(count, -1)

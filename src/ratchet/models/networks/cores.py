@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from threading import RLock
+from threading import RLock, local
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -13,6 +13,7 @@ T = TypeVar("T")
 MOST_CORES = 16
 """Past this, handing out the work takes longer than doing it."""
 _limiting = RLock()  # or two models could each restore the other's limit
+_thread = local()
 
 
 def cores() -> int:
@@ -42,14 +43,22 @@ def blas_on_one_core() -> Iterator[None]:
 
 
 def on_all_cores(work: Callable[[T], object], items: Sequence[T]) -> None:
-    """The caller's thread takes part, and each thread takes the next item when it is free."""
+    """The caller's thread takes part, and each thread takes the next item when it is free.
+
+    Work that is spread already is not spread again.
+    """
     waiting = iter(items)
+    nested = getattr(_thread, "sharing", False)
+    helpers = 0 if nested else min(cores(), len(items)) - 1
 
     def take_turns() -> None:
-        for item in waiting:
-            work(item)
+        _thread.sharing = nested or helpers > 0
+        try:
+            for item in waiting:
+                work(item)
+        finally:
+            _thread.sharing = nested
 
-    helpers = min(cores(), len(items)) - 1
     others = [_workers(os.getpid()).submit(take_turns) for _ in range(helpers)]
     try:
         take_turns()

@@ -5,9 +5,9 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from ratchet.models.networks.attention import exponentiate
 from ratchet.models.networks.cores import blas_on_one_core, on_all_cores
 from ratchet.models.networks.matrix import as_numpy
+from ratchet.models.tree import Floats
 
 
 @blas_on_one_core()
@@ -25,9 +25,24 @@ def attention(
         np.copyto(scores, np.finfo(np.float32).min, where=~np.asarray(mask))
     elif mask is not None:
         scores += as_numpy(mask)
-    total = exponentiate(scores, None if sinks is None else as_numpy(sinks)[:, None])
+    total = _exponentiate(scores, None if sinks is None else as_numpy(sinks)[:, None])
     mixed = scores.reshape(rows, kv_heads, -1, count) @ as_numpy(values)
     return mx.array(mixed.reshape(rows, heads, length, -1) / total)
+
+
+def _exponentiate(scores: Floats, sinks: Floats | None) -> Floats:
+    """Turns scores into softmax's numerators in place, and gives its denominators.
+
+    A sink is one more score, with no value behind it.
+    """
+    top = scores.max(axis=-1, keepdims=True)
+    if sinks is not None:
+        top = np.maximum(top, sinks[..., None])
+    scores -= top
+    # Denormal weights would make the next product many times slower.
+    np.exp(np.maximum(scores, -60, out=scores), out=scores)
+    total: Floats = scores.sum(axis=-1, keepdims=True)
+    return total if sinks is None else total + np.exp(sinks[..., None] - top)
 
 
 def gated_delta(

@@ -1,5 +1,6 @@
-"""onnxruntime's matrix products, each a session with its weights packed inside."""
+"""onnxruntime's kernels: matrix products, each with its weights packed inside, and attention."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,47 @@ QUANTISED = """quantised (float[rows, inputs] x) => (float[rows, outputs] y) {{
     offset = MatMul(sums, offsets)
     y = Add(coded, offset)
 }}"""
+ATTENTION = """attention (
+    float[heads, rows, group, dim] queries,
+    float[slots, heads, dim] keys,
+    float[slots, heads, value_dim] values,
+    int64[seen] visible,
+    float[rows, 1, seen] mask,
+    float[heads, rows, group, extra] sinks
+) => (float[heads, rows, group, value_dim] y)
+<int64[1] last = {{-1}}, int64[2] flat = {{0, -1}}> {{
+    seen_keys = Gather(keys, visible)
+    seen_values = Gather(values, visible)
+    k = Transpose<perm=[1, 0, 2]>(seen_keys)
+    v = Transpose<perm=[1, 0, 2]>(seen_values)
+
+    query_dim = Shape<start=3>(queries)
+    by_head = Concat<axis=0>(flat, query_dim)
+    outer = Shape<end=3>(queries)
+    by_row = Concat<axis=0>(outer, last)
+
+    q = Reshape(queries, by_head)
+    products = com.microsoft.FusedMatMul<transB=1>(q, k)
+    scores = Reshape(products, by_row)
+    masked = Add(scores, mask)
+    {softmax}
+    as_products = Shape(products)
+    flat_weights = Reshape(weights, as_products)
+    mixed = MatMul(flat_weights, v)
+    y = Reshape(mixed, by_row)
+}}"""
+SOFTMAX = "weights = Softmax(masked)"
+SOFTMAX_WITH_SINKS = """all_scores = Concat<axis=-1>(masked, sinks)
+    all_weights = Softmax(all_scores)
+    first = Constant<value_ints=[0]>()
+    weights = Slice(all_weights, first, last, last)"""
+
+
+@cache
+def attention(with_sinks: bool) -> Any:
+    """A sink is one more score, with no value behind it."""
+    graph = ATTENTION.format(softmax=SOFTMAX_WITH_SINKS if with_sinks else SOFTMAX)
+    return _session(onnx.parser.parse_model(HEADER + graph), _options())
 
 
 def dense(weights: Floats) -> Any:

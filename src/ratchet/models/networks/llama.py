@@ -4,13 +4,15 @@ Prompt and reply positions of all tasks are rows of one matrix, with no padding.
 fused, and the last layer and the output head run only for the rows whose logits are wanted.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import mlx.core as mx
 import numpy as np
 
 from ratchet.models.networks.attention import Pool, plan
+from ratchet.models.networks.cores import cores, on_all_cores
 from ratchet.models.networks.matrix import Matrix, as_numpy, dense_rows
 from ratchet.models.networks.slots import Indices, Slots
 from ratchet.models.tree import Floats, Node
@@ -19,6 +21,8 @@ ARCHITECTURES = {f"mlx_lm.models.{name}" for name in ("llama", "qwen2", "qwen3")
 FIXED_ROTATIONS = {"RoPE", "Llama3RoPE", "YarnRoPE"}
 """Rotary embeddings that depend on the position alone, not on the sequence's length."""
 PASS_ROWS = 512
+CORE_ROWS = 48
+"""With fewer rows than this, a core would take longer to read all the weights than to use them."""
 
 
 def fits(model: Any) -> bool:
@@ -74,6 +78,8 @@ def _layer(layer: Any) -> _Layer:
 
 
 class NumpyLlama:
+    cheap_rows = 12
+
     def __init__(self, model: Any) -> None:
         attention = model.layers[0].self_attn
         self.heads, self.kv_heads = attention.n_heads, attention.n_kv_heads
@@ -119,31 +125,49 @@ class NumpyLlama:
             self.rotations = as_numpy(self.rope(mx.array(unit)))[0, 0]
 
     def _forward(self, tokens: list[int], paths: list[Indices], keep: list[int]) -> Floats:
-        heads, kv_heads, dim = self.heads, self.kv_heads, self.dim
+        heads, kv_heads = self.heads, self.kv_heads
         own = np.array([path[-1] for path in paths])
         cos, sin = np.split(self.rotations[[len(path) - 1 for path in paths], None], 2, axis=-1)
         cos, sin = np.concatenate([cos, cos], -1), np.stack([-sin, sin], -2)
         blocks = plan(paths)
         h = np.array(dense_rows(self.embedding, mx.array(tokens)))  # (rows, width)
+        qkv = np.empty((len(h), heads + 2 * kv_heads, self.dim), np.float32)
         for layer, pool in zip(self.layers, self.pools, strict=True):
-            qkv = layer.qkv(layer.attention_norm(h)).reshape(len(h), -1, dim)
-            qk = qkv[:, : heads + kv_heads]
-            if layer.qk_norms:
-                qk[:, :heads] = layer.qk_norms[0](qk[:, :heads])
-                qk[:, heads:] = layer.qk_norms[1](qk[:, heads:])
-            turned = qk.reshape(len(h), -1, 2, dim // 2)[:, :, ::-1] * sin
-            qk *= cos
-            qk += turned.reshape(qk.shape)
-            pool.write(own, qk[:, heads:], qkv[:, heads + kv_heads :])
-            q = qkv[:, :heads] * self.scale
+            _by_rows(partial(self._project, layer), h, cos, sin, qkv)
+            q, keys, values = np.split(qkv, [heads, heads + kv_heads], axis=1)
+            pool.write(own, keys, values)
             if layer is self.layers[-1] and len(keep) < len(h):
                 if not keep:
                     return h[:0]
                 h, q, blocks = h[keep], q[keep], plan([paths[i] for i in keep])
-            h += layer.out(pool.attend(q, blocks))
-            gate_up = layer.gate_up(layer.mlp_norm(h))
-            h += layer.down(_swiglu(*np.split(gate_up, 2, axis=1)))
+            _by_rows(partial(_add_outputs, layer), h, pool.attend(q, blocks))
         return self.head(self.norm(h))
+
+    def _project(self, layer: _Layer, h: Floats, cos: Floats, sin: Floats, qkv: Floats) -> None:
+        """Fill `qkv` with queries, keys and values, ready for attention."""
+        heads, rows = self.heads, len(h)
+        qkv[:] = layer.qkv(layer.attention_norm(h)).reshape(qkv.shape)
+        qk = qkv[:, : heads + self.kv_heads]
+        if layer.qk_norms:
+            qk[:, :heads] = layer.qk_norms[0](qk[:, :heads])
+            qk[:, heads:] = layer.qk_norms[1](qk[:, heads:])
+        turned = qk.reshape(rows, -1, 2, self.dim // 2)[:, :, ::-1] * sin
+        qk *= cos
+        qk += turned.reshape(qk.shape)
+        qk[:, :heads] *= self.scale
+
+
+def _add_outputs(layer: _Layer, h: Floats, attended: Floats) -> None:
+    h += layer.out(attended)
+    gate_up = layer.gate_up(layer.mlp_norm(h))
+    h += layer.down(_swiglu(*np.split(gate_up, 2, axis=1)))
+
+
+def _by_rows(work: Callable[..., None], *arrays: Floats) -> None:
+    """Give each core its own rows where there are enough, so that no core waits on numpy."""
+    shares = cores() if len(arrays[0]) >= CORE_ROWS * cores() else 1
+    parts = zip(*(np.array_split(array, shares) for array in arrays), strict=True)
+    on_all_cores(lambda part: work(*part), list(parts))
 
 
 def _swiglu(gate: Floats, up: Floats) -> Floats:

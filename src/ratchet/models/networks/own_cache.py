@@ -19,6 +19,8 @@ SNAPSHOT_BYTES = 1 << 30
 
 
 class OwnCache:
+    cheap_rows = 1
+
     def __init__(self, model: Any) -> None:
         self.model = model
         self.positions = self.row_bytes = 0

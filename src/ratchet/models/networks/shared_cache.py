@@ -21,6 +21,8 @@ IDLE_BYTES = 512 << 20
 
 
 class SharedCache:
+    cheap_rows = 8
+
     def __init__(self, model: Any, kind: type[GatheringCache] = PooledCache) -> None:
         self.model, self.kind = model, kind
         self.in_numpy = cpu.needs_help()

@@ -26,7 +26,9 @@ class Trial:
         halves = any(
             w.dtype in (mx.bfloat16, mx.float16) for _, w in tree_flatten(model.parameters())
         )
-        self.tolerance = HALF_TOLERANCE if halves else SINGLE_TOLERANCE
+        # A GPU may multiply float32 as TF32, which has no more digits than float16.
+        coarse = halves or mx.default_device() == mx.gpu
+        self.tolerance = HALF_TOLERANCE if coarse else SINGLE_TOLERANCE
 
     def passes(self, network: Network) -> bool:
         tree = Tree(network)
