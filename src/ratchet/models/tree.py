@@ -53,10 +53,12 @@ class Network(Protocol):
 
     positions: int
     """How many positions it has computed."""
-    row_bytes: int
-    """The memory that a reply under way takes however short it is: any recurrent state."""
     cheap_rows: int
     """How many positions take little longer than one, since reading the weights takes the time."""
+
+    @property
+    def row_bytes(self) -> int:
+        """The memory that a reply under way takes however short it is: any recurrent state."""
 
     def logits(self, nodes: Sequence[Node]) -> Iterable[Floats]: ...
 
