@@ -4,20 +4,38 @@ It takes the path of Metal and CUDA on any device, and on a Linux CPU that one's
 """
 
 import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import mlx.core as mx
+import model_files
 import numpy as np
 from mlx_lm.utils import load_model, load_tokenizer
 
 import ratchet as rt
 from ratchet.models.draws import Sampling, Tokens
 from ratchet.models.law import Law
-from ratchet.models.networks import cpu, network_for
+from ratchet.models.networks import cpu, network_for, pools
 from ratchet.models.tree import Tree
-from ratchet.models.weights import download
+
+
+@contextmanager
+def on_the_gpu_path() -> Iterator[None]:
+    """A CPU lacks the paged product in 16 bits, so there it sums in float32 and rounds once."""
+    gather_mm = mx.gather_mm
+
+    def rounded(a: mx.array, b: mx.array, **indices: mx.array) -> mx.array:
+        return gather_mm(a.astype(mx.float32), b.astype(mx.float32), **indices).astype(a.dtype)
+
+    with (
+        patch.object(cpu, "needs_help", return_value=False),
+        patch.object(pools, "can_page", return_value=True),
+        patch.object(mx, "gather_mm", rounded if mx.default_device() == mx.cpu else gather_mm),
+    ):
+        yield
 
 
 def prefixes(folder: Path) -> list[Tokens]:
@@ -54,9 +72,9 @@ def gap(found: np.ndarray, expected: np.ndarray) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="openai-community/gpt2", help="a name or a folder")
+    parser.add_argument("--model", default=model_files.MODEL, help="a name or a folder")
     name = parser.parse_args().model
-    folder = Path(name) if Path(name).is_dir() else download(name, None)
+    folder = model_files.real(name)
     if cpu.needs_help():
         mx.disable_compile()
     paths = prefixes(folder)
@@ -70,7 +88,7 @@ def main() -> None:
     for dtype in ("float32", "float16", "bfloat16"):
         model = model_in(folder, getattr(mx, dtype))
         single = alone(model, paths)
-        with patch.object(cpu, "needs_help", return_value=False):
+        with on_the_gpu_path():
             together = batched(model, paths)
         gaps = [gap(together, single), gap(together, truth), gap(single, truth)]
         print(f"| {dtype} | {' | '.join(gaps)} |", flush=True)

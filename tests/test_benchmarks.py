@@ -18,6 +18,7 @@ sys.path.append(str(ROOT / "benchmarks"))
 
 import measuring
 import peers
+import precision
 import stand_ins
 from best_of_n import Outcome, Reply, best_of_n
 from drawers import ending
@@ -169,3 +170,17 @@ def test_a_stand_in_shares_prefixes_as_smollm2_does():
     for draws, measured in {8: 226, 64: 734, 1024: 2531}.items():
         assert 16 * (1 - (1 - masses) ** draws).sum() == pytest.approx(measured, rel=0.01)
     assert 16 * 64 * (masses.sum() + 1) == pytest.approx(5156, rel=0.001)
+
+
+@pytest.mark.parametrize("dtype", [mx.float16, mx.bfloat16])
+def test_paged_attention_in_16_bits_errs_about_as_much_as_a_plain_pass(dtype):
+    half, single = tiny({"model_type": "llama"}), tiny({"model_type": "llama"})
+    half.set_dtype(dtype)
+    single.update(half.parameters())
+    single.set_dtype(mx.float32)
+    paths = [(*range(20), token, token) for token in range(16)]
+    truth, plain = precision.alone(single, paths), precision.alone(half, paths)
+    with precision.on_the_gpu_path():
+        found = precision.batched(half, paths)
+    assert (found != plain).any()
+    assert np.abs(found - truth).mean() < 1.5 * np.abs(plain - truth).mean()

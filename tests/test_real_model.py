@@ -8,7 +8,7 @@ from conftest import FIXTURES, SMALL
 
 import ratchet as rt
 from ratchet.jobs import run
-from ratchet.models.networks import blas
+from ratchet.models.networks import cpu
 from ratchet.models.tree_model import Exploration
 
 pytestmark = pytest.mark.model
@@ -46,7 +46,7 @@ def test_gpt2_sums_the_tokenisations_of_one_number():
     task = rt.Task("1000\n1200\n1100\n1500\n", key="number")
     found = rt.distribution(model, task, positions=300)
     plain, tokenizer, _ = model.open()
-    blas.use_numpy(plain)
+    cpu.speed_up(plain)
     prompt = tokenizer.encode(task.prompt)
 
     def probability(*pieces):

@@ -24,12 +24,12 @@ CHAT = [
 # Its matrix products are sent through numpy, so that it answers in time.
 MLX_SERVER = """
 import mlx_lm.server as server
-from ratchet.models.networks import blas
+from ratchet.models.networks import cpu
 load = server.load
 def fast(*args, **options):
     loaded = load(*args, **options)
-    if blas.needed():
-        blas.use_numpy(loaded[0])
+    if cpu.needs_help():
+        cpu.speed_up(loaded[0])
     return loaded
 server.load = fast
 server.main()

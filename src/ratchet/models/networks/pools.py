@@ -24,6 +24,11 @@ def mask_of(batch: Batch, window: int | None) -> mx.array:
     return mask
 
 
+def can_page(dtype: mx.Dtype) -> bool:
+    """On a CPU, mlx's `gather_mm` takes only float32."""
+    return mx.default_device() == mx.gpu or dtype == mx.float32
+
+
 class PagedPool:
     """A step reads keys and values where they lie, a page at a time."""
 
@@ -53,8 +58,7 @@ class PagedPool:
     def attend(
         self, batch: Batch, q: mx.array, scale: float, window: int | None, sinks: mx.array | None
     ) -> mx.array:
-        can_page = mx.default_device() == mx.gpu or q.dtype == mx.float32  # gather_mm's limit
-        if batch.length == 1 and can_page:
+        if batch.length == 1 and can_page(q.dtype):
             return self._attend_by_pages(q * scale, *batch.pages(window), sinks)
         # One copy serves all the positions of a prompt.
         return mx.fast.scaled_dot_product_attention(
