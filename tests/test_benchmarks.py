@@ -9,7 +9,7 @@ import mlx.core as mx
 import numpy as np
 import pytest
 from conftest import ROOT
-from tiny_models import tiny
+from tiny_models import in_16_and_32_bits, tiny
 
 import ratchet as rt
 from ratchet.verifiers.verdict import Verdict
@@ -174,10 +174,7 @@ def test_a_stand_in_shares_prefixes_as_smollm2_does():
 
 @pytest.mark.parametrize("dtype", [mx.float16, mx.bfloat16])
 def test_paged_attention_in_16_bits_errs_about_as_much_as_a_plain_pass(dtype):
-    half, single = tiny({"model_type": "llama"}), tiny({"model_type": "llama"})
-    half.set_dtype(dtype)
-    single.update(half.parameters())
-    single.set_dtype(mx.float32)
+    half, single = in_16_and_32_bits({"model_type": "llama"}, dtype)
     paths = [(*range(20), token, token) for token in range(16)]
     truth, plain = precision.alone(single, paths), precision.alone(half, paths)
     with precision.on_the_gpu_path():

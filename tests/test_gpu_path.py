@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from conftest import ROOT
 from forward_pass import logits_of
-from tiny_models import tiny
+from tiny_models import in_16_and_32_bits, tiny
 
 from ratchet.models.networks import network_for, shared_cache
 from ratchet.models.networks.layer_cache import GatheringCache
@@ -83,10 +83,7 @@ def test_the_paths_of_a_long_prompt_take_linear_room():
 
 def test_bfloat16_moves_logits_by_its_own_rounding_and_no_more():
     """Beside float32 on the same weights, the tree errs about as much as a plain pass does."""
-    half, single = tiny(WIDE_HEADS), tiny(WIDE_HEADS)
-    half.set_dtype(mx.bfloat16)
-    single.update(half.parameters())
-    single.set_dtype(mx.float32)
+    half, single = in_16_and_32_bits(WIDE_HEADS, mx.bfloat16)
     paths = [(*PROMPT[:20], token, token) for token in range(16)]
     truth = np.array(single(mx.array(paths))[:, -1])
     plain = np.array(half(mx.array(paths))[:, -1].astype(mx.float32))

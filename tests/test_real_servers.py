@@ -21,7 +21,7 @@ CHAT = [
     {"role": "assistant", "content": "What a nice name."},
     {"role": "user", "content": "What is my cat called?"},
 ]
-# Its matrix products are sent through numpy, so that it answers in time.
+# Its matrix products are sent through onnxruntime, so that it answers in time.
 MLX_SERVER = """
 import mlx_lm.server as server
 from ratchet.models.networks import cpu

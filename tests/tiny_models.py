@@ -29,6 +29,15 @@ def tiny(config, bits=None):
     return model
 
 
+def in_16_and_32_bits(config, dtype):
+    """Two models with the same weights, so that they differ only in their arithmetic."""
+    half, single = tiny(config), tiny(config)
+    half.set_dtype(dtype)
+    single.update(half.parameters())
+    single.set_dtype(mx.float32)
+    return half, single
+
+
 def save(folder, shape=None):
     """A tiny model whose template and tokenizer both add a start token, with two end tokens."""
     config = BASE | {"model_type": "llama", "eos_token_id": 1, "max_position_embeddings": 40}
