@@ -1,3 +1,4 @@
+import asyncio
 import re
 
 import pytest
@@ -42,7 +43,8 @@ def test_a_null_names_its_cause(table, verify, arms, cause):
     assert (found.verdict, cause in found.reason) == ("INCONCLUSIVE", True), found.reason
 
 
-def test_the_pilot_picks_band_and_temperature_on_other_tasks():
+@pytest.mark.parametrize(("limit", "pilot_tasks"), [(10, 4), (50, 10), (200, 32)])
+def test_the_pilot_picks_band_and_temperature_on_other_tasks(limit, pilot_tasks):
     asked = set()
 
     def table(prompt):
@@ -52,10 +54,26 @@ def test_the_pilot_picks_band_and_temperature_on_other_tasks():
         return {str(int(a) * int(b)): mass, "0": 1 - mass}
 
     found = rt.ab(
-        rt.TableModel(table), "multiplication", limit=10, seeds=1, arms="iid,iid-tuned,tree"
+        rt.TableModel(table), "multiplication", limit=limit, seeds=1, arms="iid,iid-tuned,tree"
     )
     assert (found.setup["source"], found.setup["tuned temperature"]) == ("multiplication:2x2", 1.5)
-    assert len(asked) == 4 * 32 + 10
+    assert len(asked) == 4 * pilot_tasks + limit
+
+
+def test_a_pilot_shows_its_progress_before_any_task_ends(monkeypatch, capsys):
+    monkeypatch.setattr("ratchet.experiment.workers.QUIET_SECONDS", 0.01)
+    shown = []
+
+    async def waits_for_the_bar(prompt):
+        for _ in range(1000):
+            if "pilot multiplication:2x1" in "".join(shown):
+                break
+            await asyncio.sleep(0.01)
+            shown.append(capsys.readouterr().err)
+        return str(len(shown))
+
+    rt.ab(waits_for_the_bar, "multiplication:2x1", limit=2, calls=1, arms="iid,iid-tuned")
+    assert "0/4" in "".join(shown)
 
 
 def test_peakedness_recovers_a_known_index_and_predicts_other_draws():

@@ -1,8 +1,10 @@
 """Runs one job for each task: side by side in this process, or in chunks on an executor."""
 
+import asyncio
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, as_completed
+from contextlib import contextmanager
 from threading import Lock
 from typing import Any, TypeVar
 
@@ -15,6 +17,8 @@ from ratchet.tasks.task import Task
 T = TypeVar("T")
 
 OPEN_TASKS = 32
+QUIET_SECONDS = 2
+"""Work that ends sooner shows no progress bar."""
 CHUNK, MOST_CHUNKS = 8, 256
 """Every chunk carries a copy of the job, so a long run has larger chunks and not more."""
 
@@ -56,7 +60,7 @@ async def each_task(
     width: int | None = None,
 ) -> list[T]:
     """By default enough tasks are open that a request is always waiting for a free place."""
-    with progress(len(tasks), label) as bar:
+    with progress(len(tasks), label) as bar, _ticking(bar):
 
         async def counted(task: Task) -> T:
             found = await job(task, *models)
@@ -68,7 +72,25 @@ async def each_task(
 
 
 def progress(tasks: int, label: str) -> "tqdm[Any]":
-    return tqdm(total=tasks, desc=label, unit="task", delay=2, mininterval=1, leave=False)
+    pace: dict[str, Any] = {"delay": QUIET_SECONDS, "mininterval": 1, "miniters": 0}
+    return tqdm(total=tasks, desc=label, unit="task", leave=False, **pace)
+
+
+@contextmanager
+def _ticking(bar: "tqdm[Any]") -> Iterator[None]:
+    """Tasks that run side by side all end late, and tqdm draws nothing until it is updated."""
+    loop = asyncio.get_running_loop()
+
+    def tick() -> None:
+        nonlocal timer
+        bar.update(0)
+        timer = loop.call_later(1, tick)
+
+    timer = loop.call_later(QUIET_SECONDS, tick)
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _run_chunk(job: Callable[..., Job[T]], sent: Sequence[Model], tasks: Sequence[Task]) -> list[T]:

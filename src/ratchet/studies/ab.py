@@ -141,8 +141,9 @@ def ab(
 
     `tasks` may name a file or a family; plain "multiplication" lets a pilot pick the digits. The
     arm "iid-tuned" is i.i.d. at the best temperature on `pilot` tasks: a family's own pilot tasks,
-    or else the first fifth of `tasks`, which are then left out. Exact forecasts are made if
-    `likeliest` runs, which walks the same tree, unless `forecast` says otherwise.
+    or else the first fifth of `tasks`, which are then left out. A family's pilot has a fifth of
+    `limit`, from 4 to 32 tasks. Exact forecasts are made if `likeliest` runs, which walks the same
+    tree, unless `forecast` says otherwise.
     """
     require_positive(calls=calls, seeds=seeds, limit=limit)
     model = as_model(model)
@@ -156,13 +157,13 @@ def ab(
     measure = partial(pilots.measure, model, calls=calls, seed=seed, executor=executor)
     measured, source = [], tasks if isinstance(tasks, str) else None
     if source == "multiplication":
-        bands = {band: load(band, pilots.PILOT_TASKS, pilot=True) for band in pilots.BANDS}
+        bands = {band: load(band, pilots.size(limit), pilot=True) for band in pilots.BANDS}
         measured.append(measure(bands, [model.sampling.temperature]))
         source = pilots.middle_band(measured[0])
     listed = task_list(load(source, limit) if source else tasks, checkable=True)[:limit]  # type: ignore[arg-type]
     if tuned:
         if pilot is None and source and is_family(source):
-            pilot = load(source, pilots.PILOT_TASKS, pilot=True)
+            pilot = load(source, pilots.size(limit), pilot=True)
         pilot, listed = _hold_out(pilot, listed)
         heats = sorted({*pilots.TEMPERATURES, model.sampling.temperature})
         measured.append(measure({source or "pilot": pilot}, heats))

@@ -16,8 +16,13 @@ from ratchet.tasks.task import Task
 
 BANDS = [f"multiplication:{digits}" for digits in ("2x1", "3x1", "2x2", "3x2")]
 TEMPERATURES = (0.4, 0.7, 1.0, 1.5)
-PILOT_TASKS = 32
+LEAST_TASKS, MOST_TASKS = 4, 32
 DRAWS_PER_CALL = 4
+
+
+def size(study_tasks: int | None) -> int:
+    """A fifth as many tasks as the study has, so that a small study does not wait on its pilot."""
+    return min(MOST_TASKS, max(LEAST_TASKS, study_tasks // 5)) if study_tasks else MOST_TASKS
 
 
 async def _rates(
