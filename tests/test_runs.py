@@ -153,6 +153,12 @@ def test_format_2_opens(tmp_path):
     assert said == ["Be brief.", "Pick.", "It is 2", "It is 1"]
 
 
+def test_format_3_opens_with_its_gold_answers():
+    runs = rt.read_runs(FIXTURES / "runs-v3.jsonl")
+    assert runs.frame[["solved", "verifier_calls"]].values.tolist() == [[True, 2], [True, 2]]
+    assert [asked.gold for asked in runs._asked.values()] == ["42", None]
+
+
 LINES = (FIXTURES / "runs-v1.jsonl").read_text().splitlines(keepends=True)
 
 
@@ -163,7 +169,7 @@ LINES = (FIXTURES / "runs-v1.jsonl").read_text().splitlines(keepends=True)
         (LINES[:-1], "3 searches were saved, and 2 are here"),
         ([*LINES[:-1], LINES[1]], "is there twice"),
         ([*LINES[:-1], LINES[-1][:40]], r"r.jsonl:4: "),
-        ([LINES[0].replace('"version": 1', '"version": 3'), *LINES[1:]], "upgrade ratchet"),
+        ([LINES[0].replace('"version": 1', '"version": 99'), *LINES[1:]], "upgrade ratchet"),
         ([LINES[0], json.dumps(json.loads(LINES[1]) | {"seed": "x"})], r"r.jsonl:2: .*seed"),
         ([], "r.jsonl"),
     ],

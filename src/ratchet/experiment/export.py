@@ -17,14 +17,15 @@ Searches = Sequence[tuple[Receipt, Grade]]
 
 
 class Asked(NamedTuple):
-    """A task's own conversation, whatever an arm or a policy added to it."""
+    """A task's own conversation, whatever an arm or a policy added to it, and its gold answer."""
 
     turns: tuple[Turn, ...]
     prefill: str
+    gold: str | None = None
 
     @classmethod
     def of(cls, task: Task) -> "Asked":
-        return cls((*task.earlier, Turn("user", task.prompt)), task.prefill)
+        return cls((*task.earlier, Turn("user", task.prompt)), task.prefill, task.answer)
 
 
 def _accepted(searches: Searches) -> list[str]:
@@ -72,7 +73,7 @@ def export(
         raise InputError("these runs were saved without their prompts; run again from the store")
     lines: dict[str, None] = {}
     for task, found in by_task.items():
-        turns, prefill = asked[task]
+        turns, prefill, _ = asked[task]
         rows = _rows(kind, with_system(system or None, turns), prefill, found)
         lines.update(dict.fromkeys(map(json.dumps, rows)))
     with replacing(path) as file:

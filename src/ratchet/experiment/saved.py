@@ -20,8 +20,8 @@ from ratchet.records.text import numbered_lines, parse_json, replacing
 from ratchet.search.receipt import Decision, Event, Receipt
 from ratchet.tasks.messages import as_messages
 
-FORMAT, VERSION = "ratchet-runs", 2
-"""Format 1 has no conversations, reasoning or rewards, and is read as it is."""
+FORMAT, VERSION = "ratchet-runs", 3
+"""Earlier formats only lack fields, and are read as they are."""
 
 
 class _Commit(TypedDict):
@@ -68,7 +68,7 @@ def write(
         for receipt, grade in zip(receipts, grades, strict=True):
             line = _line(receipt, grade)
             if first := unwritten.pop(receipt.task, None):
-                line["asked"] = {"turns": as_messages(first.turns), "prefill": first.prefill}
+                line["asked"] = first._asdict() | {"turns": as_messages(first.turns)}
             print(json.dumps(line, default=float), file=file)
 
 
