@@ -40,6 +40,11 @@ def warn_once(message: str) -> None:
     logging.getLogger("ratchet").warning("%s", message)
 
 
+def encodable(text: str) -> str:
+    """Half of a surrogate pair is no text that pandas or a file can hold, so it is spelt out."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def printable(text: object) -> str:
     """Escape sequences from a model or a server must not reach the terminal."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], str(text))

@@ -39,7 +39,7 @@ class TableModel(TreeModel):
 
 def _render(prompt: str, prefill: str, earlier: tuple[Turn, ...] = ()) -> Rendered:
     prompt = transcript([*earlier, Turn("user", prompt)])
-    return Rendered(prompt + prefill, (*prompt.encode(), REPLY))
+    return Rendered(prompt + prefill, (*prompt.encode(errors="replace"), REPLY))
 
 
 def _decode(tokens: Tokens) -> str:
@@ -60,7 +60,7 @@ class _TableNetwork:
             raise InputError("a table needs weights of 0 or more, and at least one above 0")
         weights: dict[Tokens, dict[int, float]] = {}
         for reply, weight in table.items():
-            tokens = (*reply.encode(), END)
+            tokens = (*reply.encode(errors="replace"), END)
             for depth, token in enumerate(tokens if weight else ()):
                 children = weights.setdefault(tokens[:depth], {})
                 children[token] = children.get(token, 0) + weight

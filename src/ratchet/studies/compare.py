@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ratchet.errors import InputError
+from ratchet.errors import InputError, encodable
 from ratchet.experiment.outcomes import MONEY
 from ratchet.experiment.result import Result, records
 from ratchet.experiment.runs import Runs, read_runs
@@ -209,7 +209,7 @@ def _has_one_verdict(row: Row) -> bool:
 
 def _scores(run: str | os.PathLike[str] | Mapping[str, float]) -> tuple[dict[str, float], int]:
     if isinstance(run, Mapping):
-        return {str(task): float(score) for task, score in run.items()}, 0
+        return {encodable(str(task)): float(score) for task, score in run.items()}, 0
     verdicts: dict[str, list[bool | None]] = defaultdict(list)
     for row in (
         read_rows(run, (*TASK, "id", *ROLES["text"])) if ".eval" not in Path(run).suffixes else ()

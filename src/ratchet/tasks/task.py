@@ -8,7 +8,7 @@ from typing import Any
 
 from ratchet import answers
 from ratchet.answers.key import Key
-from ratchet.errors import InputError
+from ratchet.errors import InputError, encodable
 from ratchet.tasks.keys import bound
 from ratchet.tasks.messages import Turn, as_messages, transcript, turns_of
 from ratchet.verifiers.verdict import ACCEPTED, REFUTED, Verdict, Verifier, check
@@ -56,7 +56,7 @@ class Task:
         if not all(f is None or callable(f) for f in functions):
             raise InputError("a task's verify and grade, reward and step must be functions")
         object.__setattr__(self, "key", answers.resolve(self.key))
-        object.__setattr__(self, "id", str(self.id) or self._own_id())
+        object.__setattr__(self, "id", encodable(str(self.id) or self._own_id()))
         if self.answer is not None:
             object.__setattr__(self, "answer", str(self.answer))
 
