@@ -32,7 +32,7 @@ check-reports: $(READY) ## Fail if the committed reports' figures are stale
 	@$(PY) -m ratchet.report.build --check
 
 test: $(READY) ## Run the tests, and every notebook
-	$(PY) -m pytest --nbval-lax --nbval-current-env tests notebooks
+	$(PY) -m pytest --numprocesses 2 --dist loadfile --nbval-lax --nbval-current-env tests notebooks
 
 lint: $(READY) ## Run ruff, mypy and import-linter
 	$(PY) -m ruff check .

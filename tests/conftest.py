@@ -1,4 +1,5 @@
 import json
+import shutil
 import socket
 import time
 import urllib.request
@@ -105,6 +106,18 @@ def write(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """For one module only, since Playwright keeps an event loop running."""
+    from playwright.sync_api import sync_playwright
+
+    paths = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
+    if (path := next(filter(None, paths), None)) is None:
+        pytest.skip("needs Chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
 
 
 @pytest.fixture

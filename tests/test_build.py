@@ -76,9 +76,7 @@ def test_a_users_notebook_becomes_a_page_and_a_card(checkout):
     page, index = checkout.page("my study"), checkout.page("index")
     assert (status, said.count("a warning")) == (0, 1), said
     verdict = "It is &lt;i&gt;not&lt;/i&gt;."
-    assert (
-        page.index("We ask") < page.index(verdict) < page.index("<td>0</td>") < page.index("<svg")
-    )
+    assert page.index("We ask") < page.index(verdict) < page.index(">0</td>") < page.index("<svg")
     assert "<figcaption>My caption" in page and "<script" not in page
     assert all(part in index for part in ('"my%20study.html">Is &lt;b&gt; bold?', verdict, "<svg"))
 
@@ -93,7 +91,7 @@ rt.run(model, rt.Task("?", answer="x"), "iid", calls=calls)"""
     assert checkout.make("reports", "SHIP=1")[0] == 0
     shipped = checkout.shipped()
     assert len(mock_server.requests) == 2 and any(path.suffix == ".gz" for path in shipped)
-    assert "Solved, of 1 tasks" in checkout.page("index")
+    assert "On 1 task, iid solves 0.0%" in checkout.page("index")
 
     status, said = checkout.make("report-study", "CALLS=3", "note=it's $5; `ls`")
     assert (status, len(mock_server.requests)) == (0, 3), said

@@ -5,6 +5,7 @@ import re
 
 import pandas as pd
 import pytest
+from markupsafe import Markup
 from toys import assert_holm, by_prompt, products
 
 import ratchet as rt
@@ -41,10 +42,12 @@ def cells(section):
 
 def test_rates_and_costs(case):
     # Wilson's intervals for 2 and 3 of 4 are published as 15.0 to 85.0 and 30.1 to 95.4.
-    assert cells(case.show("costs")) == {
-        "iid": ["50.0% (15.0% to 85.0%)", "2.50", "2.50", "0", "0.00", "80%"],
-        "rejection": ["75.0% (30.1% to 95.4%)", "2.25", "4.75", "0", "2.50", "47%"],
+    costs, faults = str(case.show("costs")).split("<details")
+    assert cells(costs) == {
+        "iid": ["50.0% (15.0% to 85.0%)", "2.50", "2.50", "0"],
+        "rejection": ["75.0% (30.1% to 95.4%)", "2.25", "4.75", "0"],
     }
+    assert cells(faults) == {"iid": ["0.00", "80%"], "rejection": ["2.50", "47%"]}
     assert plotted(rt.charts.rates(case), "name", "estimate") == [["iid", 50], ["rejection", 75]]
     assert "rejection solves 75.0% of tasks and iid 50.0%" in case.headline
     assert case.runs.headline == "Solved, of 4 tasks at 1 seed: iid 50.0%, rejection 75.0%."
@@ -60,7 +63,7 @@ def test_the_difference_and_the_flipped_task(case):
         "0",
     )
     assert plotted(rt.charts.differences(case), "name", "estimate") == [["rejection − iid", 25]]
-    flips = case.show("flips")
+    flips = Markup(case.show("flips").partition("</style>")[2]).striptags()
     assert "rejection does better than iid on 1 of 4 tasks" in flips
     assert "b: rejection 100%, iid 0%" in flips and "worse" not in flips
 
@@ -108,7 +111,7 @@ def test_a_walk_is_priced_as_the_draws_that_its_positions_would_buy():
 def test_the_premises(case):
     said = cells(case.show("premises"))
     assert said["support"][1].startswith("some arm drew a right answer on 75.0% of tasks")
-    assert said["repetition"][1].startswith("20.0% of i.i.d.")  # two of its ten calls
+    assert said["repetition"][1].startswith("20.0% of iid")  # two of its ten calls
     assert said["compliance"][1].startswith("47.4% of draws")  # nine of nineteen
 
 
@@ -191,7 +194,7 @@ def test_holm_takes_a_marginal_part_off_a_long_scorecard():
 
     assert rt.scorecard([lesion("marginal", 5)]).rows[0].status == "load-bearing"
     card = rt.scorecard([lesion("marginal", 5), lesion("idle", 0), lesion("also idle", 0)])
-    assert card.rows[0].status == "not load-bearing"
+    assert (card.rows[0].status, card.rows[0].finding) == ("not load-bearing", "unresolved")
     assert card.rows[0].comparison.p_adjusted == pytest.approx(3 * 0.5**5)
 
 

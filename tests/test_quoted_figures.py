@@ -48,7 +48,7 @@ def gain(found):
 
 
 def test_the_readmes_table_of_policies():
-    arms, gains = table("ab", "rejected redraws"), table("ab", "tasks up")
+    arms, gains = table("ab", "reply tokens"), table("ab", "tasks up")
     for arm in ("best-first", "likeliest", "tree", "rejection", "iid", "iid-cached", "prompt"):
         line = re.search(rf"^\| \W*{arm}`.*", (ROOT / "README.md").read_text("utf-8"), re.M)[0]
         cells = [cell.strip(" *").replace("−", "-") for cell in line.split("|")[2:-1]]
@@ -56,7 +56,7 @@ def test_the_readmes_table_of_policies():
             arms["solved (95% interval)"][arm].split()[0],
             gains["points (95% interval)"].get(f"{arm} − iid", ""),
             f"{number(arms['verifier calls'][arm]):.2f}",
-            table("ab", "reply tokens")["reply tokens"][arm],
+            arms["reply tokens"][arm],
         ]
 
 

@@ -17,16 +17,16 @@ T = TypeVar("T")
 _starting = threading.Lock()
 
 
-def background_loop() -> asyncio.AbstractEventLoop:
-    """The one loop that all requests to servers are made on."""
+def background_loop(purpose: str = "requests") -> asyncio.AbstractEventLoop:
+    """One loop for each purpose. All requests to servers are made on the same one."""
     with _starting:
-        return _loop_of(os.getpid())  # a forked process has none of its parent's threads
+        return _loop_of(purpose, os.getpid())  # a forked process has none of its parent's threads
 
 
 @cache
-def _loop_of(process: int) -> asyncio.AbstractEventLoop:
+def _loop_of(purpose: str, process: int) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="ratchet-requests", daemon=True).start()
+    threading.Thread(target=loop.run_forever, name=f"ratchet-{purpose}", daemon=True).start()
     return loop
 
 

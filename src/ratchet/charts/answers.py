@@ -6,34 +6,36 @@ from collections.abc import Collection, Iterator
 import altair as alt
 import pandas as pd
 
+from ratchet.charts.labels import label, labels
 from ratchet.charts.marks import (
-    BLUE,
-    GREY,
     HEIGHT,
-    ORANGE,
+    LETTER_WIDTH,
     PERCENT,
-    SKY,
     WHOLE,
     WIDTH,
     Chart,
-    label,
+    Single,
+    layers,
+    width_beside,
 )
+from ratchet.charts.palette import BLUE, GREY, ORANGE, SKY
 from ratchet.studies.distribution import Distribution, Reply
 from ratchet.studies.peakedness import Peakedness, Tally
 
-BARS, DEPTH, THINNEST, LABELLED = 12, 8, 0.004, 0.06
+BARS, DEPTH, THINNEST, LABELLED = 12, 8, 0.004, 0.075
 TASKS_SHOWN, ANSWERS_SHOWN = 100, 6
 SIZES = (1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 100, 256, 1024)
 KINDS = {
     "right": BLUE,
     "wrong": ORANGE,
     "answer": SKY,
+    "no answer": GREY,
     "unexplored": "#cfcfcf",
     "rare or none": "#cfcfcf",
 }
 
 
-def _kind(answer: str, right: Collection[str] | None) -> str:
+def kind_of(answer: str, right: Collection[str] | None) -> str:
     return "answer" if right is None else "right" if answer in right else "wrong"
 
 
@@ -44,26 +46,33 @@ def _by_kind(frame: pd.DataFrame) -> alt.Color:
 
 
 def likeliest_answers(d: Distribution) -> Chart:
+    names = labels(list(d.answers)[:BARS])
     rows = [
-        (f"{rank}. {label(answer)}", mass, _kind(answer, d.right))
-        for rank, (answer, mass) in enumerate(list(d.answers.items())[:BARS], 1)
+        (f"{rank}. {name}", d.answers[answer], kind_of(answer, d.right))
+        for rank, (answer, name) in enumerate(names.items(), 1)
     ]
-    rows.append(("unexplored", d.unexplored, "unexplored"))
+    rest = {"no answer": d.unanswered, "unexplored": d.unexplored}
+    rows += [(kind, mass, kind) for kind, mass in rest.items() if mass]
     frame = pd.DataFrame(rows, columns=["answer", "probability", "kind"]).round(4)
-    base = alt.Chart(frame, width=WIDTH - 40, height=alt.Step(18)).encode(
+    base = alt.Chart(frame, width=width_beside(frame["answer"]), height=alt.Step(17)).encode(
         x=alt.X("probability:Q", axis=PERCENT), y=alt.Y("answer:N", sort=None, title=None)
     )
     ticks = base.transform_filter("datum.kind == 'right'").mark_text(text="✓", dx=9, aria=False)
-    caption = "The likeliest answers, with their exact probabilities."
-    return alt.layer(base.mark_bar().encode(color=_by_kind(frame)), ticks, description=caption)
+    caption = "The likeliest answers. Unexplored replies could add to any of them."
+    if d.draws:
+        caption = f"The commonest answers in {d.draws} draws: sampled shares, not exact ones."
+    return layers(base.mark_bar().encode(color=_by_kind(frame)), ticks, caption=caption)
 
 
 def token_tree(d: Distribution, refuted: Collection[str] = ()) -> Chart:
     """The mass of refuted answers is moved to the others."""
     kept = [reply for reply in d.replies if reply.answer not in refuted]
     total = sum(reply.probability for reply in kept) + d.unexplored
-    columns = ["x", "x2", "y", "y2", "good", "said", "text"]
+    columns = ["x", "x2", "y", "y2", "good", "said", "token"]
     frame = pd.DataFrame(_boxes(kept, 0, 0.0, total, d.right or ()), columns=columns).round(4)
+    room = int(WIDTH / max(frame["x2"], default=1) / (LETTER_WIDTH + 0.5))
+    masses = frame["y2"] - frame["y"]
+    frame["text"] = [_box_text(*box, room) for box in zip(frame["token"], masses, strict=True)]
     base = alt.Chart(frame, width=WIDTH, height=HEIGHT)
     fill = alt.Color("good:N", legend=None).scale(
         domain=[True, False], range=["#8ecbee", "#f6d48a"]
@@ -77,12 +86,20 @@ def token_tree(d: Distribution, refuted: Collection[str] = ()) -> Chart:
         description="said:N",
     )
     centres = base.transform_calculate(x="datum.x + 0.5", y="(datum.y + datum.y2) / 2")
-    labels = centres.mark_text(fontSize=11, aria=False).encode(x="x:Q", y="y:Q", text="text:N")
+    texts = centres.mark_text(fontSize=12, aria=False).encode(x="x:Q", y="y:Q", text="text:N")
     caption = (
         "Each column is a token, and height is probability. Blue leads to a right answer; the gap "
         "at the foot is unexplored or too thin to draw."
     )
-    return alt.layer(boxes, labels, description=caption)
+    return layers(boxes, texts, caption=caption)
+
+
+def _box_text(token: str, mass: float, room: int) -> str:
+    """As much as its box has `room` for, in letters."""
+    if mass < LABELLED:
+        return ""
+    with_mass = f"{token} · {mass:.0%}"
+    return with_mass if len(with_mass) <= room else label(token, room)
 
 
 def _boxes(
@@ -98,10 +115,9 @@ def _boxes(
             break
         prefix = label("".join(groups[piece][0].pieces[: depth + 1]), 60)
         ends = piece.startswith("<|") or not piece
-        token = "end" if ends else label(piece.replace(" ", "␣"), 7)
-        text = f"{token} · {mass:.0%}" if mass > LABELLED else ""
+        token = "end" if ends else label(piece.replace(" ", "␣"))
         good = any(reply.answer in right for reply in groups[piece])
-        yield depth, depth + 1, top, top + mass, good, f"{prefix}: {mass:.1%}", text
+        yield depth, depth + 1, top, top + mass, good, f"{prefix}: {mass:.1%}", token
         yield from _boxes(groups[piece], depth + 1, top, total, right)
         top += mass
 
@@ -115,29 +131,33 @@ def rarefaction(result: Peakedness) -> Chart:
     top = min(result.draws, frame["high"].max() * 1.3)
     ideal = alt.Chart(pd.DataFrame({"draws": [0, top], "distinct": [0, top]})).encode(x=x, y=y)
     band = base.encode(y=alt.Y("low:Q", title="distinct answers"), y2="high:Q")
-    return alt.layer(
+    return layers(
         ideal.mark_line(color=GREY, strokeDash=[4, 3], aria=False),
         band.mark_area(color=BLUE, opacity=0.15, aria=False),
         base.mark_line(color=BLUE, point=alt.OverlayMarkDef(color=BLUE)).encode(y=y),
-        description="Distinct answers against draws, with a 95% interval over tasks. "
+        caption="Distinct answers against draws, with a 95% interval over tasks. "
         "The dashed line has no repeats.",
     )
 
 
 def answers_by_task(result: Peakedness) -> Chart:
     rows = []
-    for place, task in enumerate(result.tasks[:TASKS_SHOWN], 1):
-        name = label(task.id, 18) + (f" ({place})" if len(task.id) > 18 else "")
-        start = 0.0
-        for answer, count, kind in _pieces(task):
+    shown = result.tasks[:TASKS_SHOWN]
+    names = labels(task.id for task in shown)
+    for task in shown:
+        pieces, start = list(_pieces(task)), 0.0
+        answers = labels((answer for answer, _, _ in pieces), 80)
+        for answer, count, kind in pieces:
             end = start + count / task.draws
-            rows.append((name, f"{label(answer, 60)}: {count} draws", kind, start, end))
+            rows.append((names[task.id], f"{answers[answer]}: {count} draws", kind, start, end))
             start = end
     frame = pd.DataFrame(rows, columns=["task", "said", "kind", "from", "to"]).round(3)
     caption = "Each bar is a task, and each piece an answer. Point at a piece to read it."
     if len(result.tasks) > TASKS_SHOWN:
         caption += f" The first {TASKS_SHOWN} tasks are shown."
-    bars = alt.Chart(frame, width=WIDTH - 40, height=alt.Step(15), description=caption)
+    bars = Single(
+        frame, width=width_beside(frame["task"]), height=alt.Step(16), description=caption
+    )
     return bars.mark_bar(stroke="white").encode(
         x=alt.X("from:Q", title="share of draws", axis=PERCENT),
         x2="to:Q",
@@ -151,7 +171,7 @@ def _pieces(task: Tally) -> Iterator[tuple[str, int, str]]:
     """The commonest answers and the right ones, and then all the rest as one."""
     rest = task.draws
     for rank, (answer, count) in enumerate(task.counts.items()):
-        kind = _kind(answer, task.right)
+        kind = kind_of(answer, task.right)
         if rank < ANSWERS_SHOWN or kind == "right":
             yield answer, count, kind
             rest -= count

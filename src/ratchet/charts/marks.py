@@ -1,92 +1,67 @@
-"""The palette, and the kinds of chart that the others are made from."""
+"""The sizes of charts, and the kinds of chart that the others are made from."""
 
-import re
+import textwrap
 from collections.abc import Iterable
-from itertools import cycle
 from typing import Any
 
 import altair as alt
 import pandas as pd
 
+from ratchet.charts.palette import GREY, by_arm
 from ratchet.stats.intervals import DECIMALS
 
 Chart = Any  # Altair's chart classes share no useful base
 
-WIDTH, HEIGHT = 420, 230
+WIDTH, HEIGHT = 330, 200
+"""Of the plot. With its axes, a chart then fits a phone at nearly its own size."""
+AXIS_WIDTH, LETTER_WIDTH, LINE_HEIGHT = 45, 6.5, 14
+LINE_LETTERS = 26
 PERCENT = alt.Axis(format="%", tickCount=6)
 WHOLE = alt.Axis(tickMinStep=1, tickCount=8, format="d")
 CONFIG: dict[str, Any] = {
     "axis": {
         "labelFontSize": 12,
+        "labelLimit": 0,
+        "labelSeparation": 6,
         "titleFontSize": 12,
         "titleFontWeight": "normal",
         "gridColor": "#ececec",
     },
-    "legend": {"labelFontSize": 12, "columnPadding": 26},
-    "padding": {"left": 26, "right": 22, "top": 5, "bottom": 5},  # for fonts wider than Arial
+    "legend": {"labelFontSize": 12, "labelLimit": 0, "columnPadding": 16, "offset": 10},
+    "padding": {"left": 10, "right": 10, "top": 5, "bottom": 5},
     "title": {"fontSize": 12, "fontWeight": "normal", "anchor": "start"},
     "header": {"labelFontSize": 12},
     "view": {"stroke": None},
 }
 
-# Okabe and Ito's palette, and then some of Paul Tol's. Each colour has a shape of its own.
-BLUE, ORANGE, GREEN, PINK = "#0072B2", "#E69F00", "#009E73", "#CC79A7"
-RED, SKY, BLACK, GREY = "#D55E00", "#56B4E9", "#222222", "#8C8C8C"
-SHAPES = {
-    BLUE: "square",
-    ORANGE: "triangle-right",
-    GREEN: "triangle-up",
-    PINK: "triangle-down",
-    RED: "cross",
-    SKY: "diamond",
-    BLACK: "circle",
-    GREY: "triangle-left",
-    "#882255": "circle",
-    "#999933": "square",
-    "#332288": "diamond",
-    "#AA4499": "cross",
-    "#44AA99": "triangle-down",
-    "#661100": "triangle-up",
-    "#117733": "triangle-right",
-    "#CC6677": "square",
-}
-COLOURS = {
-    **dict.fromkeys(["iid", "depth_only", "long_context"], BLACK),
-    **dict.fromkeys(["iid-cached", "vanilla", "stateless"], GREY),
-    **dict.fromkeys(["tree", "exclusion", "real", "full_architecture"], BLUE),
-    **dict.fromkeys(["rejection", "shuffle"], SKY),
-    **dict.fromkeys(["likeliest", "oracle"], GREEN),
-    **dict.fromkeys(["prompt", "random"], RED),
-    **dict.fromkeys(["vote", "swapped"], PINK),
-    **dict.fromkeys(["iid-tuned", "delayed"], ORANGE),
-    "exclusion_only": "#882255",
-    "best-first": "#882255",
-    "commonest": "#999933",
-    "refine": "#332288",
-    "stepwise": "#44AA99",
-    "reward-first": "#AA4499",
-}
+
+class _Offline:
+    """Altair's default renderer fetches scripts from the web. One that the user chose stands."""
+
+    def _repr_mimebundle_(self, *args: Any, **kwargs: Any) -> Any:
+        show = super()._repr_mimebundle_  # type: ignore[misc]
+        if alt.renderers.active != "default":
+            return show(*args, **kwargs)
+        with alt.renderers.enable("ratchet"):
+            return show(*args, **kwargs)
 
 
-def by_arm(
-    arms: Iterable[str], field: str = "arm", shown: Iterable[str] | None = None
-) -> dict[str, Any]:
-    """Colour and shape for a chart of your own: `chart.encode(**by_arm(runs.arms))`.
+class Single(_Offline, alt.Chart):
+    """A chart that shows in a notebook with no network."""
 
-    Given the same `arms`, each keeps its colour in every chart. The legend lists `shown`, or all.
-    """
-    names = list(dict.fromkeys(arms))
-    taken = {COLOURS.get(name) for name in names}
-    spare = cycle([colour for colour in SHAPES if colour not in taken] or list(SHAPES))
-    colours = [COLOURS.get(name) or next(spare) for name in names]
-    shapes = [SHAPES[colour] for colour in colours]
-    listed = names if shown is None else list(dict.fromkeys(shown))
-    key = alt.Legend(title=None, orient="bottom", columns=4, labelLimit=220, values=listed)
-    legend = key if listed else None
-    return {
-        "color": alt.Color(f"{field}:N", legend=legend).scale(domain=names, range=colours),
-        "shape": alt.Shape(f"{field}:N", legend=legend).scale(domain=names, range=shapes),
-    }
+
+class Layers(_Offline, alt.LayerChart):
+    """Layers that show in a notebook with no network."""
+
+
+def layers(*charts: Chart, caption: str) -> Chart:
+    return Layers(layer=list(charts), description=caption)
+
+
+def width_beside(names: Iterable[str]) -> int:
+    """Of a plot whose rows have these names, so that the whole is as wide as other charts."""
+    longest = max((len(line) for name in names for line in name.split("\n")), default=0)
+    return round(WIDTH + AXIS_WIDTH - LETTER_WIDTH * longest)
 
 
 def lines(frame: pd.DataFrame, x: alt.X, y: alt.Y, caption: str, arms: Iterable[str] = ()) -> Chart:
@@ -95,7 +70,7 @@ def lines(frame: pd.DataFrame, x: alt.X, y: alt.Y, caption: str, arms: Iterable[
     base = alt.Chart(rounded(frame, 4), width=WIDTH, height=HEIGHT).encode(x=x, y=y)
     line = base.mark_line(strokeWidth=1.5, aria=False).encode(color=channels["color"])
     points = base.mark_point(filled=True, size=45, opacity=1).encode(**channels)
-    return (line + points).properties(description=caption)
+    return layers(line, points, caption=caption)
 
 
 def intervals(
@@ -103,9 +78,13 @@ def intervals(
 ) -> Chart:
     """A row for each `name`, with its `estimate` and the interval from `low` to `high`."""
     scaled = {name: frame[name].astype(float) * scale for name in ("estimate", "low", "high")}
-    data = frame.assign(**rounded(pd.DataFrame(scaled), 3) + 0.0)
-    base = alt.Chart(data, width=WIDTH - 90, height=alt.Step(24)).encode(
-        y=alt.Y("name:N", sort=list(data["name"]), title=None).axis(labelLimit=220)
+    names = [textwrap.fill(name, LINE_LETTERS) for name in frame["name"]]
+    data = frame.assign(name=names, **rounded(pd.DataFrame(scaled), 6) + 0.0)
+    most_lines = max(name.count("\n") + 1 for name in names)
+    step = alt.Step(LINE_HEIGHT * most_lines + 6)
+    in_lines = alt.Axis(labelExpr=r"split(datum.label, '\n')", labelLineHeight=LINE_HEIGHT)
+    base = alt.Chart(data, width=width_beside(names), height=step).encode(
+        y=alt.Y("name:N", sort=names, title=None, axis=in_lines)
     )
     rules = base.mark_rule(strokeWidth=2, aria=False).encode(
         x=alt.X("low:Q", title=title), x2="high:Q", color=channels["color"]
@@ -114,15 +93,9 @@ def intervals(
         x=alt.X("estimate:Q", title=title), tooltip=["low:Q", "high:Q"], **channels
     )
     zero = alt.Chart(pd.DataFrame({"at": [0]})).mark_rule(color=GREY, strokeDash=[4, 3], aria=False)
-    return alt.layer(zero.encode(x=alt.datum(0)), rules, dots, description=caption)
+    return layers(zero.encode(x=alt.datum(0)), rules, dots, caption=caption)
 
 
 def rounded(frame: pd.DataFrame, places: int) -> pd.DataFrame:
     """Last bits go first, or they would decide which way a half is rounded."""
     return frame.round(DECIMALS).round(places)
-
-
-def label(text: object, length: int = 24) -> str:
-    """A model's text, fit for an axis."""
-    shown = re.sub(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]", "·", str(text).replace("\n", "↵"))
-    return shown if len(shown) <= length else f"{shown[: length - 1]}…"

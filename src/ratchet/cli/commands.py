@@ -180,7 +180,7 @@ COMMANDS: dict[str, Command] = {
 
 def _conditions(as_json: bool) -> str:
     listed, lines = [], []
-    for name, (what, metric, wiring_metric, _) in PARTS.items():
+    for name, (what, _, metric, wiring_metric, _) in PARTS.items():
         needs_model = not wiring_metric
         listed.append({"name": name, "part": what, "metric": metric, "needs_model": needs_model})
         lines.append(f"{name:<20} {what}: {metric}" + (" (needs a model)" if needs_model else ""))

@@ -33,6 +33,7 @@ class Runs(Outcomes, Result):
         asked: Mapping[str, Asked] | None = None,
     ) -> None:
         super().__init__(with_cost(frame_of(map(outcome, receipts, grades)), _prices(setup)))
+        self._frame.attrs["arms"] = tuple(self.arms)
         self.receipts = list(receipts)
         """A receipt for each row of `frame`, in the same order."""
         self.setup = setup
@@ -61,6 +62,15 @@ class Runs(Outcomes, Result):
         """Each arm against the first, with Holm's adjustment."""
         baseline, *others = self.arms
         return adjusted([self.compare(arm, baseline) for arm in others])
+
+    def browse(self, *tasks: str) -> Any:
+        """Pick a task in a notebook, and see each arm's draws, verdicts and costs side by side.
+
+        It holds as many tasks as fit in a page. Any that are named by their ids are held whole.
+        """
+        from ratchet.report import layout
+
+        return layout.browse(self, tasks or None)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything as JSON Lines, gzipped if the name ends in .gz."""

@@ -80,6 +80,7 @@ def progress(tasks: int, label: str) -> "tqdm[Any]":
 def _ticking(bar: "tqdm[Any]") -> Iterator[None]:
     """Tasks that run side by side all end late, and tqdm draws nothing until it is updated."""
     loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
 
     def tick() -> None:
         nonlocal timer

@@ -64,7 +64,7 @@ async def _settle(search: Search, candidate: Draw) -> Verdict:
 
 @declared(law=laws.RANKED, needs_tree=True, walks=True)
 async def likeliest(search: Search) -> None:
-    """Verifies answers in order of falling probability."""
+    """Verifies answers from the likeliest down, adding up all the wordings of each."""
     passed_over: set[str] = set()
     orders: dict[AnswerWalk, Likeliest] = {}
 

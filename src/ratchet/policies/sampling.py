@@ -11,14 +11,14 @@ AGAIN = "Try again."
 
 @declared(law=laws.INDEPENDENT)
 async def iid(search: Search) -> None:
-    """Draws and verifies, repeats too."""
+    """Best-of-N: verifies each new draw, even if it repeats a refuted answer."""
     while True:
         await search.verify(await search.draw())
 
 
 @declared(law=laws.CACHED)
 async def iid_cached(search: Search) -> None:
-    """The same draws as iid, with verdicts remembered."""
+    """The same draws as iid, but a repeat is not verified again."""
     cached = 0
     while search.calls + cached < search.budget.calls:
         candidate = await search.draw()
@@ -32,7 +32,7 @@ async def iid_cached(search: Search) -> None:
 
 @declared(law=laws.IF_OBEYED, live=True)
 async def prompt(search: Search) -> None:
-    """Lists refuted answers in the prompt."""
+    """Tells the model, in the prompt, which answers were refuted."""
     while True:
         wrong = ", ".join(search.refuted)
         note = f"\nThese answers are wrong, so give a different one: {wrong}" if wrong else ""
@@ -50,7 +50,7 @@ async def rejection(search: Search) -> None:
 
 @declared(law=laws.PRUNED, needs_tree=True)
 async def tree(search: Search) -> None:
-    """Removes refuted answers' mass from the token tree."""
+    """Steers each draw around the answers that were refuted."""
     while True:
         candidate = await search.draw(avoid_refuted=True)
         if not search.rules_out(candidate):

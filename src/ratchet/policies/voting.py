@@ -12,7 +12,7 @@ from ratchet.search.search import Search
 
 @declared(law=laws.PLURALITY, verifies=False)
 async def vote(search: Search) -> None:
-    """Takes the plurality of as many answers as there are calls, with no verifier."""
+    """Takes the commonest of as many draws as there are calls, with no verifier."""
     answered = 0
     while answered < search.budget.calls:
         for candidate in await search.draws(search.budget.calls - answered):

@@ -8,13 +8,20 @@ from urllib.parse import quote
 from markupsafe import Markup
 
 from ratchet.report import html
+from ratchet.report.page import page as whole_page
+
+ABOUT = (
+    "Ratchet is a workbench for people who ask a language model the same question many times, and "
+    "check its answers. Models repeat their wrong answers, so ratchet tries the likely ones first, "
+    "never checks a wrong one twice, and tests whether that pays."
+)
 
 
 def index(pages: Iterable[Path]) -> str:
-    """Each report's question, verdict and first chart, taken from its own page."""
+    """Each report's question, answer and first chart, taken from its own page."""
     cards = html.join(*map(_card, pages))
-    body = Markup('<h1>Ratchet reports</h1><div class="cards">{}</div>').format(cards)
-    return html.page("Ratchet reports", body, "make reports", "index")
+    body = Markup('<h1>Ratchet reports</h1>{}<div class="cards">{}</div>')
+    return whole_page("Ratchet reports", body.format(html.p(ABOUT), cards), "make reports", "index")
 
 
 def _card(path: Path) -> Markup:
@@ -25,7 +32,8 @@ def _card(path: Path) -> Markup:
     verdict = _first('(<p class="finding.*?</p>)', marked or judged or page)
     link = Markup('<h2><a href="{}">{}</a></h2>').format(quote(path.name), question)
     chart = lead_chart(page)
-    figure = Markup("<figure>{}</figure>").format(chart) if chart else ""
+    caption = _first("</svg>(<figcaption>.*?</figcaption>)", page)
+    figure = Markup("<figure>{}{}</figure>").format(chart, caption) if chart else ""
     return Markup("<article>{}</article>").format(link + verdict + figure)
 
 
@@ -35,7 +43,7 @@ def _first(pattern: str, page: str) -> Markup:
 
 
 def lead_chart(page: str) -> Markup:
-    return _first("<figure>(<svg.*?</svg>)", page)
+    return _first("<figure[^>]*>(<svg.*?</svg>)", page)
 
 
 def figures(page: str) -> list[str]:

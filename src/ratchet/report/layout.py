@@ -1,4 +1,4 @@
-"""The one layout of a result: its headline, its lead chart, its sections and its settings."""
+"""The one layout of a result: its answer, its lead chart, its sections and its settings."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -7,21 +7,12 @@ from markupsafe import Markup
 
 from ratchet.charts.marks import CONFIG, Chart
 from ratchet.errors import InputError
-from ratchet.report import html, svg
+from ratchet.experiment.runs import Runs
+from ratchet.report import html, page, searches, svg
 from ratchet.report.views import answers, arms, parts, theory
 from ratchet.report.views.view import Block, Section, View
 
 VIEWS = answers.VIEWS | arms.VIEWS | parts.VIEWS | theory.VIEWS
-
-
-class Fragment(Markup):
-    """Shows itself in a notebook."""
-
-    def _repr_html_(self) -> str:
-        return str(self)
-
-    def __repr__(self) -> str:
-        return "<a section of a report>"
 
 
 def figure(result: Any, name: str | None = None) -> Chart:
@@ -35,17 +26,19 @@ def figure(result: Any, name: str | None = None) -> Chart:
     return chart.configure(**CONFIG)
 
 
-def show(result: Any, names: Sequence[str], title: str | None) -> Fragment:
-    body = html.join(*_sections(result, names, "h3", title))
-    return Fragment(
-        Markup('<style>{}</style><div class="ratchet">{}</div>').format(html.STYLE, body)
-    )
+def show(result: Any, names: Sequence[str], title: str | None) -> page.Fragment:
+    return page.fragment(html.join(*_sections(result, names, "h3", title)))
+
+
+def browse(runs: Runs, tasks: Sequence[str] | None) -> page.Fragment:
+    return page.fragment(searches.browser([runs], tasks))
 
 
 def whole_page(result: Any, command: str) -> str:
-    question = _view(result).question
+    asked = _view(result).question
+    question = asked if isinstance(asked, str) else asked(result)
     body = html.join(Markup("<h1>{}</h1>").format(question), *_sections(result, (), "h2"))
-    return html.page(question, body, command)
+    return page.page(question, body, command)
 
 
 def _view(result: Any) -> View:
@@ -60,24 +53,35 @@ def _sections(
     sections = {
         "summary": Section("", _summary),
         **_view(result).sections,
-        "setup": Section("How this was made", lambda r: [html.provenance(r.setup)]),
+        "setup": Section("How this was made", lambda r: [html.provenance(r.setup)], detail=True),
     }
+    on_request = sections | {"key": Section("", lambda r: [_view(r).key(r)])}
     for name in names or sections:
-        if name not in sections:
-            raise InputError(f"no section {name!r}; this result has: {', '.join(sections)}")
-        heading = sections[name].title if title is None else title
-        blocks = (block for block in sections[name].blocks(result) if block is not None)
+        if name not in on_request:
+            raise InputError(f"no section {name!r}; this result has: {', '.join(on_request)}")
+        section = on_request[name]
+        blocks = (block for block in section.blocks(result) if block is not None)
         body = html.join(*(b if isinstance(b, Markup) else svg.figure(b) for b in blocks))
-        if body and heading:
-            yield Markup("<section><{0}>{1}</{0}>\n{2}</section>").format(tag, heading, body)
-        else:
+        words = section.title if title is None else title
+        heading = Markup("<{0}>{1}</{0}>").format(tag, words)
+        if not (body and words):
             yield body
+        elif section.detail and not names:
+            yield html.fold(heading, body)
+        else:
+            yield Markup("<section>{}\n{}</section>").format(heading, body)
 
 
 def _summary(result: Any) -> Iterator[Block]:
+    view = _view(result)
     if warning := getattr(result, "warning", None):
         yield html.p(f"Warning: {warning}.", "red")
-    yield html.finding(result.headline, getattr(result, "verdict", ""))
-    if null := getattr(result, "null", None):
-        yield html.note(f"Null hypothesis: {null}")
-    yield next((make(result) for make in _view(result).figures.values()), None)
+    answer = view.answer(result)
+    yield html.finding(answer, getattr(result, "verdict", ""))
+    charts = (make(result) for make in view.figures.values())
+    yield next((chart for chart in charts if chart is not None), None)
+    yield view.key(result)
+    if answer != result.headline:
+        null = getattr(result, "null", None)
+        in_full = html.join(html.p(result.headline), null and html.p(f"Null hypothesis: {null}"))
+        yield html.fold(Markup("The finding in full"), in_full)

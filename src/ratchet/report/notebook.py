@@ -3,6 +3,7 @@
 import logging
 import re
 import sys
+from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,6 +18,7 @@ from traitlets.config import Config
 
 from ratchet.errors import InputError, RunError
 from ratchet.report import html
+from ratchet.report.page import page as whole_page
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 KERNEL_FLAGS = [
@@ -25,9 +27,20 @@ KERNEL_FLAGS = [
 ]
 TEMPLATE = """
 {%- extends "basic/index.html.j2" -%}
-{%- block input_group -%}
+{%- block input_group -%}{%- endblock input_group -%}
+{%- block codecell -%}
+{{ super() }}
 <details class="code"><summary>Code</summary>{{ cell.source | highlight_code }}</details>
-{%- endblock input_group -%}
+{%- endblock codecell -%}
+{%- block rawcell -%}
+{%- if cell.metadata.get("fold") == "start" -%}
+<details class="fold"><summary>{{ cell.source | markdown2html }}</summary>
+{%- elif cell.metadata.get("fold") == "end" -%}
+</details>
+{%- else -%}
+{{ super() }}
+{%- endif -%}
+{%- endblock rawcell -%}
 """
 
 
@@ -85,12 +98,37 @@ def page(notebook: NotebookNode, name: str, command: str) -> str:
         exclude_anchor_links=True,
         embed_images=True,
     )
-    ordered = nbformat.v4.new_notebook(cells=[*opening, *rest])
+    ordered = nbformat.v4.new_notebook(cells=[*opening, *_folded(_code_joined(rest))])
     body, _ = exporter.from_notebook_node(ordered, {"metadata": {"path": "notebooks"}})
-    body = body.replace(f"<style>{html.STYLE}</style>", "")
     body = re.sub(r' id="cell-id=[^"]*"', "", body)
     back = Markup('<p class="note"><a href="index.html">All reports</a></p>')
-    return html.page(question, back + Markup(body), command)
+    return whole_page(question, back + Markup(body), command)
+
+
+def _code_joined(cells: list[NotebookNode]) -> list[NotebookNode]:
+    """Code that shows nothing joins the code after it, so that a reader meets one fold."""
+    joined: list[NotebookNode] = []
+    for cell in cells:
+        if joined and joined[-1].cell_type == cell.cell_type == "code" and not joined[-1].outputs:
+            cell.source = f"{joined.pop().source}\n\n{cell.source}"
+        joined.append(cell)
+    return joined
+
+
+def _folded(cells: list[NotebookNode]) -> Iterator[NotebookNode]:
+    """A heading in a cell tagged `detail` folds everything up to the next heading's cell."""
+    closing: list[NotebookNode] = []
+    for cell in cells:
+        heading = cell.cell_type == "markdown" and re.match(r"##? +(.*)", cell.source)
+        if heading:
+            yield from closing
+            closing = []
+        if heading and "detail" in cell.metadata.get("tags", ()):
+            yield nbformat.v4.new_raw_cell(heading[0], metadata={"fold": "start"})
+            closing = [nbformat.v4.new_raw_cell(metadata={"fold": "end"})]
+            cell.source = cell.source[heading.end() :]
+        yield cell
+    yield from closing
 
 
 def _is_verdict(cell: NotebookNode) -> bool:
@@ -113,9 +151,10 @@ def _outputs(cell: NotebookNode) -> list[NotebookNode]:
 
 
 def _printed(text: str, is_verdict: bool) -> Markup:
-    """Lines become paragraphs, unless spaces align them in columns."""
+    """Lines become paragraphs, unless spaces align them in columns. A verdict is the first."""
     if is_verdict:
-        return html.finding(text.strip())
+        answer, _, more = text.strip().partition("\n")
+        return html.join(html.finding(answer), _printed(more, is_verdict=False))
     if "  " in text:
         return Markup("<pre>{}</pre>").format(text)
     return html.join(*map(html.p, filter(None, text.splitlines())))

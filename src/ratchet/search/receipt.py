@@ -181,4 +181,5 @@ class Receipt:
         from html import escape
 
         table = self.frame[["outcome", "answer", "text", "tokens"]].fillna("")
-        return f"<p>{escape(repr(self)[1:-1])}</p>{table.to_html(index=False, border=0)}"
+        body = f"<p>{escape(repr(self)[1:-1])}</p>{table.to_html(index=False, border=0)}"
+        return f'<div class="mathjax_ignore">{body}</div>'

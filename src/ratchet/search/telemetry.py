@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
 from ratchet.answers.reply import split_reasoning
+from ratchet.errors import printable
 from ratchet.models.spending import UNFINISHED
 from ratchet.search.receipt import (
     COMPLETE,
@@ -85,7 +86,8 @@ def warn_of_errors(receipts: Iterable[Receipt]) -> None:
             failed.setdefault(receipt.arm, []).append(receipt)
     for arm, (first, *others) in failed.items():
         said = "the policy of %s raised in %d of its searches; first on task %.60r: %s"
-        logging.getLogger("ratchet").warning(said, arm, 1 + len(others), first.task, first.error)
+        error = printable(first.error)
+        logging.getLogger("ratchet").warning(said, arm, 1 + len(others), first.task, error)
 
 
 def warn_of_failures(receipts: Sequence[Receipt]) -> None:

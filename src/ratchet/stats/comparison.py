@@ -141,7 +141,8 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         said = escape(f"{self.verdict}: {self.reason}. Null hypothesis: {self.null}.")
-        return f'<p class="finding {self.verdict.lower()}">{said}</p>'
+        finding = f'<p class="finding {self.verdict.lower()}">{said}</p>'
+        return f'<div class="mathjax_ignore">{finding}</div>'
 
     def to_dict(self) -> dict[str, Any]:
         derived = ("verdict", "reason", "null", "tasks_needed")

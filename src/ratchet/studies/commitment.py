@@ -18,7 +18,7 @@ from ratchet.experiment.arm import split
 from ratchet.experiment.loop import run
 from ratchet.experiment.outcomes import Outcomes, brief
 from ratchet.experiment.result import Result, describe, records, records_by_arm
-from ratchet.experiment.runs import ByTask, by_task
+from ratchet.experiment.runs import ByTask, Runs, by_task
 from ratchet.models.function import Generate, as_model
 from ratchet.models.model import Model
 from ratchet.parts.commitments import CHANNELS
@@ -68,6 +68,7 @@ class Commitment(Result):
     setup: dict[str, Any]
     bisection: Outcomes | None = None
     """The same hints with no model, where every answer is a whole number."""
+    _runs: Sequence[Runs] = ()
 
     null = " ".join(f"On {name}: {claim.null}" for name, claim in CLAIMS.items())
 
@@ -286,6 +287,7 @@ def commitment(
         {channel: _reordered(real.receipts, channel) for channel in ways},
         setup,
         bisection,
+        runs,
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import partial
@@ -35,6 +35,7 @@ class Reply(NamedTuple):
     text: str
     answer: str | None
     probability: float
+    finish: str = "stop"
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,6 +55,8 @@ class Distribution(Result):
     bits: float = math.inf
     """log₂ of the number of possible replies."""
     setup: dict[str, Any] = field(default_factory=dict)
+    draws: int = 0
+    """If not 0, its figures are shares of so many draws, and no bounds."""
 
     @property
     def correct(self) -> Bounds | None:
@@ -109,6 +112,14 @@ class Distribution(Result):
         kept = {answer: mass for answer, mass in self.answers.items() if answer not in gone}
         left = sum(kept.values()) + self.unanswered + self.unexplored
         return {answer: mass / left for answer, mass in kept.items() if left}
+
+    def right_after(self, refuted: Iterable[str]) -> Bounds:
+        """The chance that the next draw is right, once these answers are refuted."""
+        gone = set(refuted)
+        kept = {answer: mass for answer, mass in self.answers.items() if answer not in gone}
+        left = sum(kept.values()) + self.unanswered + self.unexplored or 1
+        right = sum(mass for answer, mass in kept.items() if answer in (self.right or ()))
+        return Bounds(right / left, (right + self.unexplored) / left)
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -255,17 +266,21 @@ async def enumerate_answers(
     temperature: float | None,
     mass: float = MASS,
     positions: int = POSITIONS,
+    watch: Callable[[int, float], None] = lambda positions, covered: None,
 ) -> Distribution:
     query = model.query(task, temperature=temperature)
     tree = exploration_of(model, query, task.reader)
     while not tree.finished and (mass == 1 or tree.covered < mass):
         await tree.advance()
-        if tree.positions - tree.prompt_positions + 1 >= positions:
+        walked = tree.positions - tree.prompt_positions + 1
+        watch(walked, tree.covered)
+        if walked >= positions:
             break
     replies = []
     for path, leaf in tree.leaves.items():
         answer = read(task.reader, leaf.text, leaf.finish)
-        replies.append(Reply(tree.pieces_of(path), leaf.text, answer, leaf.probability or 0))
+        pieces = tree.pieces_of(path)
+        replies.append(Reply(pieces, leaf.text, answer, leaf.probability or 0, leaf.finish))
     replies.sort(key=lambda reply: -reply.probability)
     masses: dict[str, float] = defaultdict(float)
     wording: dict[str, str] = {}

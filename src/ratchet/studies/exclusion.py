@@ -129,7 +129,7 @@ class ExclusionStudy(Result):
         treatment = self.roles.treatment
         own = treatment and self.plans[treatment].policy.function not in EXCLUDING
         what = treatment if own else "excluding refuted answers"
-        return f"At equal verifier calls, {what} solves no more tasks than i.i.d. sampling."
+        return f"At equal verifier calls, {what} solves no more tasks than best-of-N."
 
     @property
     def premises(self) -> pd.DataFrame:
@@ -180,7 +180,7 @@ class ExclusionStudy(Result):
         yield "support", said, steady(support - rate) >= LOW_HEADROOM
 
         if (repeats := self.repeats) is not None:
-            said = f"{repeats:.1%} of i.i.d.'s verifier calls went to an answer already checked"
+            said = f"{repeats:.1%} of {baseline}'s verifier calls went to an answer already checked"
             yield "repetition", said, steady(repeats) >= LOW_HEADROOM
 
     @property

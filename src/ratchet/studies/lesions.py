@@ -176,6 +176,7 @@ def _costs(*arms: Sequence[Receipt]) -> str:
 
 class Part(NamedTuple):
     what: str
+    about: str
     metric: str
     wiring_metric: str = ""
     task_success: bool = True
@@ -184,16 +185,40 @@ class Part(NamedTuple):
 PARTS = {
     "substrate": Part(
         "rt.Controller",
+        "A controller that adjusts the temperature and other settings as a search goes on.",
         "success, against the best fixed setting",
         "mean pairwise L1 between policies",
     ),
-    "system2": Part("rt.Solver", "success on a mixed battery", "exact-answer rate"),
-    "verifier": Part("the task's verifier", "success, against the vote", "balanced accuracy"),
-    "will": Part("rt.Governor", "stake-weighted success, against an even split"),
-    "memory": Part("rt.Memory", "retention, against no memory"),
-    "reasoning_amplifier": Part("a vote with screen=", "success, against the plain vote"),
+    "system2": Part(
+        "rt.Solver",
+        "An exact solver for sums and puzzles, which is tried before the model.",
+        "success on a mixed battery",
+        "exact-answer rate",
+    ),
+    "verifier": Part(
+        "the task's verifier",
+        "The check that accepts or refutes an answer.",
+        "success, against the vote",
+        "balanced accuracy",
+    ),
+    "will": Part(
+        "rt.Governor",
+        "A rule that gives more of a shared budget to the tasks that matter more.",
+        "stake-weighted success, against an even split",
+    ),
+    "memory": Part(
+        "rt.Memory",
+        "A look-up of the earlier turns of a conversation that bear on the question.",
+        "retention, against no memory",
+    ),
+    "reasoning_amplifier": Part(
+        "a vote with screen=",
+        "A cheap, partial check that screens answers before a vote.",
+        "success, against the plain vote",
+    ),
     "causal_agency": Part(
         "the controller's coupling to its state",
+        "The link from what that controller sees to what it chooses.",
         "fit of choices to states, against swapped states",
         task_success=False,
     ),
@@ -225,7 +250,7 @@ def ablate(
         choices = f"choose from {', '.join(PARTS)}, or give file.py:name"
         raise InputError(f"unknown condition {unknown[0]!r}; {choices}")
     bench = None if model is None else _Bench(as_model(model), limit, range(seed, seed + seeds))
-    card = scorecard(_condition(name, bench) for name in names)
+    card = scorecard(replace(_condition(name, bench), about=PARTS[name].about) for name in names)
     if bench is None:
         return card
     return replace(card, setup={"model": bench.model.describe(), "seeds": seeds, "seed": seed})

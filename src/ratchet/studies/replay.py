@@ -18,6 +18,7 @@ from ratchet.experiment.loop import Experiment, search_task
 from ratchet.experiment.outcomes import FAULTS, Outcome, Outcomes, frame_of, outcome
 from ratchet.experiment.plan import Plan
 from ratchet.experiment.result import records, records_by_arm
+from ratchet.experiment.runs import Runs
 from ratchet.jobs import run
 from ratchet.logs.labelling import Disagreement
 from ratchet.logs.log import Log, read_log
@@ -31,6 +32,7 @@ from ratchet.search.telemetry import warn_of_errors
 from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SMALLEST_EFFECT
 from ratchet.stats.intervals import steady, three_digits
 from ratchet.studies.distribution import Distributions
+from ratchet.studies.examples import Examples
 from ratchet.studies.exclusion import ExclusionStudy, roles
 from ratchet.studies.peakedness import Peakedness, of_log
 from ratchet.tasks.task import Task
@@ -48,6 +50,8 @@ class Replay(ExclusionStudy):
 
     log: Log
     peakedness: Peakedness
+    _examples: Runs | None = None
+    """For some tasks, the searches of one order of their samples."""
 
     @cached_property
     def frame(self) -> pd.DataFrame:
@@ -214,7 +218,9 @@ def replay(
     blind = all(_is_blind(policy, log) for policy in policies)
     alike = alike_tasks(log, order == "logged") if blind else {t: [t] for t in sorted(log.tasks)}
     alike = alike if log.verifier else {}
-    rows, weights = run(_play(log, task_of, alike, list(plans.values()), order, calls, seed))
+    examples = Examples(chosen.treatment, chosen.baseline)
+    playing = _play(log, task_of, alike, list(plans.values()), order, calls, seed, examples)
+    rows, weights = run(playing)
 
     setup = {
         "log": log.path,
@@ -232,7 +238,7 @@ def replay(
         "seed": seed,
     }
     outcomes = Outcomes(frame_of(rows), alike, weights)
-    return Replay(outcomes, setup, smallest, plans, chosen, log, of_log(log, setup))
+    return Replay(outcomes, setup, smallest, plans, chosen, log, of_log(log, setup), examples.runs)
 
 
 def _check_functions(policy: Policy, tasks: Iterable[Task], path: str) -> None:
@@ -270,6 +276,7 @@ async def _play(
     order: str,
     calls: int,
     seed: int,
+    examples: Examples,
 ) -> tuple[list[Outcome], list[float]]:
     """Receipts are summed up task by task, since a large log's would not fit in memory."""
     rows: list[Outcome] = []
@@ -291,8 +298,9 @@ async def _play(
         receipts = await search_task(
             model.task(task_of(task)), [model] * len(plans), whole_log, seeds, 1
         )
-        for receipt in receipts:
-            rows.append(outcome(receipt, grade(receipt, _truths(receipt, model))))
+        grades = [grade(receipt, _truths(receipt, model)) for receipt in receipts]
+        rows += map(outcome, receipts, grades)
+        examples.offer(task_of(task), receipts, grades)
         weights += [shares[receipt.seed] for receipt in receipts]
         failed += [receipt for receipt in receipts if receipt.error]
     warn_of_errors(failed)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ratchet.errors import InputError
 from ratchet.experiment.result import Result, records
-from ratchet.stats.comparison import Comparison, adjusted, compare
+from ratchet.stats.comparison import INCONCLUSIVE, Comparison, adjusted, compare
 from ratchet.studies.lesion import Bench, Lesion, Scores
 
 TAUTOLOGICAL, MECHANISTIC, CAPABILITY = "tautological", "mechanistic", "capability"
@@ -29,6 +29,8 @@ class Condition:
     command: str = ""
     built_in: str = ""
     """Why the tasks or the baseline guarantee a gain, if they do. That makes it a wiring check."""
+    about: str = ""
+    """What the part is."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Row:
     notes: str = ""
     scores: Scores | None = field(default=None, repr=False, compare=False)
     built_in: bool = False
+    about: str = ""
 
     @property
     def by_task(self) -> pd.DataFrame:
@@ -70,6 +73,12 @@ class Row:
             return "load-bearing"
         return "harmful" if self.comparison.below else "not load-bearing"
 
+    @property
+    def finding(self) -> str:
+        """The status, or "unresolved" where the tasks neither show a gain nor rule one out."""
+        in_doubt = self.comparison and self.comparison.verdict == INCONCLUSIVE
+        return "unresolved" if in_doubt else self.status
+
     def to_dict(self) -> dict[str, Any]:
         numbers = {
             "intact": "mean_a",
@@ -83,6 +92,7 @@ class Row:
         return {
             "name": self.name,
             "status": self.status,
+            "finding": self.finding,
             "inference": self.inference,
             **{key: getattr(self.comparison, name, None) for key, name in numbers.items()},
             "load_bearing": self.comparison and self.comparison.above,
@@ -120,8 +130,8 @@ class Scorecard(Result):
 
     @property
     def headline(self) -> str:
-        statuses = Counter(row.status for row in self.rows if not row.built_in)
-        counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
+        findings = Counter(row.finding for row in self.rows if not row.built_in)
+        counts = ", ".join(f"{count} {finding}" for finding, count in findings.items())
         helpful = sum(r.inference == CAPABILITY and r.status == "load-bearing" for r in self.rows)
         of_them = f", and {helpful} of those show a gain" if self.capability_count else ""
         measured = (
@@ -135,7 +145,7 @@ class Scorecard(Result):
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {"": self.frame.drop(columns=["load_bearing", "built_in", "tasks"])}
+        return {"": self.frame.drop(columns=["status", "load_bearing", "built_in", "tasks"])}
 
     def to_dict(self) -> dict[str, Any]:
         found: dict[str, Any] = {
@@ -154,7 +164,7 @@ def scorecard(lesions: Iterable[Lesion | Condition]) -> Scorecard:
     names = [condition.name for condition in conditions]
     if not names or len(set(names)) < len(names):
         raise InputError(f"a scorecard needs conditions with distinct names, not {names}")
-    rows = [_row(condition) for condition in conditions]
+    rows = [replace(_row(condition), about=condition.about) for condition in conditions]
     family = iter(adjusted([row.comparison for row in rows if row.comparison]))
     rows = [replace(row, comparison=next(family)) if row.comparison else row for row in rows]
     return Scorecard(rows, {})

@@ -58,7 +58,7 @@ class Case(Result):
     @property
     def headline(self) -> str:
         calls, plain, excluded = self.curves[["calls", "iid", "exclusion"]].iloc[-1]
-        return f"In {calls:.0f} calls, i.i.d. solves {plain:.6f} and exclusion {excluded:.6f}."
+        return f"In {calls:.0f} calls, iid solves {plain:.6f} and exclusion {excluded:.6f}."
 
     def to_dict(self) -> dict[str, Any]:
         return records(self.curves)[-1]
@@ -186,7 +186,7 @@ class Theorem(Result):
         return (
             f"{self.counterexamples} counterexamples in {self.distributions} distributions at "
             f"{len(self.budgets)} budgets each, up to {max(self.budgets)} calls: exclusion's gain "
-            f"over i.i.d. runs from {least:z.1f} to {most:.1f} points."
+            f"over iid runs from {least:z.1f} to {most:.1f} points."
         )
 
     @property

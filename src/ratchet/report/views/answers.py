@@ -4,13 +4,16 @@ import math
 from collections.abc import Iterator
 
 import altair as alt
+from markupsafe import Markup
 
 from ratchet.charts import answers
-from ratchet.charts.marks import PERCENT, WHOLE, Chart, label, lines
-from ratchet.report.html import RATE, Format, code, details, fill, join, note, p, table
-from ratchet.report.views.arms import COSTS, frontier_table
+from ratchet.charts.labels import labels
+from ratchet.charts.marks import PERCENT, WHOLE, Chart, lines
+from ratchet.report.html import fold, join, note, p, sample
+from ratchet.report.tables import RATE, Format, table
+from ratchet.report.views import keys, plain
+from ratchet.report.views.arms import COSTS, FRONTIER_TITLE, frontier_table
 from ratchet.report.views.view import Block, Section, View
-from ratchet.stats.frontier import FRONTIER
 from ratchet.studies.check import Findings
 from ratchet.studies.distribution import Distribution, Distributions
 from ratchet.studies.forecast import Forecast, forecast
@@ -28,7 +31,10 @@ def _indices(result: Peakedness) -> Iterator[Block]:
         "{errors} failed."
     )
     totals = result.frame[["draws", "no_answer", "truncated", "errors"]].sum()
-    yield note(said.format_map(totals))
+    yield note(
+        "The plug-in estimator counts a draw as agreeing with itself, and so runs high. "
+        + said.format_map(totals)
+    )
 
 
 def _tasks(result: Peakedness) -> Iterator[Block]:
@@ -40,7 +46,7 @@ def _tasks(result: Peakedness) -> Iterator[Block]:
         "among wrong": "{among_wrong:.2f}",
         "right": "{correct:.0%}",
     }
-    yield details("As a table", table(result.frame, columns))
+    yield fold(Markup("As a table"), table(result.frame, columns))
 
 
 def _prediction(result: Peakedness) -> Iterator[Block]:
@@ -54,6 +60,7 @@ def _prediction(result: Peakedness) -> Iterator[Block]:
             "agrees": "{agrees}",
         }
         yield table(result.prediction, columns)
+        yield keys.of_policies(result.prediction["arm"])
 
 
 def _one(result: Distribution | Distributions) -> Distribution:
@@ -66,15 +73,16 @@ def _one(result: Distribution | Distributions) -> Distribution:
 
 def _refutations(result: Distribution | Distributions) -> Iterator[Block]:
     d = _one(result)
-    yield p(join(code(d.prompt), d.headline))
+    yield p(join(sample(d.prompt), plain.of_distribution(d)))
     yield answers.token_tree(d) if d is result else answers.likeliest_answers(d)
     wrong = [answer for answer in d.answers if answer not in (d.right or ())]
-    for count in range(1, min(len(wrong), REFUTATIONS) + 1):
-        if left := d.without(wrong[:count]):
-            caption = f"After refuting {', '.join(map(label, wrong[:count]))}."
+    names = list(labels(wrong[:REFUTATIONS]).values())
+    for count in range(1, len(names) + 1):
+        if d.without(wrong[:count]):
+            caption = f"After refuting {', '.join(names[:count])}."
             if d.right is not None:
-                chance = sum(left.get(answer, 0.0) for answer in d.right)
-                caption += fill(" The next draw is right with probability {:.1%}.", chance)
+                chance = plain.between(*d.right_after(wrong[:count]))
+                caption += f" The next draw is right with probability {chance}."
             yield answers.token_tree(d, wrong[:count]).properties(description=caption)
 
 
@@ -87,7 +95,7 @@ def _rank(row: dict[str, float]) -> str:
 
 def _bounds(result: Distributions) -> Iterator[Block]:
     spans: dict[str, Format] = {
-        "right mass p*": "{correct_low:.3f} to {correct_high:.3f}",
+        "chance of a right draw": "{correct_low:.3f} to {correct_high:.3f}",
         "Herfindahl": "{herfindahl_low:.3f} to {herfindahl_high:.3f}",
         "entropy (bits)": "{entropy_low:.2f} to {entropy_high:.2f}",
         "unexplored": "{unexplored:.1%}",
@@ -111,23 +119,25 @@ def _forecast_costs(result: Forecast) -> Iterator[Block]:
     costs = {name: form for name, form in COSTS.items() if name != "model tokens"}
     bounds = "certain bounds" if result.exact else "bounds, with unseen answers and sampling error"
     yield table(result.final, {"policy": "{arm}", f"solved ({bounds})": RATE, **costs})
-    yield note(f"{FRONTIER}:")
+    yield note(f"{FRONTIER_TITLE}:")
     yield frontier_table(result.frontier)
 
 
 def _foreseen(result: Distributions) -> Iterator[Block]:
     if all(d.right is not None for d in result):
         found = forecast(result.at(result[0].temperature))
-        yield p(found.headline)
+        yield p(plain.of_forecast(found))
         yield _forecast_rates(found)
+        yield keys.of_policies(found.final["arm"])
         yield from _forecast_costs(found)
 
 
-QUESTION = "What exactly is the model's answer distribution?"
+QUESTION = "Which answers does the model give, and exactly how often?"
 ONE_TASK = Section("One task, refutation by refutation", _refutations)
 VIEWS: dict[type, View] = {
     Peakedness: View(
         "How often does the model repeat itself?",
+        plain.of_peakedness,
         {"distinct": answers.rarefaction, "answers": answers.answers_by_task},
         {
             "indices": Section("The Herfindahl index: the chance that two draws agree", _indices),
@@ -137,28 +147,36 @@ VIEWS: dict[type, View] = {
     ),
     Distribution: View(
         QUESTION,
+        plain.of_distribution,
         {"answers": answers.likeliest_answers, "tree": answers.token_tree},
         {"refutations": ONE_TASK},
     ),
     Distributions: View(
         QUESTION,
+        plain.of_distributions,
         {
             "tree": lambda result: answers.token_tree(_one(result)),
             "answers": lambda result: answers.likeliest_answers(_one(result)),
         },
         {
             "refutations": ONE_TASK,
-            "bounds": Section("Bounds that hold wherever the unexplored mass lies", _bounds),
+            "bounds": Section(
+                "Bounds that hold wherever the unexplored mass lies", _bounds, detail=True
+            ),
             "forecast": Section("What each policy will solve", _foreseen),
         },
+        lambda result: note(join("The chart is of this task:", sample(_one(result).prompt))),
     ),
     Forecast: View(
         "What will each policy solve, and at what cost?",
+        plain.of_forecast,
         {"rates": _forecast_rates},
         {"costs": Section("At the full budget", _forecast_costs)},
+        lambda result: keys.of_policies(result.final["arm"]),
     ),
     Findings: View(
         "Is this set-up ready to run?",
+        plain.headline,
         {},
         {"findings": Section("Findings", lambda result: [table(result.frame)])},
     ),

@@ -10,23 +10,25 @@ from markupsafe import Markup
 
 from ratchet.charts import answers, arms
 from ratchet.charts.marks import Chart
-from ratchet.experiment.outcomes import FAULTS
+from ratchet.experiment.outcomes import FAULTS, Outcomes
 from ratchet.experiment.runs import Runs, by_task
 from ratchet.models.spending import money
-from ratchet.report.html import RATE, Format, bullets, code, fill, note, p, table
-from ratchet.report.views import flips
+from ratchet.report import searches
+from ratchet.report.html import fill, fold, join, note, p
+from ratchet.report.tables import RATE, Format, table
+from ratchet.report.views import flips, keys, plain
 from ratchet.report.views.view import Block, Section, View
 from ratchet.search.receipt import AIDS
 from ratchet.stats.comparison import Comparison
-from ratchet.stats.frontier import FRONTIER
 from ratchet.stats.intervals import three_digits
 from ratchet.studies.ab import AB
 from ratchet.studies.advice import Advice
 from ratchet.studies.compare import SPENT, Paired
-from ratchet.studies.exclusion import ExclusionStudy
+from ratchet.studies.exclusion import EXCLUDING, ExclusionStudy
 from ratchet.studies.replay import Replay
 from ratchet.studies.solutions import Solutions
 
+FRONTIER_TITLE = "The best value, at each price of a verifier call"
 SOLVED = {"arm": "{arm}", "solved (95% interval)": RATE}
 COSTS = {
     "verifier calls": "{verifier_calls:.2f}",
@@ -39,9 +41,7 @@ def comparison_table(comparisons: Sequence[Comparison], labels: Sequence[str] = 
     rows = [
         {
             "comparison": f"{label}{c.a} − {c.b}",
-            "points (95% interval)": fill(
-                "{:+.1f} ({:+.1f} to {:+.1f})", 100 * c.delta, 100 * c.low, 100 * c.high
-            ),
+            **_gap(c),
             "verdict": c.verdict + (f" ({c.doubt})" if c.doubt else ""),
             "p": "<0.001" if c.p_adjusted < 0.001 else fill("{:.3f}", c.p_adjusted),
             "tasks up": len(c.gained),
@@ -50,6 +50,13 @@ def comparison_table(comparisons: Sequence[Comparison], labels: Sequence[str] = 
         for c, label in zip(comparisons, labels or [""] * len(comparisons), strict=True)
     ]
     return table(pd.DataFrame(rows))
+
+
+def _gap(c: Comparison) -> dict[str, str]:
+    if not c.rates:
+        return {"score (95% interval)": fill("{0.delta:+.3g} ({0.low:+.3g} to {0.high:+.3g})", c)}
+    points = (100 * share for share in (c.delta, c.low, c.high))
+    return {"points (95% interval)": fill("{:+.1f} ({:+.1f} to {:+.1f})", *points)}
 
 
 def _money_columns(frame: pd.DataFrame) -> dict[str, Format]:
@@ -61,27 +68,39 @@ def _money_columns(frame: pd.DataFrame) -> dict[str, Format]:
     }
 
 
-def _cost_table(frame: pd.DataFrame) -> Iterator[Block]:
-    faults = {name.replace("_", " "): f"{{{name}}}" for name in FAULTS if frame[name].any()}
-    aids = {name.replace("_", " "): f"{{{name}:.1f}}" for name in AIDS if name in frame}
-    columns: dict[str, Format] = {**SOLVED, **COSTS, **aids}
-    columns |= {"rejected redraws": "{rejected:.2f}", "compliance": "{compliance:.0%}", **faults}
+def _cost_table(frame: pd.DataFrame, outcomes: Outcomes) -> Iterator[Block]:
+    replies = outcomes.frame.groupby("arm")["reply_tokens"].mean(skipna=False)
+    columns: dict[str, Format] = {**SOLVED, **COSTS}
+    if replies.any():
+        columns["reply tokens"] = "{reply_tokens:.0f}"
+    columns |= {name.replace("_", " "): f"{{{name}:.1f}}" for name in AIDS if name in frame}
     columns |= _money_columns(frame)
     if "ran_out" in frame:
         columns["logs run out"] = lambda row: three_digits(row["ran_out"])
         columns["solved at most"] = "{rate_at_most:.1%}"
-    yield table(frame, columns)
-    yield note(
-        "Costs are means for a task. Compliance is the share of draws that were not yet ruled out. "
-        "Truncations, errors and wrong verdicts are counted in columns of their own, if any occur."
+    yield table(frame.assign(reply_tokens=frame["arm"].map(replies)), columns)
+    prompts = " Model tokens include the prompt's." if replies.any() else ""
+    yield note(f"Costs are means for a task.{prompts}")
+    yield _fault_table(frame)
+
+
+def _fault_table(frame: pd.DataFrame) -> Markup:
+    faults = {name.replace("_", " "): f"{{{name}}}" for name in FAULTS if frame[name].any()}
+    columns = {"arm": "{arm}", "rejected redraws": "{rejected:.2f}"}
+    columns |= {"compliance": "{compliance:.0%}", **faults}
+    said = (
+        "Rejected redraws are a task's draws that were thrown away as already refuted. Any other "
+        "columns count faults over all the searches."
     )
+    summary = f"Redraws, and faults: {', '.join(faults) or 'none'}"
+    return fold(Markup.escape(summary), join(table(frame, columns), note(said)))
 
 
 def _costs(result: ExclusionStudy) -> Iterator[Block]:
     if not result.arms:
         return
-    yield from _cost_table(pd.DataFrame({"arm": name, **arm} for name, arm in result.arms.items()))
-    yield bullets(Markup("{}: {}").format(code(n), plan.about) for n, plan in result.plans.items())
+    frame = pd.DataFrame({"arm": name, **arm} for name, arm in result.arms.items())
+    yield from _cost_table(frame, result.outcomes)
     for cost in ("generations", "model_tokens"):
         yield arms.curve(result, cost) if result.frame[cost].any() else None
 
@@ -91,24 +110,58 @@ def _comparisons(result: ExclusionStudy | Runs) -> Iterator[Block]:
         yield arms.differences(result)
         yield comparison_table(result.comparisons)
         rows = "every row but the first" if getattr(result, "primary", None) else "every row"
-        yield note(f"Method: {result.comparisons[0].method}, with Holm's adjustment on {rows}.")
+        yield note(
+            "p is the chance of so large a difference by luck alone. Tasks up and down are those "
+            "on which the first arm did better, and worse. "
+            f"Method: {result.comparisons[0].method}, with Holm's adjustment on {rows}."
+        )
 
 
 def _flips_of_runs(runs: Runs) -> Iterator[Block]:
     receipts = by_task(runs.receipts)
-    return (flips.of_searches(found, runs, receipts) for found in runs.comparisons)
+    for found in runs.comparisons:
+        yield flips.of_searches(found, runs, receipts, room=flips.ROOM // len(runs.comparisons))
 
 
 def _flips(result: ExclusionStudy) -> Iterator[Block]:
     if isinstance(result, AB) and result.primary:
         yield flips.of_searches(result.primary, result.outcomes, result.receipts)
     if isinstance(result, Replay) and result.primary:
-        yield flips.of_log(result.primary, result.outcomes, result.log)
+        yield flips.of_replay(result.primary, result)
+
+
+def _searches(result: ExclusionStudy) -> Iterator[Block]:
+    pair = [arm for arm in (result.roles.baseline, result.roles.treatment) if arm]
+    if isinstance(result, AB):
+        yield searches.browser([result.runs], first=pair)
+    if isinstance(result, Replay) and result._examples:
+        kept = result._examples.frame["task"].nunique()
+        yield note(
+            f"These are examples, for {kept:,} of the {len(result.log.tasks):,} tasks: each is "
+            "played in one order of its samples, if possible one in which the arms differ."
+        )
+        yield searches.browser([result._examples], first=pair)
+
+
+def _question(result: ExclusionStudy) -> str:
+    treatment, baseline, _ = result.roles
+    what, than = "excluding refuted answers", ""
+    if treatment and result.plans[treatment].policy.function not in EXCLUDING:
+        what, than = treatment, f" than {baseline or 'best-of-N'}"
+    if isinstance(result, Replay):
+        return f"Would {what} have solved more tasks{than} on this log?"
+    return f"Does {what} solve more tasks{than} for the same verifier calls?"
+
+
+def _key(result: ExclusionStudy) -> Markup:
+    plans = result.plans if result.arms else {}
+    return keys.of_arms({arm: plan.about or "A custom policy." for arm, plan in plans.items()})
 
 
 def frontier_table(spans: pd.DataFrame) -> Markup:
     ends = spans[["r_from", "r_to"]].map(three_digits)
-    return table(spans.assign(**ends), {"arm": "{arm}", "from r": "{r_from}", "to r": "{r_to}"})
+    columns = {"best value": "{arm}", "from a call worth, in draws": "{r_from}", "to": "{r_to}"}
+    return table(spans.assign(**ends), columns)
 
 
 def _frontier(result: ExclusionStudy) -> Iterator[Block]:
@@ -120,7 +173,10 @@ def _frontier(result: ExclusionStudy) -> Iterator[Block]:
 def _premises(result: ExclusionStudy) -> Iterator[Block]:
     if result.primary:
         yield table(result.premises[["premise", "holds", "measured"]])
-        yield note(f"Kind of verifier: {result.setup['verifier']}.")
+        yield note(
+            "Soundness is a verifier that never errs, and support a right answer that can be "
+            f"drawn at all. Kind of verifier: {result.setup['verifier']}."
+        )
 
 
 def _forecast(result: AB) -> Iterator[Block]:
@@ -138,8 +194,8 @@ def _forecast(result: AB) -> Iterator[Block]:
 
 def _pilot(result: AB) -> Iterator[Block]:
     if result.pilot is not None:
-        columns = {"band": "{band}", "temperature": "{temperature:g}", "tasks": "{tasks}"}
-        yield table(result.pilot, columns | {"i.i.d. solves (95% interval)": RATE})
+        columns = {"kind of task": "{band}", "temperature": "{temperature:g}", "tasks": "{tasks}"}
+        yield table(result.pilot, columns | {"iid solves (95% interval)": RATE})
 
 
 def _log(result: Replay) -> Iterator[Block]:
@@ -148,10 +204,8 @@ def _log(result: Replay) -> Iterator[Block]:
         f"{result.log.samples:,} samples, {errors} of them errors. {result.peakedness.headline}"
     )
     yield p(result.reading)
-    columns = {"task": "{task:.80}", "end of the reply": "{text}", "read as": "{answer:.80}"}
-    yield table(
-        result.disagreements, columns | {"gold": "{gold:.80}", "labelled right": "{logged}"}
-    )
+    columns = {"task": "{task}", "end of the reply": "{text}", "read as": "{answer}"}
+    yield table(result.disagreements, columns | {"gold": "{gold}", "labelled right": "{logged}"})
     yield answers.rarefaction(result.peakedness)
     passes = pd.DataFrame(result.pass_at.items(), columns=["k", "rate"])
     yield table(passes, {"k": "{k}", "pass@k": "{rate:.1%}"})
@@ -161,32 +215,48 @@ def _log(result: Replay) -> Iterator[Block]:
         )
     conflicts = pd.DataFrame(result.log.conflicts, columns=["task", "answer"])
     yield p(f"{len(conflicts)} answers were both accepted and refuted.")
-    yield table(conflicts, {"task": "{task}", "answer": "{answer:.400}"})
+    yield table(conflicts, {"task": "{task}", "answer": "{answer}"})
+
+
+def _named(result: Paired) -> Comparison:
+    """Two arms of one run go by their own names."""
+    a, b = result._arms if result.runs else "AB"
+    return replace(result.comparison, a=a, b=b)
+
+
+def _paired_key(result: Paired) -> Markup:
+    if result.runs:
+        return keys.of_runs(result.runs, result._arms)
+    return keys.of_arms({side: result.setup[side] for side in "AB"})
+
+
+def _difference(result: Paired) -> Chart:
+    return arms.paired([_named(result)], result.runs.arms if result.runs else "AB")
 
 
 def _paired(result: Paired) -> Iterator[Block]:
-    yield comparison_table([result.comparison])
+    yield comparison_table([_named(result)])
     if result.runs:
-        a, b = result._arms
-        found = replace(result.comparison, a=a, b=b)
-        yield flips.of_searches(found, result.runs, by_task(result.runs.receipts))
+        yield flips.of_searches(_named(result), result.runs, by_task(result.runs.receipts))
     else:
-        yield table(result.frame, {"task": "{task}", "A": "{A:.0%}", "B": "{B:.0%}"})
+        form = ".0%" if result.comparison.rates else ".3g"
+        yield table(result.frame, {"task": "{task}", "A": f"{{A:{form}}}", "B": f"{{B:{form}}}"})
 
 
 def _paired_costs(result: Paired) -> Iterator[Block]:
+    found = _named(result)
+    names = {"A": found.a, "B": found.b}
     if len(result.costs):
         spent = {name.replace("_", " "): f"{{{name}:.1f}}" for name in SPENT}
-        columns: dict[str, Format] = {"run": "{run}", "solved": "{rate:.1%}", **spent}
-        yield table(result.costs, columns | _money_columns(result.costs))
+        columns: dict[str, Format] = {"run": lambda row: names[row["run"]], "solved": "{rate:.1%}"}
+        yield table(result.costs, columns | spent | _money_columns(result.costs))
         yield note("Means for a task.")
-    if len(result.differences):
-        yield table(result.differences)
+    yield table(result.differences, {"setting": "{setting}", found.a: "{A}", found.b: "{B}"})
 
 
-def _receipts(result: Solutions) -> Iterator[Block]:
-    line = Markup("{}: {} ({})")
-    yield bullets(line.format(r.task, flips.draws_of(r), r.stop_reason) for r in result.receipts)
+def _paired_searches(result: Paired) -> Iterator[Block]:
+    if result.runs:
+        yield searches.browser([result.runs], first=result._arms)
 
 
 def _advice(result: Advice) -> Iterator[Block]:
@@ -216,43 +286,65 @@ EXCLUSION_SECTIONS = {
     "comparisons": COMPARISONS,
     "costs": Section(COSTS_TITLE, _costs),
     "flips": Section(flips.TITLE, _flips),
-    "frontier": Section(FRONTIER, _frontier),
-    "premises": Section("The premises of exclusion, as measured", _premises),
+    "searches": Section(searches.TITLE, _searches),
+    "frontier": Section(FRONTIER_TITLE, _frontier, detail=True),
+    "premises": Section("What exclusion needs, as measured", _premises, detail=True),
 }
 VIEWS: dict[type, View] = {
     Runs: View(
         "What did each arm solve?",
+        plain.of_runs,
         {"rates": arms.rates, **FIGURES},
         {
-            "costs": Section(COSTS_TITLE, lambda runs: _cost_table(runs.summary())),
+            "costs": Section(COSTS_TITLE, lambda runs: _cost_table(runs.summary(), runs)),
             "comparisons": COMPARISONS,
             "flips": Section(flips.TITLE, _flips_of_runs),
+            "searches": Section(searches.TITLE, lambda runs: [searches.browser([runs])]),
         },
+        keys.of_runs,
     ),
     AB: View(
-        "Does excluding refuted answers solve more tasks for the same verifier calls?",
+        _question,
+        plain.of_exclusion,
         FIGURES | {"frontier": arms.frontier},
         {
             **EXCLUSION_SECTIONS,
-            "forecast": Section("Forecast beside outcome", _forecast),
-            "pilot": Section("The pilot, on other tasks", _pilot),
+            "forecast": Section("Forecast beside outcome", _forecast, detail=True),
+            "pilot": Section("The pilot, on other tasks", _pilot, detail=True),
         },
+        _key,
     ),
     Replay: View(
-        "What would exclusion have given on this log?",
-        FIGURES | {"frontier": arms.frontier},
+        _question,
+        plain.of_exclusion,
+        FIGURES
+        | {"frontier": arms.frontier, "distinct": lambda r: answers.rarefaction(r.peakedness)},
         {"log": Section("The log", _log), **EXCLUSION_SECTIONS},
+        _key,
     ),
     Paired: View(
-        "Does run A beat run B?",
-        {"difference": lambda result: arms.paired([result.comparison], "AB")},
+        lambda result: fill("Does {0.a} beat {0.b}?", _named(result)),
+        lambda result: plain.of_pair(_named(result)),
+        {"difference": _difference},
         {
             "costs": Section("What each solved, and what it cost", _paired_costs),
             "flips": Section("The comparison, and the flipped tasks", _paired),
+            "searches": Section(searches.TITLE, _paired_searches),
         },
+        _paired_key,
     ),
-    Advice: View("Which policy should be used?", {}, {"arms": Section("Each arm", _advice)}),
+    Advice: View(
+        "Which policy should be used?",
+        plain.of_advice,
+        {"value": arms.value},
+        {"arms": Section("Each arm", _advice)},
+        lambda result: keys.of_policies(result.frame["arm"]),
+    ),
     Solutions: View(
-        "Which tasks have a verified answer?", {}, {"receipts": Section("Receipts", _receipts)}
+        "Which tasks have a verified answer?",
+        plain.of_solutions,
+        {"endings": lambda result: arms.endings(result.runs)},
+        {"receipts": Section(searches.TITLE, lambda result: [searches.browser([result.runs])])},
+        lambda result: keys.of_runs(result.runs),
     ),
 }

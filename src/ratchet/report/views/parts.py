@@ -7,9 +7,12 @@ import pandas as pd
 from markupsafe import Markup
 
 from ratchet.charts.arms import rates_by_name
-from ratchet.charts.marks import WHOLE, Chart, by_arm, intervals, label, lines
-from ratchet.report.html import RATE, Format, bullets, details, note, p, table
-from ratchet.report.views import flips
+from ratchet.charts.marks import WHOLE, Chart, intervals, lines
+from ratchet.charts.palette import by_arm
+from ratchet.report import searches
+from ratchet.report.html import bullets, definitions, details, fold, join, note, p, sample
+from ratchet.report.tables import RATE, Format, table
+from ratchet.report.views import flips, keys, plain
 from ratchet.report.views.arms import COSTS, SOLVED, comparison_table
 from ratchet.report.views.view import Block, Section, View
 from ratchet.search.receipt import CHECKS, Receipt
@@ -25,6 +28,30 @@ CLASSES = {
     MECHANISTIC: "the part changes its own output, or nothing is solved without it",
     CAPABILITY: "the part helps on tasks that can be solved without it",
 }
+CONTROLS = {
+    "real": "After each pass, the refutation and the verifier's hint are committed.",
+    "vanilla": "One pass alone.",
+    "depth_only": "As many passes, with nothing committed.",
+    "shuffle": "The real arm's commitments, in another order.",
+    "random": "Commitments picked at random from all tasks.",
+    "oracle": "It is given the gold answer after the first pass.",
+    "swapped": "Another task's commitments.",
+    "delayed": "Its own commitments, each one pass late.",
+    "exclusion_only": "Its own refutations, and no hints.",
+}
+COMMITMENT_TERMS = {
+    "pass": "One draw, and its check.",
+    "commitment": "A limit on later answers that is never taken back, such as “less than 50”.",
+    "enforce": "The channel in which a draw that breaks a commitment is thrown out.",
+    "prompt": "The channel in which hints are only shown to the model.",
+}
+WINDOW = {"window": "The number of earlier turns of a conversation that an arm may see."}
+RECALLS = {
+    "stateless": "Sees the last turn alone.",
+    "long_context": "Sees the most recent turns.",
+    "full_architecture": "Sees the turns whose words best match the question.",
+    "random": "Sees turns picked at random.",
+}
 COSINES = {
     "cosine": "same prompt, raw",
     "centred": "same prompt, centred",
@@ -34,7 +61,19 @@ COSINES = {
 
 
 def _commitment_rates(result: Commitment) -> Chart:
-    return rates_by_name(result.frame, result.frame["channel"] + ": " + result.frame["arm"])
+    frame = result.frame
+    return rates_by_name(frame, frame["channel"] + ": " + frame["arm"], frame["arm"])
+
+
+def _commitment_key(result: Commitment) -> Markup:
+    arms = keys.of_arms({arm: CONTROLS[arm] for arm in result.frame["arm"]})
+    return join(definitions(COMMITMENT_TERMS), arms)
+
+
+def _commitment_searches(result: Commitment) -> Iterator[Block]:
+    channel = next(iter(result.outcomes))
+    first = [f"{channel}/{arm}" for arm in ("real", "shuffle", "depth_only")]
+    yield searches.browser(result._runs, first=first)
 
 
 def _arms(result: Commitment) -> Iterator[Block]:
@@ -48,8 +87,8 @@ def _arms(result: Commitment) -> Iterator[Block]:
     for channel, (early, dealt) in result.early.items():
         said = f"the shuffle had {early} of its {dealt} constraints before the real arm learnt them"
         yield note(f"In the {channel} channel, {said}.")
-    labels = [f"{channel}: " for channel, _, _ in result.comparisons]
-    yield comparison_table(list(result.comparisons.values()), labels)
+    channels = [f"{channel}: " for channel, _, _ in result.comparisons]
+    yield comparison_table(list(result.comparisons.values()), channels)
     yield note(f"Arms match if the interval lies within {100 * result.setup['margin']:g} points.")
 
 
@@ -59,7 +98,7 @@ def _episode(result: Commitment) -> Iterator[Block]:
         return
     longest = max(real, key=lambda r: r.verifier_calls)
     receipt = next((r for r in real if r.accepted and 4 <= r.verifier_calls <= 6), longest)
-    yield p(f"Task {receipt.task[:200]}, which ended: {receipt.stop_reason}.")
+    yield p(join("Task", sample(receipt.task[:200]), f"ended: {receipt.stop_reason}."))
     frame = pd.DataFrame(_steps(receipt), columns=["step", "what", "result", "pool"])
     columns = {"step": "{step}", "what": "{what}", "result": "{result}"}
     yield table(frame, columns | {"mass left in the pool": "{pool:.3f}"})
@@ -77,28 +116,32 @@ def _steps(receipt: Receipt) -> Iterator[tuple[str, str, str, float | None]]:
                 commit.after,
             )
         if event and event.drawn:
-            said = f"{event.outcome}: {event.feedback[:200]}".removesuffix(": ")
-            yield "pass" if event.outcome in CHECKS else "draw", event.text[:200], said, None
+            said = f"{event.outcome}: {event.feedback}".removesuffix(": ")
+            yield "pass" if event.outcome in CHECKS else "draw", event.text, said, None
 
 
 def _flips(result: Commitment) -> Iterator[Block]:
+    room = flips.ROOM // (len(MEANINGS) * len(result.outcomes))
     for (channel, a, b), found in result.comparisons.items():
         if a == "real" and b in MEANINGS:
-            yield flips.of_searches(found, result.outcomes[channel], result.receipts, f"{channel}/")
+            outcomes = result.outcomes[channel]
+            yield flips.of_searches(found, outcomes, result.receipts, f"{channel}/", room)
 
 
 def _telemetry(result: Commitment) -> Iterator[Block]:
     def red(row: dict[str, int]) -> object:
         return Markup('<span class="red">{} red</span>').format(row["red"]) if row["red"] else "0"
 
-    frame = pd.DataFrame({"arm": arm, **vars(found)} for arm, found in result.telemetry.items())
+    frame = pd.DataFrame(
+        {"arm": arm.replace("/", ": "), **vars(found)} for arm, found in result.telemetry.items()
+    )
     yield table(
         frame,
         {
             "arm": "{arm}",
             "duplicate passes": "{duplicate_passes}",
             "as a rate": "{duplicate_rate:.1%}",
-            f"episodes with {RED_DUPLICATES} or more": red,
+            f"searches with {RED_DUPLICATES} or more": red,
             "compliance": "{compliance:.0%}",
             "gold exclusions": "{gold_exclusions}",
             "exhausted budgets": "{exhausted_budgets}",
@@ -131,26 +174,39 @@ def _forest(card: Scorecard) -> Chart:
     rows = card.frame.dropna(subset="delta")
     if rows.empty:
         return None
-    names = [label(name, 60) for name in rows["name"]]
-    frame = rows[["inference", "low", "high"]].assign(name=names, estimate=rows["delta"])
-    caption = "Each part's delta with its 95% interval, by the class of inference that it allows."
-    channels = by_arm(frame["inference"], "inference")
-    return intervals(frame, "intact − lesioned, in the metric's units", caption, channels, scale=1)
+    frame = rows[["name", "inference", "low", "high"]].assign(estimate=rows["delta"])
+    caption = "What each part adds to its own score, with a 95% interval, by what that can show."
+    channels = by_arm(CLASSES, "inference", shown=frame["inference"])
+    return intervals(frame, "score with the part, less without", caption, channels, scale=1)
+
+
+def _scorecard_key(card: Scorecard) -> Markup:
+    used = {row.inference for row in card.rows}
+    classes = {
+        name: f"A gain shows that {shows}." for name, shows in CLASSES.items() if name in used
+    }
+    parts = definitions({row.name: row.about for row in card.rows if row.about})
+    return join(parts, keys.of_arms(classes, CLASSES))
 
 
 def _scorecard(card: Scorecard) -> Iterator[Block]:
     columns: dict[str, Format] = {
-        "condition": "{name}",
+        "part": "{name}",
+        "finding": "{finding}",
         "intact": "{intact:.3f}",
         "lesioned": "{lesioned:.3f}",
-        "delta (95% interval)": "{delta:+.3f} ({low:+.3f} to {high:+.3f})",
-        "class": lambda row: "gain built in" if row["built_in"] else row["inference"],
-        "status": "{status}",
+        "difference (95% interval)": "{delta:+.3f} ({low:+.3f} to {high:+.3f})",
+        "class": lambda row: row["inference"] + (": gain built in" if row["built_in"] else ""),
     }
     yield table(card.frame, columns)
-    yield note("A part is load-bearing if its interval lies above zero, after Holm's adjustment.")
+    yield note(
+        "A part is load-bearing if its interval lies above zero, after Holm's adjustment, and not "
+        "load-bearing if a useful gain is ruled out. Otherwise it is unresolved."
+    )
     line = Markup("<b>{}</b>: {}. {}")
-    yield bullets(line.format(r.name, r.metric, r.notes and f"({r.notes})") for r in card.rows)
+    notes = bullets(line.format(r.name, r.metric, r.notes and f"({r.notes})") for r in card.rows)
+    unmeasured = any(row.comparison is None for row in card.rows)
+    yield notes if unmeasured else fold(Markup("What each score is, and what it cost"), notes)
 
 
 def _condition_flips(card: Scorecard) -> Iterator[Block]:
@@ -168,12 +224,12 @@ def _condition_flips(card: Scorecard) -> Iterator[Block]:
 def _guide(card: Scorecard) -> Iterator[Block]:
     classes = [row.inference for row in card.rows]
     rows = [(name, classes.count(name), shows) for name, shows in CLASSES.items()]
-    yield table(pd.DataFrame(rows, columns=["class", "conditions", "a delta shows that"]))
+    yield table(pd.DataFrame(rows, columns=["class", "parts", "a gain shows that"]))
 
 
 def _regime_rates(result: Capability) -> Chart:
     names = result.frame["regime"].str.split().str[1] + ": " + result.frame["arm"]
-    return None if result.void else rates_by_name(result.frame, names)
+    return None if result.void else rates_by_name(result.frame, names, result.frame["arm"])
 
 
 def _regimes(result: Capability) -> Iterator[Block]:
@@ -187,37 +243,58 @@ def _regimes(result: Capability) -> Iterator[Block]:
         yield p(f"With {regime}: {turns} turns, of which an arm may see {window}.")
         yield table(result.frame[result.frame["regime"] == regime], columns)
         yield comparison_table(comparisons)
-        yield flips.of_searches(comparisons[0], result.regimes[regime], result.receipts[regime])
+        runs, room = result.regimes[regime], flips.ROOM // len(result.regimes)
+        yield flips.of_searches(comparisons[0], runs, result.receipts[regime], room=room)
+
+
+def _recall_searches(result: Capability) -> Iterator[Block]:
+    for regime, runs in result.regimes.items():
+        yield p(f"With {regime}:")
+        yield searches.browser([runs], room=searches.ROOM // len(result.regimes))
 
 
 VIEWS: dict[type, View] = {
     Commitment: View(
-        "Do extra passes help because each is narrowed by a commitment, in order?",
+        "Does each try gain from the hints before it, and does their order matter?",
+        plain.of_commitment,
         {"rates": _commitment_rates},
         {
             "arms": Section("The arms, and their paired comparisons", _arms),
-            "episode": Section("One episode, step by step", _episode),
+            "episode": Section("One search, step by step", _episode),
             "flips": Section(flips.TITLE, _flips),
-            "telemetry": Section("Telemetry", _telemetry),
+            "searches": Section(searches.TITLE, _commitment_searches),
+            "telemetry": Section("Repeats and faults", _telemetry, detail=True),
         },
+        _commitment_key,
     ),
     Recurrence: View(
         "What do extra passes through the same layers do?",
+        plain.of_recurrence,
         {"cosines": _cosines},
         {"passes": Section("Pass by pass", _passes)},
+        lambda result: note(
+            "Centred is with the mean over all prompts taken away. Raw is without."
+        ),
     ),
     Scorecard: View(
         "Which parts earn their place?",
+        plain.of_scorecard,
         {"forest": _forest},
         {
             "scorecard": Section("The scorecard", _scorecard),
             "flips": Section(flips.TITLE, _condition_flips),
-            "guide": Section("Load-bearing is not the same as helpful", _guide),
+            "guide": Section("Load-bearing is not the same as helpful", _guide, detail=True),
         },
+        _scorecard_key,
     ),
     Capability: View(
         "Does retrieval beat keeping the most recent turns?",
+        plain.of_capability,
         {"regimes": _regime_rates},
-        {"regimes": Section("Beyond the window, and within it", _regimes)},
+        {
+            "regimes": Section("Beyond the window, and within it", _regimes),
+            "searches": Section(searches.TITLE, _recall_searches),
+        },
+        lambda result: join(definitions(WINDOW), keys.of_arms(RECALLS)),
     ),
 }

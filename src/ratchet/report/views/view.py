@@ -15,10 +15,16 @@ class Section(NamedTuple):
 
     title: str
     blocks: Callable[[Any], Iterable[Block]]
+    detail: bool = False
+    """Whether it is folded, where it was not asked for by name."""
 
 
 class View(NamedTuple):
-    question: str
+    question: str | Callable[[Any], str]
+    answer: Callable[[Any], str]
+    """One sentence, for someone who has never heard of ratchet."""
     figures: Mapping[str, Callable[[Any], Chart]]
-    """The first is the lead figure, which follows the headline."""
+    """The first that has data is the lead figure, which follows the answer."""
     sections: Mapping[str, Section]
+    key: Callable[[Any], Block] = lambda result: None
+    """What the names in the answer and the lead figure stand for."""

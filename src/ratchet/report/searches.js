@@ -1,0 +1,199 @@
+// The browser of searches. Every text enters the page as a text node, and never as markup.
+(() => {
+  const PAGE = 8;
+  const LONG_TEXT = 240;
+  const MARKS = { accepted: "✓ ", refuted: "✗ " };
+  const FAULTS = ["undecided", "truncated", "unanswered", "error", "content_filter", "abort", "refusal"];
+  const FILTERS = {
+    "all tasks": () => true,
+    "the arms differ": (searches) => differ(searches),
+    "never solved": (searches) => !searches.some((search) => search.solved),
+    "always solved": (searches) => searches.every((search) => search.solved),
+    "with a fault": (searches) => searches.some(hasFault),
+  };
+  const ORDERS = { "as run": null, "most calls": "calls", "most draws": "draws", "most tokens": "tokens" };
+
+  function make(tag, properties, ...children) {
+    const element = Object.assign(document.createElement(tag), properties);
+    element.append(...children.flat().filter(Boolean));
+    return element;
+  }
+
+  const note = (...parts) => make("p", { className: "note" }, parts);
+  const labelled = (...parts) => make("label", {}, parts);
+  const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+  const total = (searches, cost) => searches.reduce((sum, search) => sum + search[cost], 0);
+  const ofArm = (searches, arm) => searches.filter((search) => search.arm === arm);
+
+  function choice(names, onchange) {
+    return make("select", { onchange }, names.map((name) => make("option", {}, name)));
+  }
+
+  function named(arm) {
+    const swatch = make("span", { className: "swatch" });
+    swatch.style.background = arm.colour;
+    return [swatch, arm.name];
+  }
+
+  function unpacked([name, gold, conversation, searches, texts], arms) {
+    const text = (place = 0) => texts[place];
+    const event = ([tokens = 0, ...places]) => {
+      const [outcome, reply = "", answer, feedback, reward, reasoning] = places.map(text);
+      return { tokens, outcome, reply, answer, feedback, reward, reasoning };
+    };
+    const search = ([arm, seed, solved, ending, error, answer, calls, draws, tokens, other, events]) => ({
+      arm: arms[arm], seed, solved, calls, draws, tokens,
+      ending: text(ending), error: text(error), answer: text(answer), other: text(other),
+      events: events.map(event),
+    });
+    return {
+      name: text(name),
+      gold: text(gold),
+      conversation: conversation.map((turn) => turn.map(text)),
+      searches: searches.map(search),
+      mentions: (wanted) => texts.some((each) => each.toLowerCase().includes(wanted)),
+    };
+  }
+
+  function differ(searches) {
+    const arms = [...new Set(searches.map((search) => search.arm))];
+    return new Set(arms.map((arm) => total(ofArm(searches, arm), "solved"))).size > 1;
+  }
+
+  function hasFault(search) {
+    const falseAccept = search.ending === "accepted" && !search.solved;
+    return search.error || falseAccept || search.events.some((event) => FAULTS.includes(event.outcome));
+  }
+
+  // A long text is folded. Its summary shows the end too, where replies tend to differ.
+  function quoted(text, open) {
+    const whole = make("pre", {}, text);
+    if (text.length <= LONG_TEXT) return whole;
+    const ends = make("samp", {}, `${text.slice(0, 60)} … ${text.slice(-60)}`);
+    const summary = make("summary", {}, ends, ` (${counted(text.length, "character")})`);
+    return make("details", { className: "quote", open }, summary, whole);
+  }
+
+  function eventView(event, open) {
+    const outcome = make("b", { className: event.outcome === "accepted" ? "good" : "" });
+    outcome.textContent = (MARKS[event.outcome] || "") + event.outcome;
+    const facts = [event.tokens && counted(event.tokens, "token"), event.reward && `reward ${event.reward}`];
+    const isRead = event.answer && event.answer !== event.reply.trim();
+    return make(
+      "li", {},
+      outcome, " ", make("span", { className: "note" }, facts.filter(Boolean).join(", ")),
+      event.reasoning && make("details", { open }, make("summary", {}, "Reasoning"), make("pre", {}, event.reasoning)),
+      event.reply && quoted(event.reply, open),
+      isRead && [note("read as:"), quoted(event.answer, open)],
+      event.feedback && [note("the verifier said:"), quoted(event.feedback, open)],
+    );
+  }
+
+  function searchView(search, open) {
+    const verdict = make("b", { className: search.solved ? "good" : "red" }, search.solved ? "Solved" : "Not solved");
+    const isWrong = search.answer && !search.solved;
+    const costs = [counted(search.calls, "call"), counted(search.draws, "draw"), counted(search.tokens, "token"), search.other];
+    return make(
+      "div", { className: "search" },
+      make("p", { className: "arm" }, named(search.arm)),
+      make("p", {}, verdict, `: ${search.ending}`, isWrong && ", but graded wrong"),
+      search.error && make("pre", { className: "red" }, search.error),
+      note(costs.filter(Boolean).join(", ")),
+      search.ending === "voted" && [note("the winner:"), quoted(search.answer, open)],
+      make("ol", {}, search.events.map((event) => eventView(event, open))),
+    );
+  }
+
+  function taskView(task, searches, open) {
+    const ofSeed = (seed) => searches.filter((search) => search.seed === seed);
+    const seeds = [...new Set(searches.map((search) => search.seed))];
+    const columns = make("div", { className: "columns" });
+    const show = () => columns.replaceChildren(...ofSeed(seeds[seed.selectedIndex]).map((s) => searchView(s, open)));
+    const seed = choice(seeds.map((each) => `${each}${differ(ofSeed(each)) ? ": the arms differ" : ""}`), show);
+    seed.selectedIndex = Math.max(0, seeds.findIndex((each) => differ(ofSeed(each))));
+    show();
+    return [
+      make("p", { className: "arm" }, "Task ", make("samp", {}, task.name)),
+      ...task.conversation.flatMap(([role, content]) => [note(`${role}:`), quoted(content, open)]),
+      ...(task.gold ? [note("gold answer:"), quoted(task.gold, open)] : []),
+      labelled("Seed ", seed),
+      columns,
+    ];
+  }
+
+  function start(root) {
+    const data = JSON.parse(root.querySelector("script").textContent);
+    const { arms } = data;
+    const tasks = data.tasks.map((task) => unpacked(task, arms));
+    const shownOf = (task) => task.searches.filter((search) => search.arm.shown);
+    let [listed, picked] = [tasks, 0];
+
+    const wanted = make("input", { type: "search", placeholder: "in tasks and replies", oninput: relist });
+    const filter = choice(Object.keys(FILTERS), relist);
+    const order = choice(Object.keys(ORDERS), relist);
+    const whole = make("input", { type: "checkbox", onchange: () => pick(picked) });
+    const previous = make("button", { onclick: () => pick(picked - 1) }, "Previous");
+    const next = make("button", { onclick: () => pick(picked + 1) }, "Next");
+    const onwards = make("button", { onclick: () => pick(firstOnPage() + PAGE) }, "Next page");
+    const place = make("span", { className: "note", role: "status" });
+    const list = make("ul", { className: "tasks" });
+    const detail = make("div", { className: "task" });
+    const firstOnPage = () => picked - (picked % PAGE);
+
+    function toggle(arm) {
+      const box = make("input", { type: "checkbox", checked: arm.shown });
+      box.onchange = () => {
+        arm.shown = box.checked;
+        relist();
+      };
+      return labelled(box, named(arm));
+    }
+
+    function relist() {
+      const [current, text, cost] = [listed[picked], wanted.value.toLowerCase(), ORDERS[order.value]];
+      listed = tasks.filter((task) => FILTERS[filter.value](shownOf(task)) && task.mentions(text));
+      if (cost) {
+        const costs = new Map(listed.map((task) => [task, total(shownOf(task), cost)]));
+        listed.sort((a, b) => costs.get(b) - costs.get(a));
+      }
+      pick(cost ? 0 : Math.max(0, listed.indexOf(current)));
+    }
+
+    function row(task, index) {
+      const scores = arms.filter((arm) => arm.shown).map((arm) => {
+        const searches = ofArm(task.searches, arm);
+        return make("span", {}, named(arm), ` ${total(searches, "solved")}/${searches.length}`);
+      });
+      const onclick = () => {
+        pick(index);
+        list.querySelector("[aria-current=true]").focus();
+      };
+      const button = make("button", { onclick, ariaCurrent: String(index === picked) }, make("samp", {}, task.name), scores);
+      return make("li", {}, button);
+    }
+
+    function pick(index) {
+      picked = index;
+      const [task, first] = [listed[index], firstOnPage()];
+      list.replaceChildren(...listed.slice(first, first + PAGE).map((each, at) => row(each, first + at)));
+      detail.replaceChildren(...(task ? taskView(task, shownOf(task), whole.checked) : []));
+      place.textContent = task ? `${index + 1} of ${counted(listed.length, "task")}` : "No task matches.";
+      previous.disabled = index === 0;
+      next.disabled = index + 1 >= listed.length;
+      onwards.disabled = first + PAGE >= listed.length;
+    }
+
+    const controls = (...parts) => make("div", { className: "controls" }, parts.flat());
+    root.replaceChildren(
+      controls(arms.map(toggle)),
+      controls(labelled("Find ", wanted), labelled("Show ", filter), labelled("Order ", order)),
+      note("Pick a task. Beside it is the number of seeds under which each arm solved it."),
+      list,
+      controls(previous, next, onwards, place, labelled(whole, "Unfold long replies")),
+      detail,
+    );
+    relist();
+  }
+
+  for (const data of document.querySelectorAll(".ratchet .searches > script")) start(data.parentElement);
+})();
