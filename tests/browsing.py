@@ -1,11 +1,13 @@
 """Opens pages in a real Chromium, and measures what a reader would find wrong with them."""
 
-from axe_playwright_python.sync_playwright import Axe
+from axe_playwright_python.base import AXE_SCRIPT
 
 PHONE, DESK = {"width": 390, "height": 844}, {"width": 1280, "height": 720}
 HOSTILE = (
     "</script><script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\">"
 )
+
+SERIOUS = ("serious", "critical")
 
 OVERFLOWS = """root => {
   const edge = Math.min(innerWidth, root.getBoundingClientRect().right) + 1;
@@ -42,10 +44,12 @@ def opened(browser, path, **options):
 
 
 def unfold(page):
-    """Every section, and the first of each run of other folds."""
-    page.locator("details.fold, details:not(details + details)").evaluate_all(
-        "folds => folds.forEach(fold => fold.open = true)"
-    )
+    """Every section, and the first of each other kind of fold."""
+    page.evaluate("""() => {
+      const others = [".code", ".quote", "details:not([class])", "details:not([class]) > details"];
+      const folds = [...document.querySelectorAll(".fold"), ...others.map(s => document.querySelector(s))];
+      folds.filter(Boolean).forEach(fold => fold.open = true);
+    }""")
 
 
 def layout_faults(root):
@@ -53,10 +57,17 @@ def layout_faults(root):
     return [*root.evaluate(OVERFLOWS), *root.evaluate(CHART_FAULTS)]
 
 
-def serious_faults(page, within=None):
-    """By axe-core."""
-    found = Axe().run(page, context=within, options={"resultTypes": ["violations"]}).response
-    serious = [v for v in found["violations"] if v["impact"] in ("serious", "critical")]
-    return [
-        (v["id"], v["nodes"][0]["html"][:200], v["nodes"][0]["failureSummary"]) for v in serious
-    ]
+def serious_faults(page, within=None, rules=None):
+    """By axe-core: by all of its rules, or by those named."""
+    options = {"resultTypes": ["violations"]} | ({"runOnly": rules} if rules else {})
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(AXE_SCRIPT)
+    run = "([within, options]) => axe.run(within ?? document, options).then(r => r.violations)"
+    serious = [v for v in page.evaluate(run, [within, options]) if v["impact"] in SERIOUS]
+    return [(v["id"], v["nodes"][0]["html"][:200], v["nodes"][0]["failureSummary"]) for v in serious]
+
+
+def drop_the_unread(page):
+    """axe-core passes over a picture's parts and what is folded, but takes long to do so."""
+    unread = "svg[role=img] > *, details:not([open]) > :not(summary)"
+    page.locator(unread).evaluate_all("parts => parts.forEach(part => part.remove())")

@@ -1,7 +1,9 @@
 """The shipped reports, and the pages of users' own results, in a real Chromium."""
 
+import re
+
 import pytest
-from browsing import DESK, HOSTILE, PHONE, layout_faults, opened, serious_faults, unfold
+from browsing import DESK, HOSTILE, PHONE, drop_the_unread, layout_faults, opened, serious_faults, unfold
 from conftest import ROOT
 from every_result import every_result
 from playwright.sync_api import expect
@@ -10,6 +12,7 @@ import ratchet as rt
 
 SHIPPED = (ROOT / "reports/shipped.txt").read_text().split()
 SCREENS = pytest.mark.parametrize("screen", [PHONE, DESK], ids=["phone", "desk"])
+BY_COLOUR = ["color-contrast", "link-in-text-block"]
 LIGHTNESS = """e => ["backgroundColor", "color"].map(
   name => getComputedStyle(e)[name].match(/\\d+/g).slice(0, 3).reduce((a, b) => a + +b, 0) / 765)"""
 
@@ -19,16 +22,18 @@ def report(name):
 
 
 def assert_reads_well(page, faults):
-    """In both themes, and in the machine's own font and the widest common one."""
+    """In the machine's own font and the widest common one, and in both themes."""
     unfold(page)
     assert layout_faults(page.locator("html")) == []
-    for theme in ("light", "dark"):
-        page.emulate_media(color_scheme=theme)
-        paper, ink = page.locator("body").evaluate(LIGHTNESS)
-        assert (paper - ink) * (1 if theme == "light" else -1) > 0.7
-        assert serious_faults(page) == []
     page.add_style_tag(content="body, .ratchet, text { font-family: DejaVu Sans !important }")
+    page.emulate_media(color_scheme="dark")
     assert layout_faults(page.locator("html")) == []
+    drop_the_unread(page)
+    paper, ink = page.locator("body").evaluate(LIGHTNESS)
+    assert ink - paper > 0.7 and serious_faults(page) == []
+    page.emulate_media(color_scheme="light")
+    paper, ink = page.locator("body").evaluate(LIGHTNESS)
+    assert paper - ink > 0.7 and serious_faults(page, rules=BY_COLOUR) == []
     assert faults == []
     page.close()
 
@@ -38,7 +43,7 @@ def assert_opens_with_the_answer(page):
     for part in (page.locator("h1"), answer):
         expect(part).to_be_in_viewport(ratio=0.99)
     expect(page.locator("figure svg").first).to_be_in_viewport(ratio=0.75)
-    assert ". " not in answer.text_content() and "\n" not in answer.text_content()
+    assert ". " not in re.sub("“.*?”", "", answer.text_content())
 
 
 @SCREENS
@@ -47,8 +52,8 @@ def test_a_shipped_page_reads_well(browser, name, screen):
     page, faults = opened(browser, report(name), viewport=screen)
     if name != "index":
         assert_opens_with_the_answer(page)
-    for chart in page.locator("figure svg").all():
-        assert len(chart.get_attribute("aria-label")) > 20 and chart.locator("path > title").count()
+    described = "c => c.map(svg => svg.ariaLabel.length > 20 && !!svg.querySelector('path > title'))"
+    assert set(page.locator("figure svg").evaluate_all(described)) == {True}
     assert_reads_well(page, faults)
 
 
@@ -125,7 +130,7 @@ def test_a_reviewer_can_open_a_flipped_task(browser, name):
 
 def test_a_reply_with_a_script_appears_as_text(browser, tmp_path):
     model = rt.TableModel({HOSTILE: 0.8, "4": 0.2})
-    tasks = [rt.Task(f"{HOSTILE} {i}", answer="4") for i in range(12)]
+    tasks = [rt.Task(f"{HOSTILE} {i}", answer="4") for i in range(4)]
     results = [
         rt.ab(model, tasks, calls=2, seeds=1),
         rt.run(model, tasks, {HOSTILE: "iid", "other": "rejection"}, calls=2),

@@ -70,7 +70,7 @@ def token_tree(d: Distribution, refuted: Collection[str] = ()) -> Chart:
     total = sum(reply.probability for reply in kept) + d.unexplored
     columns = ["x", "x2", "y", "y2", "good", "said", "token"]
     frame = pd.DataFrame(_boxes(kept, 0, 0.0, total, d.right or ()), columns=columns).round(4)
-    room = int(WIDTH / max(frame["x2"], default=1) / (LETTER_WIDTH + 0.5))
+    room = int(WIDTH / max(frame["x2"], default=1) / LETTER_WIDTH)
     masses = frame["y2"] - frame["y"]
     frame["text"] = [_box_text(*box, room) for box in zip(frame["token"], masses, strict=True)]
     base = alt.Chart(frame, width=WIDTH, height=HEIGHT)
@@ -156,7 +156,7 @@ def answers_by_task(result: Peakedness) -> Chart:
     if len(result.tasks) > TASKS_SHOWN:
         caption += f" The first {TASKS_SHOWN} tasks are shown."
     bars = Single(
-        frame, width=width_beside(frame["task"]), height=alt.Step(16), description=caption
+        frame, width=width_beside(frame["task"]), height=alt.Step(17), description=caption
     )
     return bars.mark_bar(stroke="white").encode(
         x=alt.X("from:Q", title="share of draws", axis=PERCENT),

@@ -64,6 +64,8 @@ def curve(runs: Searches, cost: str = "verifier_calls") -> Chart:
         x = x.scale(zero=False, nice=False, padding=8)
     y = alt.Y("rate:Q", title="tasks solved", axis=PERCENT)
     caption = f"The share of tasks solved against {words} spent, within the budget of calls."
+    if left_out := [arm for arm in outcomes.arms if pays_otherwise[arm]]:
+        caption += f" Left out, since they pay in other ways: {', '.join(left_out)}."
     return lines(frame[~frame["arm"].map(pays_otherwise)], x, y, caption, _all_arms(outcomes))
 
 

@@ -14,23 +14,23 @@ Chart = Any  # Altair's chart classes share no useful base
 
 WIDTH, HEIGHT = 330, 200
 """Of the plot. With its axes, a chart then fits a phone at nearly its own size."""
-AXIS_WIDTH, LETTER_WIDTH, LINE_HEIGHT = 45, 6.5, 14
-LINE_LETTERS = 26
+AXIS_WIDTH, LETTER_WIDTH, LINE_HEIGHT = 45, 7, 15
+LINE_LETTERS = 24
 PERCENT = alt.Axis(format="%", tickCount=6)
 WHOLE = alt.Axis(tickMinStep=1, tickCount=8, format="d")
 CONFIG: dict[str, Any] = {
     "axis": {
-        "labelFontSize": 12,
+        "labelFontSize": 13,
         "labelLimit": 0,
         "labelSeparation": 6,
-        "titleFontSize": 12,
+        "titleFontSize": 13,
         "titleFontWeight": "normal",
         "gridColor": "#ececec",
     },
-    "legend": {"labelFontSize": 12, "labelLimit": 0, "columnPadding": 16, "offset": 10},
+    "legend": {"labelFontSize": 13, "labelLimit": 0, "columnPadding": 16, "offset": 10},
     "padding": {"left": 10, "right": 10, "top": 5, "bottom": 5},
-    "title": {"fontSize": 12, "fontWeight": "normal", "anchor": "start"},
-    "header": {"labelFontSize": 12},
+    "title": {"fontSize": 13, "fontWeight": "normal", "anchor": "start"},
+    "header": {"labelFontSize": 13},
     "view": {"stroke": None},
 }
 

@@ -46,7 +46,7 @@ COLOURS = {
     "best": "#117733",
     "weighted-vote": "#661100",
 }
-LEGEND_LETTERS, SYMBOL_LETTERS = 50, 5
+LEGEND_LETTERS, SYMBOL_LETTERS = 48, 5
 """The width of a legend on a phone, and the part of an entry that is not its name."""
 
 

@@ -34,7 +34,13 @@ def _card(path: Path) -> Markup:
     chart = lead_chart(page)
     caption = _first("</svg>(<figcaption>.*?</figcaption>)", page)
     figure = Markup("<figure>{}{}</figure>").format(chart, caption) if chart else ""
-    return Markup("<article>{}</article>").format(link + verdict + figure)
+    return Markup("<article>{}</article>").format(link + verdict + figure + _names(page))
+
+
+def _names(page: str) -> Markup:
+    """The keys that come before a page's first section."""
+    keys = re.findall('<dl class="key">.*?</dl>', page.partition("<h2")[0], re.S)
+    return html.details("What the names mean", *map(Markup, keys)) if keys else Markup()
 
 
 def _first(pattern: str, page: str) -> Markup:

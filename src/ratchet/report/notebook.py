@@ -140,14 +140,19 @@ def _outputs(cell: NotebookNode) -> list[NotebookNode]:
     shown = [
         o for o in cell.outputs if o.get("name") != "stderr" and WIDGET not in o.get("data", {})
     ]
-    outputs = []
+    outputs: list[NotebookNode] = []
     for is_printed, run in groupby(shown, key=lambda output: output.output_type == "stream"):
         if is_printed:
-            text = _printed("".join(output.text for output in run), _is_verdict(cell))
+            is_answer = _is_verdict(cell) and not any(map(_has_answer, outputs))
+            text = _printed("".join(output.text for output in run), is_answer)
             outputs.append(nbformat.v4.new_output("display_data", {"text/html": str(text)}))
         else:
             outputs += run
     return outputs
+
+
+def _has_answer(output: NotebookNode) -> bool:
+    return '<p class="finding' in output.get("data", {}).get("text/html", "")
 
 
 def _printed(text: str, is_verdict: bool) -> Markup:

@@ -1,7 +1,7 @@
 // The browser of searches. Every text enters the page as a text node, and never as markup.
 (() => {
   const PAGE = 8;
-  const LONG_TEXT = 240;
+  const [BRIEF, LONG_TEXT] = [60, 240];
   const MARKS = { accepted: "✓ ", refuted: "✗ " };
   const FAULTS = ["undecided", "truncated", "unanswered", "error", "content_filter", "abort", "refusal"];
   const FILTERS = {
@@ -15,7 +15,7 @@
 
   function make(tag, properties, ...children) {
     const element = Object.assign(document.createElement(tag), properties);
-    element.append(...children.flat().filter(Boolean));
+    element.append(...children.flat(Infinity).filter(Boolean));
     return element;
   }
 
@@ -74,18 +74,24 @@
     return make("details", { className: "quote", open }, summary, whole);
   }
 
+  function said(what, text, open) {
+    if (!text) return [];
+    const isBrief = text.length <= BRIEF && !text.includes("\n");
+    return isBrief ? [note(`${what}: `, make("samp", {}, text))] : [note(`${what}:`), quoted(text, open)];
+  }
+
   function eventView(event, open) {
     const outcome = make("b", { className: event.outcome === "accepted" ? "good" : "" });
     outcome.textContent = (MARKS[event.outcome] || "") + event.outcome;
     const facts = [event.tokens && counted(event.tokens, "token"), event.reward && `reward ${event.reward}`];
-    const isRead = event.answer && event.answer !== event.reply.trim();
+    const answer = event.answer === event.reply.trim() ? "" : event.answer;
     return make(
       "li", {},
       outcome, " ", make("span", { className: "note" }, facts.filter(Boolean).join(", ")),
       event.reasoning && make("details", { open }, make("summary", {}, "Reasoning"), make("pre", {}, event.reasoning)),
       event.reply && quoted(event.reply, open),
-      isRead && [note("read as:"), quoted(event.answer, open)],
-      event.feedback && [note("the verifier said:"), quoted(event.feedback, open)],
+      said("read as", answer, open),
+      said("the verifier said", event.feedback, open),
     );
   }
 
@@ -99,7 +105,7 @@
       make("p", {}, verdict, `: ${search.ending}`, isWrong && ", but graded wrong"),
       search.error && make("pre", { className: "red" }, search.error),
       note(costs.filter(Boolean).join(", ")),
-      search.ending === "voted" && [note("the winner:"), quoted(search.answer, open)],
+      search.ending === "voted" && said("the winner", search.answer, open),
       make("ol", {}, search.events.map((event) => eventView(event, open))),
     );
   }
@@ -114,8 +120,8 @@
     show();
     return [
       make("p", { className: "arm" }, "Task ", make("samp", {}, task.name)),
-      ...task.conversation.flatMap(([role, content]) => [note(`${role}:`), quoted(content, open)]),
-      ...(task.gold ? [note("gold answer:"), quoted(task.gold, open)] : []),
+      ...task.conversation.flatMap(([role, content]) => said(role, content, open)),
+      ...said("gold answer", task.gold, open),
       labelled("Seed ", seed),
       columns,
     ];

@@ -13,8 +13,8 @@ from ratchet.report.page import fragment
 
 SVG = "http://www.w3.org/2000/svg"
 UNUSED = ("role", "aria-roledescription", "aria-hidden", "pointer-events", "class")
-MOST_ZOOM = 1.2
-AS_WIDE_AS_ARIAL = "font-size-adjust:ch-width 0.53"
+MOST_ZOOM = 1.15
+AS_WIDE_AS_ARIAL = "font-size-adjust:ch-width 0.55"
 """Labels are placed by Arial's widths, so a wider font, such as DejaVu, is scaled to match."""
 ElementTree.register_namespace("", SVG)
 

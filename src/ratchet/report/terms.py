@@ -68,7 +68,7 @@ _PATTERNS = {term: re.compile(rf"(?<![\w-])(?:{term.pattern})(?![\w-])") for ter
 _UNREAD = {"script", "style", "pre", "title", "samp"}
 _DEFINING = {"dt", "dfn", "em"}
 _BLOCKS = {"p", "figure", "ul", "ol", "dl", "table"}
-_KEY_FOLLOWS = re.compile(r'\s*<dl class="key"')
+_KEY_FOLLOWS = re.compile(r'(\s|</?div[^>]*>)*<dl class="key"')
 """A key to a chart's arms comes first, and may define some of the terms."""
 
 

@@ -76,47 +76,47 @@ def _spent(arm: Mapping[str, Any]) -> str:
     return fill("{:.1f} calls and {}", arm["verifier_calls"], drawing)
 
 
-def _winner(arms: Arms, baseline: str, rival: str) -> str:
-    """The best arm and its cost, beside the baseline's, or the rival's if it is the baseline."""
+def _versus(found: Comparison, of: str = "") -> str:
+    said = "“{0.a}” solves {0.mean_a:.1%}{1} against {0.mean_b:.1%} for “{0.b}”"
+    return fill(said, found, of)
+
+
+def _winner(arms: Arms, found: Comparison) -> str:
+    """The best arm and its cost, beside the cost of one of the two that were compared."""
     best = _best(arms)
-    other = rival if best == baseline else baseline
+    other = found.a if best == found.b else found.b
     level = [arm for arm in arms if steady(arms[arm]["rate"]) == steady(arms[best]["rate"])]
     leads = "does best" if len(level) == 1 else "ties for best"
-    said = "{} {}, with {:.1%} for {} a task, where {} spends {}"
-    return fill(
-        said, best, leads, arms[best]["rate"], _spent(arms[best]), other, _spent(arms[other])
-    )
+    rate = "" if best in (found.a, found.b) else fill(", with {:.1%},", arms[best]["rate"])
+    costs = f"{_spent(arms[best])} a task, where “{other}” spends {_spent(arms[other])}"
+    return f"“{best}” {leads}{rate or ','} for {costs}"
 
 
 def of_exclusion(result: ExclusionStudy) -> str:
     if (found := result.primary) is None:
         return _sentence(f"no verdict, since {result.reason.removeprefix('missing arm: ')}")
-    calls = counted(result.setup["calls"], "verifier call")
-    rates = fill("{0.a} solves {0.mean_a:.1%} of tasks against {0.mean_b:.1%} for {0.b}", found)
-    winner = _winner(result.arms, found.b, found.a)
-    return _sentence(f"{_word(result.verdict, found)}: in {calls}, {rates}; {winner}")
+    word, calls = _word(result.verdict, found), counted(result.setup["calls"], "verifier call")
+    rates = _versus(found, " of tasks")
+    return _sentence(f"{word}: in {calls}, {rates}; {_winner(result.arms, found)}")
 
 
 def of_runs(runs: Runs) -> str:
     arms, first = records_by_arm(runs.summary()), runs.arms[0]
     tasks = counted(runs.frame["task"].nunique(), "task")
     if len(arms) == 1:
-        said = "On {}, {} solves {:.1%}, for {} a task."
+        said = "On {}, “{}” solves {:.1%}, for {} a task."
         return fill(said, tasks, first, arms[first]["rate"], _spent(arms[first]))
     rival = _best({name: arm for name, arm in arms.items() if name != first})
     (found,) = (c for c in runs.comparisons if c.a == rival)
     gap = "a clear gap" if found.above or found.below else "which is no clear gap"
     gap = "in no fair comparison" if found.void else gap
-    rates = fill("{0.a} solves {0.mean_a:.1%} against {0.mean_b:.1%} for {0.b}", found)
-    return f"On {tasks}, {rates}, {gap}; {_winner(arms, first, rival)}."
+    return f"On {tasks}, {_versus(found)}, {gap}; {_winner(arms, found)}."
 
 
 def of_pair(found: Comparison) -> str:
-    rates = "{0.a} scores {0.mean_a:.3g} against {0.mean_b:.3g} for {0.b}"
-    if found.rates:
-        rates = "{0.a} solves {0.mean_a:.1%} against {0.mean_b:.1%} for {0.b}"
-    tasks = counted(found.tasks, "task")
-    return _sentence(f"{_word(found.verdict, found)}: on {tasks}, {fill(rates, found)}")
+    scores = fill("“{0.a}” scores {0.mean_a:.3g} against {0.mean_b:.3g} for “{0.b}”", found)
+    word, tasks = _word(found.verdict, found), counted(found.tasks, "task")
+    return _sentence(f"{word}: on {tasks}, {_versus(found) if found.rates else scores}")
 
 
 def of_advice(advice: Advice) -> str:
@@ -124,7 +124,7 @@ def of_advice(advice: Advice) -> str:
         return advice.headline
     best = advice.frame.iloc[0]
     solves = "is forecast to solve" if advice.setup["forecast"] else "solves"
-    said = "Use {}: it {} {:.1%} of tasks, at {} for each, and is {:.0%} sure to be the best buy."
+    said = "Use “{}”: it {} {:.1%} of tasks, at {} for each, and is {:.0%} sure to be the best buy."
     price, sure = money(best["cost_per_solved"]), min(advice.chance, 0.99)
     return fill(said, advice.policy, solves, best["rate"], price, sure)
 
@@ -176,10 +176,10 @@ def of_forecast(result: Forecast) -> str:
     final = result.final.assign(rate=result.final["rate"].map(steady))
     best, first = final.iloc[final["rate"].argmax()], final.iloc[0]
     calls = counted(best["calls"], "verifier call")
-    said = fill("In {}, {} is forecast to solve the most, {:.1%}", calls, best["arm"], best["rate"])
+    said = fill("In {}, “{}” is forecast to solve the most, {:.1%}", calls, best["arm"], best["rate"])
     if best["arm"] == first["arm"]:
         return f"{said}."
-    return said + fill(", against {:.1%} for {}.", first["rate"], first["arm"])
+    return said + fill(", against {:.1%} for “{}”.", first["rate"], first["arm"])
 
 
 def of_theorem(result: Theorem) -> str:
@@ -198,6 +198,8 @@ def of_case(result: Case) -> str:
 def of_commitment(result: Commitment) -> str:
     gain, order = (WORDS[result.verdicts[claim]] for claim in (COMMITMENT, ORDER))
     verdicts = f"{gain} for the gain, and {order} for the order"
+    if gain == order:
+        verdicts = f"{gain}, on both counts"
     channel, outcomes = next(iter(result.outcomes.items()))
     rates = outcomes.summary().set_index("arm")["rate"]
     others = [fill("{:.1%} {}", rates[arm], how) for arm, how in HINTS.items() if arm in rates]
