@@ -64,7 +64,9 @@ def serious_faults(page, within=None, rules=None):
         page.evaluate(AXE_SCRIPT)
     run = "([within, options]) => axe.run(within ?? document, options).then(r => r.violations)"
     serious = [v for v in page.evaluate(run, [within, options]) if v["impact"] in SERIOUS]
-    return [(v["id"], v["nodes"][0]["html"][:200], v["nodes"][0]["failureSummary"]) for v in serious]
+    return [
+        (v["id"], v["nodes"][0]["html"][:200], v["nodes"][0]["failureSummary"]) for v in serious
+    ]
 
 
 def drop_the_unread(page):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from bs4 import BeautifulSoup
 from conftest import ROOT
 from nbformat import v4
 
@@ -18,11 +19,12 @@ PARAMETERS = 'calls = 2\nnote = "a = b # c"\nstore = "../reports/draws/study"\n'
 
 
 def notebook(*sources):
-    """The first source is Markdown. A pair is a cell's tag and its source."""
+    """The first source is Markdown, as is any with a heading. A pair is a cell's tag and its source."""
     cells = [v4.new_markdown_cell(sources[0])]
     for source in sources[1:]:
         tags, code = ([source[0]], source[1]) if isinstance(source, tuple) else ([], source)
-        cells.append(v4.new_code_cell(code, metadata={"tags": tags}))
+        new_cell = v4.new_markdown_cell if code.startswith("## ") else v4.new_code_cell
+        cells.append(new_cell(code, metadata={"tags": tags}))
     return v4.new_notebook(cells=cells)
 
 
@@ -71,12 +73,18 @@ def test_a_users_notebook_becomes_a_page_and_a_card(checkout):
         "frame = pd.DataFrame({'said': ['<script>x</script>'], 'gain': [-1e-17]})\nframe",
         "alt.Chart(frame.loc[[0] * 6000], description='My caption').mark_bar().encode(x='count()')",
         ("verdict", "print('It', 'is', '<i>not</i>.')"),
+        ("detail", "## Aside\n\nA seed."),
+        "print('folded too')",
+        "## After",
     )
     status, said = checkout.make("reports")
     page, index = checkout.page("my study"), checkout.page("index")
     assert (status, said.count("a warning")) == (0, 1), said
     verdict = "It is &lt;i&gt;not&lt;/i&gt;."
     assert page.index("We ask") < page.index(verdict) < page.index(">0</td>") < page.index("<svg")
+    fold = BeautifulSoup(page, "html.parser").select_one("details.fold")
+    assert fold.summary.h2.text == "Aside" and "After" not in fold.text
+    assert "folded too" in fold.text and fold.select_one(".terms dt").text == "seed"
     assert "<figcaption>My caption" in page and "<script" not in page
     assert all(part in index for part in ('"my%20study.html">Is &lt;b&gt; bold?', verdict, "<svg"))
 
@@ -119,6 +127,22 @@ def test_a_failure_keeps_the_old_page_and_a_changed_figure_is_stale(checkout):
     status, said = checkout.make("reports", "SHIP=1")
     assert status and "ZeroDivisionError" in said
     assert checkout.page("study").encode() in shipped.values()
+
+
+def test_shipped_notebooks_run_side_by_side_and_one_failure_spares_the_other(checkout):
+    meet = """
+import pathlib, time
+pathlib.Path("{}").touch()
+for _ in range(1200):
+    if met := pathlib.Path("{}").exists():
+        break
+    time.sleep(0.05)
+print("met:", met)"""
+    (checkout.folder / "reports/shipped.txt").write_text("one\ntwo\n")
+    checkout.add("one", "# One?", meet.format("a", "b"))
+    checkout.add("two", "# Two?", meet.format("b", "a"), "1 / 0")
+    status, said = checkout.make("reports")
+    assert status and "ZeroDivisionError" in said and "met: True" in checkout.page("one")
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,16 @@
 import re
 
 import pytest
-from browsing import DESK, HOSTILE, PHONE, drop_the_unread, layout_faults, opened, serious_faults, unfold
+from browsing import (
+    DESK,
+    HOSTILE,
+    PHONE,
+    drop_the_unread,
+    layout_faults,
+    opened,
+    serious_faults,
+    unfold,
+)
 from conftest import ROOT
 from every_result import every_result
 from playwright.sync_api import expect
@@ -52,7 +61,9 @@ def test_a_shipped_page_reads_well(browser, name, screen):
     page, faults = opened(browser, report(name), viewport=screen)
     if name != "index":
         assert_opens_with_the_answer(page)
-    described = "c => c.map(svg => svg.ariaLabel.length > 20 && !!svg.querySelector('path > title'))"
+    described = (
+        "c => c.map(svg => svg.ariaLabel.length > 20 && !!svg.querySelector('path > title'))"
+    )
     assert set(page.locator("figure svg").evaluate_all(described)) == {True}
     assert_reads_well(page, faults)
 

@@ -148,6 +148,8 @@ def _canonical(match: re.Match[str]) -> str:
     too_big = len(written) > MAX_DIGITS or abs(int(exponent)) > MAX_DIGITS
     if too_big or match["opaque"] or (bottom and not int(bottom)):
         return written  # 3,5 or 10:30 or 2^10 is never merged with a part of itself
+    if written.isascii() and written.isdecimal():  # most answers, and they need no arithmetic
+        return str(int(written))
     if top:
         value = int(match["whole"] or 0) + Fraction(int(top), int(bottom))
     else:

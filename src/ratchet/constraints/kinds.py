@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 from fractions import Fraction
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, ClassVar
 
@@ -71,6 +72,12 @@ def from_dict(stored: Mapping[str, Any]) -> Constraint:
     if (kind := fields.pop("kind", None)) not in _KINDS:
         raise InputError(f"unknown kind of constraint {kind!r}; import the module that defines it")
     return _KINDS[kind](**fields)
+
+
+@lru_cache(1024)
+def _bound(written: str | float) -> Fraction:
+    """Every draw is set against every bound so far."""
+    return Fraction(written)
 
 
 def amount(answer: str) -> Fraction | None:
@@ -155,8 +162,8 @@ class Range(Constraint):
     def holds(self, answer: str) -> bool:
         if (value := amount(answer)) is None:
             return False
-        low = value - 1 if self.low is None else Fraction(self.low)
-        high = value + 1 if self.high is None else Fraction(self.high)
+        low = value - 1 if self.low is None else _bound(self.low)
+        high = value + 1 if self.high is None else _bound(self.high)
         return low < value < high if self.strict else low <= value <= high
 
     def describe(self) -> str:

@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from ratchet.report import index, notebook, parameters
 
 NOTEBOOKS, REPORTS, BUILD = Path("notebooks"), Path("reports"), Path("build")
 LOCAL, SHIPPED = REPORTS / "local", REPORTS / "shipped.txt"
+AT_ONCE = 2
 GIVEN = "RATCHET_GIVEN_"
 """Make passes its variables in the environment under this prefix, so that no shell reads one."""
 
@@ -185,17 +187,32 @@ def _request(check: bool) -> Request:
     return Request(given, fresh, run_code, ship, check)
 
 
+def _built(report: Report) -> bool | None:
+    """None if it failed, which does not keep the others from being built."""
+    try:
+        return report.build()
+    except RunError as error:
+        _say(f"ratchet: {error}")
+        return None
+
+
+def _build_each(reports: list[Report], request: Request) -> dict[str, bool | None]:
+    """Shipped notebooks that only read their stores load no model, and so run side by side."""
+    only_read = not (request.given or request.fresh or request.ship)
+    light = [report for report in reports if only_read and report.name in shipped()]
+    built = {}
+    if len(light) > 1:
+        light.sort(key=lambda report: -report.source.stat().st_size)  # the longest starts first
+        with ProcessPoolExecutor(AT_ONCE) as processes:
+            built = dict(zip((r.name for r in light), processes.map(_built, light), strict=True))
+    return {r.name: built[r.name] if r.name in built else _built(r) for r in reports}
+
+
 def _build_all(names: list[str], request: Request) -> int:
-    """A notebook that fails does not keep the others from being built."""
-    stale, failed = [], False
     BUILD.mkdir(exist_ok=True)
-    for report in _chosen(names, request):
-        try:
-            if not report.build():
-                stale.append(f"{report.name}.html")
-        except RunError as error:
-            _say(f"ratchet: {error}")
-            failed = True
+    built = _build_each(_chosen(names, request), request)
+    stale = [f"{name}.html" for name, is_current in built.items() if is_current is False]
+    failed = None in built.values()
     if not request.check:
         _write_indexes(request)
         return 70 if failed else 0

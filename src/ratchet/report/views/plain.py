@@ -176,7 +176,9 @@ def of_forecast(result: Forecast) -> str:
     final = result.final.assign(rate=result.final["rate"].map(steady))
     best, first = final.iloc[final["rate"].argmax()], final.iloc[0]
     calls = counted(best["calls"], "verifier call")
-    said = fill("In {}, “{}” is forecast to solve the most, {:.1%}", calls, best["arm"], best["rate"])
+    said = fill(
+        "In {}, “{}” is forecast to solve the most, {:.1%}", calls, best["arm"], best["rate"]
+    )
     if best["arm"] == first["arm"]:
         return f"{said}."
     return said + fill(", against {:.1%} for “{}”.", first["rate"], first["arm"])
