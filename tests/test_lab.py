@@ -12,6 +12,8 @@ from conftest import ROOT, free_port, wait_for
 from nbformat import v4
 from playwright.sync_api import expect
 
+from ratchet.models.weights import download
+
 FLAGS = [
     "--ip=127.0.0.1",
     "--no-browser",
@@ -22,7 +24,7 @@ FLAGS = [
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.extension_manager=readonly",
 ]
-PATIENCE = 180_000
+PATIENCE = 90_000
 DOLLARS = "Is it $5 and $6?"
 
 
@@ -36,6 +38,8 @@ class Lab:
             kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
             notebook = v4.new_notebook(cells=list(map(v4.new_code_cell, cells)), metadata=kernel)
             nbformat.write(notebook, self.folder / "notebooks" / f"{name}.ipynb")
+        for context in self.browser.contexts:
+            context.close()
         page = self.browser.new_page(viewport={"width": 1280, "height": 2400})
         page.set_default_timeout(PATIENCE)
         page.route(lambda url: not url.startswith(self.url), lambda route: route.abort())
@@ -52,6 +56,11 @@ def command(page, name, **arguments):
 
 def sees(page, text):
     page.locator(".jp-OutputArea").get_by_text(text).first.wait_for()
+
+
+def ask(page, prompt):
+    page.get_by_label("Ask", exact=True).fill(prompt)
+    page.keyboard.press("Enter")
 
 
 def press(page, name):
@@ -93,46 +102,42 @@ def test_the_shipped_explorer_needs_no_model_until_a_prompt_is_typed(lab):
     press(page, "Restore")
     expect(tree).to_have_text(before, timeout=PATIENCE)
 
-    page.get_by_label("Ask").fill("Something new?")
-    page.keyboard.press("Enter")
+    ask(page, "Something new?")
     sees(page, "Failed: ")
     expect(page.locator(".jupyter-widgets :is(figure, .bar)")).to_have_count(0)
 
 
 @pytest.mark.model
 def test_a_typed_prompt_a_stop_a_failure_and_a_retry(lab, smol, small_name):
-    from ratchet.models.weights import download
-
+    weights = str(download(small_name, None))
     page = lab.open(
         "typed",
-        f"import ratchet as rt\nexplorer = rt.explore(rt.load({str(download(small_name, None))!r}))"
+        f"import ratchet as rt\nexplorer = rt.explore(rt.load({weights!r}, store='disk/draws'))"
         "\nexplorer",
         "print(explorer.task.prompt, 'has', explorer.frame['probability'].sum().round(3))",
     )
     command(page, "notebook:run-cell-and-select-next")
-    page.get_by_label("Ask").fill("Tell me a long story.")
-    page.keyboard.press("Enter")
-    sees(page, "Listing the likeliest replies")
-    press(page, "Stop")
-    sees(page, "Stopped.")
-
-    message = page.locator(".jp-OutputArea textarea")
-    message.fill("far too long " * 4000)
-    press(page, "Run")
-    sees(page, "tokens; the model takes from 1 to")
-    expect(page.locator(".jupyter-widgets .bar")).to_have_count(0)
-    press(page, "Retry")
-    sees(page, "tokens; the model takes from 1 to")
-
-    page.get_by_label("Ask").fill("What is the capital of France?")
-    page.keyboard.press("Enter")
-    press(page, "Stop")
+    sees(page, "Type a prompt, or write")
+    in_the_way = lab.folder / "notebooks/disk"
+    in_the_way.touch()  # so that no draw can be saved
+    ask(page, "What is the capital of France?")
+    sees(page, "Failed: ")
+    in_the_way.unlink()
     press(page, "Retry")
     sees(page, "best-first would verify this next")
     expect(page.locator(".jupyter-widgets summary").first).to_contain_text("paris")
     page.locator(".jp-CodeCell .cm-content").last.click()
     command(page, "notebook:run-cell")
     sees(page, "What is the capital of France? has 1.0")
+
+    ask(page, "Tell me a long story.")
+    sees(page, "Listing the likeliest replies")
+    press(page, "Stop")
+    sees(page, "Stopped.")
+    expect(page.locator(".jupyter-widgets .bar")).to_have_count(0)
+    press(page, "Retry")
+    sees(page, "Listing the likeliest replies")
+    press(page, "Stop")
 
 
 def test_results_are_text_and_readable_in_both_themes_with_no_network(lab):
@@ -161,7 +166,7 @@ def test_results_are_text_and_readable_in_both_themes_with_no_network(lab):
 
     for theme in ("Light", "Dark"):
         command(page, "apputils:change-theme", theme=f"JupyterLab {theme}")
-        page.locator(f"body[data-jp-theme-name='JupyterLab {theme}']").wait_for()
+        page.locator(f"body[data-jp-theme-name='JupyterLab {theme}']").wait_for(state="attached")
         page.locator("#jupyterlab-splash").wait_for(state="detached")
         assert serious_faults(page, ".ratchet") == []
 
