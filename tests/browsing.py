@@ -9,11 +9,12 @@ HOSTILE = (
 
 SERIOUS = ("serious", "critical")
 
+# A slider of ipywidgets parks an unseen part, .noUi-origin, outside itself.
 OVERFLOWS = """root => {
   const edge = Math.min(innerWidth, root.getBoundingClientRect().right) + 1;
   const isOver = e => e.getBoundingClientRect().right > edge
     || (e.clientWidth && !e.matches("input, select") && e.scrollWidth > e.clientWidth + 1);
-  return [root, ...root.querySelectorAll(":not(svg *)")]
+  return [root, ...root.querySelectorAll(":not(svg *, .noUi-base *)")]
     .filter(e => e.checkVisibility() && isOver(e)).map(e => e.outerHTML.slice(0, 160));
 }"""
 CHART_FAULTS = """root => [...root.querySelectorAll("figure svg")].flatMap(svg => {

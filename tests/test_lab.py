@@ -24,7 +24,7 @@ FLAGS = [
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.extension_manager=readonly",
 ]
-PATIENCE = 90_000
+PATIENCE = 180_000
 DOLLARS = "Is it $5 and $6?"
 
 

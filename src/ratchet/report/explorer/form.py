@@ -27,6 +27,11 @@ def row(*widgets: Any) -> Any:
     return w.HBox(widgets, layout={"flex_flow": "row wrap"})
 
 
+def filling(least: str) -> dict[str, str]:
+    """The layout of what takes the rest of a row, or else a row of its own."""
+    return {"flex": f"1 1 {least}", "width": "auto", "min_width": "0"}
+
+
 def control(kind: Any, name: str, width: str, **settings: Any) -> Any:
     layout, style = {"width": width, "max_width": "98%"}, {"description_width": "initial"}
     return kind(description=name, layout=layout, style=style, **settings)
@@ -99,7 +104,7 @@ class Form:
         who = w.Dropdown(options=ROLES, value=role, layout={"width": "6.5rem"})
         lines = min(MOST_LINES, 2 + content.count("\n"))
         hint = "Left out if empty. A last message of the assistant's starts the reply."
-        text = w.Textarea(content, placeholder=hint, rows=lines, layout={"flex": "1 1 14rem"})
+        text = w.Textarea(content, placeholder=hint, rows=lines, layout=filling("12rem"))
         for field in (who, text):
             field.observe(self._edited, "value")
         return row(who, text)

@@ -17,7 +17,7 @@ from ratchet.errors import InputError, RunError
 from ratchet.models.model import Model
 from ratchet.report import html, svg
 from ratchet.report.explorer import inquiry
-from ratchet.report.explorer.form import Form, control, row
+from ratchet.report.explorer.form import Form, control, filling, row
 from ratchet.report.explorer.reading import Reading
 from ratchet.report.explorer.work import Work
 from ratchet.report.page import STYLE, scoped
@@ -34,8 +34,8 @@ class Explorer(w.VBox):
         self._refuted: tuple[str, ...] = ()
         """They outlast a change of temperature, a stop and a retry."""
         self._make_controls(tasks, temperatures, model.sampling.temperature)
-        self._outlook, self._next = w.HTML(), w.HTML()
-        self._bars = w.VBox(layout={"flex": "1 1 18rem", "min_width": "0"})
+        self._outlook, self._next = w.HTML(), w.HTML(layout={"min_height": "1.8rem"})
+        self._bars = w.VBox(layout=filling("18rem"))
         self._tree = w.HTML(layout={"max_width": "98%"})
         super().__init__(
             [
@@ -43,8 +43,7 @@ class Explorer(w.VBox):
                 row(self._typed, self._listed),
                 self._form.widget,
                 row(self._heat, self._calls, self._draws),
-                row(self._run, self._work.stop, self._work.bar),
-                self._work.status,
+                row(self._run, self._work.stop, self._work.bar, self._work.status),
                 self._outlook,
                 self._next,
                 row(self._bars, self._tree),
@@ -92,7 +91,7 @@ class Explorer(w.VBox):
         self._calls.observe(lambda _: self._refute(None), "value")
         self._draws.observe(lambda _: self._edited(), "value")
         self._run.on_click(lambda _: self._explore())
-        self._work.stop.on_click(lambda _: self._clear("Stopped.", "Retry"))
+        self._work.stop.on_click(lambda _: self._stopped())
 
     def _picked(self) -> None:
         self._refuted = ()
@@ -112,6 +111,15 @@ class Explorer(w.VBox):
         self._refuted = ()
         self._clear("Press Run to see the answers.")
 
+    def _stopped(self) -> None:
+        """Answers that are on show are whole, and stay: only best-first was still at work."""
+        with self._work.lock:
+            if self._reading is None:
+                self._clear("Stopped.", "Retry")
+            else:
+                self._work.cancel()
+                self._work.say("Stopped.")
+
     def _clear(self, why: str, button: str = "Run", kind: str = "") -> None:
         """What was found must never stand under another task, or under an error."""
         with self._work.lock:
@@ -119,7 +127,7 @@ class Explorer(w.VBox):
             self._work.say(why, kind)
             self._reading, self._why_none, self._run.description = None, why, button
             self._outlook.value = self._next.value = self._tree.value = ""
-            self._bars.children = []
+            self._replace_bars([])
 
     def _failed(self, error: Exception) -> None:
         self._clear(f"Failed: {_cause(error)}", "Retry", "red")
@@ -155,7 +163,7 @@ class Explorer(w.VBox):
         )
         self._outlook.value = str(scoped(html.join(html.p(said), html.note(how))))
         self._next.value = ""
-        self._bars.children = [self._bar(answer, bar) for answer, bar in reading.bars()]
+        self._replace_bars([self._bar(answer, bar) for answer, bar in reading.bars()])
         if not found.draws:
             self._tree.value = str(scoped(svg.figure(token_tree(found, self._refuted))))
         ranking = partial(inquiry.next_best, *self._subject, self._refuted, calls)
@@ -170,6 +178,13 @@ class Explorer(w.VBox):
     def _show_no_next(self, error: Exception) -> None:
         self._next.value = str(scoped(html.note(f"best-first cannot be run: {_cause(error)}")))
 
+    def _replace_bars(self, bars: list[Any]) -> None:
+        """A widget that is not closed stays in the kernel and in the browser."""
+        old, self._bars.children = self._bars.children, bars
+        for bar in old:
+            for widget in (*bar.children, bar):
+                widget.close()
+
     def _bar(self, answer: str | None, bar: Markup) -> Any:
         action = "Restore" if answer in self._refuted else "Refute"
         layout = {
@@ -179,7 +194,7 @@ class Explorer(w.VBox):
         }
         button = w.Button(description=action, tooltip=action, layout=layout)
         button.on_click(lambda _: self._refute(answer))
-        return w.HBox([button, w.HTML(str(scoped(bar)), layout={"flex": "1", "min_width": "0"})])
+        return w.HBox([button, w.HTML(str(scoped(bar)), layout=filling("0"))])
 
 
 def _cause(error: Exception) -> str:

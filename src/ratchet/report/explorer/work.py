@@ -11,6 +11,7 @@ import ipywidgets as w
 
 from ratchet.jobs import Job, on_shared_loop
 from ratchet.report import html
+from ratchet.report.explorer.form import filling
 from ratchet.report.explorer.inquiry import Progress
 from ratchet.report.page import scoped
 from ratchet.threads import background_loop
@@ -25,8 +26,8 @@ class Work:
         self.lock = RLock()
         """Held while a result is shown."""
         self.stop = w.Button(description="Stop", disabled=True)
-        self.bar = w.FloatProgress(max=1, layout={"display": "none"})
-        self.status = w.HTML()
+        self.bar = w.FloatProgress(max=1, layout={"display": "none", "width": "8rem"})
+        self.status = w.HTML(layout=filling("14rem"))
         self._job: Future[None] | None = None
         self._current = object()
 
@@ -51,7 +52,7 @@ class Work:
             self.status.value, self.bar.value = "", 0
 
     def say(self, text: str, kind: str = "") -> None:
-        self.status.value = str(scoped(html.p(text, kind)))
+        self.status.value = str(scoped(html.p(text, f"status {kind}")))
 
     def finish(self) -> None:
         """Wait for the job, and for any that follows from it."""
