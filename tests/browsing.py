@@ -48,8 +48,8 @@ def unfold(page):
     """Every section, and the first of each other kind of fold."""
     page.evaluate("""() => {
       const others = [".code", ".quote", "details:not([class])", "details:not([class]) > details"];
-      const folds = [...document.querySelectorAll(".fold"), ...others.map(s => document.querySelector(s))];
-      folds.filter(Boolean).forEach(fold => fold.open = true);
+      const firsts = others.map(kind => document.querySelector(kind));
+      [...document.querySelectorAll(".fold"), ...firsts].filter(Boolean).forEach(fold => fold.open = true);
     }""")
 
 

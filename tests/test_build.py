@@ -19,7 +19,7 @@ PARAMETERS = 'calls = 2\nnote = "a = b # c"\nstore = "../reports/draws/study"\n'
 
 
 def notebook(*sources):
-    """The first source is Markdown, as is any with a heading. A pair is a cell's tag and its source."""
+    """The first source is Markdown, as is any with a heading. A pair is a tag and a source."""
     cells = [v4.new_markdown_cell(sources[0])]
     for source in sources[1:]:
         tags, code = ([source[0]], source[1]) if isinstance(source, tuple) else ([], source)

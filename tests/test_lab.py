@@ -144,9 +144,10 @@ def test_results_are_text_and_readable_in_both_themes_with_no_network(lab):
     page = lab.open(
         "results",
         f"import ratchet as rt\nmodel = rt.TableModel({{{DOLLARS!r}: 3, 'no': 1}})\n"
-        f"task = rt.Task({DOLLARS!r}, answer='no')\nruns = rt.run(model, task, 'iid,tree', seeds=4)",
+        f"task = rt.Task({DOLLARS!r}, answer='no')\n"
+        "runs = rt.run(model, task, 'iid,tree', seeds=4)",
         "rt.explore(model, task)",
-        "display(rt.distribution(model, task), runs.receipts[0], runs.show('costs'), runs.browse())",
+        "display(rt.distribution(model, task), runs.receipts[0], runs, runs.browse())",
         "rt.figure(runs)",
         "from IPython.display import HTML\nHTML('<p class=control>$5 and $6</p>')",
     )

@@ -259,6 +259,12 @@ def _paired_searches(result: Paired) -> Iterator[Block]:
         yield searches.browser([result.runs], first=result._arms)
 
 
+def _answers(result: Solutions) -> Iterator[Block]:
+    columns = {"task": "{task}", "answer": "{answer}", "ended": "{stop_reason}"}
+    columns |= {"verifier calls": "{verifier_calls}", "generations": "{generations}"}
+    yield table(result.runs.frame, columns)
+
+
 def _advice(result: Advice) -> Iterator[Block]:
     def judged(row: Any) -> str:
         value = row["net" if "net" in result.frame else "cost_per_solved"]
@@ -344,7 +350,10 @@ VIEWS: dict[type, View] = {
         "Which tasks have a verified answer?",
         plain.of_solutions,
         {"endings": lambda result: arms.endings(result.runs)},
-        {"receipts": Section(searches.TITLE, lambda result: [searches.browser([result.runs])])},
+        {
+            "answers": Section("The answers", _answers),
+            "receipts": Section(searches.TITLE, lambda result: [searches.browser([result.runs])]),
+        },
         lambda result: keys.of_runs(result.runs),
     ),
 }

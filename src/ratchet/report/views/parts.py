@@ -214,11 +214,8 @@ def _condition_flips(card: Scorecard) -> Iterator[Block]:
     for row in (row for row in card.rows if row.comparison):
         flipped = row.flipped
         said = f"{row.name}: the arms differ on {len(flipped)} of {len(row.by_task)} tasks"
-        if len(flipped) > flips.MAX_FLIPS:
-            said += f" (the first {flips.MAX_FLIPS} are shown)"
         raised = {"attempts that raised": "{errors}"} if flipped["errors"].any() else {}
-        shown = flipped.head(flips.MAX_FLIPS)
-        yield details(said, table(shown, columns | raised)) if len(shown) else p(f"{said}.")
+        yield details(said, table(flipped, columns | raised)) if len(flipped) else p(f"{said}.")
 
 
 def _guide(card: Scorecard) -> Iterator[Block]:
