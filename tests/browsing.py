@@ -49,7 +49,8 @@ def unfold(page):
     page.evaluate("""() => {
       const others = [".code", ".quote", "details:not([class])", "details:not([class]) > details"];
       const firsts = others.map(kind => document.querySelector(kind));
-      [...document.querySelectorAll(".fold"), ...firsts].filter(Boolean).forEach(fold => fold.open = true);
+      for (const fold of [...document.querySelectorAll(".fold"), ...firsts.filter(Boolean)])
+        fold.open = true;
     }""")
 
 

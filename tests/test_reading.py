@@ -67,7 +67,7 @@ def test_an_unresolved_part_is_called_unresolved(cli):
     assert findings == ["load-bearing", "unresolved", "not load-bearing"]
     assert "1 load-bearing, 1 unresolved, 1 not load-bearing" in card.headline
     assert answer(card) == (
-        "Of 3 parts, good is shown to help solve tasks, 1 is unresolved and 1 is shown to add "
+        "Of 3 parts, “good” is shown to help solve tasks, 1 is unresolved and 1 is shown to add "
         "nothing useful."
     )
 

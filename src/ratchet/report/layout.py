@@ -9,10 +9,14 @@ from ratchet.charts.marks import CONFIG, Chart
 from ratchet.errors import InputError
 from ratchet.experiment.runs import Runs
 from ratchet.report import html, page, searches, svg
-from ratchet.report.views import answers, arms, parts, theory
+from ratchet.report.views import answers, arms, commitment, exclusion, paired, parts, theory
 from ratchet.report.views.view import Block, Section, View
 
-VIEWS = answers.VIEWS | arms.VIEWS | parts.VIEWS | theory.VIEWS
+VIEWS: dict[type, View] = {
+    kind: view
+    for module in (answers, arms, commitment, exclusion, paired, parts, theory)
+    for kind, view in module.VIEWS.items()
+}
 
 
 def figure(result: Any, name: str | None = None) -> Chart:

@@ -65,7 +65,8 @@ class Solutions(Result):
         found = sum(r.answer is not None for r in self.receipts)
         voted = any(r.stop_reason == VOTED for r in self.receipts)
         kind = "a voted, unverified" if voted else "a verified"
-        said = f"{found} of {len(self.receipts)} tasks have {kind} answer."
+        have = "has" if found == 1 else "have"
+        said = f"{found} of {len(self.receipts)} tasks {have} {kind} answer."
         if (cost := self._money.get("cost")) is not None:
             said += f" The draws cost {money(cost)} in all"
             each = self._money["cost_per_solved"]

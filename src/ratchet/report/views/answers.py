@@ -73,10 +73,12 @@ def _one(result: Distribution | Distributions) -> Distribution:
 
 def _refutations(result: Distribution | Distributions) -> Iterator[Block]:
     d = _one(result)
-    yield p(join(sample(d.prompt), plain.of_distribution(d)))
+    yield p(sample(d.prompt))
+    yield p(plain.of_distribution(d))
     yield answers.token_tree(d) if d is result else answers.likeliest_answers(d)
     wrong = [answer for answer in d.answers if answer not in (d.right or ())]
-    names = list(labels(wrong[:REFUTATIONS]).values())
+    shown = labels(d.answers)
+    names = [shown[answer] for answer in wrong[:REFUTATIONS]]
     for count in range(1, len(names) + 1):
         if d.without(wrong[:count]):
             caption = f"After refuting {', '.join(names[:count])}."

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from ratchet.charts.labels import label
+from ratchet.charts.labels import labels
 from ratchet.experiment.result import records_by_arm
 from ratchet.experiment.runs import Runs
 from ratchet.models.spending import money
@@ -51,6 +51,11 @@ def listed(names: Sequence[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def chance(share: float) -> str:
+    """Resampling never shows a certainty."""
+    return fill("{:.0%}", min(share, 0.99))
 
 
 def _sentence(text: str) -> str:
@@ -124,8 +129,8 @@ def of_advice(advice: Advice) -> str:
         return advice.headline
     best = advice.frame.iloc[0]
     solves = "is forecast to solve" if advice.setup["forecast"] else "solves"
-    said = "Use “{}”: it {} {:.1%} of tasks, at {} for each, and is {:.0%} sure to be the best buy."
-    price, sure = money(best["cost_per_solved"]), min(advice.chance, 0.99)
+    said = "Use “{}”: it {} {:.1%} of tasks, at {} for each, and is {} sure to be the best buy."
+    price, sure = money(best["cost_per_solved"]), chance(advice.chance)
     return fill(said, advice.policy, solves, best["rate"], price, sure)
 
 
@@ -154,9 +159,8 @@ def of_distribution(d: Distribution) -> str:
     if not d.answers or d.unexplored > 0.5:
         return d.headline
     answer, mass = next(iter(d.answers.items()))
-    said = (
-        f"The model answers “{label(answer, 60)}” {between(mass, mass + d.unexplored)} of the time"
-    )
+    shown = labels(d.answers, 60)[answer]
+    said = f"The model answers “{shown}” {between(mass, mass + d.unexplored)} of the time"
     return f"{said}." if d.correct is None else f"{said}, and is right {between(*d.correct)}."
 
 
@@ -242,7 +246,7 @@ def _shown_by(row: Row) -> str:
 def of_scorecard(card: Scorecard) -> str:
     groups = defaultdict(list)
     for row in card.rows:
-        groups[_shown_by(row)].append(row.name)
+        groups[_shown_by(row)].append(f"“{row.name}”")
 
     def are(names: list[str]) -> str:
         return "is" if len(names) == 1 else "are"
