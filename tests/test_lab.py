@@ -157,9 +157,8 @@ def test_results_are_text_and_readable_in_both_themes_with_no_network(lab):
     sees(page, "best-first would verify this next")
     assert page.locator("mjx-container").count() == 1
     expect(page.locator(".jp-CodeCell").nth(3).locator("figure svg")).to_be_visible()
-    page.get_by_label("Find").press_sequentially(
-        "a dd"
-    )  # JupyterLab's own keys add and delete cells
+    # Outside a field, these keys add and delete cells.
+    page.get_by_label("Find").press_sequentially("a dd")
     expect(page.locator(".searches").get_by_role("status")).to_have_text("No task matches.")
     page.get_by_label("Find").fill("")
     expect(page.locator(".search").first).to_contain_text("iid")

@@ -64,16 +64,16 @@ def likeliest_answers(d: Distribution) -> Chart:
     return layers(base.mark_bar().encode(color=_by_kind(frame)), ticks, caption=caption)
 
 
-def token_tree(d: Distribution, refuted: Collection[str] = ()) -> Chart:
+def token_tree(d: Distribution, refuted: Collection[str] = (), width: int = WIDTH) -> Chart:
     """The mass of refuted answers is moved to the others."""
     kept = [reply for reply in d.replies if reply.answer not in refuted]
     total = sum(reply.probability for reply in kept) + d.unexplored
     columns = ["x", "x2", "y", "y2", "good", "said", "token"]
     frame = pd.DataFrame(_boxes(kept, 0, 0.0, total, d.right or ()), columns=columns).round(4)
-    room = int(WIDTH / max(frame["x2"], default=1) / LETTER_WIDTH)
+    room = int(width / max(frame["x2"], default=1) / LETTER_WIDTH)
     masses = frame["y2"] - frame["y"]
     frame["text"] = [_box_text(*box, room) for box in zip(frame["token"], masses, strict=True)]
-    base = alt.Chart(frame, width=WIDTH, height=HEIGHT)
+    base = alt.Chart(frame, width=width, height=HEIGHT)
     fill = alt.Color("good:N", legend=None).scale(
         domain=[True, False], range=["#8ecbee", "#f6d48a"]
     )

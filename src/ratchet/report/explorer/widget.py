@@ -25,6 +25,8 @@ from ratchet.studies.distribution import Distribution
 from ratchet.tasks.task import Task
 
 DRAWS, MOST_DRAWS = 16, 1024
+TREE_WIDTH = 260
+"""Less than a report's, since JupyterLab's own bars take a third of a phone's width."""
 
 
 class Explorer(w.VBox):
@@ -165,7 +167,8 @@ class Explorer(w.VBox):
         self._next.value = ""
         self._replace_bars([self._bar(answer, bar) for answer, bar in reading.bars()])
         if not found.draws:
-            self._tree.value = str(scoped(svg.figure(token_tree(found, self._refuted))))
+            tree = token_tree(found, self._refuted, TREE_WIDTH)
+            self._tree.value = str(scoped(svg.figure(tree)))
         ranking = partial(inquiry.next_best, *self._subject, self._refuted, calls)
         self._work.start(ranking, self._show_next, self._show_no_next)
 
