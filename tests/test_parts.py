@@ -173,13 +173,12 @@ def test_with_no_model_three_are_wiring_checks_and_the_rest_deferred(cli, tmp_pa
     assert len(cli("ablate", "--list")[1].splitlines()) == 7
 
 
-def test_a_users_part_that_does_nothing_gives_status_1(cli, write):
-    write(
-        "mine.py",
-        "import ratchet as rt\nparts = [rt.Lesion('idle', abs, abs, [0, 1] * 20, float)]\n",
-    )
+@pytest.mark.parametrize(("tasks", "finding"), [(40, "unresolved"), (400, "not load-bearing")])
+def test_a_users_part_that_does_nothing_gives_status_1(cli, write, tasks, finding):
+    idle = f"rt.Lesion('idle', abs, abs, [0, 1] * {tasks // 2}, float)"
+    write("mine.py", f"import ratchet as rt\nparts = [{idle}]\n")
     status, out, _ = cli("ablate", "--conditions", "mine.py:parts")
-    assert (status, "not load-bearing" in out) == (1, True)
+    assert (status, f"1 {finding}" in " ".join(out.split())) == (1, True)
 
 
 def test_all_seven_conditions_run_on_a_model():

@@ -99,7 +99,9 @@ def test_an_arm_keeps_its_colour_in_every_chart():
     first = colours(rt.charts.rates(runs))
     assert len(set(first.values())) == len(arms)
     assert colours(rt.charts.curve(runs)) == colours(rt.charts.differences(runs)) == first
-    assert list(colours(rt.charts.rates(runs.frame.query("arm == 'mine'")))) == ["mine"]
+    alone = rt.charts.rates(runs.frame.query("arm == 'mine'"))
+    assert list(alone.layer[-1].data["arm"]) == ["mine"]
+    assert colours(alone)["mine"] == first["mine"]
 
 
 def with_every_field():

@@ -205,7 +205,9 @@ def test_the_commands_and_the_explorer_work_on_a_server(serve, mock_server, cli,
     found = cli("forecast", *flags, "--calls", 2, "--arms", "iid")[1]
     assert found["exact"] and found["forecast"][-1]["rate"] == pytest.approx(1 - 0.82**2, abs=1e-4)
     assert cli("solve", *flags, "--policy", "best-first")[1]["tasks"][0]["verifier_calls"] == 2
-    assert "36.0%" in rt.explore(model, [never()]).children[2].value
+    explored = rt.explore(model, [never()]).frame
+    assert explored["probability"].iloc[0] == pytest.approx(0.36, abs=1e-4)
+    assert not explored["sampled"].any()
 
     serve(continues=False)
     assert not cli("forecast", *flags, "--no-store")[1]["exact"]

@@ -43,12 +43,17 @@ def _table(frame: pd.DataFrame) -> str:
     return "\n".join(lines)
 
 
+def _paragraph(text: str) -> str:
+    """Names such as best-first are kept whole."""
+    return textwrap.fill(printable(text), 100, break_on_hyphens=False)
+
+
 def as_text(result: Result) -> str:
-    parts = [textwrap.fill(printable(result.headline), 100)]
+    parts = [_paragraph(result.headline)]
     if null := getattr(result, "null", None):
-        parts.append(textwrap.fill(f"Null hypothesis: {null}", 100))
+        parts.append(_paragraph(f"Null hypothesis: {null}"))
     if reading := getattr(result, "reading", None):
-        parts.append(textwrap.fill(printable(reading), 100))
+        parts.append(_paragraph(reading))
     for title, frame in result.tables.items():
         if len(frame):
             parts.append(f"{title}:\n{_table(frame)}" if title else _table(frame))
