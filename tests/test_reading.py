@@ -33,9 +33,19 @@ def test_the_ab_names_its_best_arm_and_what_that_costs():
     found = rt.ab(by_prompt(REPLIES), TASKS, arms="iid,rejection", calls=3, seeds=1)
     assert answer(found) == (
         "Not settled: in 3 verifier calls, “rejection” solves 75.0% of tasks against 50.0% for "
-        "“iid”; “rejection” does best, for 2.2 calls and 4.8 draws a task, where “iid” spends 2.5 "
-        "calls and 2.5 draws."
+        "“iid”; “rejection” leads on these tasks, for 2.2 calls and 4.8 draws a task, where “iid” "
+        "spends 2.5 calls and 2.5 draws."
     )
+
+
+def test_an_arm_does_best_only_where_the_gap_is_clear():
+    model, tasks = (
+        rt.TableModel({"1": 9, "0": 1}),
+        [rt.Task(f"{n}?", answer="0") for n in range(30)],
+    )
+    found = rt.ab(model, tasks, arms="iid,rejection", calls=2, seeds=1)
+    assert answer(found).startswith("Yes: ")
+    assert "“rejection” does best, for " in answer(found)
 
 
 def test_the_best_arm_need_not_be_the_one_on_trial():
@@ -46,7 +56,7 @@ def test_the_best_arm_need_not_be_the_one_on_trial():
     arms = ["iid", "rejection", gives_up]
     found = rt.ab(by_prompt(REPLIES), TASKS, arms=arms, calls=3, seeds=1)
     assert "“gives_up” solves 25.0% of tasks against 50.0%" in answer(found)
-    assert "“rejection” does best, with 75.0%, for 2.2 calls" in answer(found)
+    assert "“rejection” leads on these tasks, with 75.0%, for 2.2 calls" in answer(found)
 
 
 def test_a_tie_and_a_ceiling_are_called_so():
@@ -194,3 +204,9 @@ def test_a_figure_shows_with_no_script_unless_the_user_chose_a_renderer():
     assert "<svg" in shown and "<script" not in shown and alt.renderers.active == "default"
     with alt.renderers.enable("json"):
         assert "application/json" in chart._repr_mimebundle_()[0]
+
+
+def test_a_name_that_starts_with_a_digit_is_not_set_as_a_number():
+    frame = pd.DataFrame({"cell": ["135M factoring"], "gain": ["+8.0 (+4.5 to +12.0)"]})
+    cells = soup(tables.of_frame(frame)).select("td")
+    assert [cell["class"] for cell in cells] == [["short"], ["number"]]

@@ -1,5 +1,6 @@
 """Tables. One that is too wide for its screen shows each row as a block of labelled cells."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -85,13 +86,18 @@ def _column(heading: str, cells: list[str]) -> _Column:
     longest = max(map(len, texts))
     words = [*heading.split(), *(word for text in texts for word in text.split())]
     letters = min(LONGEST_WORD, max(map(_letters, words), default=0))
-    if longest < LONGEST_NUMBER and all(text[:1] in "0123456789+-–<" for text in texts):
+    if longest < LONGEST_NUMBER and all(map(_is_number, texts)):
         return _Column(heading, cells, "number", max(letters, *map(_letters, texts)))
     if longest > 2 * LONG_TEXT:
         quoted = quotes(cells, whole=sum(map(len, cells)) <= MAX_LETTERS)
         cells = [quoted[cell] for cell in cells]
     kind = "long" if longest > LONGEST_NUMBER else "short"
     return _Column(heading, cells, kind, max(letters, min(longest, SHORT_LINE)))
+
+
+def _is_number(text: str) -> bool:
+    """Such as "4.5 (2.6 to 6.7)" or "3 of 8", but not "135M factoring"."""
+    return text[:1] in "0123456789+-–<" and not re.search(r"[^\W\d]{3}", text)
 
 
 def _letters(text: str) -> int:

@@ -88,7 +88,7 @@ def _fault_table(frame: pd.DataFrame) -> Markup:
         "Rejected redraws are a task's draws that were thrown away as already refuted. Any other "
         "columns count faults over all the searches."
     )
-    summary = f"Redraws, and faults: {', '.join(faults) or 'none'}"
+    summary = f"Redraws and faults ({', '.join(faults) or 'no faults'})"
     return fold(Markup.escape(summary), join(table(frame, columns), note(said)))
 
 

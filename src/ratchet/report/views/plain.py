@@ -91,7 +91,10 @@ def _winner(arms: Arms, found: Comparison) -> str:
     best = _best(arms)
     other = found.a if best == found.b else found.b
     level = [arm for arm in arms if steady(arms[arm]["rate"]) == steady(arms[best]["rate"])]
-    leads = "does best" if len(level) == 1 else "ties for best"
+    if len(level) > 1:
+        leads = "ties for best"
+    else:
+        leads = "does best" if found.above or found.below else "leads on these tasks"
     rate = "" if best in (found.a, found.b) else fill(", with {:.1%},", arms[best]["rate"])
     costs = f"{_spent(arms[best])} a task, where “{other}” spends {_spent(arms[other])}"
     return f"“{best}” {leads}{rate or ','} for {costs}"
