@@ -7,6 +7,7 @@ import threading
 import ipywidgets as w
 import pytest
 from bs4 import BeautifulSoup
+from browsing import HOSTILE
 from every_result import PREAMBLE
 from table_server import TableReplies
 from toys import orderings
@@ -75,6 +76,25 @@ def test_unexplored_mass_gives_both_bounds():
     # Of the half that is left, a fifth is known to be right, and the rest may be.
     assert "right with probability 20.0% to 100.0%" in said
     assert "exclusion solves 36.0% to 100.0%, and iid (best-of-N) 19.0% to 75.0%" in said
+
+
+def test_the_bounds_of_one_call_are_those_of_the_next_draw():
+    found = Distribution("t", "?", 1, {"1": 0.5, "2": 0.2, "0": 0.1}, 0, 0.2, frozenset("0"))
+    said = " ".join(Reading(found, ("1",)).sentences(calls=1, limit=9))
+    assert "probability 20.0% to 60.0%. In 1 more call, exclusion solves 20.0% to 60.0%" in said
+
+
+def test_replies_and_errors_stay_text():
+    def table(prompt):
+        if prompt == "fail":
+            raise ValueError(HOSTILE)
+        return {HOSTILE: 1}
+
+    explorer = rt.explore(rt.TableModel(table))
+    for prompt in ("reply", "fail"):
+        ask(explorer, prompt)
+        assert HOSTILE in shown(explorer)
+        assert not any("<img" in each.value for each in widgets(explorer, w.HTML))
 
 
 def test_the_token_limit_is_in_view_and_replies_past_it_have_a_bar():
