@@ -117,3 +117,11 @@ def test_a_task_that_was_left_out_can_be_named(many):
     assert "task 9999" in task[-1]
     with pytest.raises(rt.InputError, match="no task has the id 'task x'"):
         many.browse("task x")
+
+
+def test_a_log_that_counts_no_tokens_shows_no_count_of_them(browser, tmp_path, write):
+    log = write("log.csv", "task,text,correct\na,1,false\na,2,false\n")
+    page = page_of(browser, rt.replay(log, calls=2), tmp_path)
+    search = page.locator(".search").first
+    expect(search).to_contain_text("2 calls, 2 draws")
+    expect(search).not_to_contain_text("token")

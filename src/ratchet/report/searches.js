@@ -98,7 +98,8 @@
   function searchView(search, open) {
     const verdict = make("b", { className: search.solved ? "good" : "red" }, search.solved ? "Solved" : "Not solved");
     const isWrong = search.answer && !search.solved;
-    const costs = [counted(search.calls, "call"), counted(search.draws, "draw"), counted(search.tokens, "token"), search.other];
+    const tokens = search.tokens && counted(search.tokens, "token"); // a log may count none
+    const costs = [counted(search.calls, "call"), counted(search.draws, "draw"), tokens, search.other];
     return make(
       "div", { className: "search" },
       make("p", { className: "arm" }, named(search.arm)),
