@@ -6,8 +6,8 @@ import threading
 
 import ipywidgets as w
 import pytest
-from bs4 import BeautifulSoup
 from browsing import HOSTILE
+from bs4 import BeautifulSoup
 from every_result import PREAMBLE
 from table_server import TableReplies
 from toys import orderings
