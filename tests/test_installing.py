@@ -13,7 +13,7 @@ from conftest import ROOT
 from packaging.requirements import Requirement
 
 import ratchet as rt
-from ratchet.errors import warn_once
+from ratchet.errors import _times_said
 from ratchet.models import backend, local
 from ratchet.verifiers import Command, UnitTests
 
@@ -130,7 +130,7 @@ def test_a_cpu_without_onnx_is_told_to_install_the_extra_again(machine, monkeypa
 
 def test_two_back_ends_that_load_get_a_warning(machine, caplog):
     machine(packages=["mlx-cpu", "mlx-cuda-12"])
-    warn_once.cache_clear()
+    _times_said.cache_clear()
     with caplog.at_level(logging.WARNING):
         backend.require_mlx("m")
     assert 'pip uninstall -y mlx-cuda-12 mlx-cpu && pip install ".[cuda]"' in caplog.text

@@ -89,13 +89,15 @@ def test_a_replys_own_tests_and_demonstration_do_not_count():
 
 
 @pytest.mark.parametrize(
-    "verifier", ["UnitTests('assert f', run_code=True, timeout=600)", "Command(RUN, 600)"]
+    "verifier",
+    ["UnitTests('assert f', run_code=True, timeout=600, sandbox=OPEN)", "Command(RUN, 600)"],
 )
 def test_a_looping_child_ends_when_ratchet_is_killed(tmp_path, verifier):
     note = tmp_path / "pid"
     reply = f"import os\nopen({str(note)!r}, 'w').write(str(os.getpid()))\nwhile True: pass"
     program = (
         f"import ratchet as rt; from ratchet.verifiers import *; RUN = {sys.executable!r}\n"
+        f"OPEN = Sandbox(write={str(tmp_path)!r})\n"
         f"rt.Task('?', verify={verifier}).verdict({reply!r})"
     )
     with subprocess.Popen([sys.executable, "-c", program]) as parent:

@@ -59,7 +59,7 @@ def test_no_child_survives(tmp_path, ending):
         f"import subprocess, time\nopen({str(note)!r}, 'w').write(str(subprocess.Popen(['sleep', "
         f"'60']).pid))\n{ending}"
     )
-    assert outcome(reply, timeout=1.5) != "accepted"
+    assert outcome(reply, timeout=1.5, sandbox=rt.verifiers.Sandbox(write=tmp_path)) != "accepted"
     time.sleep(0.2)
     pid = int(note.read_text())
     assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE

@@ -3,6 +3,7 @@
 import logging
 import re
 from functools import lru_cache
+from itertools import count
 from numbers import Real
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -14,6 +15,10 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """The input was fine, but the run could not go on."""
+
+
+class BadSetup(InputError, RunError):
+    """Bad input that shows only once work is under way. No verifier passes over it as a crash."""
 
 
 class PromptRefused(InputError, RunError):
@@ -34,10 +39,16 @@ def require_above_zero(**amounts: float | None) -> None:
             raise InputError(f"{name} must be a number above 0, not {value!r}")
 
 
+def warn_once(message: str, example: str = "") -> None:
+    """For a fault that may recur with every reply or every read. Only its first example shows."""
+    if not next(_times_said(message)):
+        said = "\n".join(filter(None, [message, example.strip()]))
+        logging.getLogger("ratchet").warning("%s", printable(said))
+
+
 @lru_cache(1024)
-def warn_once(message: str) -> None:
-    """For a fault that may recur with every reply or every read."""
-    logging.getLogger("ratchet").warning("%s", message)
+def _times_said(message: str) -> "count[int]":
+    return count()
 
 
 def encodable(text: str) -> str:

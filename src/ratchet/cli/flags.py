@@ -165,8 +165,21 @@ def add_tasks(
     group.add_argument(
         "--run-code",
         action="store_true",
-        help="allow tasks' tests to run model-written code; this is no sandbox",
+        help="allow tasks' tests to run model-written code, which is confined",
     )
+    group.add_argument(
+        "--sandbox",
+        action=argparse.BooleanOptionalAction,
+        help="confine what checks replies (default: tasks' tests, and not a verifier command)",
+    )
+    for access in ("read", "write"):
+        group.add_argument(
+            f"--allow-{access}",
+            action="append",
+            default=[],
+            metavar="PATH",
+            help=f"a folder or file that confined code may {access}; may be repeated",
+        )
     add_count(
         group,
         "--workers",

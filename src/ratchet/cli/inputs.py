@@ -17,7 +17,7 @@ from ratchet.models.model import Model
 from ratchet.models.server import ServerModel
 from ratchet.tasks.task import Task
 from ratchet.user_code import load_object
-from ratchet.verifiers import Command, Judge, Parallel, UnitTests
+from ratchet.verifiers import Command, Judge, Parallel, Sandbox, UnitTests
 from ratchet.verifiers.verdict import Verifier
 from ratchet.verifiers.wrappers import AboutReply
 
@@ -111,11 +111,23 @@ def typed_text(typed: str | None) -> str | None:
     return typed and re.sub(r"\\n(?!(?:eq?|u|ot|eg|abla|ewline)\b)", "\n", typed)
 
 
+def _sandbox(options: Namespace, by_default: bool) -> bool | Sandbox:
+    """To allow a folder is to ask for a sandbox."""
+    if options.sandbox is False:
+        return False
+    if options.allow_read or options.allow_write:
+        return Sandbox(options.allow_read, options.allow_write)
+    return options.sandbox or by_default
+
+
 def _verifier(options: Namespace) -> Verifier | None:
     if (options.judge_server or options.judge_api_key_env) and not options.judge:
         raise InputError("--judge-server and --judge-api-key-env need --judge, the model's name")
     if options.verifier_command:
-        return Command(options.verifier_command, **_limits(options))
+        sandbox = _sandbox(options, by_default=False)
+        return Command(options.verifier_command, sandbox=sandbox, **_limits(options))
+    if options.sandbox and not options.run_code:
+        raise InputError("--sandbox confines a --verifier-command or tasks' tests, and no other")
     if options.judge:
         return _judge(options)
     if not options.verifier:
@@ -161,6 +173,7 @@ def tasks_of(options: Namespace) -> list[Task]:
             key=options.key,
             verify=verify,
             run_code=options.run_code,
+            sandbox=_sandbox(options, by_default=True),
             template=typed_text(options.template),
             columns=options.task_columns,
         )

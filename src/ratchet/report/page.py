@@ -11,7 +11,7 @@ from ratchet.errors import encodable
 from ratchet.report import html
 from ratchet.report.terms import explained
 
-LIBRARIES = ("ratchet", "mlx", "mlx-lm", "numpy", "pandas", "altair")
+LIBRARIES = ("ratchet-workbench", "mlx", "mlx-lm", "numpy", "pandas", "altair")
 _FILES = resources.files(__package__)
 _SCRIPT = _FILES.joinpath("searches.js").read_text("utf-8")
 STYLE = Markup(f"<style>{_FILES.joinpath('style.css').read_text('utf-8')}</style>")

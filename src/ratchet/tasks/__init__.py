@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from ratchet.tasks.functions import functions
 from ratchet.tasks.generate import Scarce
 from ratchet.tasks.task import Task
 from ratchet.tasks.word_problems import word_problems
+from ratchet.verifiers.sandbox import Sandbox
+from ratchet.verifiers.unit_tests import UnitTests
 from ratchet.verifiers.verdict import Verifier
 
 __all__ = [
@@ -46,6 +49,7 @@ def load(
     key: Key | str | None = None,
     verify: Verifier | None = None,
     run_code: bool = False,
+    sandbox: bool | Sandbox = True,
     pilot: bool = False,
     template: str | None = None,
     columns: Given = None,
@@ -54,17 +58,19 @@ def load(
 
     `pilot` gives a family's other tasks, which no study is judged on. For a file, `template` makes
     the prompt from any columns, as in "{body} {question}", and `columns` says which column plays
-    which part, as in {"prompt": "q", "answer": "a"}.
+    which part, as in {"prompt": "q", "answer": "a"}. Tasks with tests need `run_code`, and the
+    model's code is confined by the `sandbox`.
     """
     require_positive(limit=limit)
     reader = None if key is None else answers.resolve(key)
     if is_family(source) and (template or columns):
         raise InputError(f"a template or columns apply to a file, and {source} is a family")
     if is_family(source):
-        tasks = _family(str(source), limit, run_code, pilot)
+        tasks = _family(str(source), limit, pilot, run_code=run_code, sandbox=sandbox)
         tasks = [replace(task, key=reader) for task in tasks] if reader else tasks
     elif Path(source).expanduser().exists():
-        tasks = read_tasks(source, limit, reader, run_code, template, columns, bool(verify))
+        tests_of = partial(UnitTests, run_code=run_code, sandbox=sandbox)
+        tasks = read_tasks(source, limit, reader, tests_of, template, columns, bool(verify))
     else:
         raise InputError(f"{source}: no such file, and no such family ({', '.join(FAMILIES)})")
     return [replace(task, verify=verify) for task in tasks] if verify else tasks
@@ -78,7 +84,7 @@ def _name(source: str) -> str:
     return source.partition(":")[0].lower().replace("_", "-")
 
 
-def _family(source: str, limit: int | None, run_code: bool, pilot: bool) -> list[Task]:
+def _family(source: str, limit: int | None, pilot: bool, **on_code: Any) -> list[Task]:
     name, size = _name(source), source.partition(":")[2].lower()
     options: dict[str, Any] = {"n": limit or 100, "pilot": pilot}
     if size and (
@@ -93,7 +99,7 @@ def _family(source: str, limit: int | None, run_code: bool, pilot: bool) -> list
     elif size:
         options["numbers" if name == "target" else "digits"] = int(size.replace("x", "0"))
     if name == "functions":
-        options["run_code"] = run_code
+        options |= on_code
     try:
         return FAMILIES[name](**options)
     except Scarce as scarce:

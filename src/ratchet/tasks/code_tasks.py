@@ -1,6 +1,7 @@
 """A row with tests, as HumanEval and MBPP have them."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from ratchet.records.columns import Columns
@@ -10,9 +11,12 @@ from ratchet.verifiers.unit_tests import UnitTests
 
 
 def code_task(
-    row: Row, columns: Columns, prompt: str, may_reword: bool, run_code: bool
+    row: Row, columns: Columns, prompt: str, may_reword: bool, tests_of: Callable[..., UnitTests]
 ) -> dict[str, Any]:
-    """The settings of a `Task` that follow from the row's tests, if it has any."""
+    """The settings of a `Task` that follow from the row's tests, if it has any.
+
+    `tests_of` is `UnitTests`, with the user's word on running code filled in.
+    """
 
     def cell(role: str) -> list[str]:
         values = (row.nested(name) for name in columns.names[role])
@@ -25,7 +29,7 @@ def code_task(
         if entry and "def check(" in tests:
             tests = f"{tests}\ncheck({entry})"
         whole = "\n".join([*cell("setup"), tests])
-        return UnitTests(whole, prelude=prelude, run_code=run_code, inputs=cell("test_inputs"))
+        return tests_of(whole, prelude=prelude, inputs=cell("test_inputs"))
 
     entry = "".join(cell("entry_point")).strip()
     starts = (row.fields.get(name) for name in columns.names["prompt"])

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ratchet import answers
@@ -19,6 +19,7 @@ from ratchet.tasks.golds import AnyOf, boxed_answer, final_answer, golds_of
 from ratchet.tasks.keys import key_of_one, suited_key
 from ratchet.tasks.messages import Turn, as_messages
 from ratchet.tasks.task import Task
+from ratchet.verifiers.unit_tests import UnitTests
 
 QUESTIONS = ("prompt", "question", "problem", "objective")
 ROLES = {
@@ -54,7 +55,7 @@ def read_tasks(
     path: str | os.PathLike[str],
     limit: int | None,
     key: Key | None,
-    run_code: bool,
+    tests_of: Callable[..., UnitTests],
     template: str | None,
     given: Given,
     has_verifier: bool,
@@ -83,7 +84,7 @@ def read_tasks(
             raise row.error(f"duplicate id {name!r}, first used at line {lines[name]}")
         lines[name] = row.line
         reader = key or key_of_one(usual, next(iter(golds[place]), None))
-        tasks.append(file.task(place, name, golds[place], reader, run_code))
+        tasks.append(file.task(place, name, golds[place], reader, tests_of))
     file.warn_of_unused_text(tasks)
     return tasks
 
@@ -212,7 +213,14 @@ class _TaskFile:
         boxed = any("\\boxed" in str(row.fields.get(n)) for row in self.rows for n in sources)
         return answers.math if boxed and suited in (answers.phrase, answers.number) else suited
 
-    def task(self, place: int, name: str, golds: tuple[str, ...], key: Key, run_code: bool) -> Task:
+    def task(
+        self,
+        place: int,
+        name: str,
+        golds: tuple[str, ...],
+        key: Key,
+        tests_of: Callable[..., UnitTests],
+    ) -> Task:
         row, options = self.rows[place], self.options[place]
         answer = str(row.fields.get(self.answer or ""))
         worked = "####" in answer or self.columns.find("solution", row) is not None
@@ -232,7 +240,7 @@ class _TaskFile:
             if options and key is answers.choice and not worked and prefill is None:
                 settings["prefill"] = "Answer:"
         if code := code_task(
-            row, self.columns, asked, self.template is None and not chat, run_code
+            row, self.columns, asked, self.template is None and not chat, tests_of
         ):
             settings |= code | {"max_tokens": WORKED_TOKENS}
         if chat:

@@ -2,10 +2,12 @@
 
 import random
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ratchet.tasks.generate import distinct
 from ratchet.tasks.task import Task
+from ratchet.verifiers.sandbox import Sandbox
 from ratchet.verifiers.unit_tests import UnitTests
 
 VISIBLE, HIDDEN = 2, 12
@@ -29,9 +31,15 @@ RESULTS: dict[str, tuple[str, Callable[[list[int]], Any]]] = {
 
 
 def functions(
-    n: int = 100, *, seed: int = 0, pilot: bool = False, run_code: bool = False
+    n: int = 100,
+    *,
+    seed: int = 0,
+    pilot: bool = False,
+    run_code: bool = False,
+    sandbox: bool | Sandbox = True,
 ) -> list[Task]:
     """One-line list functions. Checking them runs the model's code, which `run_code` allows."""
+    tests_of = partial(UnitTests, prelude="def f(xs):", run_code=run_code, sandbox=sandbox)
 
     def make(stream: random.Random) -> Task:
         wording, result, k = (
@@ -55,8 +63,8 @@ def functions(
             prefill="```python\ndef f(xs):",
             answer=f"    return {formula.format(kept)}\n",
             key="code",
-            verify=UnitTests("\n".join(tests[:VISIBLE]), prelude="def f(xs):", run_code=run_code),
-            grade=UnitTests("\n".join(tests), prelude="def f(xs):", run_code=run_code),
+            verify=tests_of("\n".join(tests[:VISIBLE])),
+            grade=tests_of("\n".join(tests)),
             max_tokens=96,
             stop=("```", "\n\n#", "\n\nprint", "\n\n\n"),
         )

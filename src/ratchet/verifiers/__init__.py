@@ -2,7 +2,8 @@
 
 from ratchet.verifiers.command import Command
 from ratchet.verifiers.judge import Judge
+from ratchet.verifiers.sandbox import Sandbox
 from ratchet.verifiers.unit_tests import UnitTests
 from ratchet.verifiers.wrappers import Parallel
 
-__all__ = ["Command", "Judge", "Parallel", "UnitTests"]
+__all__ = ["Command", "Judge", "Parallel", "Sandbox", "UnitTests"]

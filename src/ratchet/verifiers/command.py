@@ -2,11 +2,22 @@
 
 import json
 import os
+import shlex
 import tempfile
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from ratchet.verifiers.process import require_process_groups, run_limited
+from ratchet.verifiers.crashes import crash_in
+from ratchet.verifiers.process import Ended, require_process_groups, run_limited
+from ratchet.verifiers.sandbox import (
+    DENIED,
+    Sandbox,
+    bare_environment,
+    require_confinement,
+    sandbox_of,
+)
 from ratchet.verifiers.verdict import CORES, Verdict, undecided
 
 
@@ -15,26 +26,69 @@ class Command:
     """The reply goes to standard input. Status 0 accepts, 1 refutes, and all else is undecided.
 
     `$RATCHET_TASK_ID` holds the task's id, and `$RATCHET_TASK` names a JSON file with its id,
-    prompt, answer, data and any messages. Its output is the verdict's feedback.
+    prompt, answer, data and any messages. Its output is the verdict's feedback. A crash is
+    undecided, even with status 1. It has your rights and environment, unless `sandbox` is set.
     """
 
     command: str
     timeout: float = 30.0
     workers: int = CORES
+    sandbox: bool | Sandbox = False
     kind = "command"
 
     def __post_init__(self) -> None:
         require_process_groups("a verifier command")
+        if sandbox_of(self.sandbox):
+            require_confinement()
 
     def __call__(self, reply: str, task: Any) -> Verdict:
-        with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
+        status, output, errors = self._run(reply, task)
+        if status == 0:
+            return Verdict("accepted", output)
+        if self.sandbox and ("Permission denied" in errors or "not permitted" in errors):
+            return undecided("the verifier command was denied something", f"{output}\n{DENIED}")
+        if status != 1:
+            how = "reached a limit" if status is None else f"ended with status {status}"
+            return undecided(f"the verifier command {how}", output)
+        if crash := crash_in(errors):
+            return undecided(
+                f"the verifier command crashed ({crash.partition(':')[0]:.60})", output
+            )
+        return Verdict("refuted", output)
+
+    def _run(self, reply: str, task: Any) -> Ended:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            described = Path(folder, ".ratchet-task.json")
             fields = {"id": task.id, "prompt": task.prompt, "answer": task.answer}
             fields |= {"messages": task.messages} if task.messages else {}
-            json.dump({**task.data, **fields}, file, default=str)
-            file.flush()
-            env = os.environ | {"RATCHET_TASK_ID": task.id[:4096], "RATCHET_TASK": file.name}
-            status, output = run_limited(["/bin/sh", "-c", self.command], reply, self.timeout, env)
-        if status in (0, 1):
-            return Verdict("refuted" if status else "accepted", output)
-        how = "reached a limit" if status is None else f"ended with status {status}"
-        return undecided(f"the verifier command {how}", output)
+            described.write_text(json.dumps({**task.data, **fields}, default=str), "utf-8")
+            env = {"RATCHET_TASK_ID": task.id[:4096], "RATCHET_TASK": str(described)}
+            shell = ["/bin/sh", "-c", self.command]
+            if (sandbox := sandbox_of(self.sandbox)) is None:
+                return run_limited(shell, reply, self.timeout, os.environ | env)
+            sandbox = replace(sandbox, read=[*sandbox.read, *_files_named(self.command)])
+            confined, start = sandbox.command(shell, folder), _working_folder(sandbox, folder)
+            return run_limited(confined, reply, self.timeout, bare_environment(folder) | env, start)
+
+
+def _files_named(command: str) -> list[str]:
+    """Such as the script in `python check.py`."""
+    with suppress(ValueError):  # the shell will report an open quote
+        words = shlex.shlex(command, posix=True, punctuation_chars=True)
+        words.whitespace_split = True
+        return [word for word in words if os.path.isfile(word)]
+    return []
+
+
+def _working_folder(sandbox: Sandbox, own: str) -> str:
+    """The current one if that is allowed, or else its own, with links to what is allowed here."""
+    here = Path.cwd()
+    allowed = sorted(map(Path, [*sandbox.read, *sandbox.write]))
+    if any(here.is_relative_to(path) for path in allowed):
+        return str(here)
+    for path in (path for path in allowed if path.is_relative_to(here)):
+        link = Path(own, path.relative_to(here))
+        if not link.exists():  # as it does within a folder that is linked
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(path)
+    return own

@@ -162,6 +162,8 @@ def main() -> None:
             verdict = ["accepted", ""] if progress.checks else ["undecided", "no test ran"]
     except Unrunnable as error:
         verdict = ["unrunnable", str(error)]
+    except PermissionError as error:
+        verdict = ["denied", f"PermissionError: {error}"[:500]]
     except (MemoryError, ModuleNotFoundError) as error:  # the machine's fault, maybe not the code's
         verdict = ["undecided", repr(error)]
     except BaseException as error:

@@ -20,6 +20,8 @@ class Ended(NamedTuple):
     status: int | None
     """None where the process was stopped at a limit, which `output` then names."""
     output: str
+    errors: str = ""
+    """The part of it that went to standard error."""
 
 
 def require_process_groups(what: str) -> None:
@@ -44,7 +46,7 @@ def run_limited(
             command,
             stdin=given,
             stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            stderr=subprocess.PIPE,
             env=env,
             cwd=cwd,
             start_new_session=True,
@@ -69,17 +71,24 @@ def _guard(group: int) -> subprocess.Popen[bytes]:
 
 
 def _watch(child: subprocess.Popen[bytes], timeout: float) -> Ended:
-    assert child.stdout
-    deadline, output = time.monotonic() + timeout, b""
+    deadline, output, errors = time.monotonic() + timeout, b"", b""
+    pipes = [pipe for pipe in (child.stdout, child.stderr) if pipe]
     while len(output) <= MAX_OUTPUT:
-        status = child.poll()  # a grandchild may hold the pipe open, so its end proves nothing
-        readable, _, _ = select.select([child.stdout], [], [], 0.02 if status is None else 0)
-        chunk = os.read(child.stdout.fileno(), 1 << 16) if readable else b""
-        output += chunk
-        if status is not None and not chunk:
-            return Ended(status, output[-FEEDBACK:].decode(errors="replace").strip())
+        status = child.poll()  # a grandchild may hold a pipe open, so its end proves nothing
+        wait = 0 if status is not None else 0.02 if pipes else 0.001
+        readable, _, _ = select.select(pipes, [], [], wait)
+        for pipe in readable:
+            chunk = os.read(pipe.fileno(), 1 << 16)
+            output += chunk
+            errors += chunk if pipe is child.stderr else b""
+            if not chunk:
+                pipes.remove(pipe)
+        if status is not None and not readable:
+            return Ended(status, _text(output[-FEEDBACK:]), _text(errors))
         if time.monotonic() > deadline:
             return Ended(None, f"stopped after {timeout:g} s")
-        if readable and not chunk:
-            time.sleep(0.002)
     return Ended(None, f"stopped after {MAX_OUTPUT >> 20} MiB of output")
+
+
+def _text(output: bytes) -> str:
+    return output.decode(errors="replace").strip()

@@ -1,8 +1,6 @@
-"""Python tests as a verifier. The child process limits accidents; it is no sandbox."""
+"""Python tests as a verifier, in a confined child process."""
 
 import json
-import os
-import sys
 import tempfile
 import uuid
 from collections.abc import Sequence
@@ -15,13 +13,20 @@ from ratchet.answers.programs import source
 from ratchet.errors import InputError
 from ratchet.verifiers.calls import calls_in, tested_names
 from ratchet.verifiers.process import require_process_groups, run_limited
+from ratchet.verifiers.sandbox import (
+    DENIED,
+    PYTHON,
+    Sandbox,
+    bare_environment,
+    require_confinement,
+    sandbox_of,
+)
 from ratchet.verifiers.suite import prepare
 from ratchet.verifiers.verdict import CORES, Verdict, undecided
 
 HARNESS = Path(__file__).with_name("harness.py")
 ENVIRONMENT = {
     "PYTHONHASHSEED": "0",  # so that the order of a set, and the verdict, never vary
-    "PATH": os.defpath,
     "OMP_NUM_THREADS": "1",
     "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
 }
@@ -32,12 +37,14 @@ class UnitTests:
     """Runs `prelude`, the reply's code and then `tests`: plain asserts, unittest's or pytest's.
 
     It accepts only if at least one test ran, and all that ran passed. `inputs` are texts with
-    calls, such as `f([1, 2])`, on which `commonest` compares programs' outputs.
+    calls, such as `f([1, 2])`, on which `commonest` compares programs' outputs. The code is
+    confined, unless `sandbox` is False.
     """
 
     tests: str
     _: KW_ONLY
     run_code: bool = False
+    sandbox: bool | Sandbox = True
     prelude: str = ""
     timeout: float = 10.0
     memory: int = 2 << 30
@@ -49,15 +56,18 @@ class UnitTests:
         require_process_groups("model-written code")
         if not self.run_code:
             raise InputError(
-                "these tasks run model-written code with your rights, in no sandbox; "
+                "these tasks run model-written code; "
                 "pass --run-code (run_code=True in Python) to allow it"
             )
+        sandbox_of(self.sandbox)
         texts = (self.inputs,) if isinstance(self.inputs, str) else tuple(self.inputs)
         object.__setattr__(self, "inputs", texts)
 
     @cached_property
     def fault(self) -> str | None:
         """Why these tests cannot run on any reply, if they cannot."""
+        if self.sandbox:
+            require_confinement()
         suite = prepare(self.tests)
         if not suite.has_fixtures:
             return suite.fault
@@ -70,6 +80,8 @@ class UnitTests:
         outcome, said = self._run(f"{self.prelude}\n{source(reply)}")
         if outcome == "unrunnable" or said == "no test ran":
             return undecided("a task's tests did not run", said)
+        if outcome == "denied":
+            return Verdict("undecided", f"{said}; {DENIED}" if self.sandbox else said)
         return Verdict(outcome, said)
 
     def on_shared_inputs(self, prompt: str) -> "_Outputs | None":
@@ -90,10 +102,13 @@ class UnitTests:
                 "memory": self.memory,
                 "verdict": str(verdict),
             }
-            command = [sys.executable, "-s", "-P", str(HARNESS)]
-            env = ENVIRONMENT | {"HOME": folder, "TMPDIR": folder}
-            status, output = run_limited(command, json.dumps(orders), self.timeout, env, folder)
-            if status == 0 and verdict.exists():
+            command = [*PYTHON, str(HARNESS)]
+            if sandbox := sandbox_of(self.sandbox):
+                command = sandbox.command([str(HARNESS)], folder)
+            env = ENVIRONMENT | bare_environment(folder)
+            status, output, _ = run_limited(command, json.dumps(orders), self.timeout, env, folder)
+            # We are not confined, so we must not follow a link that the code has left.
+            if status == 0 and verdict.is_file() and not verdict.is_symlink():
                 outcome, said = json.loads(verdict.read_text())
                 return outcome, said
         return "undecided", output if status is None else f"ended early, status {status}"

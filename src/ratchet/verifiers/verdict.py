@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
@@ -12,6 +13,7 @@ from ratchet.jobs import run, shares_loop
 from ratchet.threads import Workers
 
 CORES = os.cpu_count() or 1
+TRACEBACK_FRAMES = 4
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,8 @@ def _threads(workers: int) -> Workers:
 def _crashed(error: BaseException) -> Verdict:
     if isinstance(error, RunError):
         raise error
-    return undecided(f"the verifier raised {type(error).__name__}", str(error))
+    where = "".join(traceback.format_exception(error, limit=-TRACEBACK_FRAMES))
+    return undecided(f"the verifier raised {type(error).__name__}", str(error), where)
 
 
 def _verdict_of(said: object) -> Verdict:
@@ -122,6 +125,7 @@ def _takes_two(function: Callable[..., Any]) -> bool:
     return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) > 1
 
 
-def undecided(cause: str, detail: str) -> Verdict:
-    warn_once(f"{cause}; such answers count as undecided, and are not excluded")
+def undecided(cause: str, detail: str, shown: str | None = None) -> Verdict:
+    """The first time for each cause, the user is `shown` more, or else the `detail`."""
+    warn_once(f"{cause}; such answers count as undecided, and are not excluded", shown or detail)
     return Verdict("undecided", f"{cause}: {detail}")

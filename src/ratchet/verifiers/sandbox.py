@@ -1,0 +1,125 @@
+"""What model-written code may touch. The operating system enforces it, through nono."""
+
+import json
+import os
+import site
+import socket
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from ratchet.errors import BadSetup, InputError
+from ratchet.verifiers.process import run_limited
+
+PYTHON = (sys.executable, "-s", "-P")
+CONFINE = Path(__file__).with_name("confine.py")
+SYSTEM = """
+    /bin /lib /lib64 /usr/bin /usr/lib /usr/lib64 /usr/libexec /usr/share /usr/include
+    /usr/local/bin /usr/local/lib /usr/local/share /etc/ld.so.cache /etc/localtime
+    /etc/mime.types /etc/passwd /etc/group
+    /dev/random /dev/urandom /dev/zero /sys/devices/system/cpu
+    /System/Library /Library/Frameworks /private/var/db/timezone /private/var/select
+    /opt/homebrew/Cellar /opt/homebrew/lib /opt/homebrew/opt /usr/local/Cellar /usr/local/opt
+"""
+"""Programs and libraries. Not all of /usr, since containers keep projects in /usr/src."""
+DENIED = "the sandbox may have refused this; --allow-read and --allow-write open more folders"
+
+_ESCAPE = """
+import socket, sys
+for what, attempt in (
+    ("read a file outside", lambda: open(sys.argv[1])),
+    ("connect to a port", lambda: socket.create_connection(("127.0.0.1", int(sys.argv[2])), 5)),
+):
+    try:
+        attempt()
+    except OSError:
+        continue
+    sys.exit(f"a trial program could still {what}")
+"""
+
+Paths = Sequence[str | os.PathLike[str]]
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    """Confined code reads Python and its libraries, writes its own folder, and has no network.
+
+    Give one as `sandbox=` to let it `read` or `write` more folders or files.
+    """
+
+    read: Paths = ()
+    write: Paths = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "read", _existing(self.read))
+        object.__setattr__(self, "write", _existing(self.write))
+
+    def command(self, program: Sequence[str], folder: str) -> list[str]:
+        """Runs a Python script or a command, confined, with `folder` as its own."""
+        require_confinement()
+        return self._command(program, folder)
+
+    def _command(self, program: Sequence[str], folder: str) -> list[str]:
+        rules = {"read": [*_libraries(), *self.read], "write": [folder, os.devnull, *self.write]}
+        return [*PYTHON, str(CONFINE), json.dumps(rules), *program]
+
+
+def sandbox_of(given: bool | Sandbox) -> Sandbox | None:
+    if isinstance(given, Sandbox):
+        return given
+    if not isinstance(given, bool):
+        raise InputError(f"sandbox must be True, False or an rt.verifiers.Sandbox, not {given!r}")
+    return Sandbox() if given else None
+
+
+def bare_environment(folder: str) -> dict[str, str]:
+    """None of the user's variables, and ratchet's own Python first on the path."""
+    path = [str(Path(sys.executable).parent), "/usr/local/bin", os.defpath]
+    return {"PATH": os.pathsep.join(path), "HOME": folder, "TMPDIR": folder}
+
+
+def _existing(given: Paths) -> tuple[str, ...]:
+    paths = [Path(path) for path in ([given] if isinstance(given, str | os.PathLike) else given)]
+    for path in paths:
+        if not path.expanduser().exists():
+            raise InputError(f"{path}: no such folder or file, so the sandbox cannot allow it")
+    return tuple(os.path.abspath(path.expanduser()) for path in paths)
+
+
+@cache
+def _libraries() -> list[str]:
+    """Parts of Python's prefixes, and never the whole: a project may be its own environment."""
+    parts = ("bin", "lib", "lib64", "pyvenv.cfg")
+    python = [
+        os.path.join(prefix, part) for prefix in (sys.prefix, sys.base_prefix) for part in parts
+    ]
+    paths = [*SYSTEM.split(), *python, sysconfig.get_path("stdlib"), *site.getsitepackages()]
+    return sorted({os.path.realpath(path) for path in paths if os.path.exists(path)})
+
+
+def require_confinement() -> None:
+    if cause := _why_unconfined():
+        raise BadSetup(
+            f"this machine cannot confine model-written code ({cause}); to run it with your own "
+            "rights, pass --no-sandbox (sandbox=False in Python)"
+        )
+
+
+@cache
+def _why_unconfined() -> str | None:
+    """Tries to get out, once. A kernel may accept rules that it cannot enforce."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        tempfile.NamedTemporaryFile() as outside,
+        socket.create_server(("127.0.0.1", 0)) as listener,
+    ):
+        script = Path(folder, "escape.py")
+        script.write_text(_ESCAPE, "utf-8")
+        program = [str(script), outside.name, str(listener.getsockname()[1])]
+        command = Sandbox()._command(program, folder)
+        ended = run_limited(command, "", 60, bare_environment(folder), folder)
+    return None if ended.status == 0 else ended.output or f"status {ended.status}"
