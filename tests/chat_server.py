@@ -38,15 +38,17 @@ def asked(body):
 class ChatServer(ThreadingHTTPServer):
     """`respond(body)` gives a reply's text, (status, message), or `HANG_UP`.
 
-    A message in bytes is the whole body. `owner` is the `owned_by` in its list of models.
+    A message in bytes is the whole body. `owner` is the `owned_by` in its list of models,
+    and `entry` has more fields for that.
     """
 
     request_queue_size = 128
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, port=0):
+        super().__init__(("127.0.0.1", port), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.requests, self.headers, self.owner = [], [], None
+        self.get_headers, self.entry = [], {}
         self.respond = lambda body: str(body["seed"] % 5)
         self.in_flight, self.most_in_flight = [], 0
 
@@ -64,7 +66,8 @@ class ChatServer(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        listing = {"data": [{"id": "m", "owned_by": self.server.owner}]}
+        self.server.get_headers.append(self.headers)
+        listing = {"data": [{"id": "m", "owned_by": self.server.owner, **self.server.entry}]}
         self.send(200 if self.server.owner else 404, json.dumps(listing).encode())
 
     def do_POST(self):

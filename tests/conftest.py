@@ -12,6 +12,8 @@ from stand_in import gpt2_for_chat
 
 import ratchet as rt
 from ratchet.cli import main
+from ratchet.models.store_files import read_lines, store_files
+from ratchet.models.store_records import slot_of
 from ratchet.models.weights import download
 
 ROOT = Path(__file__).parent.parent
@@ -130,3 +132,9 @@ def mock_server():
 def other_server():
     with ChatServer() as server:
         yield server
+
+
+def saved_draws(folder):
+    """The slot of each draw in a store's files."""
+    records = (record for path in store_files(folder) for _, record in read_lines(path))
+    return sorted(slot_of(record) for record in records if "index" in record)

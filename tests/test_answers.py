@@ -251,7 +251,7 @@ def test_the_semantic_key_never_merges_numbers_or_negations_even_if_the_judge_wo
 
 @pytest.mark.model
 def test_the_semantic_key_merges_rewordings_within_one_search():
-    replies = iter(["The capital of France is Lyon.", "Lyon is the capital of France.", "Paris"])
+    replies = iter(["The capital of France is Lyon.", "Capital of France: Lyon", "Paris"])
     receipt = rt.best_of(
         lambda prompt: next(replies), "?", lambda reply: "Paris" in reply, key="semantic"
     )

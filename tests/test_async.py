@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from chat_server import asked
+from conftest import saved_draws
 
 import ratchet as rt
 
@@ -31,7 +32,7 @@ def test_async_forms_give_what_the_blocking_ones_give(mock_server):
         return rt.load("m", server=mock_server.url)
 
     async def inside_a_loop():
-        assert await rt.asolve(load(), TASKS[0]) == rt.solve(load(), TASKS[0])
+        assert await rt.asolve(load(), TASKS[0], seed=1) == rt.solve(load(), TASKS[0], seed=1)
         runs = await rt.arun(load(), TASKS, ["iid", "rejection"])
         assert runs.receipts == rt.run(load(), TASKS, ["iid", "rejection"]).receipts
 
@@ -109,7 +110,7 @@ def test_cancelling_stops_the_requests_and_keeps_what_arrived(mock_server, tmp_p
 
     asyncio.run(cancelled())
     assert len(mock_server.requests) == 5
-    assert len(rt.load("m", server=mock_server.url, store=tmp_path).store.items) == 4
+    assert len(saved_draws(tmp_path)) == 4
     assert rt.run(model, TASKS, ["iid"]).frame["solved"].all()
     assert len(mock_server.requests) == 13
 
@@ -119,7 +120,7 @@ def test_cancelling_one_call_leaves_another_that_wants_the_same_draw(mock_server
     model = rt.load("m", server=mock_server.url)
 
     async def both():
-        first, second = (asyncio.create_task(rt.asolve(model, TASKS[0])) for _ in range(2))
+        first, second = (asyncio.create_task(rt.asolve(model, TASKS[0], seed=0)) for _ in range(2))
         while not mock_server.requests:
             await asyncio.sleep(0.01)
         first.cancel()
@@ -130,7 +131,7 @@ def test_cancelling_one_call_leaves_another_that_wants_the_same_draw(mock_server
 
 def test_replies_are_stored_while_a_verifier_blocks(mock_server, tmp_path):
     def stored():
-        return len(rt.load("m", server=mock_server.url, store=tmp_path).store.items)
+        return len(saved_draws(tmp_path))
 
     def waits_for_all(reply):
         return any(stored() == 12 or time.sleep(0.05) for _ in range(100))
@@ -172,7 +173,7 @@ def test_a_service_with_no_store_keeps_only_its_latest_draws(monkeypatch, tmp_pa
     store = tmp_path if stored else None
     model = rt.load(lambda prompt: paid.append(prompt) or "3", name="m", store=store)
     for task in [*TASKS, TASKS[-2], TASKS[0]]:
-        asyncio.run(rt.asolve(model, task))
+        asyncio.run(rt.asolve(model, task, seed=0))
     assert (paid[12:], len(model.store.items)) == (([], 12) if stored else (["q0"], 5))
 
 

@@ -14,23 +14,24 @@ TASKS = [rt.Task(str(i), answer=i) for i in range(10)]
 def stubborn(mock_server):
     """One wrong answer, at 12 tokens a request."""
     mock_server.respond = lambda body: completion("7")
-    return rt.load("m", server=mock_server.url)
+    return rt.load("m", server=mock_server.url, max_tokens=2)
 
 
 @pytest.fixture
 def echo(mock_server, tmp_path):
-    """Right at once. A request has 12 tokens, which cost 0.02."""
+    """Right at once. A request has 12 tokens, which cost 0.02, and might have 75 for 0.083."""
     mock_server.respond = lambda body: completion(asked(body))
     settings = {"store": tmp_path / "store", "concurrency": 1, "prices": (1000, 5000)}
-    return lambda: rt.load("m", server=mock_server.url, **settings)
+    return lambda: rt.load("m", server=mock_server.url, max_tokens=2, **settings)
 
 
 @pytest.mark.parametrize(
     ("limit", "requests", "reason"),
     [
-        ({}, 80, "out of generations"),
-        ({"tokens": 60}, 5, "out of tokens"),
-        ({"tokens": 61}, 6, "out of tokens"),
+        ({}, 20, "always the same reply"),
+        ({"generations": 80}, 80, "out of generations"),
+        ({"tokens": 95}, 7, "out of tokens"),
+        ({"tokens": 96}, 8, "out of tokens"),
         ({"patience": 3}, 4, "no new answer"),
     ],
 )
@@ -40,8 +41,8 @@ def test_a_stubborn_model_can_be_bounded(stubborn, mock_server, limit, requests,
 
 
 def test_a_wide_round_keeps_to_the_tokens(stubborn, mock_server):
-    receipt = rt.solve(stubborn, TASK, policy="vote", calls=32, tokens=60)
-    assert (len(mock_server.requests), receipt.model_tokens, receipt.answer) == (5, 60, "7")
+    receipt = rt.solve(stubborn, TASK, policy="vote", calls=32, tokens=96)
+    assert (len(mock_server.requests), receipt.model_tokens, receipt.answer) == (8, 96, "7")
 
 
 def test_a_new_answer_restores_the_patience():
@@ -77,7 +78,7 @@ def test_tokens_cannot_bound_a_model_that_reports_none():
 
 @pytest.mark.parametrize(
     ("total", "reason"),
-    [({"total_tokens": 48}, "run out of tokens"), ({"total_cost": 0.07}, "run out of money")],
+    [({"total_tokens": 120}, "run out of tokens"), ({"total_cost": 0.15}, "run out of money")],
 )
 def test_a_total_ends_a_run_and_the_same_run_goes_on(echo, mock_server, total, reason):
     for solved in (4, 8, 10):
@@ -93,14 +94,14 @@ def test_a_run_out_of_time_asks_for_nothing(echo, mock_server):
 
 
 def test_unfinished_arms_get_no_verdict(echo):
-    runs = rt.run(echo(), TASKS, {"a": "iid", "b": rt.Arm("iid", temperature=1)}, total_tokens=48)
+    runs = rt.run(echo(), TASKS, {"a": "iid", "b": rt.Arm("iid", temperature=1)}, total_tokens=99)
     assert "unfinished" in runs.compare("a", "b").reason
     assert rt.compare(runs).verdict == "INCONCLUSIVE" and "unfinished" in rt.compare(runs).headline
 
 
 def test_one_runs_total_binds_no_other_call(echo):
     async def both(model):
-        bounded = rt.arun(model, TASKS[:5], ["iid"], total_tokens=1)
+        bounded = rt.arun(model, TASKS[:5], ["iid"], total_tokens=75)
         return await asyncio.gather(bounded, rt.arun(model, TASKS[5:], ["iid"]))
 
     assert [runs.frame["solved"].sum() for runs in asyncio.run(both(echo()))] == [1, 5]
@@ -126,16 +127,17 @@ def test_solve_says_by_its_status_that_work_is_left(cli, echo, mock_server, writ
     tasks = write("t.jsonl", [{"prompt": str(i), "answer": i} for i in range(10)])
     words = ["solve", "--tasks", tasks, "--template", "{prompt}", "--concurrency", 1]
     words += ["--server", mock_server.url, "--model", "m", "--prices", "1000,5000"]
-    assert cli(*words, "--total-cost", 0.11)[0] == 75
-    status, out, _ = cli(*words, "--total-cost", 0.11)
+    words += ["--max-tokens", 2, "--total-cost", 0.17]
+    assert cli(*words)[0] == 75
+    status, out, _ = cli(*words)
     assert (status, len(mock_server.requests)) == (0, 10)
     assert "cost 0.200 in all, or 0.0200 for each solved task" in " ".join(out.split())
 
 
 def test_a_total_finishes_some_tasks_rather_than_begin_all(mock_server):
     mock_server.respond = lambda body: completion("wrong")
-    model = rt.load("m", server=mock_server.url, concurrency=1)
-    runs = rt.run(model, TASKS, ["iid"], calls=3, total_tokens=6 * 12)
+    model = rt.load("m", server=mock_server.url, concurrency=1, max_tokens=2)
+    runs = rt.run(model, TASKS, ["iid"], calls=3, total_tokens=3 * 12 + 75)
     assert runs.frame["generations"].tolist() == [3, 3] + [0] * 8
 
 

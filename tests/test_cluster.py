@@ -5,10 +5,10 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
+from conftest import saved_draws
 from distributed import LocalCluster
 
 import ratchet as rt
-from ratchet.models.store import read_lines, store_files
 
 TASKS = rt.tasks.multiplication((2, 1), 24)
 
@@ -60,11 +60,7 @@ def test_a_worker_killed_mid_run_changes_nothing(cluster, small, tmp_path, small
         found = rt.ab(spread, tasks, executor=client.get_executor(pure=False), **options)
     assert killed.exists()
     assert found.to_dict() == rt.ab(alone, tasks, **options).to_dict()
-    saved = [r for path in store_files(spread.folder) for _, r in read_lines(path) if "index" in r]
-    assert (
-        len(saved) == len(alone.store.items)
-        and spread.store.items.keys() == alone.store.items.keys()
-    )
+    assert saved_draws(spread.folder) == saved_draws(alone.folder) != []
     engines = {tuple(line.split()) for line in loads.read_text().splitlines() if " " in line}
     assert len(engines) == len({pid for pid, _ in engines}) >= 2  # one load for each worker
 

@@ -177,3 +177,43 @@ def test_results_are_text_and_readable_in_both_themes_with_no_network(lab):
         "e => e.clientWidth > 200 && e.clientWidth < 390", arg=explorer.element_handle()
     )
     assert layout_faults(explorer) == []
+
+
+SLOW = """import asyncio, ratchet as rt
+asked = []
+async def slow(prompt):
+    asked.append(prompt)
+    await asyncio.sleep(600 if len(asked) > 1 else 0)
+    return "7"
+"""
+
+
+@pytest.mark.parametrize("how", ["stop", "interrupt"])
+def test_run_all_is_stopped_by_the_button_and_by_an_interrupt(lab, how):
+    page = lab.open(
+        how, SLOW, "explorer = rt.explore(slow, rt.Task('?'))\nexplorer", "explorer.frame"
+    )
+    command(page, "notebook:run-all-cells")
+    sees(page, "Sampling replies: 1 of 16")
+    page.wait_for_timeout(500)  # for the last cell to begin
+    press(page, "Stop") if how == "stop" else command(page, "notebook:interrupt-kernel")
+    sees(page, "shows no answers: Stopped." if how == "stop" else "KeyboardInterrupt")
+    expect(page.locator(".jupyter-widgets .status")).to_have_text("Stopped.")
+
+
+@pytest.mark.parametrize("again", ["notebook:run-cell", "notebook:clear-cell-output"])
+def test_work_ends_with_its_widget(lab, again):
+    page = lab.open(
+        again.rpartition("-")[2],
+        SLOW + "made = []",
+        "made.append(rt.explore(slow, rt.Task('?')))\nmade[-1]",
+        "import time; time.sleep(1); print('The first is at work:', made[0]._work.is_going)",
+    )
+    command(page, "notebook:run-all-cells")
+    sees(page, "The first is at work: True")
+    page.locator(".jp-CodeCell .cm-content").nth(1).click()
+    command(page, again)
+    page.wait_for_timeout(500)
+    page.locator(".jp-CodeCell .cm-content").last.click()
+    command(page, "notebook:run-cell")
+    sees(page, "The first is at work: False")

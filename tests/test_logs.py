@@ -155,11 +155,8 @@ def test_shuffled_rates_match_enumeration_of_orders(write):
 
 def test_logs_that_run_out_cannot_refute_and_conflicts_are_listed(write):
     rows = [{"task": t, "text": "a", "correct": t % 2} for t in range(600) for _ in range(3)]
-    found = rt.replay(
-        write("l.jsonl", [*rows, {"task": 0, "text": "A.", "correct": True}]),
-        calls=2,
-        order="logged",
-    )
+    log = write("l.jsonl", [*rows, {"task": 0, "text": "A.", "correct": True}])
+    found = rt.replay(rt.read_log(log, key="text"), calls=2, order="logged")
     assert (found.arms["rejection"]["ran_out"], found.arms["rejection"]["rate_at_most"]) == (300, 1)
     assert (found.primary.verdict, found.verdict, found.reason[:8]) == (
         "REFUTED",

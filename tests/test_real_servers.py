@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
-from conftest import SMALL, free_port, wait_for
+from conftest import SMALL, free_port, saved_draws, wait_for
 from toys import checked
 
 import ratchet as rt
@@ -37,8 +37,8 @@ server.main()
 
 
 @contextmanager
-def serving(command, folder):
-    port = free_port()
+def serving(command, folder, port=None):
+    port = port or free_port()
     with (
         (folder / "log").open("w") as log,
         subprocess.Popen([*command, "--port", str(port)], stdout=log, stderr=log) as server,
@@ -51,14 +51,19 @@ def serving(command, folder):
 
 
 @pytest.fixture(scope="module")
-def llama(small, tmp_path_factory, small_name):
+def gguf(small, tmp_path_factory, small_name):
     if not shutil.which("llama-server"):
         pytest.skip("llama-server is not installed")
     from gguf_weights import convert
 
     folder = tmp_path_factory.mktemp("llama")
     convert(small.path or download(small_name, small.identity["revision"]), folder / "small.gguf")
-    with serving(["llama-server", "-m", folder / "small.gguf", "-c", "2048"], folder) as url:
+    return folder / "small.gguf"
+
+
+@pytest.fixture(scope="module")
+def llama(gguf):
+    with serving(["llama-server", "-m", gguf, "-c", "2048"], gguf.parent) as url:
         yield url
 
 
@@ -153,3 +158,22 @@ def test_llama_cpp_gives_the_local_distribution_and_ranks_by_it(llama, small, sm
 def test_mlx_lm_cannot_rank_and_says_so(mlx, small_name):
     with pytest.raises(rt.InputError, match="commonest"):
         rt.solve(rt.load(small_name, server=mlx), rt.Task("Hi", answer="1"), policy="best-first")
+
+
+def test_llama_cpp_restarted_with_other_weights_draws_afresh(gguf, tmp_path):
+    """The other file has the same name, shape and size, as a fine-tuned model's would."""
+    from gguf import GGUFReader
+
+    (tmp_path / "tuned").mkdir()
+    tuned = shutil.copy(gguf, tmp_path / "tuned")
+    for tensor in GGUFReader(tuned, "r+").tensors:
+        if tensor.name == "output_norm.weight":
+            tensor.data[::2] *= -1
+    port, replies, saved = free_port(), [], []
+    for weights in (gguf, gguf, tuned, gguf):
+        with serving(["llama-server", "-m", weights, "-c", "512"], tmp_path, port) as url:
+            model = rt.load("m", server=url, store=tmp_path / "store", max_tokens=4)
+            replies.append(first_draw(model, rt.Task("Name any animal.")).text)
+        saved.append(len(saved_draws(tmp_path / "store")))
+    assert saved == [1, 1, 2, 2]
+    assert replies[0] == replies[1] == replies[3] != replies[2]

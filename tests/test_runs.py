@@ -58,7 +58,7 @@ def test_an_arm_sets_its_own_model_prompt_sampling_budget_verifier_and_parts():
     runs = rt.run(model, rt.Task("?", answer="4"), arms, calls=1, seeds=8)
     rows = runs.summary().set_index("arm")
     assert rows["rate"].to_dict() == dict.fromkeys(arms, 1) | {"greedy": 0, "lax": 0}
-    assert (rows["verifier_calls"]["greedy"], rows["false_accepts"]["lax"]) == (9, 8)
+    assert (rows["verifier_calls"]["greedy"], rows["false_accepts"]["lax"]) == (1, 8)
     assert rows["generations"]["solver"] == rows["generations"]["part"] == 0
     assert runs.compare("budget", "model").doubt == "void"
 
@@ -159,6 +159,16 @@ def test_format_3_opens_with_its_gold_answers():
     runs = rt.read_runs(FIXTURES / "runs-v3.jsonl")
     assert runs.frame[["solved", "verifier_calls"]].values.tolist() == [[True, 2], [True, 2]]
     assert [asked.gold for asked in runs._asked.values()] == ["42", None]
+
+
+def test_format_4_opens_with_its_judge_and_what_was_ungraded():
+    runs = rt.read_runs(FIXTURES / "runs-v4.jsonl")
+    assert runs.frame["solved"].isna().tolist() == [False, True]
+    assert runs.frame[["cost", "judge_cost"]].values.tolist() == [pytest.approx([0.06, 0.04])] * 2
+    assert [(r.prompt, r.events[0].cut_off) for r in runs.receipts] == [
+        ("So: a", True),
+        ("So: b", True),
+    ]
 
 
 LINES = (FIXTURES / "runs-v1.jsonl").read_text().splitlines(keepends=True)

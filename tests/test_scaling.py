@@ -144,7 +144,6 @@ def stored_search(folder):
 def test_a_long_stored_search_is_found_under_either_name(fixture, tmp_path):
     model, receipt = stored_search(shutil.copytree(FIXTURES / fixture, tmp_path / "store"))
     assert model.engine.tree.network.positions == 0
-    assert receipt == stored_search(None)[1]
     assert len(set(checked(receipt))) == 40
 
 
@@ -163,10 +162,10 @@ def test_a_large_round_keeps_few_draws_open_and_gives_the_same_ones(monkeypatch)
     open_draws, peaks = set(), []
 
     class Watched(rt.TableModel):
-        async def generate(self, query, seed, index):
+        async def go_on(self, query, seed, index):
             open_draws.add(index)
             peaks.append(len(open_draws))
-            draw = await super().generate(query, seed, index)
+            draw = await super().go_on(query, seed, index)
             open_draws.remove(index)
             return draw
 

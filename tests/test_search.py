@@ -139,7 +139,7 @@ def test_repair_rejects_repeats_unverified_within_three_generations():
 
 
 def test_best_of_is_blind_and_bounded_by_calls():
-    generate = script("a", "A.", "b", "c")
+    generate = script("a", "a", "b", "c")
     receipt = rt.best_of(generate, "Pick a letter.", lambda reply: reply == "c", calls=2)
     assert (receipt.stop_reason, generate.prompts) == ("out of calls", ["Pick a letter."] * 3)
 

@@ -93,6 +93,8 @@ def test_the_key_is_sent_and_never_kept(cli, mock_server, monkeypatch, tmp_path,
         2,
         "--html",
         "r.html",
+        "--api-key-env",
+        "OPENAI_API_KEY",
     )
     assert (code, mock_server.requests[0]["authorization"]) == (
         0 if status == 200 else 70,
@@ -118,7 +120,7 @@ def test_a_tree_policy_names_rejection(cli, mock_server):
 
 
 def test_a_server_that_is_down_is_a_failed_run(cli, monkeypatch):
-    monkeypatch.setattr("ratchet.models.endpoint.RETRIES", 0)
+    monkeypatch.setattr("ratchet.models.server.RETRIES", 0)
     status, _, err = cli("solve", "--server", f"http://127.0.0.1:{free_port()}", "--model", "m")
     assert (status, "Check that it is running" in err) == (70, True)
 

@@ -11,7 +11,7 @@ from conftest import FIXTURES, SMALL
 
 import ratchet as rt
 from ratchet.jobs import gather, run
-from ratchet.models.store import pack, store_files
+from ratchet.models.store_files import pack, store_files
 
 TASK = rt.Task("Pick.", answer="3")
 
@@ -110,7 +110,7 @@ def test_format_1_opens_whole_and_loads_no_model(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"format":"ratchet-draws","version":3}\n', r":1: store format 3.*upgrade"),
+        ('{"format":"ratchet-draws","version":4}\n', r":1: store format 4.*upgrade"),
         ('{"task": 1}\n', r":1: not a file of ratchet draws"),
     ],
 )

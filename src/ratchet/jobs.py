@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,13 +19,35 @@ QUIET_TURNS = 24
 needs about three turns to climb out of each nested `gather`."""
 
 _shared: ContextVar[asyncio.AbstractEventLoop] = ContextVar("shared")
+_began: ContextVar[float] = ContextVar("began", default=0.0)
+_paused: set[asyncio.AbstractEventLoop] = set()
+
+
+def call_began() -> float:
+    """When the user made the call that this job serves, by `time.monotonic`."""
+    return _began.get()
+
+
+def is_paused(loop: asyncio.AbstractEventLoop) -> bool:
+    """Whether one of its jobs is inside `run`, so that none of the others can go on."""
+    return loop in _paused
+
+
+@contextmanager
+def _one_call() -> Iterator[None]:
+    token = _began.set(_began.get() or time.monotonic())
+    try:
+        yield
+    finally:
+        _began.reset(token)
 
 
 async def on_shared_loop(job: Job[T]) -> T:
     """Await a job on an application's loop, which a user's plain functions must not hold up."""
     token = _shared.set(asyncio.get_running_loop())
     try:
-        return await job
+        with _one_call():
+            return await job
     finally:
         _shared.reset(token)
 
@@ -52,7 +75,7 @@ def run(job: Job[T]) -> T:
     It stays on the caller's thread, where Ctrl-C arrives and where a user's verifier may have
     opened a database.
     """
-    with _outer_loop_paused():
+    with _outer_loop_paused(), _one_call():
         loop, interrupted = _take_loop(), False
         try:
             return loop.run_until_complete(job)
@@ -74,9 +97,11 @@ def _outer_loop_paused() -> Iterator[None]:
     if loop and task:
         asyncio._leave_task(loop, task)
     asyncio._set_running_loop(None)
+    _paused.update(filter(None, [loop]))
     try:
         yield
     finally:
+        _paused.discard(loop)
         asyncio._set_running_loop(loop)
         if loop and task:
             asyncio._enter_task(loop, task)

@@ -7,13 +7,18 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
-from functools import cache
+from contextvars import copy_context
+from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import islice
 from typing import Any, TypeVar
 
+from ratchet.clock import queueing, served
 from ratchet.jobs import Job
 
 T = TypeVar("T")
+GRACE = 0.5
+"""Seconds for which a cancelled call keeps its place, in case it is about to end."""
 _starting = threading.Lock()
 
 
@@ -35,6 +40,13 @@ async def in_background(job: Job[T]) -> T:
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(job, background_loop()))
 
 
+@dataclass(eq=False)
+class _Call:
+    function: Callable[[], Any]
+    begun: Future[None] = field(default_factory=Future)
+    result: Future[Any] = field(default_factory=Future)
+
+
 class Workers:
     """Calls plain functions, at most `limit` at once.
 
@@ -42,32 +54,61 @@ class Workers:
     """
 
     def __init__(self, limit: int) -> None:
-        self._free = limit
-        self._queue: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
+        self._limit = limit
+        self._queue: deque[_Call] = deque()
+        self._running: set[_Call] = set()
         self._lock = threading.Lock()
 
-    async def call(self, function: Callable[[], T]) -> T:
-        """Cancelling drops a call that has not begun. One that has goes on to its end."""
-        result: Future[T] = Future()
-        with self._lock:
-            self._queue.append((result, function))
-            if self._free:
-                self._free -= 1
-                threading.Thread(target=self._work, name="ratchet-worker", daemon=True).start()
-        return await asyncio.wrap_future(result)
+    async def call(self, function: Callable[[], T], patience: float | None = None) -> T:
+        """Cancelling drops a call that has not begun. One that has goes on to its end.
 
-    def _work(self) -> None:
-        while True:
-            with self._lock:
-                if not self._queue:
-                    self._free += 1
-                    return
-                result, function = self._queue.popleft()
-            if result.set_running_or_notify_cancel():
-                try:
-                    result.set_result(function())
-                except BaseException as error:
-                    result.set_exception(error)
+        With `patience`, a call loses its place after so many seconds, or soon after it is
+        cancelled, since no thread can be stopped and this one may never end.
+        """
+        call = _Call(partial(copy_context().run, function))
+        with self._lock:
+            self._queue.append(call)
+        self._fill_places()
+        result: asyncio.Future[T] = asyncio.wrap_future(call.result)
+        try:
+            with queueing():
+                await asyncio.shield(asyncio.wrap_future(call.begun))
+            with served():
+                if not (await asyncio.wait([result], timeout=patience))[0]:
+                    self._fill_places(without=call)
+                return await result
+        except asyncio.CancelledError:
+            result.cancel()
+            if not call.result.cancel() and patience:
+                timer = threading.Timer(min(patience, GRACE), self._fill_places, [call])
+                timer.daemon = True
+                timer.start()
+            raise
+
+    def _fill_places(self, without: _Call | None = None) -> None:
+        while call := self._next(without):
+            work = partial(self._work, call)
+            threading.Thread(target=work, name="ratchet-worker", daemon=True).start()
+
+    def _next(self, after: _Call | None) -> _Call | None:
+        """Frees one call's place, and gives a free place to the first in the queue."""
+        with self._lock:
+            self._running.discard(after)
+            while self._queue and len(self._running) < self._limit:
+                call = self._queue.popleft()
+                if call.result.set_running_or_notify_cancel():
+                    self._running.add(call)
+                    call.begun.set_result(None)
+                    return call
+        return None
+
+    def _work(self, call: _Call | None) -> None:
+        while call:
+            try:
+                call.result.set_result(call.function())
+            except BaseException as error:
+                call.result.set_exception(error)
+            call = self._next(after=call)
 
 
 class Limit:
@@ -91,8 +132,10 @@ class Limit:
             if nested or len(self._line) <= self._limit:
                 turn.set_result(None)
         try:
-            await asyncio.shield(asyncio.wrap_future(turn))
-            yield
+            with queueing():
+                await asyncio.shield(asyncio.wrap_future(turn))
+            with served():
+                yield
         finally:
             with self._lock:
                 del self._line[turn]

@@ -1,15 +1,25 @@
 """A user's own functions: loaded from `module:name` or `file.py:name`, and told apart."""
 
+import ast
+import dis
 import hashlib
 import importlib
 import importlib.util
+import inspect
+import re
 import sys
+import sysconfig
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
 from ratchet.errors import InputError
+
+_SECRET = re.compile("key|secret|password|(?<!max_)token$", re.I)
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 def load_object(reference: str) -> Any:
@@ -53,6 +63,68 @@ def _parts(thing: object, seen: set[int]) -> Iterator[str]:
         yield from code
         for value in (*used, thing.__defaults__, thing.__kwdefaults__):
             yield from _parts(value, seen)
+
+
+def source_digest(function: object) -> str:
+    """Changes with the source of a function and of the user's helpers, and with their constants.
+
+    Unlike `fingerprint`, it is the same in every process: it leaves out clients and counters, and
+    also comments, layout and credentials.
+    """
+    parts = "\0".join(_source_parts(function, set()))
+    return hashlib.blake2b(parts.encode(errors="replace"), digest_size=8).hexdigest()
+
+
+def _source_parts(thing: Any, seen: set[int]) -> Iterator[str]:
+    if isinstance(thing, str | int | float):
+        yield repr(thing)
+    elif isinstance(thing, tuple):
+        yield from (part for value in thing for part in _source_parts(value, seen))
+    elif isinstance(thing, partial):
+        named = (pair for pair in sorted(thing.keywords.items()) if not _SECRET.search(pair[0]))
+        yield from _source_parts((thing.func, thing.args, *named), seen)
+    elif inspect.ismethod(thing):
+        yield from _source_parts(thing.__func__, seen)
+    elif callable(thing) and id(thing) not in seen:
+        seen.add(id(thing))
+        yield from _source_parts(getattr(thing, "__wrapped__", None), seen)
+        if not isinstance(thing, FunctionType):
+            yield from _source_parts(vars(type(thing)).get("__call__"), seen)
+        elif len(seen) == 1 or not thing.__code__.co_filename.startswith(_LIBRARIES):
+            yield _source(thing.__code__)
+            yield from _source_parts((thing.__defaults__, *_values_used(thing)), seen)
+
+
+def _source(code: CodeType) -> str:
+    """Without comments or docstrings. It is the compiled code where there is no source."""
+    with suppress(OSError, SyntaxError):
+        found: list[ast.AST] = []
+        for node in ast.walk(ast.parse("".join(inspect.findsource(code)[0]))):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                node.body = node.body[ast.get_docstring(node) is not None :]
+                if min(n.lineno for n in [node, *node.decorator_list]) == code.co_firstlineno:
+                    found.append(node)
+            elif isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno:
+                found.append(node)
+        if found:
+            return "\n".join(map(ast.unparse, found))
+    return "\0".join(_parts(code, set()))
+
+
+def _values_used(function: FunctionType) -> list[object]:
+    """Of the names outside it that it reads and never sets."""
+    read, written = set[str](), set[str]()
+    codes = [function.__code__]
+    for code in codes:
+        codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+        for step in dis.get_instructions(code):
+            if step.opname.endswith(("_GLOBAL", "_DEREF")):
+                (read if step.opname.startswith("LOAD") else written).add(step.argval)
+    outside = dict(function.__globals__)
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # it has no value yet
+            outside[name] = cell.cell_contents
+    return [outside.get(name) for name in sorted(read - written) if not _SECRET.search(name)]
 
 
 def _run_file(path: Path) -> Any:

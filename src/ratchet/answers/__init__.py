@@ -3,11 +3,11 @@
 Keys are conservative: a wrong merge bans the right answer for good, a missed merge costs one call.
 """
 
-from ratchet.answers.key import Key
+from ratchet.answers.key import Key, Suited
 from ratchet.answers.latex import math
 from ratchet.answers.meaning import semantic
 from ratchet.answers.numbers import leading_number, number
-from ratchet.answers.plain import boolean, choice, pattern, phrase, text
+from ratchet.answers.plain import boolean, choice, exact, pattern, phrase, text
 from ratchet.answers.programs import code
 from ratchet.errors import InputError
 from ratchet.user_code import load_object
@@ -16,6 +16,7 @@ __all__ = [
     "boolean",
     "choice",
     "code",
+    "exact",
     "leading_number",
     "math",
     "number",
@@ -25,16 +26,18 @@ __all__ = [
     "text",
 ]
 
-_BUILT_IN = text, phrase, boolean, number, leading_number, choice, math, code
-_NAMED = {key.__name__: key for key in _BUILT_IN}
+_BUILT_IN = exact, text, phrase, boolean, number, leading_number, choice, math, code
+BY_NAME = {key.__name__: key for key in _BUILT_IN}
 
 
 def resolve(key: Key | str) -> Key:
     """A key from its name, `regex:PATTERN`, `module:function` or `file.py:function`."""
+    if isinstance(key, Suited):
+        return key.key
     if callable(key):
         return key
-    if (name := key.lower().replace("-", "_")) in _NAMED:
-        return _NAMED[name]
+    if (name := key.lower().replace("-", "_")) in BY_NAME:
+        return BY_NAME[name]
     if name == "semantic":
         return semantic()
     if key.startswith("regex:"):
@@ -42,7 +45,7 @@ def resolve(key: Key | str) -> Key:
     if ":" in key:
         loaded: Key = load_object(key)
         return loaded
-    names = ", ".join(_NAMED).replace("_", "-")
+    names = ", ".join(BY_NAME).replace("_", "-")
     raise InputError(
         f"unknown key {key!r}; use {names}, semantic, regex:PATTERN or file.py:function"
     )

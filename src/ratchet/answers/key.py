@@ -1,6 +1,7 @@
 """What an answer key is, and how a reply is read with one."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 WITHHELD = ("content_filter", "abort", "refusal")
 """Ways in which a server ends a reply that leave it no answer, whatever its text."""
@@ -13,11 +14,22 @@ text has the same key. The tree then closes a refuted answer's rewordings all at
 """
 
 
+@dataclass(frozen=True)
+class Suited:
+    """A key that ratchet chose. It serves grading and votes, and bans no other wording."""
+
+    key: Key
+    why: str
+
+    def __call__(self, reply: str) -> str | None:
+        return self.key(reply)
+
+
 def settles(key: Key) -> Callable[[str], bool] | None:
     return getattr(key, "settled", None)
 
 
-def name_of(key: Key) -> str:
+def name_of(key: object) -> str:
     return getattr(key, "__name__", type(key).__name__)
 
 
@@ -30,7 +42,8 @@ def read(key: Key, text: str, finish: str = "stop") -> str | None:
     """A reply that was cut off has no answer, unless the answer was settled before the cut."""
     if finish in ("error", "dropped") or finish in WITHHELD:
         return None
-    if finish == "length" and not ((settled := settles(key)) and settled(text)):
+    is_whole = getattr(key, "survives_cut", None) or settles(key)
+    if finish == "length" and not (is_whole and is_whole(text)):
         return None
     answer = key(text)
     return None if answer is None else str(answer)

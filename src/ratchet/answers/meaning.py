@@ -31,18 +31,27 @@ _NUMBERS = re.compile(
 _NEGATION = re.compile(
     r"\b(?:no|not|never|none|nobody|nothing|nowhere|neither|nor|without|cannot|non)\b|n['’]t\b"
 )
+_WORDS = re.compile(r"\b(?!(?:an?|the|this|that)\b)\w+")
 _PREFIXES = ("un", "in", "im", "il", "ir", "dis", "non", "a")
 
 
 def _may_merge(a: str, b: str) -> bool:
-    """Embeddings barely notice a changed number or a negation, and those change the answer."""
+    """Embeddings barely notice a changed number, negation or order, and those change the answer."""
     if _NUMBERS.findall(a) != _NUMBERS.findall(b) or _negated(a) != _negated(b):
+        return False
+    if _reordered(a, b):
         return False
     first, second = (set(re.findall(r"\w{3,}", reply)) for reply in (a, b))
     pairs = ((first, second - first), (second, first - second))
     return not any(
         prefix + word in new for old, new in pairs for word in old for prefix in _PREFIXES
     )
+
+
+def _reordered(a: str, b: str) -> bool:
+    """Whether the words that they share come in another order: "the Sun orbits the Earth"."""
+    first, second = (dict.fromkeys(re.findall(_WORDS, reply)) for reply in (a, b))
+    return [word for word in first if word in second] != [word for word in second if word in first]
 
 
 def _negated(reply: str) -> list[list[str]]:
@@ -81,8 +90,8 @@ class _Semantic:
 def semantic(threshold: float = THRESHOLD, judge: Callable[[str], str] | None = None) -> Key:
     """Merges replies whose embeddings are this close, or that a judge model calls the same.
 
-    Replies that differ in a number or a negation are never merged. Other wrong merges do happen,
-    and can ban the right answer: docs/keys.md has the measured rate.
+    Replies that differ in a number, a negation or the order of their words are never merged. Other
+    wrong merges do happen, and can ban the right answer: docs/keys.md has the measured rate.
     """
     if not 0 < threshold <= 1:
         raise InputError(f"the threshold must be above 0 and at most 1, not {threshold}")
@@ -91,7 +100,7 @@ def semantic(threshold: float = THRESHOLD, judge: Callable[[str], str] | None = 
 
 def _substitutes(a: str, b: str) -> bool:
     """One word in place of another is how wrong answers differ, and embeddings find it close."""
-    first, second = (re.findall(r"\b(?!(?:an?|the|this|that)\b)\w+", reply) for reply in (a, b))
+    first, second = (re.findall(_WORDS, reply) for reply in (a, b))
     edits = SequenceMatcher(None, first, second, autojunk=False).get_opcodes()
     return any(edit[0] == "replace" for edit in edits)
 

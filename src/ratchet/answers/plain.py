@@ -1,4 +1,4 @@
-"""Keys for text, short phrases, yes or no, multiple choice and regular expressions."""
+"""Keys for whole replies, short phrases, yes or no, multiple choice and regular expressions."""
 
 import re
 import unicodedata
@@ -39,6 +39,11 @@ _OPTION = re.compile(
 _ALONE = re.compile(r"[\s*_($\[]*+(?i:(?:option|choice) \(?)?([A-Za-z])[\s*_)$\].]*+\Z")
 _OPENING = re.compile(r"[\s*_($\[]*+([A-Z])[*_]*+(?:[).:\]][*_]*+\s|\n)")
 _SECOND = re.compile(r"\n[ *(]*+B[*]*+[).:]")
+
+
+def exact(reply: str) -> str | None:
+    """The reply as it is. Only a blank one has no answer."""
+    return reply if reply.strip() else None
 
 
 def text(reply: str) -> str | None:

@@ -42,6 +42,8 @@ def rates(runs: Searches) -> Chart:
 
 def rates_by_name(summary: pd.DataFrame, names: Iterable[str], arms: Iterable[str]) -> Chart:
     frame = summary[["arm", "low", "high"]].assign(name=list(names), estimate=summary["rate"])
+    if (frame := frame.dropna()).empty:
+        return None
     caption = "The share of tasks that each arm solves, with its 95% interval."
     return intervals(frame, "tasks solved (%)", caption, by_arm(arms, shown=()))
 
@@ -53,7 +55,8 @@ def curve(runs: Searches, cost: str = "verifier_calls") -> Chart:
     tree on the axis of generations, so they are left out there.
     """
     outcomes = _outcomes(runs)
-    frame = outcomes.curve(cost)
+    if (frame := outcomes.curve(cost)).empty:
+        return None
     spent = outcomes.frame.groupby("arm")[[cost, "explored"]].sum()
     pays_otherwise = (spent[cost] == 0) | ((spent["explored"] > 0) & (cost == "generations"))
     words = cost.replace("_", " ")

@@ -10,8 +10,9 @@ from typing import Any
 
 import ratchet as rt
 from ratchet.cli import output
+from ratchet.cli.flags import CALLS
 from ratchet.cli.inputs import aids_of, executor_of, model_of, other_model, tasks_of, typed_text
-from ratchet.errors import InputError
+from ratchet.errors import InputError, RunError
 from ratchet.experiment.result import Result
 from ratchet.experiment.runs import Runs
 from ratchet.experiment.saved import is_saved
@@ -19,9 +20,11 @@ from ratchet.jobs import run
 from ratchet.logs.log import Log
 from ratchet.logs.playback import Playback
 from ratchet.models.branching import gives_probabilities
-from ratchet.models.spending import UNFINISHED
+from ratchet.models.totals import UNFINISHED
 from ratchet.models.tree_model import TreeModel
 from ratchet.policies.lookup import able_to_verify
+from ratchet.records.writing import replacing
+from ratchet.studies.check import Findings
 from ratchet.studies.lesions import PARTS
 from ratchet.studies.scorecard import Scorecard
 from ratchet.studies.solutions import solutions
@@ -73,6 +76,12 @@ def _versus(options: Namespace, executor: Executor | None) -> Result:
     other = other_model(options, model)
     both_local = isinstance(model, TreeModel) and isinstance(other or model, TreeModel)
     policy = options.policy or ("tree" if both_local else "rejection")
+    settings = _pick(options, f"{LIMITS} {TOTALS} seeds seed")
+    has_verifier = not all(task.verifier_kind.startswith("oracle") for task in tasks)
+    if not (has_verifier or options.calls or options.policy or options.b_policy):
+        # The gold answer would pick the right draw, which no user of either side could do.
+        settings |= {"calls": 1, "generations": options.generations or 1}
+    settings["calls"] = settings["calls"] or CALLS
     arms = {
         "A": rt.Arm(policy, prompt=typed_text(options.a_prompt)),
         "B": rt.Arm(
@@ -82,7 +91,6 @@ def _versus(options: Namespace, executor: Executor | None) -> Result:
             temperature=options.b_temperature,
         ),
     }
-    settings = _pick(options, f"{LIMITS} {TOTALS} seeds seed")
     return rt.compare(rt.run(model, tasks, arms, executor=executor, **settings), arms="A,B")
 
 
@@ -193,7 +201,7 @@ def _paths(options: Namespace, *flags: str) -> dict[str, Path]:
 
 def _output_files(options: Namespace) -> dict[str, Path]:
     """They are checked before the run, so that its result is not lost to a bad name."""
-    files = _paths(options, "html", "csv", "out", "save", "sft", "pairs")
+    files = _paths(options, "save", "sft", "pairs", "csv", "out", "html")  # charts may crash
     inputs = {
         path.resolve()
         for path in _paths(options, "tasks", "log", "verdicts", "inputs", "a", "b").values()
@@ -207,32 +215,48 @@ def _output_files(options: Namespace) -> dict[str, Path]:
     return files
 
 
-def _write_runs(runs: Runs, files: dict[str, Path]) -> None:
-    if "save" in files:
-        runs.save(files["save"])
-    for kind in (kind for kind in ("sft", "pairs") if kind in files):
-        rows = runs.export(kind, files[kind])
-        print(f"ratchet: wrote {rows:,} row{'s' * (rows != 1)} to {files[kind]}", file=sys.stderr)
+def _write(result: Result, flag: str, path: Path, command_line: str) -> None:
+    if flag == "save":
+        result.runs.save(path)  # type: ignore[attr-defined]
+    elif flag in ("sft", "pairs"):
+        rows = result.runs.export(flag, path)  # type: ignore[attr-defined]
+        print(f"ratchet: wrote {rows:,} row{'s' * (rows != 1)} to {path}", file=sys.stderr)
+    elif flag == "csv":
+        output.write_csv(result.frame, path)
+    elif flag == "out":
+        with replacing(path) as file:
+            print(output.as_json(result.to_dict()), file=file)
+    else:
+        result.to_html(path, command_line)
+
+
+def _write_all(result: Result, files: dict[str, Path], command_line: str) -> None:
+    """One file that fails does not cost the others."""
+    failures = []
+    for flag, path in files.items():
+        try:
+            _write(result, flag, path, command_line)
+        except BrokenPipeError:
+            continue
+        except (OSError, RunError) as error:
+            failures.append(str(error))
+    if failures:
+        raise RunError("; ".join(failures))
 
 
 def execute(options: Namespace, command_line: str) -> int:
     if getattr(options, "list", False):
-        print(_conditions(options.json))
+        output.show(_conditions(options.json))
         return 0
     files = _output_files(options)
     # A user's verifier may print, and standard output is for the result.
     with redirect_stdout(sys.stderr), executor_of(options) as executor:
         result = COMMANDS[options.command](options, executor)
+    output.show(output.as_json(result.to_dict()) if options.json else output.as_text(result))
+    _write_all(result, files, command_line)
+    if isinstance(result, Findings) and result.failed:
+        raise RunError(result.headline)
     runs: Runs | None = getattr(result, "runs", None)
-    if runs:
-        _write_runs(runs, files)
-    if "html" in files:
-        result.to_html(files["html"], command_line)
-    if "csv" in files:
-        output.write_csv(result.frame, files["csv"])
-    if "out" in files:
-        files["out"].write_text(output.as_json(result.to_dict()) + "\n", "utf-8")
-    print(output.as_json(result.to_dict()) if options.json else output.as_text(result))
     if runs and options.command == "solve" and runs.frame["stop_reason"].isin(UNFINISHED).any():
         return LEFT_TO_DO
     if isinstance(result, Scorecard):

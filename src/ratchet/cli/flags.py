@@ -6,6 +6,7 @@ from typing import Any
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 STORE = ".ratchet"
+CALLS = 6
 
 
 def count(text: str) -> int:
@@ -83,7 +84,9 @@ def add_server(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("server")
     group.add_argument("--server", metavar="URL", help="an OpenAI-compatible endpoint")
     group.add_argument(
-        "--api-key-env", metavar="NAME", help="the variable with its key (default OPENAI_API_KEY)"
+        "--api-key-env",
+        metavar="NAME",
+        help="the variable with its key; only OpenAI gets OPENAI_API_KEY unless it is named",
     )
     group.add_argument(
         "--header",
@@ -128,8 +131,9 @@ def add_tasks(
     group.add_argument(
         "--key",
         help=(
-            "text, phrase, boolean, number, leading-number, choice, math, code, semantic, "
-            "regex:PATTERN or file.py:function"
+            "what one answer is: exact, text, phrase, boolean, number, leading-number, choice, "
+            "math, code, semantic, regex:PATTERN or file.py:function (default: your verifier "
+            "refutes the exact reply, and the gold answers choose a key for grading and votes)"
         ),
     )
     group.add_argument(
@@ -156,6 +160,9 @@ def add_tasks(
     group.add_argument("--step", metavar="REF", help="file.py:function that checks a partial reply")
     group.add_argument("--judge-server", metavar="URL", help="the judge's own server")
     group.add_argument("--judge-api-key-env", metavar="NAME", help="the variable with its key")
+    group.add_argument(
+        "--judge-prices", type=numbers, metavar="IN,OUT", help="as --prices, for the judge"
+    )
     group.add_argument(
         "--refutes",
         choices=["answer", "reply"],
@@ -194,8 +201,9 @@ def add_tasks(
     )
 
 
-def add_budget(parser: argparse.ArgumentParser) -> None:
-    add_count(parser, "--calls", 6, "the budget of verifier calls")
+def add_budget(parser: argparse.ArgumentParser, calls: int | None = CALLS) -> None:
+    unless = "" if calls else f" (default {CALLS}; one draw where only gold answers verify)"
+    add_count(parser, "--calls", calls, f"the budget of verifier calls{unless}")
     add_count(parser, "--generations", None, "the budget of draws (default 20 for each call)")
     add_count(parser, "--confirm", 1, "refutations needed before an answer is excluded")
     add_count(parser, "--tokens", None, "the budget of model tokens for each search")
@@ -242,7 +250,7 @@ def add_prices(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--worth", help="of a solved task: choose by net gain, not by cost", **price)
 
 
-def add_run(parser: argparse.ArgumentParser) -> None:
+def add_run(parser: argparse.ArgumentParser, calls: int | None = CALLS) -> None:
     """For a command whose result is a set of runs."""
     parser.add_argument(
         "--policy",
@@ -252,7 +260,7 @@ def add_run(parser: argparse.ArgumentParser) -> None:
             "(default tree; rejection on a server)"
         ),
     )
-    add_budget(parser)
+    add_budget(parser, calls)
     group = parser.add_argument_group("the whole run; the same command goes on where it stopped")
     add_count(group, "--total-tokens", None, "the most tokens in new draws")
     group.add_argument("--total-seconds", type=float, metavar="S")

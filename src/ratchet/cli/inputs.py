@@ -102,6 +102,8 @@ def _judge(options: Namespace) -> Judge:
         settings |= _credentials(options) if server == getattr(options, "server", None) else {}
     if options.judge_api_key_env:
         settings["api_key"] = _key(options.judge_api_key_env)
+    is_same = options.judge == getattr(options, "model", None) and not options.judge_server
+    settings["prices"] = options.judge_prices or (options.prices if is_same else None)
     model = load(options.judge, server=server, store=getattr(options, "store", None), **settings)
     return Judge(model.with_defaults(temperature=0, max_tokens=16))
 
@@ -121,8 +123,9 @@ def _sandbox(options: Namespace, by_default: bool) -> bool | Sandbox:
 
 
 def _verifier(options: Namespace) -> Verifier | None:
-    if (options.judge_server or options.judge_api_key_env) and not options.judge:
-        raise InputError("--judge-server and --judge-api-key-env need --judge, the model's name")
+    of_judge = options.judge_server, options.judge_api_key_env, options.judge_prices
+    if any(of_judge) and not options.judge:
+        raise InputError("--judge-server and the judge's other flags need --judge, its name")
     if options.verifier_command:
         sandbox = _sandbox(options, by_default=False)
         return Command(options.verifier_command, sandbox=sandbox, **_limits(options))
@@ -164,7 +167,7 @@ def tasks_of(options: Namespace) -> list[Task]:
     if options.prompt is not None and (options.template or options.task_columns):
         raise InputError("--template and --columns apply to a file of --tasks, not to one prompt")
     if options.prompt is not None:
-        found = [Task(options.prompt, verify=verify, key=options.key or "text")]
+        found = [Task(options.prompt, verify=verify, key=options.key)]
     else:
         limit = options.limit or (options.family_limit if tasks.is_family(options.tasks) else None)
         found = tasks.load(

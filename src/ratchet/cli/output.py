@@ -2,7 +2,9 @@
 
 import json
 import math
+import os
 import re
+import sys
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from ratchet.errors import printable
 from ratchet.experiment.outcomes import MONEY
 from ratchet.experiment.result import Result
 from ratchet.models.spending import money
+from ratchet.records.writing import replacing
 from ratchet.stats.intervals import steady
 
 ROWS = 40
@@ -22,7 +25,7 @@ LONG = ("notes", "metric", "detail", "reason")
 
 def _table(frame: pd.DataFrame) -> str:
     def cell(value: object) -> str:
-        if value is None or (isinstance(value, float) and math.isnan(value)):
+        if value is None or value is pd.NA or (isinstance(value, float) and math.isnan(value)):
             return "-"
         if isinstance(value, float):
             return f"{steady(value):z.3f}"
@@ -87,4 +90,13 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
         )
         return f"'{value}" if risky else value
 
-    frame.map(cell).to_csv(path, index=False, encoding="utf-8-sig", errors="replace")
+    with replacing(path, "utf-8-sig") as file:
+        frame.map(cell).to_csv(file, index=False)
+
+
+def show(text: str) -> None:
+    """A reader that has seen enough, such as `head`, is no failure."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit would flush again

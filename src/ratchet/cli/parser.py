@@ -76,7 +76,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--tasks tasks.csv --temperature 1 --b-temperature 0.3",
     )
     flags.add_count(parser, "--seeds", 1, "searches for each task and side")
-    flags.add_run(parser)
+    flags.add_run(parser, calls=None)
     flags.add_other_side(parser)
 
     parser = live(

@@ -2,22 +2,28 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from ratchet.errors import InputError
+from ratchet import answers
+from ratchet.errors import InputError, RunError
 from ratchet.experiment.grading import Grade
-from ratchet.records.text import replacing
-from ratchet.search.receipt import Receipt
+from ratchet.records.writing import replacing
+from ratchet.search.receipt import Event, Receipt
 from ratchet.tasks.messages import Turn, as_messages, with_system
 from ratchet.tasks.task import Task
+
+_LETTER = re.compile(r"\b([B-HJ]|A(?! [a-z]))\b(?!['’]\w)")
+"""Of an option, and not the word "A"."""
 
 Searches = Sequence[tuple[Receipt, Grade]]
 
 
 class Asked(NamedTuple):
-    """A task's own conversation, whatever an arm or a policy added to it, and its gold answer."""
+    """A task's own conversation, and its gold answer."""
 
     turns: tuple[Turn, ...]
     prefill: str
@@ -28,33 +34,73 @@ class Asked(NamedTuple):
         return cls((*task.earlier, Turn("user", task.prompt)), task.prefill, task.answer)
 
 
-def _accepted(searches: Searches) -> list[str]:
-    """Without those that a gold answer or a grader found wrong."""
-    right = (r.reply for r, grade in searches if r.accepted and grade.solved)
-    return list(dict.fromkeys(filter(None, right)))
+class _Reply(NamedTuple):
+    conversation: tuple[Turn, ...]
+    text: str
 
 
-def _refuted(searches: Searches) -> list[str]:
+def _stands_alone(event: Event) -> bool:
+    """Whether it is a whole reply to its arm's prompt, which keeps to the answer read in it."""
+    return not (event.cut_off or event.reprompted or _changes_its_mind(event))
+
+
+def _changes_its_mind(event: Event) -> bool:
+    """Some keys read the answer that a reply opens with, as in "B. No, wait: C"."""
+    if event.answer == answers.leading_number(event.text):
+        return answers.number(event.text) not in (None, event.answer)
+    letters = _LETTER.findall(event.text)
+    return bool(letters) and event.answer == letters[0] != letters[-1]
+
+
+def _accepted(searches: Searches) -> Iterator[tuple[Receipt, Event]]:
+    """Without those that a gold answer or a grader found wrong, or could not grade."""
+    for receipt, grade in searches:
+        if receipt.accepted and grade.solved:
+            yield receipt, next(event for event in receipt.events if event.outcome == "accepted")
+
+
+def _refuted(searches: Searches) -> Iterator[tuple[Receipt, Event]]:
     """Without those of a search that refuted a right answer, or any that was also accepted."""
-    winners = [receipt for receipt, _ in searches if receipt.accepted]
-    texts, answers = {r.reply for r in winners}, {r.answer for r in winners}
-    events = (e for receipt, grade in searches if not grade.gold_exclusions for e in receipt.events)
-    refuted = (e for e in events if e.outcome == "refuted" and e.text not in texts)
-    wrong = (e.text for e in refuted if e.about == "reply" or e.answer not in answers)
-    return list(dict.fromkeys(wrong))
+    winners = [e for receipt, _ in searches for e in receipt.events if e.outcome == "accepted"]
+    texts, accepted = {event.text for event in winners}, {event.answer for event in winners}
+    for receipt in (receipt for receipt, grade in searches if not grade.gold_exclusions):
+        for event in (e for e in receipt.events if e.outcome == "refuted" and e.text not in texts):
+            if event.about == "reply" or event.answer not in accepted:
+                yield receipt, event
 
 
-def _rows(kind: str, prompt: list[Turn], prefill: str, searches: Searches) -> Iterator[Any]:
-    def reply(text: str) -> list[dict[str, str]]:
-        return as_messages([Turn("assistant", (prefill + text).strip())])
+def _replies(
+    found: Iterable[tuple[Receipt, Event]], asked: Asked, systems: Mapping[str, str | None]
+) -> list[_Reply]:
+    """Each under the system prompt and the prompt that it answered."""
+    replies = []
+    for receipt, event in found:
+        if _stands_alone(event):
+            last = Turn("user", receipt.prompt) if receipt.prompt else asked.turns[-1]
+            turns = with_system(systems[receipt.arm] or None, [*asked.turns[:-1], last])
+            replies.append(_Reply(tuple(turns), _trimmed(asked.prefill + event.text)))
+    return list(dict.fromkeys(replies))
 
-    asked = as_messages(prompt)
+
+def _trimmed(text: str) -> str:
+    """One space is a tokenizer's, and more are the indent of code."""
+    return re.sub(r"\A(?:[ \t]*\r?\n)+|\A (?=\S)", "", text.rstrip())
+
+
+def _rows(
+    kind: str, searches: Searches, asked: Asked, systems: Mapping[str, str | None]
+) -> Iterator[dict[str, Any]]:
+    def said(reply: _Reply) -> list[dict[str, str]]:
+        return as_messages([Turn("assistant", reply.text)])
+
+    accepted = _replies(_accepted(searches), asked, systems)
     if kind == "sft":
-        yield from ({"messages": asked + reply(text)} for text in _accepted(searches))
+        yield from ({"messages": as_messages(r.conversation) + said(r)} for r in accepted)
         return
-    for good, bad in product(map(reply, _accepted(searches)), map(reply, _refuted(searches))):
-        if good != bad:
-            yield {"prompt": asked, "chosen": good, "rejected": bad}
+    for good, bad in product(accepted, _replies(_refuted(searches), asked, systems)):
+        if good.conversation == bad.conversation and good != bad:
+            prompt = as_messages(good.conversation)
+            yield {"prompt": prompt, "chosen": said(good), "rejected": said(bad)}
 
 
 def export(
@@ -62,8 +108,9 @@ def export(
     path: str | os.PathLike[str],
     searches: Searches,
     asked: Mapping[str, Asked],
-    system: str | None,
+    systems: Mapping[str, str | None],
 ) -> int:
+    """`systems` has each arm's system prompt."""
     if kind not in ("sft", "pairs"):
         raise InputError(f'an export is "sft" or "pairs", not {kind!r}')
     by_task: dict[str, list[tuple[Receipt, Grade]]] = {}
@@ -73,9 +120,10 @@ def export(
         raise InputError("these runs were saved without their prompts; run again from the store")
     lines: dict[str, None] = {}
     for task, found in by_task.items():
-        turns, prefill, _ = asked[task]
-        rows = _rows(kind, with_system(system or None, turns), prefill, found)
-        lines.update(dict.fromkeys(map(json.dumps, rows)))
+        lines.update(dict.fromkeys(map(json.dumps, _rows(kind, found, asked[task], systems))))
+    target = Path(path).expanduser()
+    if not lines and target.is_file() and target.stat().st_size:
+        raise RunError(f"{path}: this run has no row to export, so the old file is kept")
     with replacing(path) as file:
         file.writelines(f"{line}\n" for line in lines)
     return len(lines)

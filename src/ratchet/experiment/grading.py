@@ -1,15 +1,19 @@
 """Grades receipts. It comes after searching, so that no search ever sees a gold answer."""
 
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ratchet.errors import PromptRefused
 from ratchet.jobs import gather
+from ratchet.models.totals import Spent
 from ratchet.search.receipt import CHECKS, Receipt
 from ratchet.tasks.task import Task
 from ratchet.verifiers.verdict import Verdict, Verifier, check_async, undecided
 
 EXCLUDING = ("refuted", "rejected", "cached")
+
+Truths = Mapping[str, bool | None]
+"""Whether each reply is right, or None where that could not be found out."""
 
 
 class Grade(NamedTuple):
@@ -18,30 +22,38 @@ class Grade(NamedTuple):
     """Right answers that were refuted, or thrown out for sharing a key with a refuted one."""
     false_accepts: int
     saw_correct: bool
+    ungraded: bool = False
+    """Whether nothing could say if its answer is right. It is then neither solved nor unsolved."""
 
 
-def grade(receipt: Receipt, truths: Sequence[bool]) -> Grade:
+def grade(receipt: Receipt, truths: Sequence[bool | None]) -> Grade:
     """`truths` says whether each event's reply is right."""
-    events = zip(receipt.events, truths, strict=True)
+    events = list(zip(receipt.events, truths, strict=True))
     right = [event for event, is_right in events if is_right and event.answer is not None]
     lost = {e.answer for e in right if e.outcome in EXCLUDING and e.about == "answer"}
     chosen = "accepted" if receipt.accepted else "voted"
-    solved = any(event.outcome == chosen and event.text == receipt.reply for event in right)
-    return Grade(solved, len(lost), int(receipt.accepted and not solved), bool(right))
+    of_winner = {truth for e, truth in events if e.outcome == chosen and e.text == receipt.reply}
+    solved, ungraded = True in of_winner, of_winner == {None}
+    is_fooled = receipt.accepted and not (solved or ungraded)
+    return Grade(solved, len(lost), int(is_fooled), bool(right), ungraded)
 
 
-def _by_text(receipt: Receipt, right: Container[str | None]) -> Grade:
-    return grade(receipt, [event.text in right for event in receipt.events])
+def _by_text(receipt: Receipt, truths: Truths) -> Grade:
+    return grade(receipt, [truths.get(event.text, False) for event in receipt.events])
 
 
-async def right_replies(task: Task, replies: Iterable[str]) -> set[str]:
+def grader_of(task: Task) -> Verifier | None:
+    """None where replies are only compared with the gold answer."""
+    return task.grade or (task.verify if task.answer is None else None)
+
+
+async def truths_of(task: Task, replies: Iterable[str]) -> dict[str, bool | None]:
     """Each distinct reply is graded once, side by side where the grader is slow."""
-    distinct = list(dict.fromkeys(replies))
-    grader = task.grade or (task.verify if task.answer is None else None)
+    distinct, grader = list(dict.fromkeys(replies)), grader_of(task)
     if grader is None:
-        return {reply for reply in distinct if task.truth(reply)}
+        return {reply: bool(task.truth(reply)) for reply in distinct}
     verdicts = await gather(_graded(grader, reply, task) for reply in distinct)
-    return {reply for reply, verdict in zip(distinct, verdicts, strict=True) if verdict}
+    return {reply: verdict.decision for reply, verdict in zip(distinct, verdicts, strict=True)}
 
 
 async def _graded(grader: Verifier, reply: str, task: Task) -> Verdict:
@@ -49,36 +61,49 @@ async def _graded(grader: Verifier, reply: str, task: Task) -> Verdict:
         return await check_async(grader, reply, task)
     except PromptRefused as error:
         return undecided(f"a reply to task {task.id!r:.60} could not be graded", str(error))
+    except Spent as spent:
+        return undecided("the total left nothing for grading", str(spent))
+
+
+async def graded_answers(task: Task, wording: Mapping[str, str]) -> dict[str, bool | None]:
+    """`wording` has a reply for each answer."""
+    truths = await truths_of(task, wording.values())
+    return {answer: truths[text] for answer, text in wording.items()}
 
 
 async def right_answers(task: Task, wording: Mapping[str, str]) -> frozenset[str]:
-    """`wording` has a reply for each answer."""
-    right = await right_replies(task, wording.values())
-    return frozenset(answer for answer, text in wording.items() if text in right)
+    graded = await graded_answers(task, wording)
+    return frozenset(answer for answer, is_right in graded.items() if is_right)
 
 
 async def grade_all(
     task: Task, receipts: Sequence[Receipt], own_verifier: Collection[str]
-) -> list[Grade]:
-    """`own_verifier` names the arms that searched with another verifier than the task's."""
+) -> tuple[list[Grade], int]:
+    """The grades, and the calls that were made for them.
+
+    `own_verifier` names the arms that searched with another verifier than the task's.
+    """
     if task.gradable:
         replies = (e.text for receipt in receipts for e in receipt.events if e.answer is not None)
-        right = await right_replies(task, replies)
-        return [_by_text(receipt, right) for receipt in receipts]
+        truths = await truths_of(task, replies)
+        calls = len(truths) if grader_of(task) else 0
+        return [_by_text(receipt, truths) for receipt in receipts], calls
 
     # The verifier is the only truth. Its verdicts stand, and only unseen answers cost a new call.
     def trusted(receipt: Receipt) -> bool:
         return receipt.arm not in own_verifier or not task.checkable
 
     checks = [e for r in receipts if trusted(r) for e in r.events if e.outcome in CHECKS]
-    said = {event.text: event.outcome == "accepted" for event in checks}
-    right = {reply for reply, accepted in said.items() if accepted}
-    if task.checkable:
-        unseen = (r.reply for r in receipts if r.reply is not None and r.reply not in said)
-        right |= await right_replies(task, unseen)
+    said = {e.text: e.outcome == "accepted" for e in checks if e.outcome != "undecided"}
+    unseen = [r.reply for r in receipts if r.reply is not None and r.reply not in said]
+    asked = await truths_of(task, unseen) if task.checkable else {}
+    known = said | asked
 
     def graded(receipt: Receipt) -> Grade:
-        stands = receipt.reply in right or (receipt.accepted and trusted(receipt))
-        return _by_text(receipt, [receipt.reply] if stands else [])
+        if receipt.reply is None:
+            is_open = not task.checkable and receipt.arm not in own_verifier
+            return Grade(False, 0, 0, False, ungraded=is_open)
+        stands = receipt.accepted and trusted(receipt)
+        return _by_text(receipt, {receipt.reply: stands or known.get(receipt.reply)})
 
-    return list(map(graded, receipts))
+    return list(map(graded, receipts)), len(asked)

@@ -2,35 +2,52 @@
 
 import json
 import logging
+import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from functools import partial
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from ratchet import jobs
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment.arm import Arms, named_arms
 from ratchet.experiment.export import Asked
 from ratchet.experiment.grading import Grade, grade_all
+from ratchet.experiment.hopeless import require_hope
 from ratchet.experiment.plan import Plan, plan
 from ratchet.experiment.result import describe
-from ratchet.experiment.runs import Runs
+from ratchet.experiment.runs import Paid, Runs
 from ratchet.experiment.workers import OPEN_TASKS, each_task, map_tasks
 from ratchet.jobs import Job, gather, on_shared_loop
 from ratchet.models.function import Generate, as_model
 from ratchet.models.local import LocalModel
 from ratchet.models.model import Model
-from ratchet.models.spending import Total
+from ratchet.models.spending import Amount
+from ratchet.models.totals import Tab, Total
 from ratchet.search.receipt import Receipt
-from ratchet.search.telemetry import mixed_verdicts, warn_of_failures
+from ratchet.search.telemetry import warn_of_errors
 from ratchet.tasks import load
+from ratchet.tasks.guessing import options_in
 from ratchet.tasks.task import Task, task_list
 
 T = TypeVar("T")
 
 LOCAL_SEARCHES = 128
 logger = logging.getLogger("ratchet")
+
+
+class _Done(NamedTuple, Generic[T]):
+    """One task's part of a run."""
+
+    receipts: list[Receipt]
+    grades: list[Grade]
+    beside: T
+    grading_calls: int
+    grading: Amount
+    paid: Amount
+    unsure: Amount
 
 
 def run(
@@ -140,7 +157,9 @@ class Experiment:
             raise InputError("an executor's workers cannot share a total; bound each search")
         listed = self._listed(tasks)
         job = partial(_one_task, plans=list(self.plans.values()), seeds=seeds, beside=beside)
-        found = map_tasks(job, list(self.models.values()), listed, "searches", executor)
+        found = map_tasks(
+            job, list(self.models.values()), listed, "searches", executor, self._review
+        )
         return self._collect(found, listed, seeds)
 
     async def arun_beside(
@@ -149,8 +168,11 @@ class Experiment:
         listed, plans = self._listed(tasks), list(self.plans.values())
         job = partial(_one_task, plans=plans, seeds=seeds, beside=beside, total=self.total)
         models = list(self.models.values())
-        found = await each_task(job, models, listed, "searches", self._width(seeds))
+        found = await each_task(job, models, listed, "searches", self._width(seeds), self._review)
         return self._collect(found, listed, seeds)
+
+    def _review(self, first: list[_Done[Any]]) -> None:
+        require_hope([receipt for done in first for receipt in done.receipts], self.plans)
 
     def _listed(self, tasks: Task | Iterable[Task]) -> list[Task]:
         plans = self.plans.values()
@@ -175,19 +197,38 @@ class Experiment:
         return None
 
     def _collect(
-        self, found: list[tuple[list[Receipt], list[Grade], T]], listed: list[Task], seeds: range
+        self, found: list[_Done[T]], listed: list[Task], seeds: range
     ) -> tuple[Runs, list[T]]:
-        receipts = [receipt for searched, _, _ in found for receipt in searched]
-        grades = [grade for _, graded, _ in found for grade in graded]
-        warn_of_failures(receipts)
-        if mixed := mixed_verdicts(r for r in receipts if not self.plans[r.arm].arm.verify):
-            logger.warning("%s", mixed)
+        receipts = [receipt for done in found for receipt in done.receipts]
+        grades = [grade for done in found for grade in done.grades]
         setup = describe(self.model, listed, calls=self.calls, seeds=len(seeds), seed=seeds[0])
         setup["graded"] = all(task.gradable for task in listed)
+        setup |= _grading(found) | _options(listed)
         setup["arms"] = {name: p.describe(self.models[name]) for name, p in self.plans.items()}
         as_saved = json.loads(json.dumps(setup, default=str))
         asked = {task.id: Asked.of(task) for task in listed}
-        return Runs(receipts, grades, as_saved, asked), [extra for _, _, extra in found]
+        paid = Paid(sum(d.paid.money for d in found), sum(d.unsure.money for d in found))
+        runs = Runs(receipts, grades, as_saved, asked, None if math.isnan(paid.cost) else paid)
+        warn_of_errors(receipts)
+        for doubt in runs._doubts:
+            logger.warning("%s", doubt)
+        return runs, [done.beside for done in found]
+
+
+def _options(tasks: list[Task]) -> dict[str, Any]:
+    """How many tasks have each number of options."""
+    counts = Counter(filter(None, map(options_in, tasks)))
+    return {"tasks by options": dict(sorted(counts.items()))} if counts else {}
+
+
+def _grading(found: list[_Done[Any]]) -> dict[str, Any]:
+    said: dict[str, Any] = {}
+    if calls := sum(done.grading_calls for done in found):
+        said["grading calls"] = calls
+    if any(done.grading.tokens for done in found):
+        cost = sum(done.grading.money for done in found)
+        said["grading cost"] = None if math.isnan(cost) else cost
+    return said
 
 
 async def search_task(
@@ -205,12 +246,14 @@ async def _one_task(
     seeds: range,
     beside: Callable[..., Job[T]],
     total: Total | None = None,
-) -> tuple[list[Receipt], list[Grade], T]:
+) -> _Done[T]:
     both: list[Job[Any]] = [search_task(task, models, plans, seeds, None), beside(task, *models)]
-    with (total or Total()).in_force():
+    share = Total(within=total)
+    with share.in_force():
         receipts, extra = await gather(both)
-    own_verifier = [p.name for p in plans if p.arm.verify]
-    return receipts, await grade_all(task, receipts, own_verifier), extra
+        with (grading := Tab()).in_force():
+            grades, calls = await grade_all(task, receipts, [p.name for p in plans if p.arm.verify])
+    return _Done(receipts, grades, extra, calls, grading.judged, share.paid, share.unsure)
 
 
 async def _nothing(task: Task, *models: Model) -> None:

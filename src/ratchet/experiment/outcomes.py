@@ -17,8 +17,8 @@ from ratchet.stats.intervals import DECIMALS, mean_interval, steady
 
 COSTS = ["verifier_calls", "generations", "model_tokens"]
 FAULTS = ["truncated", "unanswered", "undecided", "errors", "gold_exclusions", "false_accepts"]
-FAULTS += ["policy_errors", *WITHHELD]
-MONEY = ["cost", "cost_per_solved"]
+FAULTS += ["ungraded", "policy_errors", *WITHHELD]
+MONEY = ["cost", "cost_per_solved", "judge_cost"]
 CURVE_POINTS = 24
 
 Within = tuple[str, float]
@@ -29,7 +29,8 @@ class Outcome(NamedTuple):
     task: str
     arm: str
     seed: int
-    solved: bool
+    solved: bool | None
+    """None where it could not be graded."""
     answer: str | None
     stop_reason: str
     verifier_calls: int
@@ -59,6 +60,8 @@ class Outcome(NamedTuple):
     step_checks: int
     program_runs: int
     dropped: int
+    ungraded: int
+    judge_tokens: int
 
 
 def outcome(receipt: Receipt, grade: Grade) -> Outcome:
@@ -70,7 +73,7 @@ def outcome(receipt: Receipt, grade: Grade) -> Outcome:
         task=receipt.task,
         arm=receipt.arm,
         seed=receipt.seed,
-        solved=grade.solved,
+        solved=None if grade.ungraded else grade.solved,
         answer=receipt.answer,
         stop_reason=receipt.stop_reason,
         verifier_calls=sum([counts[check] for check in CHECKS]),
@@ -99,18 +102,21 @@ def outcome(receipt: Receipt, grade: Grade) -> Outcome:
         step_checks=receipt.step_checks,
         program_runs=receipt.program_runs,
         dropped=counts["dropped"],
+        ungraded=int(grade.ungraded),
+        judge_tokens=receipt.judge_tokens,
     )
 
 
 def frame_of(rows: Iterable[Outcome]) -> pd.DataFrame:
     frame = pd.DataFrame(rows, columns=Outcome._fields)
-    return frame.astype(
-        {name: float for name in ("prompt_tokens", "reply_tokens") if frame[name].isna().any()}
-    )
+    if_missing = {"solved": "boolean", "prompt_tokens": "float", "reply_tokens": "float"}
+    return frame.astype({name: if_missing[name] for name in if_missing if frame[name].isna().any()})
 
 
-def with_cost(frame: pd.DataFrame, prices: Mapping[str, Prices]) -> pd.DataFrame:
-    """`prices` are by arm. A cost is missing where prices or token counts are."""
+def with_cost(
+    frame: pd.DataFrame, receipts: Sequence[Receipt], prices: Mapping[str, Prices]
+) -> pd.DataFrame:
+    """`prices` are by arm. A cost is whole, or missing where any prices or token counts are."""
     if not prices:
         return frame
     cost = pd.Series(math.nan, frame.index)
@@ -119,7 +125,10 @@ def with_cost(frame: pd.DataFrame, prices: Mapping[str, Prices]) -> pd.DataFrame
         rows = frame[counted & (frame["arm"] == arm)]
         others = rows["reply_tokens"] + rows["reasoning_tokens"]
         cost[rows.index] = price.cost(rows["prompt_tokens"], others)
-    return frame.assign(cost=cost)
+    judging = pd.Series([receipt.judge_cost for receipt in receipts], frame.index, float)
+    unused = pd.Series([receipt.unused_cost for receipt in receipts], frame.index, float)
+    frame = frame.assign(cost=cost + judging + unused)
+    return frame.assign(judge_cost=judging) if frame["judge_tokens"].any() else frame
 
 
 def brief(summary: pd.DataFrame) -> pd.DataFrame:
@@ -166,10 +175,14 @@ class Outcomes:
         return rows
 
     def _means(self, values: pd.DataFrame, tasks: pd.Series) -> pd.DataFrame:
+        """A search that could not be graded has no part in the mean of `solved`."""
+        values = values.astype({"solved": float})
         if self._weights is None:
             return values.groupby(tasks).mean().loc[self._stand_ins]
-        weighted = values.mul(self._weights[values.index], axis=0)
-        return weighted.groupby(tasks).sum().round(DECIMALS).loc[self._stand_ins]
+        weights = self._weights[values.index]
+        means = values.mul(weights, axis=0).groupby(tasks).sum()
+        means["solved"] /= weights.where(values["solved"].notna()).groupby(tasks).sum(min_count=1)
+        return means.round(DECIMALS).loc[self._stand_ins]
 
     def by_task(self, arm: str) -> pd.DataFrame:
         """One arm's means over seeds, with a row for each task."""
@@ -186,24 +199,30 @@ class Outcomes:
         return tasks["reply_tokens"] / a_draw
 
     def scores(self, arm: str, within: Within | None = None) -> dict[str, float]:
-        """Each task's solve rate. `within=("generations", 6)` counts only solves at that cost."""
+        """Each task's solve rate. `within=("generations", 6)` counts only solves at that cost.
+
+        A task is left out if none of its searches could be graded.
+        """
         rows = self._of(arm)
         solved = rows["solved"]
         if within:
-            solved = solved & (rows[_cost(within[0])] <= within[1])
+            solved = solved.mask(rows[_cost(within[0])].gt(within[1]) & solved.notna(), False)
         means = self._means(solved.to_frame("solved"), rows["task"])["solved"]
-        return dict(zip(self._ids, means.tolist(), strict=True))
+        scores = zip(self._ids, means.tolist(), strict=True)
+        return {task: score for task, score in scores if not math.isnan(score)}
 
     def summary(self) -> pd.DataFrame:
         """A row for each arm. Costs are means for a task; faults are counts over all searches.
 
-        Given prices, `cost` is money for a task, and `cost_per_solved` for a solved one.
+        Given prices, `cost` is money for a task, and `cost_per_solved` for a solved one. Both
+        include the `judge_cost`. Searches that are `ungraded` have no part in the rate.
         Reward calls, step checks and program runs have a column if there are any.
         """
         rows, aids = [], [name for name in AIDS if self._frame[name].any()]
         for arm in self.arms:
             tasks = self.by_task(arm)
-            rate, low, high = mean_interval(tasks["solved"])
+            graded = tasks["solved"].dropna()
+            rate, low, high = mean_interval(graded) if len(graded) else [math.nan] * 3
             counted = [*COSTS, *aids, "rejected", "distinct"]
             means = {name: float(tasks[name].mean()) for name in counted}
             compliance = 1 - tasks["excluded"].sum() / (tasks["generations"].sum() or 1)
@@ -213,14 +232,18 @@ class Outcomes:
             if "cost" in self._frame:
                 cost = self._of(arm)["cost"].mean(skipna=False)
                 rows[-1] |= {"cost": cost, "cost_per_solved": cost / rate if rate else math.nan}
+            if "judge_cost" in self._frame:
+                rows[-1]["judge_cost"] = self._of(arm)["judge_cost"].mean(skipna=False)
         return pd.DataFrame(rows)
 
     def curve(self, cost: str = "verifier_calls") -> pd.DataFrame:
         """The share of tasks solved by the time a search has spent each amount of a cost."""
-        frame, budgets = self._frame, self._budgets(_cost(cost))
-        seeds = frame.groupby(["task", "arm"])["seed"].transform("size")
-        weights = 1 / seeds if self._weights is None else self._weights
-        shares = frame["solved"] * frame["task"].map(self._sizes) * weights / len(self._ids)
+        frame, budgets = self._frame.dropna(subset="solved"), self._budgets(_cost(cost))
+        weights = pd.Series(1.0 if self._weights is None else self._weights, frame.index)
+        weights /= weights.groupby([frame["task"], frame["arm"]]).transform("sum")
+        weights *= frame["task"].map(self._sizes).astype(float)
+        weights /= weights.groupby(frame["arm"]).transform("sum")
+        shares = frame["solved"].astype(float) * weights
         points = [
             (arm, budget, steady(shares[rows.index][rows[cost] <= budget].sum()))
             for arm, rows in frame.groupby("arm", sort=False)
@@ -230,7 +253,7 @@ class Outcomes:
 
     def _budgets(self, cost: str) -> list[int]:
         spent = self._frame[cost]
-        on_solves = spent[self._frame["solved"]]
+        on_solves = spent[self._frame["solved"].fillna(False).astype(bool)]
         whole = cost == "verifier_calls" or on_solves.empty
         most = max(1, spent.max() if whole else on_solves.quantile(0.995))
         if most <= CURVE_POINTS:

@@ -2,17 +2,16 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ratchet.errors import InputError
 from ratchet.experiment.arm import Arm
-from ratchet.models.function import FunctionModel
 from ratchet.models.model import Model
 from ratchet.parts.solving import parts_for
 from ratchet.policies.lookup import policy_for
 from ratchet.policies.policy import Policy
-from ratchet.search.budget import Budget
+from ratchet.search.budget import LIMITS, Budget
 from ratchet.search.loop import conduct
 from ratchet.search.receipt import Receipt
 from ratchet.search.search import Search
@@ -36,9 +35,9 @@ class Plan:
     async def search(self, model: Model, task: Task, seed: int) -> Receipt:
         arm = self.arm
         checked = replace(task, verify=arm.verify) if arm.verify else task
-        search = Search(model, checked, self.budget, seed)
-        if arm.prompt is not None:
-            search.prompt = self._prompt(arm.prompt, task)
+        checked = checked if self.policy.verifies else checked.for_votes
+        prompt = None if arm.prompt is None else self._prompt(arm.prompt, task)
+        search = Search(model, checked, self.budget, seed, prompt, in_run=True)
         parts = [*parts_for(task, arm.solver, arm.screen, arm.controller, arm.memory), *arm.parts]
         return await conduct(search, self.policy.function, self.policy.name, parts, self.name)
 
@@ -68,6 +67,7 @@ class Plan:
         given = {name: getattr(self.arm, name) for name in (*SAMPLING, *OWN)}
         return {
             "policy": self.policy.name,
+            **({} if self.policy.verifies else {"verifies": False}),
             **self.budget.to_dict(),
             **({"model": model.describe()} if self.has_model else {}),
             **{name: _said(value) for name, value in given.items() if value is not None},
@@ -83,10 +83,10 @@ def _said(value: Any) -> Any:
 
 def plan(name: str, arm: Arm, model: Model, limits: Mapping[str, Any]) -> tuple[Plan, Model]:
     """`model` is the arm's own, if it has one. `limits` are the run's, for each search."""
-    own = {each.name: getattr(arm, each.name) for each in fields(Budget)}
+    own = {limit: getattr(arm, limit) for limit in LIMITS}
     budget = Budget.of(**{**limits, **{key: x for key, x in own.items() if x is not None}})
     settings = {key: value for key in SAMPLING if (value := getattr(arm, key)) is not None}
-    if settings and isinstance(model, FunctionModel):
+    if settings and not model.is_told_settings:
         logger.warning("arm %s: a function is never told of %s", name, " or ".join(settings))
     policy, portable = policy_for(model, arm.policy), replace(arm, model=None, policy=None)
     made = Plan(name, portable, policy, budget, has_model=arm.model is not None)

@@ -4,14 +4,13 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ratchet.answers import resolve
 from ratchet.answers.key import name_of
 from ratchet.models.model import Model
+from ratchet.records.writing import replacing
 from ratchet.tasks.task import Task
 
 
@@ -51,8 +50,8 @@ class Result(ABC):
         from ratchet.report import layout
 
         page = layout.whole_page(self, command)
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_text(page, encoding="utf-8", errors="replace")
+        with replacing(path) as file:
+            file.write(page)
 
     def _repr_html_(self) -> str:
         return str(self.show("summary"))
@@ -71,7 +70,8 @@ def describe(model: Model, tasks: Sequence[Task], **settings: Any) -> dict[str, 
         "model": described,
         "tasks": len(tasks),
         "first task": first.transcript,
-        "key": name_of(resolve(first.key)),
+        "key": "exact" if first.refutes_replies else name_of(first.key),
+        **({"key for grading and votes": name_of(first.key)} if first.refutes_replies else {}),
         "verifier": first.verifier_kind if first.checkable else None,
         **settings,
     }

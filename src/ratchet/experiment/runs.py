@@ -4,22 +4,37 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from ratchet.experiment import saved
 from ratchet.experiment.export import Asked, export
+from ratchet.experiment.fairness import exhaustible, unless_guessable
 from ratchet.experiment.grading import Grade
 from ratchet.experiment.outcomes import Outcomes, Within, brief, frame_of, outcome, with_cost
 from ratchet.experiment.result import Result, records, records_by_arm
-from ratchet.models.spending import UNFINISHED, Prices
+from ratchet.models.spending import Prices, money
+from ratchet.models.totals import UNFINISHED
 from ratchet.search.receipt import Receipt
+from ratchet.search.savings import best_saving
 from ratchet.search.telemetry import mixed_verdicts, trouble
-from ratchet.stats.comparison import SMALLEST_EFFECT, Comparison, adjusted, at_equal_calls, compare
+from ratchet.stats.comparison import (
+    SMALLEST_EFFECT,
+    Comparison,
+    adjusted,
+    at_equal_calls,
+    compare,
+    graded_in_both,
+)
 
 ByTask = dict[str, list[tuple[str, Receipt]]]
 """Each task's receipts, with their arms."""
+
+
+class Paid(NamedTuple):
+    cost: float
+    failed: float
 
 
 class Runs(Outcomes, Result):
@@ -31,13 +46,20 @@ class Runs(Outcomes, Result):
         grades: Sequence[Grade],
         setup: dict[str, Any],
         asked: Mapping[str, Asked] | None = None,
+        paid: Paid | None = None,
     ) -> None:
-        super().__init__(with_cost(frame_of(map(outcome, receipts, grades)), _prices(setup)))
+        frame = frame_of(map(outcome, receipts, grades))
+        super().__init__(with_cost(frame, receipts, _prices(setup, receipts)))
         self._frame.attrs["arms"] = tuple(self.arms)
         self.receipts = list(receipts)
         """A receipt for each row of `frame`, in the same order."""
         self.setup = setup
         """The model, the tasks and each arm's settings."""
+        self.paid = paid if "cost" in self._frame else None
+        """Given prices, the `cost` of this call's new requests, and the most `failed` ones may add.
+
+        It includes grading. A draw that arms share counts once, and a stored one not at all.
+        """
         self._grades, self._asked = list(grades), asked or {}
 
     def compare(
@@ -46,9 +68,13 @@ class Runs(Outcomes, Result):
         """Arm `a` less arm `b` on the same tasks, with `delta`, `low`, `high` and `verdict`.
 
         `within=("generations", 6)` cuts both arms off at that cost. Without it, arms with unequal
-        budgets of calls get no verdict. Nor do unfinished ones.
+        budgets of calls get no verdict. Nor do unfinished ones, or models and prompts whose calls
+        can try every option.
         """
-        found = compare(self.scores(a, within), self.scores(b, within), (a, b), smallest)
+        scores = graded_in_both(self.scores(a, within), self.scores(b, within))
+        found = compare(*scores, (a, b), smallest)
+        if not within:
+            found = unless_guessable(found, (self.setup, a), (self.setup, b))
         if unfinished := self._unfinished(a) + self._unfinished(b):
             return replace(found, void=f"{unfinished} searches are unfinished")
         calls_a, calls_b = (self.setup["arms"][arm]["calls"] for arm in (a, b))
@@ -61,6 +87,8 @@ class Runs(Outcomes, Result):
     def comparisons(self) -> list[Comparison]:
         """Each arm against the first, with Holm's adjustment."""
         baseline, *others = self.arms
+        graded = self.scores(baseline).keys()
+        others = [arm for arm in others if graded & self.scores(arm).keys()]
         return adjusted([self.compare(arm, baseline) for arm in others])
 
     def browse(self, *tasks: str) -> Any:
@@ -81,25 +109,64 @@ class Runs(Outcomes, Result):
 
         "sft" has each task's conversation with an accepted reply, and "pairs" has an accepted
         reply against a refuted one. No row is there twice, and none rests on an undecided verdict.
+        A reply is left out if it is cut off, changes its answer or follows feedback. With no rows,
+        an older file is kept, and that is an error.
         """
         searches = list(zip(self.receipts, self._grades, strict=True))
-        return export(kind, path, searches, self._asked, self.setup["model"].get("system"))
+        systems = {arm: model.get("system") for arm, model in _models(self.setup).items()}
+        return export(kind, path, searches, self._asked, systems)
 
     @property
     def headline(self) -> str:
         summary, seeds = self.summary(), self._frame["seed"].nunique()
-        rates = ", ".join(f"{row['arm']} {row['rate']:.1%}" for row in records(summary))
-        return f"Solved, of {len(self._ids)} tasks at {seeds} seed{'s' * (seeds > 1)}: {rates}."
+        rates = ", ".join(
+            f"{row['arm']} " + ("ungraded" if row["rate"] is None else f"{row['rate']:.1%}")
+            for row in records(summary)
+        )
+        said = f"Solved, of {len(self._ids)} tasks at {seeds} seed{'s' * (seeds > 1)}: {rates}."
+        return " ".join(filter(None, [said, self._bill]))
+
+    @property
+    def _bill(self) -> str:
+        """What was paid that no search's cost has."""
+        said = []
+        if "grading cost" in self.setup:
+            calls, cost = self.setup["grading calls"], self.setup["grading cost"]
+            priced = "" if cost is None else f", which cost {money(cost)}"
+            said.append(f"Apart from the searches, grading made {calls:,} calls{priced}.")
+        if self.paid and self.paid.failed:
+            most = money(self.paid.failed)
+            said.append(f"Requests that failed or were cancelled may have cost up to {most} more.")
+        return " ".join(said)
 
     @cached_property
     def warning(self) -> str | None:
-        """Why searches failed, other than by wrong answers, or that an answer got both verdicts."""
+        """What to know before trusting the figures, such as failures other than wrong answers."""
         if failed := [receipt for receipt in self.receipts if receipt.error]:
             first = f"first in {failed[0].arm}: {failed[0].error}"
             return f"a policy raised in {len(failed)} of {len(self.receipts)} searches, {first}"
-        arms = self.setup["arms"]
-        own = (r for r in self.receipts if "verify" not in arms[r.arm])
-        return trouble(self.receipts) or mixed_verdicts(own)
+        return "; ".join(self._doubts) or None
+
+    @cached_property
+    def _doubts(self) -> list[str]:
+        setup = self.setup
+        own = [r for r in self.receipts if "verify" not in setup["arms"][r.arm]]
+        said = [trouble(self.receipts), self._ungraded(), mixed_verdicts(own)]
+        said.append(next(filter(None, (exhaustible(setup, arm) for arm in self.arms)), None))
+        if "cost" in self._frame and any(r.judge_cost is None for r in self.receipts):
+            said.append("no cost is shown, since the judge has no prices; give --judge-prices")
+        suited = setup.get("key for grading and votes")
+        if suited and (saving := best_saving(own, suited)):
+            said.append(f"{saving}; {saving.cure}")
+        return list(filter(None, said))
+
+    def _ungraded(self) -> str | None:
+        if not (count := int(self._frame["ungraded"].sum())):
+            return None
+        why = "grading was undecided"
+        if self.setup.get("verifier") is None and not self.setup.get("graded"):
+            why = "the tasks have no gold answer or verifier"
+        return f"{count} of {len(self.receipts)} searches are ungraded, and in no rate, since {why}"
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -113,9 +180,18 @@ class Runs(Outcomes, Result):
         return str(self.show("summary", "costs"))
 
 
-def _prices(setup: dict[str, Any]) -> dict[str, Prices]:
-    models = {name: arm.get("model", setup.get("model", {})) for name, arm in setup["arms"].items()}
-    return {name: Prices.of(m["prices"]) for name, m in models.items() if "prices" in m}
+def _models(setup: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    return {name: arm.get("model", setup.get("model", {})) for name, arm in setup["arms"].items()}
+
+
+def _prices(setup: dict[str, Any], receipts: Sequence[Receipt]) -> dict[str, Prices]:
+    """Beside a judge that has prices, a model on this machine is free."""
+    models = _models(setup)
+    prices = {arm: Prices.of(model["prices"]) for arm, model in models.items() if "prices" in model}
+    if any(receipt.judge_cost for receipt in receipts):
+        local = (arm for arm, model in models.items() if "settings" not in model)
+        return dict.fromkeys(local, Prices(0, 0)) | prices
+    return prices
 
 
 def by_task(receipts: Sequence[Receipt]) -> ByTask:

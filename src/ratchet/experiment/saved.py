@@ -16,12 +16,13 @@ from ratchet.constraints.ratchet import Commit
 from ratchet.errors import InputError
 from ratchet.experiment.export import Asked
 from ratchet.experiment.grading import Grade
-from ratchet.records.text import numbered_lines, parse_json, replacing
+from ratchet.records.text import numbered_lines, parse_json
+from ratchet.records.writing import replacing
 from ratchet.search.receipt import Decision, Event, Receipt
 from ratchet.tasks.messages import as_messages
 
-FORMAT, VERSION = "ratchet-runs", 3
-"""Earlier formats only lack fields, and are read as they are."""
+FORMAT, VERSION = "ratchet-runs", 4
+"""Earlier formats only lack fields."""
 
 
 class _Commit(TypedDict):
@@ -47,6 +48,11 @@ class _Line(TypedDict):
     reward_calls: NotRequired[int]
     step_checks: NotRequired[int]
     program_runs: NotRequired[int]
+    judge_tokens: NotRequired[int]
+    judge_cost: NotRequired[float | None]
+    unused_tokens: NotRequired[int]
+    unused_cost: NotRequired[float | None]
+    prompt: NotRequired[str | None]
     grade: Grade
     events: tuple[Event, ...]
     commits: list[_Commit]
@@ -115,6 +121,8 @@ def read(
         except (InputError, TypeError) as error:
             cause = str(error).removeprefix(f"{path}:{number}: ")
             raise InputError(f"{path}:{number}: {cause}") from None
+        if header["version"] < 4:
+            _bring_up_to_date(line, header["setup"])
         grades.append(line.pop("grade"))
         if "asked" in line:
             asked[line["task"]] = line.pop("asked")
@@ -123,6 +131,18 @@ def read(
             raise InputError(f"{path}:{number}: the header has no arm {line['arm']!r}")
     _check_whole(str(path), header["searches"], receipts)
     return receipts, grades, header["setup"], asked
+
+
+def _bring_up_to_date(line: dict[str, Any], setup: dict[str, Any]) -> None:
+    """What an earlier format does not say, as far as it follows from the rest."""
+    own = setup["arms"].get(line["arm"], {})
+    has_told, events = "prompt" in own or "memory" in own, []
+    for event in line["events"]:
+        events.append(event._replace(cut_off=event.outcome == "truncated", reprompted=has_told))
+        has_told |= line["policy"] in ("prompt", "refine") and event.answer is not None
+    line["events"] = tuple(events)
+    if "verifier" in setup and setup["verifier"] is None and "verify" not in own:
+        line["grade"] = line["grade"]._replace(ungraded=not setup.get("graded"))
 
 
 def _header(path: str, lines: Iterator[tuple[int, str]]) -> dict[str, Any]:

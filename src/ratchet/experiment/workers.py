@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, as_completed
 from contextlib import contextmanager
+from itertools import starmap
 from threading import Lock
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ T = TypeVar("T")
 OPEN_TASKS = 32
 QUIET_SECONDS = 2
 """Work that ends sooner shows no progress bar."""
+FIRST_TASKS = 8
 CHUNK, MOST_CHUNKS = 8, 256
 """Every chunk carries a copy of the job, so a long run has larger chunks and not more."""
 
@@ -33,10 +35,14 @@ def map_tasks(
     tasks: Sequence[Task],
     label: str,
     executor: Executor | None = None,
+    review: Callable[[list[T]], None] | None = None,
 ) -> list[T]:
-    """`job(task, *models)` for each task, in order, and the same with or without an executor."""
+    """`job(task, *models)` for each task, in order, and the same with or without an executor.
+
+    `review` is given the first tasks' results once they are all there, and may raise.
+    """
     if executor is None:
-        return run(each_task(job, models, tasks, label))
+        return run(each_task(job, models, tasks, label, review=review))
     with progress(len(tasks), label) as bar:
         size = max(CHUNK, math.ceil(len(tasks) / MOST_CHUNKS))
         chunks = [tasks[start : start + size] for start in range(0, len(tasks), size)]
@@ -44,6 +50,8 @@ def map_tasks(
         try:
             for future in as_completed(futures):
                 bar.update(len(future.result()))
+                if review and future is futures[0]:
+                    review(future.result()[:FIRST_TASKS])
         finally:
             for future in futures:
                 future.cancel()
@@ -58,17 +66,23 @@ async def each_task(
     tasks: Sequence[Task],
     label: str,
     width: int | None = None,
+    review: Callable[[list[T]], None] | None = None,
 ) -> list[T]:
     """By default enough tasks are open that a request is always waiting for a free place."""
     with progress(len(tasks), label) as bar, _ticking(bar):
+        first: dict[int, T] = {}
 
-        async def counted(task: Task) -> T:
+        async def counted(place: int, task: Task) -> T:
             found = await job(task, *models)
             bar.update()
+            if review and place < FIRST_TASKS:
+                first[place] = found
+                if len(first) == min(FIRST_TASKS, len(tasks)):
+                    review([first[place] for place in sorted(first)])
             return found
 
         width = width or max(OPEN_TASKS, *(2 * model.concurrency for model in models))
-        return await gather(map(counted, tasks), width)
+        return await gather(starmap(counted, enumerate(tasks)), width)
 
 
 def progress(tasks: int, label: str) -> "tqdm[Any]":

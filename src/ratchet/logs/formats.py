@@ -11,8 +11,10 @@ from ratchet.logs import inspect_ai
 from ratchet.logs.general import ROLES, read_general
 from ratchet.logs.lm_eval import read_lm_eval
 from ratchet.logs.sample import Sample, Source, each
-from ratchet.models.draws import digest, finish_of, text_of
-from ratchet.models.store import Store, read_lines, store_files, stored_models
+from ratchet.models.draws import Draw, digest, finish_of, text_of
+from ratchet.models.store import Store
+from ratchet.models.store_files import read_lines, stored_models, warn_of_damage
+from ratchet.models.store_records import Slot, item_of, slot_of
 from ratchet.records import read_rows
 from ratchet.records.columns import Columns, Given
 from ratchet.records.row import Row
@@ -84,16 +86,27 @@ def _asked(query: dict[str, Any]) -> str:
 
 
 def _store(folder: Path) -> Iterator[Sample]:
-    """The store's largest set of plain draws with one model, one setting and one seed."""
-    queries = {
-        r["query"]: r for f in store_files(folder) for _, r in read_lines(f) if "rendered" in r
-    }
-    runs: dict[str, list[tuple[int, Sample]]] = defaultdict(list)
+    """The store's largest set of plain draws with one model, one setting and one seed.
+
+    A server's model counts as the weights that it last had.
+    """
+    runs: dict[str, dict[tuple[int, str], Sample]] = defaultdict(dict)
     for model in stored_models(folder):
-        for (query, seed, index, given), draw in Store(folder, model).items.items():
-            if seed is not None and not given and query in queries:
-                asked = queries[query]
+        files = Store(folder, model).files
+        queries = {r.get("query"): r for f in files for _, r in read_lines(f) if "rendered" in r}
+        for (query, seed, index, _), draw in _plain_draws(files):
+            if asked := queries.get(query):
                 sample = Sample(_asked(asked), draw.text, finish=draw.finish)
-                runs[digest(model, asked["sampling"], seed)].append((index, sample))
-    largest: list[Any] = max(runs.values(), key=len, default=[])
-    return (sample for _, sample in sorted(largest))
+                runs[digest(model, asked["sampling"], seed)].setdefault((index, query), sample)
+    largest = max(runs.values(), key=len, default={})
+    return (sample for _, sample in sorted((at[0], sample) for at, sample in largest.items()))
+
+
+def _plain_draws(files: list[Path]) -> Iterator[tuple[Slot, Draw]]:
+    for path in files:
+        for number, record in read_lines(path):
+            try:
+                if "seed" in record and not record.get("given"):
+                    yield slot_of(record), item_of(record)
+            except (KeyError, TypeError, ValueError):
+                warn_of_damage(path, number)

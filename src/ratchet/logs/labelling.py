@@ -20,6 +20,7 @@ class Logged(NamedTuple):
     finish: str
     verdict: bool | None
     correct: bool | None
+    """None where it could not be graded."""
     reward: float | None = None
 
 
@@ -49,6 +50,8 @@ class Labeller:
             key = bound(key, task or Task(prompt, id=name, answer=next(iter(golds), None)))
         if task and task.answer is not None and task.verify is None:
             golds = [task.answer]
+        if task and task.refutes_replies:
+            golds = []  # they are for grading, which the task does with a key of its own
         right = {key(gold) or gold for gold in golds}
         answers = {s: read(key, s.text, s.finish) for s in dict.fromkeys(samples)}
         checked = {}
@@ -58,16 +61,17 @@ class Labeller:
 
         labelled = {}
         for sample, answer in answers.items():
-            verdict, truth = sample.verdict, sample.truth
+            verdict = sample.verdict
+            correct = verdict if sample.truth is None else sample.truth
             if verdict is not None:
                 self.sources[AS_LOGGED] = None
             elif task and task.verify:
                 self.sources[task.verifier_kind] = None
-                verdict, truth = (False, False) if answer is None else checked[sample.text]
+                verdict, correct = (False, False) if answer is None else checked[sample.text]
             elif right:
                 self.sources[task.verifier_kind if task and task.checkable else BY_GOLD] = None
                 verdict = answer in right
-            correct = verdict if truth is None else truth
+                correct = verdict if sample.truth is None else sample.truth
             labelled[sample] = Logged(
                 sample.text, answer, sample.finish, verdict, correct, sample.reward
             )
@@ -91,10 +95,9 @@ def _checked(task: Task, replies: Iterable[str]) -> dict[str, tuple[bool | None,
     """Each distinct reply's verdict, and its truth where that is known apart."""
 
     def check(reply: str) -> tuple[bool | None, bool | None]:
-        outcome = task.verdict(reply).outcome
-        verdict = None if outcome == "undecided" else outcome == "accepted"
+        verdict = task.verdict(reply).decision
         graded_apart = task.gradable and task.grade != task.verify
-        return verdict, bool(task.truth(reply)) if graded_apart else bool(verdict)
+        return verdict, task.truth(reply).decision if graded_apart else verdict
 
     distinct, workers = list(dict.fromkeys(replies)), getattr(task.verify, "workers", 1)
     if workers == 1:  # on this thread, as in a search

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 
 from ratchet import answers
-from ratchet.answers.key import Key, name_of
+from ratchet.answers.key import Key, Suited, name_of
 from ratchet.errors import InputError
 from ratchet.logs.formats import read_source
 from ratchet.logs.joining import join
@@ -115,15 +115,21 @@ def read_log(
     prompts = _prompts(by_task)
     joined = join(path, prompts, task_list(listed)) if listed else {}
 
+    named = None if key is None else answers.resolve(key)
+    if named:
+        joined |= {name: t.with_key(named) for name, t in joined.items() if t.refutes_replies}
+
     golds = {name: _golds(path, name, samples) for name, samples in by_task.items()}
-    usual = _usual_key(source, golds) if key is None else answers.resolve(key)
+    usual = _usual_key(source, golds)
     labeller, labelled, used = Labeller(), {}, dict[Key, None]()
     for name, samples in tqdm(by_task.items(), "grading", delay=2, leave=False, unit="task"):
-        task, reader = joined.get(name), usual
-        if key is None and task:
-            reader = answers.resolve(task.key)
-        elif key is None and golds[name]:
-            reader = key_of_one(usual, golds[name][0])
+        task = joined.get(name)
+        if named:
+            reader = named
+        elif task:
+            reader = task.new_reader() if task.refutes_replies else answers.resolve(task.key)
+        else:
+            reader = key_of_one(usual, next(iter(golds[name]), None)).key
         used[reader] = None
         known_as = task.id if task else name
         labelled[known_as] = labeller.label(known_as, samples, reader, golds[name], task)
@@ -183,12 +189,15 @@ def _golds(path: object, task: str, samples: Sequence[Sample]) -> list[str]:
     return [final_answer(gold) for gold in given.pop()] if len(given) == 1 else []
 
 
-def _usual_key(source: Source, golds: Mapping[str, list[str]]) -> Key:
+def _usual_key(source: Source, golds: Mapping[str, list[str]]) -> Suited:
     if source.format in CODE_FORMATS:
-        return answers.code
-    suited = suited_key(gold for each in golds.values() for gold in each).key
-    is_boxed = source.format == "search-and-learn" and suited in (answers.number, answers.phrase)
-    return answers.math if is_boxed else suited
+        return Suited(answers.code, "the samples are programs")
+    if not any(golds.values()):
+        return Suited(answers.exact, "whatever gave the verdicts may tell any two replies apart")
+    suited = suited_key(gold for each in golds.values() for gold in each)
+    if source.format == "search-and-learn" and suited.key in (answers.number, answers.phrase):
+        return Suited(answers.math, "the solutions box their answers")
+    return suited
 
 
 def _disagreement(labeller: Labeller) -> str | None:

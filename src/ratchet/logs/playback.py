@@ -19,7 +19,7 @@ _QUERY = Query("a logged prompt", "", Sampling())
 class Playback(Model):
     """Each seed stands for one order of the samples."""
 
-    immediate = has_rewards = True
+    immediate = has_rewards = is_log = True
 
     def __init__(self, orders: Sequence[Sequence[Logged]] = ((),)) -> None:
         super().__init__({"name": "a log"}, _QUERY.sampling, None)
@@ -33,7 +33,7 @@ class Playback(Model):
         return Task(
             _QUERY.prompt,
             id=asked.id,
-            key=lambda text: answers.get(text),
+            key=(asked.refutes_replies and asked._suited) or (lambda text: answers.get(text)),
             verify=_Logged(asked),
             reward=_remembered(asked.reward, asked),
             step=_remembered(asked.step, asked),
@@ -108,7 +108,7 @@ def _sequence(samples: Sequence[Logged]) -> Hashable:
 
 def _shape(samples: Sequence[Logged]) -> Hashable:
     """For each answer, what became of its samples."""
-    fates: dict[str | None, list[tuple[str, int, bool]]] = defaultdict(list)
+    fates: dict[str | None, list[tuple[str, int, int]]] = defaultdict(list)
     for sample, times in Counter(samples).items():
         fates[sample.answer] += [_fate(sample)] * times
     return tuple(sorted([(answer is None, *sorted(each)) for answer, each in fates.items()]))
@@ -125,5 +125,6 @@ def in_standard_order(samples: Sequence[Logged]) -> list[Logged]:
     return [sample for group in (unanswered, *ranked) for sample in group]
 
 
-def _fate(sample: Logged) -> tuple[str, int, bool]:
-    return sample.finish, -1 if sample.verdict is None else sample.verdict, bool(sample.correct)
+def _fate(sample: Logged) -> tuple[str, int, int]:
+    verdict, correct = (-1 if said is None else said for said in (sample.verdict, sample.correct))
+    return sample.finish, verdict, correct

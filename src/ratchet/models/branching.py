@@ -5,7 +5,6 @@ from ratchet.errors import InputError
 from ratchet.models.continuing import INSTEAD, can_continue
 from ratchet.models.draws import Query
 from ratchet.models.model import Model
-from ratchet.models.ranking import Branches
 from ratchet.models.server import ServerModel
 from ratchet.models.server_branches import ServerBranches, ServerExploration
 from ratchet.models.tree_branches import TreeBranches
@@ -22,7 +21,7 @@ def needs_probabilities(model: Model, what: str) -> TreeModel | ServerModel:
     return model
 
 
-def branches_of(model: Model, query: Query) -> Branches:
+def branches_of(model: Model, query: Query) -> TreeBranches | ServerBranches:
     source = needs_probabilities(model, "ranking replies")
     if isinstance(source, TreeModel):
         return TreeBranches(source, query)

@@ -7,12 +7,11 @@ from typing import Any
 from ratchet.errors import InputError, PromptRefused, RunError
 from ratchet.models.abilities import Abilities, Answer, Unable, find_abilities
 from ratchet.models.draws import Query
-from ratchet.models.fields import merged
+from ratchet.models.fields import Dialect, merged
 from ratchet.models.logprobs import matched, positions_of
-from ratchet.models.responses import Failure, draw_of
+from ratchet.models.responses import Failure
 from ratchet.models.server import ServerModel
-from ratchet.models.spending import current_total
-from ratchet.models.usage import with_usage
+from ratchet.models.totals import count_as_unused
 from ratchet.threads import in_background
 
 INSTEAD = "the commonest policy ranks answers from draws alone, and peakedness counts them"
@@ -44,10 +43,12 @@ async def can_continue(model: ServerModel) -> bool:
 async def _abilities(model: ServerModel) -> Abilities:
     """A store keeps what a server can do. What it cannot is asked anew by each process."""
     endpoint, learned = model.endpoint, model._learned
+    await model.tie_store()
     async with endpoint.trying:
         if "abilities" not in model.store.notes and not learned.lacks:
             try:
-                found = await find_abilities(partial(_ask, model), await endpoint.dialect())
+                dialect = (await endpoint.listing(unless_away=True)).dialect
+                found = await find_abilities(partial(_ask, model, is_trial=True), dialect)
                 model.store.note("abilities", found._asdict())
             except Unable as unable:
                 learned.lacks = str(unable)
@@ -61,34 +62,21 @@ async def _abilities(model: ServerModel) -> Abilities:
     return Abilities(**model.store.notes["abilities"])
 
 
-async def _ask(model: ServerModel, query: Query, begun: str, fields: Mapping[str, Any]) -> Answer:
-    total = current_total()
-    async with model.endpoint.place():
-        total.require_some()
-        response = await _respond(model, query, begun, fields)
-        choice = response["choices"][0]
-        (draw,) = with_usage([draw_of(choice)], response.get("usage"))
-        total.charge([draw], model.prices)
-    return Answer(draw, positions_of(choice))
-
-
-async def _respond(
-    model: ServerModel, query: Query, begun: str, fields: Mapping[str, Any]
-) -> dict[str, Any]:
-    dialect = await model.endpoint.dialect()
-    model._take_note(dialect, query)
-    while True:
-        body = merged(model._body(query, dialect, seed=1, count=1), fields)
+async def _ask(
+    model: ServerModel, query: Query, begun: str, fields: Mapping[str, Any], is_trial: bool = False
+) -> Answer:
+    def body_for(dialect: Dialect) -> dict[str, Any]:
+        body = merged(model._body(query, 1, 1, dialect), fields)
         body["temperature"] = query.sampling.temperature  # never the model's own
         last = body["messages"][-1]
         if last["role"] == "assistant":
             last["content"] += begun
         elif begun:
             body["messages"].append({"role": "assistant", "content": begun})
-        try:
-            return await model.endpoint.complete(body)
-        except Failure as failure:
-            if "temperature" in f"{failure.param} {failure.said}":
-                raise
-            if not model._learn_from(failure, body):
-                raise
+        return body
+
+    async with model.endpoint.place():
+        _, (choice,), (draw,), paid = await model.respond(body_for, insist_on="temperature")
+    if is_trial:
+        count_as_unused(paid)
+    return Answer(draw, positions_of(choice))

@@ -1,27 +1,42 @@
 """The connection to an OpenAI-compatible server. It holds the key, which goes nowhere else."""
 
 import asyncio
+import math
 import os
-import re
+import time
 import weakref
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, fields
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from http import HTTPStatus
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from ratchet.clock import queueing, served
 from ratchet.errors import InputError, printable, require_above_zero, require_positive
+from ratchet.jobs import call_began
+from ratchet.models.credentials import KEY_VARIABLE, NO_KEY, base_url, hidden, is_openai, keep_to
 from ratchet.models.fields import OTHER, Dialect, dialect_of
-from ratchet.models.responses import Failure, steer_retries
+from ratchet.models.responses import Failure, mark_false_success
+from ratchet.models.totals import Spent
 
-KEY_VARIABLE = "OPENAI_API_KEY"
-RETRIES = 6
 COOLING = 0.25
 """Seconds for which a cancelled request's place stays empty. Cancellations arrive one by one, and
 a request in the queue must not go out just before its own."""
-TELLING = 8
-"""So many characters in a row of a key are hidden wherever they are quoted."""
+FRESH_SECONDS = 10
+"""For so long, a server on another machine is taken to have the model that it last listed."""
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class Listing(NamedTuple):
+    """What a server said of itself and its models."""
+
+    at: float
+    dialect: Dialect = OTHER
+    models: Any = None
+    own_page: Any = None
+    away: Failure | None = None
 
 
 @dataclass(eq=False)
@@ -37,7 +52,9 @@ class Endpoint:
     def __post_init__(self) -> None:
         require_positive(concurrency=self.concurrency)
         require_above_zero(timeout=self.timeout)
-        self.url = _base_url(self.url)
+        self.url = base_url(self.url)
+        self._listed = Listing(-math.inf)
+        self._asking: asyncio.Task[Listing] | None = None
         for name, value in {**self.headers, "api_key": self._key}.items():
             if not (isinstance(value, str) and f"{name}{value}".isascii()):
                 raise InputError(f"{name!r} must be ASCII text, to be sent in a header")
@@ -46,8 +63,8 @@ class Endpoint:
 
     @property
     def _key(self) -> str:
-        key = os.environ.get(KEY_VARIABLE, "") if self.api_key is None else self.api_key
-        return key.strip() or "none"
+        usual = os.environ.get(KEY_VARIABLE, "") if is_openai(self.url) else ""
+        return (usual if self.api_key is None else self.api_key).strip() or NO_KEY
 
     @cached_property
     def _places(self) -> asyncio.Semaphore:
@@ -60,9 +77,14 @@ class Endpoint:
 
     @cached_property
     def _client(self) -> Any:
+        """It never retries, since each attempt must be paid for out of any total."""
         import openai
 
-        http = openai.DefaultAsyncHttpxClient(event_hooks={"response": [steer_retries]})
+        own = {"Authorization": f"Bearer {self._key}", **self.headers}
+        hooks: Any = {"request": [partial(keep_to, self.url, own)]}
+        http = openai.DefaultAsyncHttpxClient(
+            event_hooks=hooks | {"response": [mark_false_success]}
+        )
         loop = asyncio.get_running_loop()
         closing = weakref.finalize(
             self, lambda: asyncio.run_coroutine_threadsafe(http.aclose(), loop)
@@ -73,53 +95,79 @@ class Endpoint:
             api_key=self._key,
             default_headers=self.headers,
             timeout=self.timeout,
-            max_retries=RETRIES,
+            max_retries=0,
             http_client=http,
         )
 
     @asynccontextmanager
     async def place(self) -> AsyncIterator[None]:
         """One of the `concurrency` places for a request."""
-        await self._places.acquire()
+        with queueing():
+            await self._places.acquire()
         try:
             yield
+        except Spent:
+            self._places.release()
+            raise
         except BaseException:
             asyncio.get_running_loop().call_later(COOLING, self._places.release)
             raise
         self._places.release()
 
     async def complete(self, body: dict[str, Any]) -> dict[str, Any]:
-        """One chat completion. The client library retries, and backs off."""
+        """One attempt at a chat completion."""
         import openai
 
         try:
-            return dict(await self._client.post("/chat/completions", body=body, cast_to=object))
+            with served():
+                return dict(await self._client.post("/chat/completions", body=body, cast_to=object))
         except (openai.OpenAIError, ValueError) as error:
-            raise self._failure(error) from None
+            failure = self._failure(error)
+            if failure.is_away:
+                # It may come back with other weights.
+                self._listed = self._listed._replace(at=-math.inf)
+            raise failure from None
 
-    async def dialect(self) -> Dialect:
-        """What kind of server this is. It is asked once."""
+    @property
+    def fresh_listing(self) -> Listing | None:
+        """One that is recent enough for the call that the user is making."""
+        is_near = urlsplit(self.url).hostname in LOOPBACK
+        oldest = call_began() - (0 if is_near else FRESH_SECONDS)
+        return self._listed if self._listed.at >= oldest else None
+
+    async def listing(self, unless_away: bool = False) -> Listing:
+        """The latest if it is fresh, and otherwise a new one."""
+        known = self.fresh_listing
+        if known and not (unless_away and known.away):
+            return known
+        if self._asking is None or self._asking.done():
+            self._asking = asyncio.create_task(self._list())
+        return await asyncio.shield(self._asking)
+
+    async def _list(self) -> Listing:
         try:
-            return await asyncio.shield(self._asking)
-        except Failure:
-            self.__dict__.pop("_asking", None)  # it may be back by the next call
-            raise
+            models = await self._get("/models")
+            dialect = dialect_of(models)
+            beside = self.url.removesuffix("/v1") + dialect.own_page
+            own_page = await self._get(beside) if dialect.own_page else None
+            self._listed = Listing(time.monotonic(), dialect, models, own_page)
+        except Failure as failure:
+            away = failure if failure.is_away else None
+            self._listed = self._listed._replace(at=time.monotonic(), away=away)
+        return self._listed
 
-    @cached_property
-    def _asking(self) -> asyncio.Task[Dialect]:
-        asking = asyncio.create_task(self._ask_dialect())
-        asking.add_done_callback(asyncio.Task.exception)  # its callers may have been cancelled
-        return asking
-
-    async def _ask_dialect(self) -> Dialect:
+    async def _get(self, path: str) -> Any:
+        """None where the server has no such page."""
         import openai
 
+        client = self._client.with_options(timeout=min(self.timeout, FRESH_SECONDS))
         try:
-            return dialect_of(await self._client.get("/models", cast_to=object))
-        except openai.APIStatusError:
-            return OTHER
+            return await client.get(path, cast_to=object)
         except (openai.OpenAIError, ValueError) as error:
-            raise self._failure(error) from None
+            failure = self._failure(error)
+            if failure.may_pass and failure.status != HTTPStatus.BAD_GATEWAY:
+                raise failure from None
+            return None
 
     def _failure(self, error: Exception) -> Failure:
         """The client's own message leaves out an error's code, and any page."""
@@ -128,33 +176,9 @@ class Endpoint:
             said += f" ({body['code']})"
         elif body and str(body) not in said:
             said += f" - {body}"
-        said = printable(" ".join(self._hidden(said[:4000]).split()))
-        return Failure(getattr(error, "status_code", None), getattr(error, "param", None), said)
+        said = hidden(said[:4000], [self._client.api_key, *self.headers.values()])
+        return Failure(error, printable(" ".join(said.split())))
 
-    def _hidden(self, text: str) -> str:
-        """Servers quote a key whole, in part, or with stars for its middle."""
-        given = " ".join([self._client.api_key, *self.headers.values()]).split()
-        secrets = [secret for secret in given if secret not in ("none", "Bearer")]
-        pieces = {s[i : i + TELLING] for s in secrets for i in range(len(s) - TELLING + 1)}
-
-        def hide(found: re.Match[str]) -> str:
-            word = found[0]
-            starred = re.search(r"\*\*|\.\.\.|…", word) and any(s[-4:] in word for s in secrets)
-            quoted = word.rstrip(".") in secrets or any(piece in word for piece in pieces)
-            return "[key]" if starred or quoted else word
-
-        return re.sub(r"""[^\s"',]+""", hide, text)
-
-    def __getstate__(self) -> dict[str, Any]:
+    def __reduce__(self) -> tuple[Any, ...]:
         """A copy in another process makes its own connections."""
-        return {each.name: getattr(self, each.name) for each in fields(self)}
-
-
-def _base_url(typed: str) -> str:
-    parts = urlsplit(typed.strip())
-    if parts.username or parts.password or parts.query:
-        raise InputError(f"the server's URL must hold no credentials or query; set {KEY_VARIABLE}")
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise InputError("the server must be a URL such as http://localhost:8080/v1")
-    path = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
-    return f"{parts.scheme}://{parts.netloc}{path}"
+        return Endpoint, tuple(getattr(self, each.name) for each in fields(self))

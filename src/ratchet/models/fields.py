@@ -30,6 +30,8 @@ class Dialect(NamedTuple):
     takes_n: bool = True
     stated: str = ""
     """What may change the distribution and cannot be overridden."""
+    own_page: str = ""
+    """Where it says which weights it has, beside its `/v1`."""
 
 
 OTHER = Dialect("unknown")
@@ -38,6 +40,7 @@ _OLLAMA = Dialect(
     continues=True,
     takes_n=False,
     stated="the Modelfile's top-k, min-p and repeat penalty apply",
+    own_page="/api/tags",
 )
 DIALECTS = {
     # Asked for n replies, it reports the tokens of the first alone. It caches the prompt anyway.
@@ -47,6 +50,7 @@ DIALECTS = {
         to_continue={"chat_template_kwargs": {"enable_thinking": False}},
         overrides={"samplers": ["temperature", "top_k", "top_p", "min_p"]},
         echoes=True,
+        own_page="/props",
         takes_n=False,
     ),
     "vllm": Dialect("vLLM", True, CONTINUE, {"repetition_penalty": 1}),

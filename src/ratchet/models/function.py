@@ -4,16 +4,22 @@ import inspect
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import partial
+from threading import Lock
 from typing import Any
 
-from ratchet.errors import InputError, require_positive
+from ratchet.clock import blocking
+from ratchet.errors import BadSetup, InputError, require_positive
 from ratchet.jobs import shares_loop
 from ratchet.models.draws import Draw, Query, Sampling, finish_of, text_of
 from ratchet.models.model import Folder, Model, without_echo
-from ratchet.models.spending import current_total
+from ratchet.models.totals import NO_TOTAL, current_total
 from ratchet.models.usage import with_usage
 from ratchet.tasks.messages import as_messages
 from ratchet.threads import Limit, Workers
+from ratchet.user_code import source_digest
+
+CODE = "code "
+"""Starts the name of a store's note of one version of the function."""
 
 Generate = Callable[..., Any]
 """Returns text, `(text, usage)`, or a dict with `text`. docs/applications.md has the forms."""
@@ -26,6 +32,8 @@ class FunctionModel(Model):
     has no limit.
     """
 
+    billed, is_told_settings = True, False
+
     def __init__(
         self,
         function: Generate,
@@ -33,12 +41,15 @@ class FunctionModel(Model):
         system: str | None = None,
         store: Folder | None = None,
         concurrency: int | None = None,
+        same_model: bool = False,
     ) -> None:
         require_positive(concurrency=concurrency)
         identity = {"name": name or getattr(function, "__name__", "function")}
         super().__init__(identity | ({"system": system} if system else {}), Sampling(), store)
         self.function, self.concurrency = function, concurrency or 0
         self._takes_messages = _first_parameter(function) == "messages"
+        self._code = None if store is None else f"{CODE}{source_digest(function)}"
+        self._same_model = same_model
         self._set_limits()
 
     def _set_limits(self) -> None:
@@ -46,6 +57,17 @@ class FunctionModel(Model):
 
     def describe(self) -> dict[str, Any]:
         return {**self.identity, "settings": "the function's own", **self._priced()}
+
+    async def tie_store(self) -> None:
+        """Only the user knows whether an edit makes another model."""
+        if self._code is None or self._code in self.store.notes:
+            return
+        if not self._same_model and any(note.startswith(CODE) for note in self.store.notes):
+            raise BadSetup(
+                f"the code of {self.name!r} is not that which made its draws in {self.folder}; "
+                "give it another name= to draw afresh, or pass same_model=True to keep them"
+            )
+        self.store.note(self._code, True)
 
     async def generate(self, query: Query, seed: int, index: int) -> Draw:
         return await self._call(query, lambda draw: None)
@@ -56,29 +78,53 @@ class FunctionModel(Model):
 
     async def _call(self, query: Query, keep: Callable[[Draw], None]) -> Draw:
         """A reply is kept on the thread that gets it, even if nobody waits for it any more."""
-        total = current_total()
         asked = as_messages(self.turns(query)) if self._takes_messages else self.render(query).text
+        total, unbegun = current_total(), Lock()
 
         def arrived(reply: object) -> Draw:
             draw = self._draw_of(reply, query)
             keep(draw)
-            total.charge([draw], self.prices)
+            request.pay([draw])
             return draw
 
         def begin() -> Any:
-            total.require_some()
-            reply = self.function(asked)
-            return reply if inspect.isawaitable(reply) else arrived(reply)
+            if not unbegun.acquire(blocking=False):
+                return None  # it was cancelled
+            try:
+                total.require_time()
+                with NO_TOTAL.in_force():  # what it returns says what it cost
+                    reply = self.function(asked)
+                return reply if inspect.isawaitable(reply) else arrived(reply)
+            except BaseException:
+                request.end(maybe_billed=True)
+                raise
 
-        if inspect.iscoroutinefunction(self.function):
-            async with self._place():
-                return arrived(await begin())
-        begun = await self._workers.call(begin) if self.concurrency or shares_loop() else begin()
+        request = await total.set_aside(self, self.most(query))
+        try:
+            begun = await self._begin(begin)
+        finally:
+            if unbegun.acquire(blocking=False):
+                request.end(maybe_billed=False)
         if isinstance(begun, Draw):
             return begun
-        async with self._place():  # a lambda gave a coroutine
-            total.require_some()
-            return arrived(await begun)
+        sent = False
+        try:
+            async with self._place():
+                total.require_time()
+                sent = True
+                with NO_TOTAL.in_force():
+                    return arrived(await begun)
+        finally:
+            request.end(maybe_billed=sent)
+            if inspect.iscoroutine(begun):
+                begun.close()
+
+    async def _begin(self, begin: Callable[[], Any]) -> Any:
+        is_plain = not inspect.iscoroutinefunction(self.function)
+        if is_plain and (self.concurrency or shares_loop()):
+            return await self._workers.call(begin)
+        with blocking():
+            return begin()
 
     def _place(self) -> AbstractAsyncContextManager[None]:
         return self._limit.place() if self.concurrency else nullcontext()

@@ -30,6 +30,7 @@ def load(
     stop: Sequence[str] | None = None,
     thinking: bool = True,
     store: Folder | None = None,
+    same_model: bool = False,
     prices: Sequence[float] | Mapping[str, float] | None = None,
     server: str | None = None,
     concurrency: int = 8,
@@ -42,7 +43,8 @@ def load(
     """An mlx-lm model by hub name or folder, the model of that name on a `server`, or a function.
 
     With a `store` folder, every draw is saved as it is made and is never made again. A function's
-    draws are saved under its `name`. `prices` are for a million prompt and reply tokens.
+    draws are saved under its `name`, and are refused once its code is edited, unless it is still
+    the `same_model`. `prices` are for a million prompt and reply tokens.
 
     `chat_template` is True (the model's own, if it has one), False, or a Jinja template.
     `temperature` is 0.7 by default. `thinking=False` asks a model that thinks not to.
@@ -61,7 +63,10 @@ def load(
             raise InputError("a function has its own server and sampling settings; set them in it")
         if store is not None and not name:
             raise InputError("a function's draws are stored under its name; give name=")
-        loaded = FunctionModel(model, str(name) if name else None, system, store, concurrency)
+        named = str(name) if name else None
+        loaded = FunctionModel(model, named, system, store, concurrency, same_model)
+    elif same_model:
+        raise InputError("same_model is for a function whose code was edited")
     elif (model is None) == (name is None):
         raise InputError("give one model: its name, its folder or a function")
     elif server:

@@ -11,7 +11,7 @@ from ratchet.models.backend import require_mlx
 from ratchet.models.draws import Sampling, digest
 from ratchet.models.engine import Engine
 from ratchet.models.model import Folder
-from ratchet.models.store import stored_models, writable
+from ratchet.models.store_files import stored_models, writable
 from ratchet.models.text import Text
 from ratchet.models.tree_model import TreeModel
 from ratchet.models.weights import download, folder_revision, is_commit

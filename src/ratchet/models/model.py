@@ -14,8 +14,10 @@ from ratchet.answers.key import WITHHELD
 from ratchet.errors import PromptRefused
 from ratchet.jobs import Job, run
 from ratchet.models.draws import DEFAULT_MAX_TOKENS, Draw, Query, Rendered, Sampling, digest
-from ratchet.models.spending import Prices, current_total
-from ratchet.models.store import Slot, Store
+from ratchet.models.spending import Prices, Size
+from ratchet.models.store import Store
+from ratchet.models.store_records import Slot
+from ratchet.models.totals import amount_of, current_tabs, tokens_of
 from ratchet.tasks.messages import Turn, as_prompt, with_system
 from ratchet.tasks.task import Task
 
@@ -44,6 +46,11 @@ class Model(ABC):
     """Whether a draw needs no waiting, so that nothing is gained by making several at once."""
     has_rewards = False
     """Whether its draws come with rewards, as a log's may."""
+    is_log = False
+    billed = False
+    """Whether somebody may charge for its draws, even if no prices were given."""
+    is_told_settings = True
+    """Whether the sampling settings reach it, as they do not reach a function."""
     concurrency = 0
     """The most requests at once, where it has such a limit."""
 
@@ -96,20 +103,20 @@ class Model(ABC):
         )
 
     async def draw(self, query: Query, seed: int, index: int) -> Draw:
+        await self.tie_store()
         slot = (query.id, seed, index, "")
         make = partial(self._new_draw, query, seed, index)
         return await self.store.fetch(query, slot, make, self.render)
 
     async def _new_draw(self, query: Query, seed: int, index: int) -> Draw:
-        return await self._paying(partial(self.generate, query, seed, index))
+        return await self.generate(query, seed, index)
 
-    async def _paying(self, make: Callable[[], Job[Draw]]) -> Draw:
-        """Make a draw out of the run's total."""
-        total = current_total()
-        total.require_some()
-        draw = await make()
-        total.charge([draw], self.prices)
-        return draw
+    async def tie_store(self) -> None:  # noqa: B027
+        """For a model that can change under one name: serve only the draws of what it is now."""
+
+    def most(self, query: Query) -> Size:
+        """The largest that a request for this query can be, as far as that is known."""
+        return Size()
 
     def remember(
         self, task: Task, name: list[Any], compute: Callable[[], dict[str, Any]]
@@ -128,6 +135,7 @@ class Model(ABC):
     async def measured(
         self, query: Query, name: list[Any], make: Callable[[], Job[dict[str, Any]]]
     ) -> dict[str, Any]:
+        await self.tie_store()
         return await self.store.fetch(query, measurement_slot(query, name), make, self.render)
 
     def __call__(self, prompt: str) -> str:
@@ -137,7 +145,10 @@ class Model(ABC):
     async def reply(self, prompt: str, index: int = 0) -> str:
         """At temperature 0 a later draw could not differ, so it is made at the default one."""
         heat = (self.sampling.temperature or Sampling.temperature) if index else None
-        draw = await self.draw(self.query(Task(prompt), temperature=heat), 0, index)
+        query = self.query(Task(prompt), temperature=heat)
+        draw = await self.draw(query, 0, index)
+        for tab in current_tabs():
+            tab.add_judged((self.origin, query.id, index), amount_of(self, *tokens_of([draw])))
         if draw.finish == "error":
             raise PromptRefused(draw.text)
         return "" if draw.finish in WITHHELD else draw.text

@@ -33,8 +33,6 @@ class Branches(Protocol):
 
     by_position: bool
     """Whether one position can be had without a whole reply."""
-    work: list[Draw]
-    """What it has used, as draws that cost the same. Whoever pays for them takes them out."""
 
     async def after(self, prefix: Prefix, ahead: Sequence[Prefix] = ()) -> list[Prefix]:
         """Its children, the likeliest first, or none if they cannot be known.

@@ -1,30 +1,28 @@
 """Reads a server's responses: the replies in one, or whose fault a failure is."""
 
+from contextlib import suppress
 from http import HTTPStatus
+from random import SystemRandom
 from typing import Any
 
 from ratchet.answers.reply import split_reasoning
+from ratchet.models.credentials import KEY_VARIABLE, NAME_A_KEY, is_openai
 from ratchet.models.draws import Draw, finish_of, text_of
 
 OUT_OF_QUOTA = "insufficient_quota"
 INVALID = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
+LONGEST_PAUSE, LONGEST_ASKED = 8, 120
+_BUSY = (408, 409, 429, 503, 529)
 _ABOUT_ONE_PROMPT = (
     *("context", "too long", "too large", "too many tokens"),
     *("content", "policy", "invalid_prompt", "moderation", "safety", "roles must"),
 )
 
 
-async def steer_retries(response: Any) -> None:
-    """An HTTP response hook that tells the client library where a status misleads.
-
-    A gateway may send its error page with status 200, which becomes a 502 and so is retried. An
-    empty account comes as a 429, which no waiting cures.
-    """
+async def mark_false_success(response: Any) -> None:
+    """An HTTP response hook. A gateway may send its error page with status 200: that is a 502."""
     await response.aread()
-    if response.is_error:
-        if OUT_OF_QUOTA in response.text or response.status_code == HTTPStatus.NOT_IMPLEMENTED:
-            response.headers["x-should-retry"] = "false"
-    elif response.is_success and not _is_answer(response):
+    if response.is_success and not _is_answer(response):
         response.status_code = HTTPStatus.BAD_GATEWAY.value
 
 
@@ -63,10 +61,43 @@ def draw_of(choice: dict[str, Any]) -> Draw:
 
 
 class Failure(Exception):
-    """A request that failed for good. `said` is the server's cause, with any key taken out."""
+    """A request that failed. `said` is the server's cause, with any key taken out."""
 
-    def __init__(self, status: int | None, param: str | None, said: str) -> None:
-        self.status, self.param, self.said = status, param, said
+    def __init__(self, error: Exception, said: str) -> None:
+        self.status: int | None = getattr(error, "status_code", None)
+        self.param: str | None = getattr(error, "param", None)
+        self.said = said
+        self._headers = getattr(getattr(error, "response", None), "headers", {})
+        self._unsent = type(error.__cause__).__name__ in ("ConnectError", "ConnectTimeout")
+
+    @property
+    def is_away(self) -> bool:
+        """Whether the server may be starting again."""
+        return self.status in (None, HTTPStatus.SERVICE_UNAVAILABLE)
+
+    @property
+    def may_pass(self) -> bool:
+        """An empty account comes as a 429, which no waiting cures."""
+        if OUT_OF_QUOTA in self.said or self._headers.get("x-should-retry") == "false":
+            return False
+        if self.status is None or self.status in _BUSY:
+            return True
+        return self.status >= 500 and self.status != HTTPStatus.NOT_IMPLEMENTED
+
+    @property
+    def maybe_billed(self) -> bool:
+        """Whether the model may have worked on it, as before a timeout or a gateway's error."""
+        if self.status is None:
+            return not self._unsent
+        return self.status >= 500 and self.status not in (*_BUSY, HTTPStatus.NOT_IMPLEMENTED)
+
+    def wait(self, attempt: int) -> float:
+        """Seconds before the next attempt: what the server asks for, or else a growing pause."""
+        for header, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+            with suppress(ValueError):
+                if 0 < (asked := float(self._headers.get(header, 0)) * unit) <= LONGEST_ASKED:
+                    return asked
+        return min(0.5 * 2**attempt, LONGEST_PAUSE) * SystemRandom().uniform(0.75, 1)
 
     @property
     def about_the_prompt(self) -> bool:
@@ -79,7 +110,8 @@ class Failure(Exception):
     def explained(self, url: str, model: str) -> str:
         cause = self.said[:300]
         if self.status == HTTPStatus.UNAUTHORIZED:
-            return f"server {url} refused the key (status 401); check api_key or OPENAI_API_KEY"
+            usual = f"check {KEY_VARIABLE}" if is_openai(url) else f"it gets no {KEY_VARIABLE}"
+            return f"server {url} refused the key (status 401); {usual}; {NAME_A_KEY}"
         if OUT_OF_QUOTA in self.said:
             return f"server {url} says that the account's quota is used up: {cause}"
         if self.about_the_prompt:

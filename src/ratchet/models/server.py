@@ -3,18 +3,22 @@
 import asyncio
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import count
+from typing import Any, NamedTuple
 
 from ratchet.errors import InputError, RunError, warn_once
 from ratchet.models import fields as known
 from ratchet.models.draws import Draw, Query, Rendered, Sampling, before_stop, digest
-from ratchet.models.endpoint import Endpoint
+from ratchet.models.endpoint import Endpoint, Listing
 from ratchet.models.fields import NEUTRAL, Dialect, merged, named_fields, sampling_fields
 from ratchet.models.model import Folder, Model, without_echo
 from ratchet.models.responses import INVALID, Failure, draw_of
-from ratchet.models.spending import current_total
+from ratchet.models.served import served_as
+from ratchet.models.spending import Amount, Size
+from ratchet.models.totals import count_as_unused, current_total
 from ratchet.models.usage import with_usage
 from ratchet.tasks.messages import Turn, as_messages, transcript, with_system
 from ratchet.threads import in_background
@@ -22,6 +26,10 @@ from ratchet.threads import in_background
 THINKING_ROOM = 8192
 """Tokens that a model that thinks gets on top of a limit that the user did not choose."""
 MOST_CHOICES = 32
+RETRIES = 6
+KEPT_SIZES = 4096
+TEMPLATE_TOKENS, TURN_TOKENS = 64, 8
+"""The most that a chat template is taken to add: to a prompt, and to each of its turns."""
 
 
 @dataclass
@@ -31,6 +39,10 @@ class _Learned:
     refused: set[str] = field(default_factory=set)
     takes_n: bool = True
     thinks: bool = False
+    prompt_sizes: dict[str, int | None] = field(default_factory=dict)
+    """By query id, as the server counted them."""
+    listing: Listing | None = None
+    """The one to which the store was last tied."""
     lacks: str = ""
     """Why its replies cannot be ranked, if that was tried."""
 
@@ -44,12 +56,22 @@ class _Together:
     waiting: int = 0
 
 
+class Response(NamedTuple):
+    body: dict[str, Any]
+    """Of the request."""
+    choices: list[dict[str, Any]]
+    draws: list[Draw]
+    paid: Amount
+
+
 class ServerModel(Model):
     """Every request has its own seed, and all settings spelt out.
 
     Servers differ in their defaults and ignore what they do not know, so a report gives the
-    settings as requested, not as enforced. Retries cost no budget.
+    settings as requested, not as enforced. Retries cost no calls or generations.
     """
+
+    billed = True
 
     def __init__(
         self,
@@ -71,6 +93,7 @@ class ServerModel(Model):
         self.timeout = endpoint.timeout
         self._learned = _Learned()
         self._gathering: dict[tuple[object, ...], _Together] = {}
+        self._listing: dict[asyncio.AbstractEventLoop, asyncio.Task[Listing]] = {}
 
     def describe(self) -> dict[str, Any]:
         notes, said = self.store.notes, super().describe()
@@ -95,6 +118,52 @@ class ServerModel(Model):
 
     def render(self, query: Query) -> Rendered:
         return Rendered(transcript(self.turns(query)))
+
+    def most(self, query: Query) -> Size:
+        counted = self._learned.prompt_sizes.get(query.id)
+        return Size(counted or self._bound(as_messages(self.turns(query))), self._limit(query))
+
+    def _bound(self, messages: list[dict[str, str]]) -> int:
+        """For a prompt that the server has yet to count. No token is shorter than a byte."""
+        texts = [message["content"] for message in messages]
+        texts += [json.dumps(self.extra_body)] if self.extra_body else []  # it may hold tools
+        return TEMPLATE_TOKENS + sum(len(t.encode(errors="replace")) + TURN_TOKENS for t in texts)
+
+    async def draw(self, query: Query, seed: int, index: int) -> Draw:
+        draw, sizes = await super().draw(query, seed, index), self._learned.prompt_sizes
+        if len(sizes) >= KEPT_SIZES:
+            sizes.clear()
+        sizes[query.id] = draw.prompt_usage
+        return draw
+
+    def _limit(self, query: Query) -> int:
+        room = THINKING_ROOM if self._learned.thinks and "max_tokens" not in self.chosen else 0
+        return (query.sampling.max_tokens or 0) + room
+
+    async def tie_store(self) -> None:
+        """Draws wait together, and go on in order, so that one request can still make them."""
+        loop = asyncio.get_running_loop()
+        while (listing := self.endpoint.fresh_listing) is None or loop in self._listing:
+            if loop not in self._listing:
+                self._listing[loop] = loop.create_task(in_background(self.endpoint.listing()))
+                self._listing[loop].add_done_callback(lambda _: self._listing.pop(loop))
+            await asyncio.shield(self._listing[loop])
+        if listing is not self._learned.listing:
+            self._tie_to(listing)
+            if listing.away and self.store.files:
+                warn_once(
+                    f"server {self.url} is away, so the stored draws of {self.name} are those of "
+                    "the model that it last had"
+                )
+
+    def _tie_to(self, listing: Listing) -> None:
+        served = None if listing.away else served_as(self.name, listing.models, listing.own_page)
+        if served and self.store.tie(served):
+            warn_once(f"server {self.url} now has another model as {self.name}, so it draws afresh")
+            self._learned.thinks, self._learned.lacks = False, ""
+            self._learned.prompt_sizes.clear()
+        self._learned.thinks |= "room to think" in self.store.notes
+        self._learned.listing = listing
 
     async def generate(self, query: Query, seed: int, index: int) -> Draw:
         return (await in_background(self._request(query, seed, [index], keep=False)))[index]
@@ -133,10 +202,8 @@ class ServerModel(Model):
         self, query: Query, seed: int, indices: list[int], keep: bool = True
     ) -> dict[int, Draw]:
         """At least the first of these draws, stored on arrival whatever the caller is doing."""
-        total = current_total()
         own_seed = int(digest(query.stream, seed, indices[0]), 16) % (2**31 - 1) + 1
         async with self.endpoint.place():
-            total.require_some()
             try:
                 draws = await self._replies(query, own_seed, len(indices))
             except Failure as failure:
@@ -149,33 +216,66 @@ class ServerModel(Model):
             drawn = dict(zip(indices, draws, strict=False))
             for index, draw in drawn.items() if keep else ():
                 self.store.keep(query, (query.id, seed, index, ""), draw, self.render)
-            total.charge(draws, self.prices)
         return drawn
 
     async def _replies(self, query: Query, seed: int, wanted: int) -> list[Draw]:
-        dialect = await self.endpoint.dialect()
-        self._take_note(dialect, query)
         while True:
-            count = wanted if self._learned.takes_n else 1
-            had_room = self._learned.thinks or "max_tokens" in self.chosen
-            body = self._body(query, dialect, seed, count)
-            try:
-                response = await self.endpoint.complete(body)
-            except Failure as failure:
-                if not self._learn_from(failure, body):
-                    raise
-                continue
-            draws = [draw_of(choice) for choice in response["choices"][:count]]
-            draws = with_usage(draws, response.get("usage"))
-            if len(draws) < count:
+            body_for = partial(self._body, query, seed, wanted)
+            counted = self._learned.prompt_sizes.get(query.id)
+            body, _, draws, paid = await self.respond(body_for, prompt_tokens=counted)
+            if len(draws) < body.get("n", 1):
                 self._learned.takes_n = False
             if any(draw.reasoning or draw.reasoning_usage for draw in draws):
                 self._found_thinking()
+                had_room = _limit_in(body) >= self._limit(query)
                 cut_off = not had_room and any(draw.finish == "length" for draw in draws)
                 stopped = "stop" in body and not all(draw.text for draw in draws)
                 if cut_off or stopped:
+                    count_as_unused(paid)
                     continue
-            return [self._trimmed(draw, query, dialect) for draw in draws]
+            return [self._trimmed(draw, query) for draw in draws]
+
+    async def respond(
+        self,
+        body_for: Callable[[Dialect], dict[str, Any]],
+        insist_on: str | None = None,
+        prompt_tokens: int | None = None,
+    ) -> Response:
+        """Sends a request until it is answered, and without any fields that the server refuses,
+        but for one that is insisted on."""
+        failures = count()
+        while True:
+            listing = await self.endpoint.listing(unless_away=True)
+            if listing is not self._learned.listing:
+                self._tie_to(listing)
+            body: dict[str, Any] = {}
+            try:
+                if listing.away:
+                    raise listing.away
+                body = body_for(listing.dialect)
+                return await self._attempt(body, prompt_tokens or self._bound(body["messages"]))
+            except Failure as failure:
+                if insist_on and insist_on in f"{failure.param} {failure.said}":
+                    raise
+                if self._learn_from(failure, body):
+                    continue
+                if not failure.may_pass or (attempt := next(failures)) == RETRIES:
+                    raise
+                await asyncio.sleep(failure.wait(attempt))
+
+    async def _attempt(self, body: dict[str, Any], prompt_tokens: int) -> Response:
+        most = Size(prompt_tokens, _limit_in(body))
+        async with current_total().request(self, most, body.get("n", 1)) as request:
+            if "n" in body:
+                body["n"] = request.replies
+            try:
+                response = await self.endpoint.complete(body)
+            except Failure as failure:
+                request.end(failure.maybe_billed)
+                raise
+            choices = response["choices"][: request.replies]
+            draws = with_usage(list(map(draw_of, choices)), response.get("usage"))
+            return Response(body, choices, draws, request.pay(draws))
 
     def _take_note(self, dialect: Dialect, query: Query) -> None:
         """A store keeps to the way in which its first prefill was sent."""
@@ -194,11 +294,11 @@ class ServerModel(Model):
         if self.identity.get("thinking") is False:
             warn_once(f"{self.name} still thinks; see its server's docs, and use extra_body")
 
-    def _body(self, query: Query, dialect: Dialect, seed: int, count: int) -> dict[str, Any]:
+    def _body(self, query: Query, seed: int, wanted: int, dialect: Dialect) -> dict[str, Any]:
+        self._take_note(dialect, query)
         learned, turns = self._learned, self.turns(query)
-        room = THINKING_ROOM if learned.thinks and "max_tokens" not in self.chosen else 0
         limit = "max_completion_tokens" if "max_tokens" in learned.refused else "max_tokens"
-        fields = {"n": count, "seed": seed, limit: (query.sampling.max_tokens or 0) + room}
+        fields = {"n": wanted if learned.takes_n else 1, "seed": seed, limit: self._limit(query)}
         fields = merged(fields, sampling_fields(query.sampling, dialect))
         if self.identity.get("thinking") is False:
             fields = merged(fields, known.NO_THINKING)
@@ -243,19 +343,28 @@ class ServerModel(Model):
         self._learned.refused |= dropped
         return bool(dropped)
 
-    def _trimmed(self, draw: Draw, query: Query, dialect: Dialect) -> Draw:
+    def _trimmed(self, draw: Draw, query: Query) -> Draw:
         """Without a repeated prefill, and cut at a stop string that the server did not apply."""
         if draw.finish not in ("stop", "length"):
             return draw
         if not self.store.notes.get("continues"):
             text = without_echo(draw.text, query)
         else:
-            text = draw.text.removeprefix(query.prefill) if dialect.echoes else draw.text
+            echoes = self._learned.listing and self._learned.listing.dialect.echoes
+            text = draw.text.removeprefix(query.prefill) if echoes else draw.text
         kept = before_stop(text, query.sampling.stop or ())
         return draw._replace(text=kept, finish=draw.finish if kept == text else "stop")
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_gathering": {}}
+        return super().__getstate__() | {
+            "_gathering": {},
+            "_listing": {},
+            "_learned": replace(self._learned, listing=None),
+        }
+
+
+def _limit_in(body: Mapping[str, Any]) -> int:
+    return int(body.get("max_tokens") or body["max_completion_tokens"])
 
 
 def _checked(extra_body: Mapping[str, Any]) -> dict[str, Any]:

@@ -44,6 +44,7 @@ class ServerBranches:
         greedy = Sampling(temperature=0, max_tokens=query.sampling.max_tokens, stop=stop)
         self._greedy = replace(query, sampling=greedy)  # so all temperatures share their requests
         self.work: list[Draw] = []
+        """What it has used, as draws that cost the same. Whoever pays takes them out."""
         self._places: dict[Path, _Place] = {}
         self._prompt_tokens = 0
 

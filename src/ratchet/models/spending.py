@@ -1,21 +1,10 @@
-"""Prices, and the total that a run may spend on new draws."""
+"""Prices, and amounts of tokens and money."""
 
 import math
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from threading import Lock
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ratchet.errors import InputError, RunError, require_above_zero, require_positive
-from ratchet.models.draws import Draw
-
-RUN_OUT_OF_TOKENS = "run out of tokens"
-RUN_OUT_OF_TIME = "run out of time"
-RUN_OUT_OF_MONEY = "run out of money"
-UNFINISHED = (RUN_OUT_OF_TOKENS, RUN_OUT_OF_TIME, RUN_OUT_OF_MONEY)
-NO_USAGE = "does not report its tokens, so a budget of tokens or money cannot bound it"
+from ratchet.errors import InputError
 
 
 class Prices(NamedTuple):
@@ -49,57 +38,20 @@ def money(amount: float | None) -> str:
     return f"{amount:,.{max(2, decimals)}f}"
 
 
-class Spent(RunError):
-    """The run's total is spent. The message is the stop reason."""
+class Amount(NamedTuple):
+    tokens: int = 0
+    money: float = 0.0
+    """It is NaN where somebody bills for the tokens, and no prices were given."""
+
+    def plus(self, other: "Amount") -> "Amount":
+        return Amount(self.tokens + other.tokens, self.money + other.money)
+
+    def minus(self, other: "Amount") -> "Amount":
+        return Amount(self.tokens - other.tokens, self.money - other.money)
 
 
-class Total:
-    """What a run may still draw. Stored draws are free, so the same run, repeated, goes on."""
+class Size(NamedTuple):
+    """Of a request, in tokens: its prompt, and each of its replies with any reasoning."""
 
-    def __init__(
-        self, tokens: int | None = None, seconds: float | None = None, cost: float | None = None
-    ) -> None:
-        require_positive(total_tokens=tokens)
-        require_above_zero(total_seconds=seconds, total_cost=cost)
-        self.bounded = any((tokens, seconds, cost))
-        self.in_money = cost is not None
-        self._needs_usage = any((tokens, cost))
-        self._tokens, self._money = tokens or math.inf, cost or math.inf
-        self._deadline = time.monotonic() + (seconds or math.inf)
-        self._lock = Lock()
-
-    def require_some(self) -> None:
-        if self._tokens <= 0:
-            raise Spent(RUN_OUT_OF_TOKENS)
-        if self._money <= 0:
-            raise Spent(RUN_OUT_OF_MONEY)
-        if time.monotonic() >= self._deadline:
-            raise Spent(RUN_OUT_OF_TIME)
-
-    def charge(self, draws: Sequence[Draw], prices: Prices | None) -> None:
-        """The draws of one request, which has one prompt."""
-        first = draws[0]
-        if self._needs_usage and not (first.usage or first.tokens or first.finish == "error"):
-            raise InputError(f"the model {NO_USAGE}")
-        prompt = first.prompt_usage or len(first.prompt_tokens)
-        rest = sum(len(draw.tokens) or draw.usage - (draw.prompt_usage or 0) for draw in draws)
-        with self._lock:
-            self._tokens -= prompt + rest
-            self._money -= prices.cost(prompt, rest) if prices else 0
-
-    @contextmanager
-    def in_force(self) -> Iterator[None]:
-        """For the current job and those that it starts, and for no other call on the same model."""
-        token = _current.set(self)
-        try:
-            yield
-        finally:
-            _current.reset(token)
-
-
-_current: ContextVar[Total] = ContextVar("total")
-_UNBOUNDED = Total()
-
-
-def current_total() -> Total:
-    return _current.get(_UNBOUNDED)
+    prompt: int = 0
+    reply: int = 0

@@ -7,7 +7,8 @@ from typing import Any
 
 from ratchet.models.draws import Draw, Query, Tokens, edit, edited
 from ratchet.models.ranking import Prefix
-from ratchet.models.spending import current_total
+from ratchet.models.spending import Size
+from ratchet.models.totals import current_total
 from ratchet.models.tree import Node
 from ratchet.models.tree_model import TreeModel
 
@@ -21,6 +22,7 @@ class TreeBranches:
     def __init__(self, model: TreeModel, query: Query) -> None:
         self.model, self.query = model, query
         self.work: list[Draw] = []
+        """What it has used, as draws that cost the same. Whoever pays takes them out."""
         self._held: list[Node] = []  # so that their keys and values last as long as the search
 
     async def after(self, prefix: Prefix, ahead: Sequence[Prefix] = ()) -> list[Prefix]:
@@ -40,16 +42,15 @@ class TreeBranches:
         return children
 
     async def _list(self, prefix: Prefix, wanted: int, ahead: Sequence[Prefix]) -> dict[str, Any]:
-        total = current_total()
-        total.require_some()
         engine, query = self.model.engine, self.query
         start = engine.start(query)
         node = engine.tree.descend(start, prefix.path)
         self._held.append(node)
         guesses = (engine.tree.descend(start, guess.path) for guess in ahead)
-        law = await engine.tree.law(node, query.sampling, guesses)
-        prompt = () if prefix.path else self.model.prompt_of(query)
-        total.charge([Draw("", tokens=(-1,), prompt_tokens=prompt)], self.model.prices)
+        size = Size(0 if prefix.path else len(self.model.prompt_of(query)), 1)
+        async with current_total().request(self.model, size) as request:
+            law = await engine.tree.law(node, query.sampling, guesses)
+            request.pay_for(size)
         top = [(token, float(f"{law.p[token]:.9g}")) for token in law.top(wanted)]
         branches = []
         for token, p in top[prefix.listed :]:

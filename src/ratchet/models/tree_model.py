@@ -12,9 +12,10 @@ from ratchet.models.draws import Draw, Query, Rendered, Round, Tokens, edit, edi
 from ratchet.models.engine import Engine
 from ratchet.models.model import Model
 from ratchet.models.sampler import sample
-from ratchet.models.spending import current_total
-from ratchet.models.store import Slot
-from ratchet.models.walk import Walk
+from ratchet.models.spending import Size
+from ratchet.models.store_records import Slot
+from ratchet.models.totals import current_total
+from ratchet.models.walk import Walk, most_positions
 
 
 class TreeModel(Model):
@@ -31,38 +32,50 @@ class TreeModel(Model):
     async def generate(self, query: Query, seed: int, index: int) -> Draw:
         return await sample(self.engine, query, seed, index)
 
+    async def _new_draw(self, query: Query, seed: int, index: int) -> Draw:
+        return await self.go_on(query, seed, index)
+
+    def most(self, query: Query) -> Size:
+        return Size(len(self.prompt_of(query)), query.sampling.max_tokens or 0)
+
     async def draw_avoiding(self, query: Query, seed: int, index: int, avoid: Avoid) -> Draw:
         """A draw from the law conditioned on missing the excluded replies."""
         if not avoid.paths:
             return await self.draw(query, seed, index)
         slot = self._slot_avoiding(query, seed, index, avoid)
-
-        async def make() -> Draw:
-            return await self._paying(partial(sample, self.engine, query, seed, index, avoid))
-
+        make = partial(self.go_on, query, seed, index, avoid=avoid)
         return await self.store.fetch(query, slot, make, self.render)
 
     def _slot_avoiding(self, query: Query, seed: int, index: int, avoid: Avoid) -> Slot:
         """Earlier releases listed any number of exclusions, and their draws are still found."""
         place = query.id, seed, index
-        if avoid.is_few or place in self.store.listed:
+        if avoid.is_few or self.store.has_listed(*place):
             slot = (*place, avoid.listed_name())
-            if avoid.is_few or slot in self.store.items:
+            if avoid.is_few or self.store.get(slot):
                 return slot
         return (*place, avoid.summed_name())
 
     def prompt_of(self, query: Query) -> Tokens:
-        return self.store.prompt_tokens.get(query.id) or self.render(query).tokens
+        return self.store.prompt_tokens(query.id) or self.render(query).tokens
 
     async def go_on(
-        self, query: Query, seed: int, index: int, begun: Tokens, one_line: bool = False
+        self,
+        query: Query,
+        seed: int,
+        index: int,
+        begun: Tokens = (),
+        *,
+        one_line: bool = False,
+        avoid: Avoid | None = None,
     ) -> Draw:
         """The rest of a draw, of which only the new tokens come out of the run's total."""
-        total = current_total()
-        total.require_some()
-        draw = await sample(self.engine, query, seed, index, begun=begun, one_line=one_line)
-        new = Draw("", tokens=draw.tokens[len(begun) :]) if begun else draw
-        total.charge([new], self.prices)
+        prompt, longest = self.most(query)
+        most = Size(0 if begun else prompt, longest - len(begun))
+        async with current_total().request(self, most) as request:
+            draw = await sample(
+                self.engine, query, seed, index, avoid, begun=begun, one_line=one_line
+            )
+            request.pay_for(Size(most.prompt, len(draw.tokens) - len(begun)))
         return draw
 
     async def next_line(self, query: Query, seed: int, index: int, begun: Draw) -> Draw:
@@ -105,6 +118,13 @@ class Exploration:
     def unexplored(self) -> float:
         return 0.0 if self.finished else max(0.0, 1 - self.covered)
 
+    @property
+    def next_round(self) -> Size:
+        """The most that it can compute."""
+        if not self.rounds:
+            return Size(prompt=len(self.model.prompt_of(self.query)))
+        return Size(reply=most_positions(self.positions - self.prompt_positions))
+
     def pieces_of(self, path: Tokens) -> tuple[str, ...]:
         return tuple(self.pieces[token] for token in path)
 
@@ -126,8 +146,12 @@ class Exploration:
         walks, name = self.model.store.walks, (self.query.id, self.until)
         self._walk = walks.get(name) or Walk(self.model.engine, self.query, self.settled)
         walks[name] = self._walk
+        before = self.positions or self.next_round.prompt
         try:
-            return await self._walk.round(self.rounds, self.leaves)
+            async with current_total().request(self.model, self.next_round) as request:
+                found = await self._walk.round(self.rounds, self.leaves)
+                request.pay_for(Size(request.most.prompt, found.positions - before))
+            return found
         except BaseException:
             del walks[name]  # a walk cut short in a round has lost part of its frontier
             raise

@@ -17,6 +17,11 @@ ROUND_SPREAD = 8
 """A round leaves for later any prefix this many times less probable than its first."""
 
 
+def most_positions(walked: int) -> int:
+    """In the next round, after so many positions of reply."""
+    return max(ROUND_POSITIONS, walked // 8)
+
+
 class _Fork(NamedTuple):
     node: Node
     tokens: Tokens
@@ -64,7 +69,7 @@ class Walk:
                 self._push(fork, rank + 1)
             elif not fork.complete:
                 await self._fork(fork.node, fork.tokens, fork.mass, fork.children)
-            if len(forks) >= max(ROUND_POSITIONS, (self.positions - self.start.depth) // 8):
+            if len(forks) >= most_positions(self.positions - self.start.depth):
                 break
         self.positions += len(forks)
         await gather(self._fork(*fork) for fork in forks)

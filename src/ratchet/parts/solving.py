@@ -1,11 +1,14 @@
 """One task's verified answer. Each function here is a way to set up a `Search`."""
 
+import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from ratchet.answers.key import Key, name_of
+from ratchet.clock import blocking
 from ratchet.constraints import Constraint
-from ratchet.errors import require_positive
+from ratchet.errors import require_positive, warn_once
 from ratchet.jobs import on_shared_loop, run
 from ratchet.models.draws import Draw
 from ratchet.models.function import Generate, as_model
@@ -18,14 +21,16 @@ from ratchet.policies.policy import Policy
 from ratchet.search.budget import Budget
 from ratchet.search.loop import Part, PolicyFunction, conduct
 from ratchet.search.receipt import Receipt
+from ratchet.search.savings import best_saving
 from ratchet.search.search import Search
 from ratchet.search.telemetry import telemetry, warn_of_failures
+from ratchet.tasks.keys import UNNAMED
 from ratchet.tasks.task import Task, task_list
-from ratchet.verifiers.verdict import Verifier, check
+from ratchet.verifiers.verdict import Verdict, Verifier, check
 
 REPAIR_GENERATIONS = 3
 KEPT_DRAWS = 10_000
-"""A service calls `asolve` without end, so a model with no store keeps no more than this."""
+"""A service solves without end, so a model with no store keeps no more than this."""
 
 Solve = Callable[[str], str | None]
 
@@ -57,10 +62,22 @@ def _offer(search: Search, solver: Solve, question: str) -> None:
 def _screen(search: Search, screen: Verifier, task: Task) -> None:
     """Drop what a cheap partial verifier refutes, at no cost in calls."""
 
-    def hold(candidate: Draw) -> str | None:
-        return "screened" if check(screen, candidate.text, task).outcome == "refuted" else None
+    def hold(candidate: Draw) -> Verdict:
+        with blocking():
+            return check(screen, candidate.text, task)
 
     search.before_verify.append(hold)
+
+
+def _seed_for(model: Model, seed: int | None) -> int:
+    """Draws that are kept, or that cost nothing, repeat. Others must not: a retry would be vain."""
+    if seed is None and model.billed and model.folder is None:
+        return _fresh_seed()
+    return seed or 0
+
+
+def _fresh_seed() -> int:
+    return secrets.randbits(48)
 
 
 async def _search(
@@ -68,9 +85,12 @@ async def _search(
 ) -> Receipt:
     task_list([task], checkable=policy.verifies)
     policy.check(task)
-    search = Search(model, task, budget, seed)
+    model.store.forget_oldest(KEPT_DRAWS)
+    search = Search(model, task if policy.verifies else task.for_votes, budget, seed)
     receipt = await conduct(search, policy.function, policy.name, parts)
     warn_of_failures([receipt])
+    if task.refutes_replies and (saving := best_saving([receipt], name_of(task.key))):
+        warn_once(saving.cure, str(saving))
     telemetry(receipt)
     return receipt
 
@@ -87,7 +107,7 @@ def solve(
     seconds: float | None = None,
     patience: int | None = None,
     pool: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     solver: Solve | None = None,
     screen: Verifier | None = None,
     controller: Controller | None = None,
@@ -100,6 +120,9 @@ def solve(
     so many `tokens` or `seconds`, or after `patience` draws in a row with no new answer. `pool`
     is how many draws `commonest` and the policies with a reward choose among.
 
+    A `seed` names the stream of draws. By default it is 0 on a local model or with a store, and
+    otherwise a new one, which the receipt keeps.
+
     A `solver` is tried before the model, a `screen` drops hopeless replies unverified, a
     `controller` sets each round from the search's state, and a `memory` adds the relevant earlier
     turns to the prompt.
@@ -107,7 +130,8 @@ def solve(
     source = as_model(model)
     budget = Budget.of(calls, generations, confirm, tokens, seconds, patience, pool)
     parts = parts_for(task, solver, screen, controller, memory)
-    return run(_search(source, task, policy_for(source, policy), budget, seed, parts))
+    chosen = policy_for(source, policy)
+    return run(_search(source, task, chosen, budget, _seed_for(source, seed), parts))
 
 
 async def asolve(
@@ -122,19 +146,21 @@ async def asolve(
     seconds: float | None = None,
     patience: int | None = None,
     pool: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     solver: Solve | None = None,
     screen: Verifier | None = None,
     controller: Controller | None = None,
     memory: Memory | None = None,
 ) -> Receipt:
-    """`solve`, for an async program. Cancelling it stops its requests, and keeps what arrived."""
+    """`solve`, for an async program. Cancelling it stops its requests, and keeps what arrived.
+
+    With no `seed`, each call draws afresh.
+    """
     source = as_model(model)
     budget = Budget.of(calls, generations, confirm, tokens, seconds, patience, pool)
     parts = parts_for(task, solver, screen, controller, memory)
-    searching = _search(source, task, policy_for(source, policy), budget, seed, parts)
-    source.store.forget_oldest(KEPT_DRAWS)
-    return await on_shared_loop(searching)
+    chosen, seed = policy_for(source, policy), _fresh_seed() if seed is None else seed
+    return await on_shared_loop(_search(source, task, chosen, budget, seed, parts))
 
 
 def episode(
@@ -147,7 +173,7 @@ def episode(
     agreement: bool = False,
     constraints: Sequence[Constraint] = (),
     generations: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
 ) -> Receipt:
     """Rounds of branches that share a ratchet. A round that commits nothing ends the episode.
 
@@ -160,14 +186,18 @@ def episode(
     source = as_model(model)
     rounds = Episode(channel, branches, agreement, constraints)
     policy = replace(policy_for(source), function=rounds)
-    return run(_search(source, task, policy, Budget.of(calls, generations), seed))
+    return run(
+        _search(source, task, policy, Budget.of(calls, generations), _seed_for(source, seed))
+    )
 
 
-def repair(model: Model | Generate, task: Task, refuted: str, *, seed: int = 0) -> Receipt:
+def repair(
+    model: Model | Generate, task: Task, refuted: str, *, seed: int | None = None
+) -> Receipt:
     """Redraw a reply that was refuted: at most three generations, and no repeat is verified."""
     source, budget = as_model(model), Budget.of(REPAIR_GENERATIONS, REPAIR_GENERATIONS)
     parts = [partial(Search.exclude, text=refuted)]
-    return run(_search(source, task, policy_for(source), budget, seed, parts))
+    return run(_search(source, task, policy_for(source), budget, _seed_for(source, seed), parts))
 
 
 def best_of(
@@ -176,7 +206,7 @@ def best_of(
     verify: Verifier,
     *,
     calls: int = 6,
-    key: Callable[[str], str | None] | str = "text",
+    key: Key | str = UNNAMED,
     generations: int | None = None,
 ) -> Receipt:
     """Blind passes over the unchanged prompt, until one is accepted or the calls are spent."""

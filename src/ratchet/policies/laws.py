@@ -1,14 +1,16 @@
 """What each built-in policy solves and spends on a known distribution."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ratchet import theory
-from ratchet.search.budget import POOL, Budget
-from ratchet.theory import Array, Curve
+from ratchet.search.budget import BLANK_DRAWS, POOL, Budget
+from ratchet.theory import Curve
 
 SIMULATED = 2000
 
@@ -46,6 +48,15 @@ class Law(NamedTuple):
     """Whether it holds only for a model that does as it is told."""
     by_reply: bool = False
     """Whether an answer ranks by its likeliest wording alone."""
+
+
+def _giving_up(curve: Callable[[Masses, Budget], Curve], masses: Masses, budget: Budget) -> Curve:
+    """Less what would have followed first draws that all had no answer."""
+    blank, left = (1 - masses.answered) ** BLANK_DRAWS, budget.generations - BLANK_DRAWS
+    if not budget.gives_up or blank < 1e-9:
+        return curve(masses, budget)
+    whole, lost = curve(masses, budget), curve(masses, replace(budget, generations=left))
+    return Curve(*(np.array(whole) - blank * np.array(lost)))
 
 
 def _limit(masses: Masses, budget: Budget) -> int | None:
@@ -93,16 +104,19 @@ def _best_first(masses: Masses, budget: Budget) -> Curve:
 
 
 def _plurality(masses: Masses, budget: Budget) -> Curve:
-    draws = np.minimum(np.arange(1, budget.calls + 1) / masses.answered, budget.generations)
-    return Curve(_simulated_votes(masses, budget.calls), np.zeros(budget.calls), draws)
+    """A tie goes to the answer seen first, which by symmetry is any of them alike."""
+    cast, right = _simulated(masses, budget.calls)
+    rates = np.array([_wins(cast, tally, right).mean() for tally in _tallies(cast)])
+    draws = np.minimum(np.arange(1.0, budget.calls + 1), budget.generations)
+    return Curve(rates[draws.astype(int) - 1], np.zeros(budget.calls), draws)
 
 
-def _simulated(masses: Masses, draws: int, unanswered: float = 0) -> tuple[Answers, int]:
+def _simulated(masses: Masses, draws: int) -> tuple[Answers, int]:
     """Rows of answers by number, and how many of the first numbers are right. No answer is -1."""
     right = [mass for mass, is_right in masses.answers if is_right] or [0.0]
     others = right[1:]
     listed = [masses.correct - sum(others), *others, *masses.wrong]
-    p = np.array([*listed, masses.dust, *filter(None, [unanswered])]).clip(0)
+    p = np.array([*listed, masses.dust, *filter(None, [masses.unanswered])]).clip(0)
     drawn = np.random.default_rng(0).choice(len(p), (SIMULATED, draws), p=p / p.sum())
     never_repeated = len(p) + np.arange(draws)
     answers = np.select([drawn == len(listed), drawn > len(listed)], [never_repeated, -1], drawn)
@@ -114,25 +128,23 @@ def _tallies(votes: Answers) -> Iterator[Answers]:
     tally, rows = np.zeros_like(votes), np.arange(len(votes))
     for n in range(votes.shape[1]):
         first = (votes[:, : n + 1] == votes[:, n : n + 1]).argmax(axis=1)
-        tally[rows, first] += 1
+        tally[rows, first] += votes[:, n] >= 0
         yield tally
 
 
-def _simulated_votes(masses: Masses, votes: int) -> Array:
-    """A tie goes to the answer seen first, which by symmetry is any of them alike."""
-    cast, right = _simulated(masses, votes)
-    rows = np.arange(len(cast))
-    return np.array([np.mean(cast[rows, t.argmax(axis=1)] < right) for t in _tallies(cast)])
+def _wins(cast: Answers, tally: Answers, right: int) -> NDArray[np.bool_]:
+    leaders: Answers = cast[np.arange(len(cast)), tally.argmax(axis=1)]
+    return (leaders >= 0) & (leaders < right)
 
 
 def _adaptive(masses: Masses, budget: Budget) -> Curve:
     cast, right = _simulated(masses, budget.calls)
     safe = np.fromiter(theory.safe_leads(), int, budget.calls // 2 + 1)
-    rows, voting = np.arange(len(cast)), np.ones(len(cast), bool)
+    voting = np.ones(len(cast), bool)
     won, spent, curve = np.zeros_like(voting), 0.0, []
     for tally in _tallies(cast):
-        spent += voting.mean() / masses.answered
-        won = np.where(voting, cast[rows, tally.argmax(axis=1)] < right, won)
+        spent += voting.mean()
+        won = np.where(voting, _wins(cast, tally, right), won)
         runner_up, leader = np.sort(np.pad(tally, ((0, 0), (1, 0))))[:, -2:].T
         voting &= leader < safe[runner_up]
         curve.append((won.mean(), 0.0, min(spent, budget.generations)))
@@ -143,7 +155,7 @@ def _commonest(masses: Masses, budget: Budget) -> Curve:
     """Each answer is verified where it first came: in the pool by its count, and then in turn."""
     draws = min(budget.generations, theory.MAX_COUNTED)
     pool = min(budget.pool or POOL, draws)
-    answers, right = _simulated(masses, draws, masses.unanswered)
+    answers, right = _simulated(masses, draws)
     kinds = answers.max() + 2
     names = answers + 1 + kinds * np.arange(len(answers))[:, None]  # no two rows share one
     places = np.broadcast_to(np.arange(draws), answers.shape)
@@ -162,11 +174,11 @@ def _commonest(masses: Masses, budget: Budget) -> Curve:
     return Curve(*(np.pad(each.mean(axis=0), (0, short), "edge") for each in curve))
 
 
-INDEPENDENT = Law(independent)
-CACHED = Law(_cached)
-REDRAWN = Law(_redrawn)
-PRUNED = Law(_pruned)
-IF_OBEYED = Law(_pruned, if_obeyed=True)
+INDEPENDENT = Law(partial(_giving_up, independent))
+CACHED = Law(partial(_giving_up, _cached))
+REDRAWN = Law(partial(_giving_up, _redrawn))
+PRUNED = Law(partial(_giving_up, _pruned))
+IF_OBEYED = Law(partial(_giving_up, _pruned), if_obeyed=True)
 RANKED = Law(_ranked, by_rank=True)
 PLURALITY = Law(_plurality)
 BEST_FIRST = Law(_best_first, by_rank=True, by_reply=True)

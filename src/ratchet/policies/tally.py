@@ -7,7 +7,6 @@ from ratchet.theory import safe_leads
 
 class Tally:
     def __init__(self) -> None:
-        self.total = 0
         self._votes: Counter[str] = Counter()
         self._reached: Counter[int] = Counter()
         """For each count, how many answers have at least so many votes."""
@@ -21,7 +20,6 @@ class Tally:
         return self._safe_lead - self._leader
 
     def add(self, answer: str) -> None:
-        self.total += 1
         self._votes[answer] += 1
         count = self._votes[answer]
         self._reached[count] += 1

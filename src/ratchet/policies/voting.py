@@ -6,31 +6,32 @@ from ratchet.models.draws import Draw
 from ratchet.policies import laws
 from ratchet.policies.policy import declared
 from ratchet.policies.tally import Tally
-from ratchet.search.receipt import COMPLETE
+from ratchet.search.receipt import COMPLETE, NO_ANSWERS
 from ratchet.search.search import Search
 
 
 @declared(law=laws.PLURALITY, verifies=False)
 async def vote(search: Search) -> None:
     """Takes the commonest of as many draws as there are calls, with no verifier."""
-    answered = 0
-    while answered < search.budget.calls:
-        for candidate in await search.draws(search.budget.calls - answered):
+    drawn = 0
+    while drawn < search.budget.calls:
+        for candidate in await search.draws(search.budget.calls - drawn):
             search.vote(candidate)
-            answered += candidate.answer is not None
+            drawn += 1
     search.stop(COMPLETE)
 
 
 @declared(law=laws.ADAPTIVE, verifies=False)
 async def adaptive_vote(search: Search) -> None:
-    """Votes until the leader is 95% sure against the runner-up, or has had all the votes."""
-    tally = Tally()
+    """Votes until the leader is 95% sure against the runner-up, or `calls` draws are made."""
+    tally, drawn = Tally(), 0
     while True:
-        fewest = min(tally.short_of_sure, search.budget.calls - tally.total)
+        fewest = min(tally.short_of_sure, search.budget.calls - drawn)
         if fewest <= 0:
             search.stop(COMPLETE)
         for candidate in await search.draws(fewest):
             search.vote(candidate)
+            drawn += 1
             if candidate.answer is not None:
                 tally.add(candidate.answer)
 
@@ -55,10 +56,10 @@ async def weighted_vote(search: Search) -> None:
 
 async def _rewarded(search: Search) -> dict[Draw, float]:
     """The draws of a pool that have an answer and a reward."""
-    answered: list[Draw] = []
-    while not answered:
-        drawn = await search.draws(search.budget.pool or search.budget.calls)
-        answered = [candidate for candidate in drawn if candidate.answer is not None]
+    drawn = await search.draws(search.budget.pool or search.budget.calls)
+    answered = [candidate for candidate in drawn if candidate.answer is not None]
+    if not answered:
+        search.stop(NO_ANSWERS)
     scored = zip(answered, await search.rewards(answered), strict=True)
     rewards = {candidate: reward for candidate, reward in scored if reward is not None}
     return rewards or search.stop("no reward")

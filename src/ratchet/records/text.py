@@ -3,15 +3,13 @@
 import csv
 import gzip
 import json
-import os
 import re
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Self, TextIO
+from typing import Any, Self
 
 from ratchet.errors import InputError
 from ratchet.records.row import Row, header_of, row_of, tidy_name
@@ -177,18 +175,3 @@ def _csv_rows(name: str, start: int, lines: Lines, delimiter: str, quoted: bool)
             line = start + reader.line_num
     except csv.Error as error:
         raise InputError(f"{name}:{line}: not valid CSV ({error}); check its quotes") from None
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[TextIO]:
-    """A file to write, gzipped if its name ends in .gz. A failure loses no older file."""
-    target = Path(path).expanduser()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f"{target.name}.partial")
-    opener: Any = gzip.open if target.suffix.lower() == ".gz" else open
-    try:
-        with opener(partial, "wt", encoding="utf-8") as file:
-            yield file
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -12,7 +12,8 @@ from typing import Any
 
 from ratchet.errors import InputError, RunError
 from ratchet.models.draws import digest
-from ratchet.models.store import NEW_DRAWS, pack, store_files, writable
+from ratchet.models.store_files import NEW_DRAWS, pack, store_files, writable
+from ratchet.records.writing import replacing
 from ratchet.report import index, notebook, parameters
 
 NOTEBOOKS, REPORTS, BUILD = Path("notebooks"), Path("reports"), Path("build")
@@ -165,8 +166,8 @@ def _write_indexes(request: Request) -> None:
 
 
 def _write(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, "utf-8", "replace")
+    with replacing(path) as file:
+        file.write(text)
 
 
 def _say(text: str) -> None:

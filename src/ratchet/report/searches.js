@@ -96,8 +96,9 @@
   }
 
   function searchView(search, open) {
-    const verdict = make("b", { className: search.solved ? "good" : "red" }, search.solved ? "Solved" : "Not solved");
-    const isWrong = search.answer && !search.solved;
+    const [className, word] = search.solved ? ["good", "Solved"] : search.solved === 0 ? ["red", "Not solved"] : ["", "Ungraded"];
+    const verdict = make("b", { className }, word);
+    const isWrong = search.answer && search.solved === 0;
     const tokens = search.tokens && counted(search.tokens, "token"); // a log may count none
     const costs = [counted(search.calls, "call"), counted(search.draws, "draw"), tokens, search.other];
     return make(

@@ -31,7 +31,7 @@ _BROWSER = Markup(
     "</div>"
 )
 
-Search = tuple[Receipt, bool, float | None]
+Search = tuple[Receipt, bool | None, float | None]
 """A receipt, whether it solved its task, and its cost in money."""
 
 
@@ -68,7 +68,8 @@ def _by_task(runs: Sequence[Runs]) -> dict[str, list[Search]]:
     found: dict[str, list[Search]] = {}
     for each in runs:
         costs = each.frame.get("cost", [None] * len(each.receipts))
-        for search in zip(each.receipts, each.frame["solved"], costs, strict=True):
+        solved = [None if grade.ungraded else grade.solved for grade in each._grades]
+        for search in zip(each.receipts, solved, costs, strict=True):
             found.setdefault(search[0].task, []).append(search)
     return found
 
@@ -76,7 +77,7 @@ def _by_task(runs: Sequence[Runs]) -> dict[str, list[Search]]:
 def _kind(searches: list[Search]) -> str:
     solves = Counter[str]()
     for receipt, solved, _ in searches:
-        solves[receipt.arm] += solved
+        solves[receipt.arm] += bool(solved)
     if len(set(solves.values())) > 1:
         return DIFFERING
     return ALIKE if solves.total() else UNSOLVED
@@ -113,12 +114,14 @@ def _task(name: str, asked: Asked | None, searches: list[Search], arms: list[str
         texts = e.outcome, e.text, e.answer, e.feedback, reward, e.reasoning
         return _trimmed([e.tokens, *map(text, texts)])
 
-    def search(r: Receipt, solved: bool, cost: float | None) -> list[Any]:
+    def search(r: Receipt, solved: bool | None, cost: float | None) -> list[Any]:
         other = [f"{aid.replace('_', ' ')} {getattr(r, aid)}" for aid in AIDS if getattr(r, aid)]
         other += [f"money {money(cost)}"] if cost is not None and cost >= 0 else []
+        other += ["a tied vote"] * r.tied
         ending = text(r.stop_reason), text(r.error), text(r.answer)
         costs = r.verifier_calls, r.generations, r.model_tokens, text(", ".join(other))
-        return [arms.index(r.arm), r.seed, int(solved), *ending, *costs, list(map(event, r.events))]
+        grade = None if solved is None else int(solved)
+        return [arms.index(r.arm), r.seed, grade, *ending, *costs, list(map(event, r.events))]
 
     turns = [*asked.turns, ("assistant", asked.prefill)] if asked else []
     conversation = [[text(role), text(content)] for role, content in turns if content]

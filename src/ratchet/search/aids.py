@@ -9,6 +9,7 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
+from ratchet.answers.key import read
 from ratchet.errors import RunError, warn_once
 from ratchet.jobs import gather
 from ratchet.models.draws import PAUSED, Draw, Query
@@ -54,6 +55,8 @@ class Aids:
     async def outputs(self, candidates: Sequence[Draw]) -> list[str | None]:
         answers = [candidate.answer for candidate in candidates]
         if (run := outputs_for(self.task.verify, self.task.prompt)) is None:
+            if self.task.refutes_replies:
+                return [read(self.task.reader, each.text, each.finish) for each in candidates]
             return answers
         wording = {candidate.answer: candidate.text for candidate in reversed(candidates)}
         await _fill(self.run, filter(None, answers), lambda a: ask(run, wording[a], self.task))

@@ -1,11 +1,14 @@
 """What one search may spend."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from ratchet.errors import require_above_zero, require_positive
 
 GENERATIONS_PER_CALL = 20
 POOL = 20
+LIMITS = ("calls", "generations", "confirm", "tokens", "seconds", "patience", "pool")
+BLANK_DRAWS, EQUAL_DRAWS = 6, 20
+"""So many replies in a row with no answer, or with one text, show that drawing is in vain."""
 
 
 @dataclass(frozen=True)
@@ -17,12 +20,14 @@ class Budget:
     confirm: int
     """How many times an answer must be refuted before it is excluded."""
     tokens: int | None = None
-    """Model tokens. No draw begins once they are spent."""
+    """Model tokens. No draw begins that could pass them."""
     seconds: float | None = None
     patience: int | None = None
     """Draws in a row with no new answer, after which one is taken to be unlikely."""
     pool: int | None = None
     """Draws to make before choosing among them, for a policy that does so."""
+    gives_up: bool = False
+    """Whether draws in vain end it early. They do unless `generations` or `patience` is given."""
 
     @classmethod
     def of(
@@ -41,7 +46,8 @@ class Budget:
         require_positive(pool=pool)
         require_above_zero(seconds=seconds)
         draws = int(generations or max(GENERATIONS_PER_CALL * calls, pool or 0))
-        return cls(int(calls), draws, int(confirm), tokens, seconds, patience, pool and int(pool))
+        limits = int(calls), draws, int(confirm), tokens, seconds, patience, pool and int(pool)
+        return cls(*limits, gives_up=not (generations or patience))
 
     @property
     def is_plain(self) -> bool:
@@ -50,4 +56,4 @@ class Budget:
 
     def to_dict(self) -> dict[str, float]:
         """The limits that are set."""
-        return {name: limit for name, limit in asdict(self).items() if limit is not None}
+        return {name: limit for name in LIMITS if (limit := getattr(self, name)) is not None}

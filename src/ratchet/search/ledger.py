@@ -43,6 +43,8 @@ class Ledger:
         """What the draws have cost."""
         self.stale = 0
         """Draws since the last new answer."""
+        self.reprompted = False
+        """Whether the latest round asked more than the first prompt."""
         self._computed: dict[int, Any] = {}
         self._prompts: dict[Tokens, dict[int, Any]] = {}
 
@@ -63,15 +65,16 @@ class Ledger:
         self.stale = self.stale + drawn if repeat or answer is None else 0
         if draw.reasoning or draw.reasoning_usage:
             event = event._replace(reasoning=draw.reasoning, reasoning_tokens=draw.reasoning_usage)
+        if draw.finish == "length" or self.reprompted:
+            event = event._replace(cut_off=draw.finish == "length", reprompted=self.reprompted)
         if excluded and answer not in self.refuted and self.refutes_reply(draw.text):
             event = event._replace(about="reply")
         self.append(event)
         self.draws[place] = draw
         if excluded:
             self._close(place)
-        return Draw(
-            draw.text, draw.finish, draw.tokens, draw.probability, answer=answer, place=place
-        )
+        shown = draw.text, draw.finish, draw.tokens, draw.probability
+        return Draw(*shown, answer=answer, place=place, reasoning=draw.reasoning)
 
     def append(self, event: Event) -> None:
         if event.answer is not None:
@@ -85,7 +88,8 @@ class Ledger:
     def again(self, place: int) -> int:
         """A place for a second verdict on one candidate, since an event holds only one."""
         event = self.events[place]
-        self.append(Event("unchecked", event.answer, event.text, drawn=False, repeat=True))
+        twin = Event("unchecked", event.answer, event.text, drawn=False, repeat=True)
+        self.append(twin._replace(cut_off=event.cut_off, reprompted=event.reprompted))
         self.draws[len(self.events) - 1] = self.draws[place]
         return len(self.events) - 1
 
@@ -148,6 +152,9 @@ class Ledger:
             return True
         settled = settles(self.key)
         return bool(settled and settled(text) and self.rules_out(self.key(text)))
+
+    def has_prompt(self, tokens: Tokens) -> bool:
+        return tokens in self._prompts
 
     def costs(self, draws: Sequence[Draw]) -> Iterator[Cost]:
         """Of draws made side by side. Those that one request made pay for its prompt once."""

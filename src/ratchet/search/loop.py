@@ -1,14 +1,16 @@
 """Runs a policy on one search, and writes the receipt."""
 
-import asyncio
 import inspect
+import math
 from collections.abc import Awaitable, Callable, Iterable
 
+from ratchet.clock import Clock
 from ratchet.errors import InputError, PromptRefused
-from ratchet.models.spending import UNFINISHED, Spent
+from ratchet.models.totals import UNFINISHED, Spent
 from ratchet.search import receipt as stops
 from ratchet.search.receipt import Event, Receipt
 from ratchet.search.search import Ended, Search
+from ratchet.tasks.task import Task
 
 PolicyFunction = Callable[[Search], Awaitable[object]]
 Part = Callable[[Search], object]
@@ -22,7 +24,9 @@ async def conduct(
     for part in parts:
         part(search)
     running = _outcome_of(policy, search, name)
-    error = await (_in_time(running, search) if search.budget.seconds else running)
+    tab = search._supply.tab
+    with tab.in_force():
+        error = await (_in_time(running, search, search._clock) if search._clock else running)
     fault = search._own_faults.error
     if isinstance(fault, Spent):
         search._stop = search._stop or str(fault)
@@ -49,8 +53,8 @@ async def conduct(
         search.seed,
         events,
         reason,
-        answer=winner.answer if winner else None,
-        reply=winner.text if winner else None,
+        answer=winner and _answer_of(winner, search._task),
+        reply=winner and winner.text,
         ruled_out=None if winner else _ruled_out(search),
         commits=tuple(search._commits),
         decisions=search.decisions,
@@ -60,12 +64,28 @@ async def conduct(
         reward_calls=len(aids.rewarded) if aids else 0,
         step_checks=len(aids.checked) if aids else 0,
         program_runs=len(aids.run) if aids else 0,
+        judge_tokens=tab.judged.tokens,
+        judge_cost=_known(tab.judged.money),
+        unused_tokens=tab.unused.tokens,
+        unused_cost=_known(tab.unused.money),
+        prompt=None if search._first_prompt == search._task.prompt else search._first_prompt,
     )
 
 
-async def _in_time(running: Awaitable[str | None], search: Search) -> str | None:
+def _known(money: float) -> float | None:
+    return None if math.isnan(money) else money
+
+
+def _answer_of(winner: Event, task: Task) -> str | None:
+    """Beside a gold answer it is read as that is, even where whole replies were verified."""
+    if task.refutes_replies and task.answer is not None:
+        return task.reader(winner.text) or winner.answer
+    return winner.answer
+
+
+async def _in_time(running: Awaitable[str | None], search: Search, clock: Clock) -> str | None:
     try:
-        async with asyncio.timeout(search.budget.seconds):
+        async with clock.limit():
             return await running
     except TimeoutError:
         search._stop = search._stop or stops.OUT_OF_TIME

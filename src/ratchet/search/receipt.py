@@ -1,9 +1,11 @@
 """The record of one search. Every counter derives from its events."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ratchet.constraints.ratchet import Commit
+from ratchet.models import totals
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -11,9 +13,11 @@ if TYPE_CHECKING:
 ACCEPTED = "accepted"
 OUT_OF_CALLS = "out of calls"
 OUT_OF_GENERATIONS = "out of generations"
-OUT_OF_TOKENS = "out of tokens"
+OUT_OF_TOKENS = totals.OUT_OF_TOKENS
 OUT_OF_TIME = "out of time"
 NOTHING_NEW = "no new answer"
+NO_ANSWERS = "replies have no answer"
+ONE_REPLY = "always the same reply"
 EXHAUSTED = "distribution exhausted"
 VOTED = "voted"
 NOTHING_NARROWED = "nothing narrowed"
@@ -27,6 +31,7 @@ POLICY_ERROR = "policy error"
 STALLED = "policy stalled"
 
 CHECKS = frozenset({"accepted", "refuted", "undecided"})
+UNFINISHED_CHECK = "the search ended before its verdict came"
 AIDS = ("reward_calls", "step_checks", "program_runs")
 
 
@@ -58,6 +63,10 @@ class Event(NamedTuple):
     reward: float | None = None
     weight: float = 1.0
     """Of its vote."""
+    cut_off: bool = False
+    """Whether the reply reached the token limit, even if its answer came before that."""
+    reprompted: bool = False
+    """Whether the model was told more than its arm's prompt, such as a verifier's feedback."""
 
 
 class Decision(NamedTuple):
@@ -95,10 +104,38 @@ class Receipt:
     step_checks: int = 0
     program_runs: int = 0
     """Runs of a reply's code to compare its outputs with others'."""
+    judge_tokens: int = 0
+    """Of models that its verifier, reward or other checks asked."""
+    judge_cost: float | None = 0.0
+    """None where a server or a function judged, and has no prices."""
+    unused_tokens: int = field(default=0, compare=False)
+    """Of replies that gave no draw: one that showed that the model thinks, or a server's trial.
+
+    A store keeps what they showed, so only the first search pays.
+    """
+    unused_cost: float | None = field(default=0.0, compare=False)
+    prompt: str | None = None
+    """What was asked, if its arm has a prompt of its own."""
 
     @property
     def accepted(self) -> bool:
         return self.stop_reason == ACCEPTED
+
+    @property
+    def votes(self) -> dict[str, float]:
+        """Each answer's share of the votes, the largest first."""
+        weights: dict[str, float] = defaultdict(float)
+        for event in self.events:
+            if event.outcome == "voted" and event.answer is not None:
+                weights[event.answer] += event.weight
+        whole, ranked = sum(weights.values()) or 1, sorted(weights.items(), key=lambda x: -x[1])
+        return {answer: weight / whole for answer, weight in ranked}
+
+    @property
+    def tied(self) -> bool:
+        """Whether a vote's winner only came first, among answers with an equal share."""
+        shares = list(self.votes.values())
+        return self.stop_reason == VOTED and len(shares) > 1 and shares[0] == shares[1]
 
     @property
     def verifier_calls(self) -> int:
@@ -157,7 +194,7 @@ class Receipt:
     def to_dict(self) -> dict[str, Any]:
         names = "answer reply stop_reason policy seed verifier_calls generations rejected"
         names += " model_tokens prompt_tokens reply_tokens reasoning_tokens"
-        names += " compliance ruled_out error"
+        names += " judge_tokens unused_tokens compliance ruled_out error votes tied"
         return {
             "id": self.task,
             **{name: getattr(self, name) for name in [*names.split(), *AIDS]},
@@ -169,10 +206,13 @@ class Receipt:
     def __repr__(self) -> str:
         mass = f", {self.ruled_out:.1%} of the mass ruled out" if self.ruled_out else ""
         error = f" ({self.error})" if self.error else ""
-        spent = (name for name in AIDS if getattr(self, name))
+        spent = (name for name in (*AIDS, "judge_tokens") if getattr(self, name))
         aids = "".join(f", {name.replace('_', ' ')} {getattr(self, name)}" for name in spent)
+        share = ""
+        if self.stop_reason == VOTED:
+            share = f" by {max(self.votes.values()):.0%}" + ", in a tie" * self.tied
         return (
-            f"<Receipt answer={self.answer!r}: {self.stop_reason}{error}; "
+            f"<Receipt answer={self.answer!r}: {self.stop_reason}{share}{error}; "
             f"verifier calls {self.verifier_calls}, generations {self.generations}, "
             f"model tokens {self.model_tokens}{aids}{mass}>"
         )

@@ -2,11 +2,12 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Awaitable, Callable, KeysView, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
+from ratchet.answers.key import read
+from ratchet.clock import Clock
 from ratchet.constraints.ratchet import Commit, Ratchet
 from ratchet.models.draws import Draw, Query
 from ratchet.models.model import Model
@@ -55,8 +56,16 @@ class Search:
     Once an answer is accepted or a budget is spent, the policy's next step ends the policy.
     """
 
-    def __init__(self, model: Model, task: Task, budget: Budget, seed: int) -> None:
-        self.prompt = task.prompt
+    def __init__(
+        self,
+        model: Model,
+        task: Task,
+        budget: Budget,
+        seed: int,
+        prompt: str | None = None,
+        in_run: bool = False,
+    ) -> None:
+        self.prompt = prompt or task.prompt
         """What the next round asks. A policy or a part may change it."""
         self.temperature: float | None = None
         """Of the next round, if not the model's own."""
@@ -64,14 +73,15 @@ class Search:
         """How many draws a round of `draw` makes side by side. It hands them out one by one."""
         self.before_round: list[Callable[[], Awaitable[None]]] = []
         """Awaited before the model is asked. They may change the settings above, or `stop`."""
-        self.before_verify: list[Callable[[Draw], str | None]] = []
-        """Asked before a call or a vote. One that returns a reason holds the candidate back."""
+        self.before_verify: list[Callable[[Draw], str | Verdict | None]] = []
+        """Asked before a call or a vote. A reason, or a refutation, holds the candidate back."""
         self.task_id = task.id
         """The id of the task."""
         self.seed = seed
         """Names the stream of draws. A policy that needs chance of its own can seed with it."""
 
         self._model, self._task, self._budget = model, task, budget
+        self._first_prompt = self.prompt
         self._ledger = Ledger(task.new_reader(), budget.confirm)
         self._supply = Supply(model, seed, budget, self._ledger)
         self._waiting = self._supply.waiting
@@ -88,7 +98,7 @@ class Search:
         self._stop: str | None = None
         self._cut_short = False  # whether the latest step got fewer draws than it asked for
         self._own_faults = _OwnFaults()
-        self._deadline = budget.seconds and time.monotonic() + budget.seconds
+        self._clock = Clock(budget.seconds, in_run) if budget.seconds else None
 
     @property
     def budget(self) -> Budget:
@@ -151,12 +161,13 @@ class Search:
         temperature: float | None = None,
         avoid_refuted: bool = False,
     ) -> list[Draw]:
-        """The next `n` draws, made side by side, or as many as the budget has left."""
+        """The next `n` draws, made side by side, or as many as the budgets and the time allow."""
         async with self._drawing:
             self._step()
             missing = n - len(self._waiting)
             if missing > 0 and not (self._waiting and self._supply.obstacle()):
-                await self._round(self._source(avoid_refuted), missing, prompt, suffix, temperature)
+                source = self._source(avoid_refuted)
+                await self._in_time(self._round(source, missing, prompt, suffix, temperature))
             found = [self._next_waiting() for _ in range(min(n, len(self._waiting)))]
             self._cut_short = len(found) < n
             return found
@@ -201,7 +212,7 @@ class Search:
     async def outputs(self, candidates: Sequence[Draw]) -> list[str | None]:
         """Equal for programs that agree on shared inputs, and None for one that gives nothing.
 
-        For any other task it is each one's answer. Programs that agree may still differ, so use
+        For any other task it is what the key reads. Programs that agree may still differ, so use
         it to order them, and never to pass one over.
         """
         for candidate in candidates:
@@ -213,16 +224,16 @@ class Search:
         """One verifier call, even on an answer that was refuted before.
 
         A candidate that has no answer, breaks a constraint or is held back by a part costs no
-        call. Its verdict is undecided, with the reason as feedback.
+        call. Its verdict is undecided, with the reason as feedback, or else a screen's refutation.
         """
         async with self._verifying:
             place = self._place(candidate)
             if self._ledger.events[place].outcome in (*CHECKS, "voted"):
                 place = self._ledger.again(place)
-            if reason := self._held(place, candidate):
-                return Verdict("undecided", reason)
+            if (held := self._held(place, candidate)) is not None:
+                return held
             self._calls, self._idle = self._calls + 1, 0
-            self._ledger.mark(place, "undecided")  # the call counts even if it is cancelled
+            self._ledger.mark(place, "undecided", stops.UNFINISHED_CHECK)  # the call still counts
             with self._own_faults:
                 verdict = await self._verdict(self._ledger.draws[place], candidate.answer or "")
             self._ledger.judge(place, verdict)
@@ -242,8 +253,12 @@ class Search:
         place = self._place(candidate, needs_call=False)
         if self._ledger.events[place].outcome in (*CHECKS, "voted"):
             place = self._ledger.again(place)
-        if not self._held(place, candidate):
-            self._ledger.note(place, outcome="voted", feedback="", weight=float(weight))
+        if self._held(place, candidate) is not None:
+            return
+        self._ledger.note(place, outcome="voted", feedback="", weight=float(weight))
+        if self._task.refutes_replies:  # wordings that the verifier tells apart still vote together
+            answer = read(self._task.reader, candidate.text, candidate.finish)
+            self._ledger.note(place, answer=answer or candidate.answer)
 
     def skip(self, candidate: Draw, reason: str) -> None:
         """Say in the receipt why a candidate was not verified."""
@@ -304,10 +319,21 @@ class Search:
             raise Ended
         if needs_call and self._calls >= self._budget.calls:
             self.stop(stops.OUT_OF_CALLS)
-        if needs_call and self._deadline and time.monotonic() >= self._deadline:
+        if needs_call and self._clock and self._clock.left() <= 0:
             self.stop(stops.OUT_OF_TIME)
         if self._idle > IDLE_STEPS + 4 * self._supply.generations:
             self.stop(stops.STALLED)
+
+    async def _in_time(self, drawing: Awaitable[None]) -> None:
+        """When time runs out, the draws that have arrived can still be voted on."""
+        if self._clock is None:
+            return await drawing
+        try:
+            async with self._clock.limit():
+                await drawing
+        except TimeoutError:
+            if not self._waiting:
+                self.stop(stops.OUT_OF_TIME)
 
     def _next_waiting(self) -> Draw:
         return self._waiting.popitem(last=False)[1]
@@ -331,6 +357,7 @@ class Search:
             if self._turns:
                 query = replace(query, earlier=query.earlier + self._turns)
             self._queries[asked] = query
+        self._ledger.reprompted = bool(self._turns) or text != self._first_prompt
         return self._queries[asked]
 
     def _aid(self) -> Aids:
@@ -358,9 +385,9 @@ class Search:
         if self._walks:
             self._charge_walks(prompt=False)
         with self._own_faults:
-            await self._supply.fill(source, query, n or self.branches)
+            why_none = await self._supply.fill(source, query, n or self.branches)
         if not self._waiting:
-            self.stop(self._supply.dry or stops.EXHAUSTED)
+            self.stop(why_none or stops.EXHAUSTED)
         self._idle = 0
 
     async def _advance(self, tree: Exploration) -> list[Draw]:
@@ -369,10 +396,13 @@ class Search:
         walked = sum(walk.positions for walk in self._walks.values())
         if walked >= allowed:
             self.stop(stops.OUT_OF_POSITIONS)
-        if self._budget.tokens and walked >= self._budget.tokens:
-            self.stop(stops.OUT_OF_TOKENS)
         if tree.finished:
             return []
+        if self._budget.tokens:
+            uncharged = sum(walk._uncharged for walk in self._walks.values())
+            if uncharged + sum(tree.next_round) > self._supply.tokens_left:
+                self.stop(stops.OUT_OF_TOKENS)
+            self._supply.tab.allow(math.inf)
         self._idle = 0
         with self._own_faults:
             return await tree.advance()
@@ -397,26 +427,31 @@ class Search:
         self._waiting.pop(candidate.place, None)
         return candidate.place
 
-    def _held(self, place: int, candidate: Draw) -> str | None:
-        """Why this candidate gets no call or vote, if it does not."""
+    def _held(self, place: int, candidate: Draw) -> Verdict | None:
+        """What this candidate gets in place of a call or a vote, if it gets neither."""
         event = self._ledger.events[place]
         if event.answer is None:
-            return event.outcome
+            return Verdict("undecided", event.outcome)
         if event.answer not in self.refuted and self._ledger.forbids(event.answer, event.text):
             self._explain(place, "rejected")
-            return "rejected"
+            return Verdict("undecided", "rejected")
         for hook in self.before_verify:
             with self._own_faults:
-                if reason := hook(candidate):
-                    self._explain(place, reason)
-                    return reason
+                said = hook(candidate)
+                if isinstance(said, Verdict):
+                    if said.outcome == "refuted":
+                        self._explain(place, "screened", said.feedback)
+                        return said
+                elif said:
+                    self._explain(place, said)
+                    return Verdict("undecided", said)
         return None
 
-    def _explain(self, place: int, reason: str) -> None:
+    def _explain(self, place: int, reason: str, feedback: str = "") -> None:
         if reason in _OWN_OUTCOMES:
             raise ValueError(f"only the search itself can record {reason!r}")
         if self._ledger.events[place].outcome not in _OWN_OUTCOMES:
-            self._ledger.mark(place, str(reason))
+            self._ledger.mark(place, str(reason), feedback)
 
     async def _verdict(self, draw: Draw, answer: str) -> Verdict:
         if draw.correct is not None:
@@ -424,5 +459,6 @@ class Search:
         if self._task.verify is None:
             return self._task.verdict(draw.text)
         earlier = self._ledger.refutations[answer] + self._ledger.reply_refutations[draw.text]
+        self._supply.tab.allow(self._supply.tokens_left)
         verifier = opinion(self._task.verify, earlier % self._budget.confirm)
         return await check_async(verifier, draw.text, self._task)

@@ -1,16 +1,17 @@
 """A search's supply of candidates, within its budgets of generations and tokens."""
 
+import math
 from collections import OrderedDict
 from typing import Protocol
 
-from ratchet.errors import InputError
+from ratchet.errors import InputError, PromptRefused
 from ratchet.jobs import gather
 from ratchet.models.draws import Draw, Query
 from ratchet.models.model import Exhausted, Model
-from ratchet.models.spending import NO_USAGE, Spent
+from ratchet.models.totals import NO_USAGE, SMALLER, Spent, Tab
 from ratchet.models.tree_model import TreeModel
 from ratchet.search import receipt as stops
-from ratchet.search.budget import Budget
+from ratchet.search.budget import BLANK_DRAWS, EQUAL_DRAWS, Budget
 from ratchet.search.ledger import Cost, Ledger
 
 OPEN_DRAWS = 1024
@@ -26,11 +27,20 @@ class Source(Protocol):
 class Supply:
     def __init__(self, model: Model, seed: int, budget: Budget, ledger: Ledger) -> None:
         self.model, self.seed, self.budget, self.ledger = model, seed, budget, ledger
+        self.tab = Tab()
         self.generations = 0
         self.waiting: OrderedDict[int, Draw] = OrderedDict()
         """Candidates that the policy has not been given, by place."""
         self.dry: str | None = None
         """Why the model can give no more."""
+        self._blank = self._equal = self._largest = 0
+        self._last_text: str | None = None
+        self._greedy: dict[str, int] = {}
+        """By query id, the place of the one reply that it has."""
+
+    @property
+    def tokens_left(self) -> float:
+        return (self.budget.tokens or math.inf) - self.ledger.tokens - self.tab.tokens
 
     def obstacle(self) -> str | None:
         """Why there can be no more draws, if there cannot."""
@@ -39,36 +49,95 @@ class Supply:
             return self.dry
         if self.generations >= budget.generations:
             return stops.OUT_OF_GENERATIONS
-        if budget.tokens and self.ledger.tokens >= budget.tokens:
+        if budget.tokens and self.tokens_left <= 0:
             return stops.OUT_OF_TOKENS
         if budget.patience and self.ledger.stale >= budget.patience:
             return stops.NOTHING_NEW
+        return self._in_vain() if budget.gives_up and not self.model.is_log else None
+
+    def _in_vain(self) -> str | None:
+        """Once it has had an answer, only a model that may be billed is given up."""
+        if self._blank == self.generations >= BLANK_DRAWS:
+            return stops.NO_ANSWERS
+        if self.model.billed and self._blank >= max(BLANK_DRAWS, self.budget.calls):
+            return stops.NO_ANSWERS
+        if self.model.billed and self._equal >= max(EQUAL_DRAWS, self.budget.calls):
+            return stops.ONE_REPLY
         return None
 
-    async def fill(self, source: Source, query: Query, count: int) -> None:
-        """Add so many draws to `waiting`, or as many as the budgets allow."""
+    async def fill(self, source: Source, query: Query, count: int) -> str | None:
+        """Add so many draws to `waiting`, or as many as the budgets allow. Says why, if none."""
+        if self._is_greedy(query) and source is self.model:
+            return await self._fill_once(query)
         end = min(self.generations + count, self.budget.generations)
         await self._draw_together(source, query, end)
         while self.generations < end and not self.obstacle():
             await self._draw_together(source, query, end)
+        return self.dry
+
+    def _is_greedy(self, query: Query) -> bool:
+        sampling = query.sampling
+        return (sampling.temperature == 0 or sampling.top_k == 1) and self.model.is_told_settings
+
+    async def _fill_once(self, query: Query) -> str | None:
+        """The one reply is given again, at no cost, only if another verdict could matter."""
+        ledger, place = self.ledger, self._greedy.get(query.id)
+        if place is None:
+            await self._draw_together(self.model, query, self.generations + 1)
+            if self.waiting:
+                self._greedy[query.id] = next(reversed(self.waiting))
+            return self.dry
+        event = ledger.events[place]
+        if event.outcome not in stops.CHECKS or ledger.excludes(event.answer, event.text):
+            return stops.ONE_REPLY
+        again = ledger.enter(ledger.draws[place]._replace(reasoning_usage=0), (0, 0), drawn=False)
+        self.waiting[again.place], self._greedy[query.id] = again, again.place
+        return None
 
     def count(self, draw: Draw, cost: Cost) -> Draw:
         self.generations += 1
         if draw.finish == "error":
             self.dry = stops.MODEL_ERROR
-        return self.ledger.enter(draw, cost)
+        candidate = self.ledger.enter(draw, cost)
+        is_blank = candidate.answer is None and draw.finish != "dropped"
+        self._blank = self._blank + 1 if is_blank else 0
+        self._equal = self._equal + 1 if draw.text == self._last_text else 1
+        self._last_text, self._largest = draw.text, max(self._largest, draw.usage)
+        return candidate
 
     def require_usage(self, draw: Draw) -> None:
         if self.budget.tokens and not (draw.usage or draw.tokens or draw.finish == "error"):
             raise InputError(f"{self.model.name} {NO_USAGE}")
 
+    async def affordable(self, query: Query, pending: int = 0) -> float:
+        """How many draws the tokens left are sure to pay for, whether they are stored or not.
+
+        A function's most is unknown, so it begins with one, and goes by the largest so far.
+        """
+        if not self.budget.tokens:
+            return math.inf
+        await self.model.tie_store()
+        prompt, reply = self.model.most(query)
+        left = self.tokens_left - pending
+        self.tab.allow(left if self.model.billed else math.inf)
+        if isinstance(self.model, TreeModel):  # it computes a prompt once for a search
+            is_new = not self.ledger.has_prompt(self.model.prompt_of(query))
+            draws = (left - prompt * is_new) // reply
+        else:
+            draws = left // max(prompt + reply, self._largest, 1)
+        if draws < 1 and left == self.budget.tokens:
+            said = f"{left:,} tokens are too few for one draw, which may take {prompt + reply:,}"
+            raise PromptRefused(f"{said}; {SMALLER}")
+        return max(0, draws if self._largest or not self.model.billed else min(draws, 1))
+
     async def _draw_together(self, source: Source, query: Query, end: int) -> None:
-        """The draws before index `end`, or as many as the tokens left are likely to pay for."""
-        first, spent = self.generations, self.ledger.tokens
+        """The draws before index `end`, or as many as the tokens left are sure to pay for."""
+        first = self.generations
         if self.budget.tokens:
-            affordable = (self.budget.tokens - spent) * first // spent if spent else 0
-            end = min(end, first + max(1, affordable))
-        if end == first + 1 or self.model.immediate:
+            end = int(min(end, first + await self.affordable(query)))
+        if end == first:
+            self.dry = self.dry or stops.OUT_OF_TOKENS
+        if end <= first + 1 or self.model.immediate:
             for index in range(first, end):
                 if not (draw := await self._one(source, query, index)):
                     return

@@ -1,16 +1,20 @@
 """Health counters, derived from receipts and sent to the `ratchet.telemetry` logger."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
+from ratchet.answers.key import WITHHELD
 from ratchet.answers.reply import split_reasoning
 from ratchet.errors import printable
-from ratchet.models.spending import UNFINISHED
+from ratchet.models.totals import UNFINISHED
 from ratchet.search.receipt import (
     COMPLETE,
     MODEL_ERROR,
+    NO_ANSWERS,
+    ONE_REPLY,
     OUT_OF_CALLS,
     OUT_OF_GENERATIONS,
     OUT_OF_POSITIONS,
@@ -31,6 +35,8 @@ MIXED_CURE = (
     "if the verifier judges the working, give --refutes reply or Verdict(about='reply'); "
     "if it errs at random, give --confirm 2"
 )
+MORE_ROOM = "raise max_tokens (--max-tokens), or set thinking=False (--no-thinking)"
+BLANK = ("truncated", "unanswered", *WITHHELD)
 logger = logging.getLogger("ratchet.telemetry")
 logger.addHandler(logging.NullHandler())
 
@@ -114,12 +120,40 @@ def trouble(receipts: Sequence[Receipt]) -> str | None:
         said.append(
             f"an error left unsolved the task{'s' * (len(tasks) > 1)} {named}{more}: {cause}"
         )
-    if cut := sum(_cut_while_thinking(event) for r in receipts for event in r.events):
+    if blank := [r for r in receipts if is_blank(r)]:
+        said.append(f"{len(blank)} of {len(receipts)} searches got no answer: {why_blank(blank)}")
+    elif cut := sum(_cut_while_thinking(event) for r in receipts for event in r.events):
+        said.append(f"thinking used up the token limit in {cut} of the replies; {MORE_ROOM}")
+    if stuck := sum(r.stop_reason == ONE_REPLY for r in receipts):
         said.append(
-            f"thinking used up the token limit in {cut} of the replies; raise max_tokens "
-            "(--max-tokens), or set thinking=False (--no-thinking)"
+            f"{stuck} of {len(receipts)} searches ended because the model gave one reply and no "
+            "other; raise the temperature, or change the prompt"
         )
     return "; ".join(said) or None
+
+
+def is_blank(receipt: Receipt) -> bool:
+    """Whether it was given up for replies with no answer, or never had one."""
+    if receipt.stop_reason == NO_ANSWERS:
+        return True
+    return bool(receipt.events) and all(event.outcome in BLANK for event in receipt.events)
+
+
+def why_blank(receipts: Iterable[Receipt]) -> str:
+    """The commonest cause, and its cure."""
+    blank = [event for receipt in receipts for event in receipt.events if event.outcome in BLANK]
+    if not blank:
+        return "their policy found none"
+    ((outcome, count),) = Counter(event.outcome for event in blank).most_common(1)
+    if cut := sum(map(_cut_while_thinking, blank)):
+        return f"thinking used up the token limit in {cut} of the replies; {MORE_ROOM}"
+    if outcome == "truncated":
+        return f"{count} replies were cut off at the token limit; raise max_tokens (--max-tokens)"
+    example = next(event.text for event in blank if event.outcome == outcome)[-80:]
+    if outcome == "unanswered":
+        cure = "ask for the answer's format, or name another key (--key)"
+        return f"the key found none in {count} replies, such as {example!r}; {cure}"
+    return f"the server withheld {count} replies ({outcome}); change the prompt"
 
 
 def _cut_while_thinking(event: Event) -> bool:

@@ -54,9 +54,13 @@ class AnswerWalk:
         """A candidate with this answer, to verify. It costs one generation."""
         return self._enter(Draw(self._wording[answer]), lambda: self._charge(True) or (0, 0))
 
+    @property
+    def _uncharged(self) -> int:
+        return self._tree.positions - self._charged
+
     def _charge(self, prompt: bool) -> Cost | None:
         """The positions, if any, that no event accounts for yet. A draw may pay for the prompt."""
-        new = self._tree.positions - self._charged
+        new = self._uncharged
         if not new:
             return None
         of_prompt = 0 if self._charged else self._tree.prompt_positions

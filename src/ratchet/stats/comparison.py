@@ -201,6 +201,13 @@ def compare(
     )
 
 
+def graded_in_both(a: Scores, b: Scores) -> tuple[Scores, Scores]:
+    """A task that could not be graded on one side is left out of both."""
+    if not (tasks := [task for task in a if task in b]):
+        raise InputError("no task could be graded on both sides; give gold answers or a verifier")
+    return {task: a[task] for task in tasks}, {task: b[task] for task in tasks}
+
+
 def at_equal_calls(found: Comparison, calls_a: int, calls_b: int) -> Comparison:
     """The comparison, made void if its arms had unequal budgets."""
     if calls_a == calls_b:

@@ -11,7 +11,8 @@ import pandas as pd
 from ratchet.errors import InputError, require_above_zero
 from ratchet.experiment.result import Result, records
 from ratchet.experiment.runs import Runs
-from ratchet.models.spending import UNFINISHED, money
+from ratchet.models.spending import money
+from ratchet.models.totals import UNFINISHED
 from ratchet.search.receipt import AIDS
 from ratchet.stats.choosing import choose
 from ratchet.studies.exclusion import ExclusionStudy
@@ -122,6 +123,8 @@ def _by_arm(source: Runs | ExclusionStudy | Forecast) -> dict[str, pd.DataFrame]
         if runs.frame["stop_reason"].isin(UNFINISHED).any():
             raise InputError("some searches are unfinished; finish the run before choosing by it")
         found = {a: runs.by_task(a).assign(generations=runs._draws_paid(a)) for a in runs.arms}
+        graded = np.all([tasks["solved"].notna() for tasks in found.values()], axis=0)
+        found = {arm: tasks[graded] for arm, tasks in found.items() if graded.any()}
     else:
         raise InputError("advice comes from runs, an A/B, a replay or a forecast")
     if not found:

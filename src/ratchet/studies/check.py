@@ -1,5 +1,6 @@
 """Checks a set-up on a few tasks, before money is spent."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,6 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ratchet.answers import resolve
 from ratchet.answers.key import WITHHELD, name_of, read
 from ratchet.answers.numbers import spell, value_of
 from ratchet.errors import require_positive
@@ -18,19 +18,23 @@ from ratchet.models.draws import Draw
 from ratchet.models.function import Generate, as_model
 from ratchet.models.model import Model
 from ratchet.models.server import ServerModel
-from ratchet.models.spending import money
+from ratchet.models.spending import Prices, money
+from ratchet.models.totals import Tab, tokens_of
 from ratchet.search.budget import GENERATIONS_PER_CALL
+from ratchet.search.savings import saving_in
 from ratchet.search.telemetry import MIXED_CURE
-from ratchet.tasks.files import why_key
+from ratchet.tasks.guessing import options_in
 from ratchet.tasks.task import Task, task_list
+from ratchet.verifiers.verdict import Verdict
 
 TASKS, GOLDS = 4, 20
+BROKEN = "failed"
 
 
 class Finding(NamedTuple):
     check: str
     status: str
-    """One of ok, problem and note."""
+    """One of ok, note, problem and failed."""
     detail: str
 
 
@@ -49,8 +53,13 @@ class Findings(Result):
 
     @property
     def headline(self) -> str:
-        problems = [f.check for f in self.findings if f.status == "problem"]
+        problems = [f.check for f in self.findings if f.status in ("problem", BROKEN)]
         return f"Problems found: {', '.join(problems)}." if problems else "No problem found."
+
+    @property
+    def failed(self) -> bool:
+        """Whether no run could find anything out."""
+        return any(finding.status == BROKEN for finding in self.findings)
 
     def to_dict(self) -> dict[str, Any]:
         return {"findings": [f._asdict() for f in self.findings], "setup": self.setup}
@@ -76,10 +85,15 @@ def check(
     a_draw = (time.perf_counter() - start) / (draws * len(sample))
 
     rendered = model.render(queries[0]).text  # a server has now shown how it takes a prefill
-    findings = [Finding("prompt", "note", rendered), *_reading(listed), *_replies(sample, drawn)]
+    findings = [
+        Finding("prompt", "note", rendered),
+        *_reading(listed, calls),
+        *_replies(sample, drawn),
+    ]
     start = time.perf_counter()
-    verdicts: list[str] = []
-    findings += _verifier(listed[:GOLDS], drawn, verdicts)
+    verdicts: list[Verdict] = []
+    with (tab := Tab()).in_force():
+        findings += _verifier(listed[:GOLDS], drawn, verdicts)
     a_call = (time.perf_counter() - start) / (len(verdicts) or 1)
     seconds = len(listed) * calls * (a_draw + a_call)
     estimate = (
@@ -88,34 +102,43 @@ def check(
         f"{_duration(seconds * seeds)} an arm at {seeds} seeds, before redraws"
     )
     findings.append(Finding("time", "note", estimate))
-    if isinstance(model, ServerModel) or model.prices:
-        findings.append(_bill(model, listed, drawn, calls, seeds))
+    if isinstance(model, ServerModel) or model.prices or tab.judged.money:
+        findings.append(_bill(model, listed, drawn, tab.a_judgement, calls, seeds))
     return Findings(findings, describe(model, listed))
 
 
 def _bill(
-    model: Model, tasks: Sequence[Task], drawn: list[list[Draw]], calls: int, seeds: int
+    model: Model,
+    tasks: Sequence[Task],
+    drawn: list[list[Draw]],
+    a_call: float,
+    calls: int,
+    seeds: int,
 ) -> Finding:
     """The prompts that were tried stand for the others in proportion to their length."""
     tried = [(task, draw) for task, each in zip(tasks, drawn, strict=False) for draw in each]
-    counted = [(task, draw) for task, draw in tried if draw.prompt_usage]
+    counted = [(task, draw) for task, draw in tried if tokens_of([draw])[0]]
     if not counted:
         return Finding("bill", "note", "unknown: the model reports no prompt and reply tokens")
     lengths = [len(task.transcript) for task, _ in counted]
-    prompt = fmean(draw.prompt_usage or 0 for _, draw in counted)
-    reply = fmean(draw.usage for _, draw in counted) - prompt
+    prompt = fmean(tokens_of([draw])[0] for _, draw in counted)
+    reply = fmean(tokens_of([draw])[1] for _, draw in counted)
     prompt *= fmean(len(task.transcript) for task in tasks) / fmean(lengths)
     said = f"about {prompt:,.0f} prompt and {reply:,.0f} reply and reasoning tokens a draw"
-    if not model.prices:
+    if model.billed and not model.prices:
         return Finding("bill", "note", f"{said}; --prices turns that into money")
-    a_pass = model.prices.cost(prompt, reply) * len(tasks)
+    if math.isnan(a_call):
+        return Finding("bill", "note", f"{said}; the bill also needs --judge-prices")
+    if a_call:
+        said += f", and {money(a_call)} for its judging"
+    a_pass = ((model.prices or Prices(0, 0)).cost(prompt, reply) + a_call) * len(tasks)
     return Finding(
         "bill",
         "note",
         f"{said}: {money(a_pass)} for one draw on each of {len(tasks)} tasks, up to "
         f"{money(a_pass * calls)} for best-of-{calls}, and {money(a_pass * calls * seeds)} an arm "
         f"at {seeds} seeds; redraws can cost up to {GENERATIONS_PER_CALL} times that, unless "
-        "--tokens or --patience bounds them",
+        "--total-cost, --tokens or --patience bounds them",
     )
 
 
@@ -123,11 +146,17 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
 
 
-def _reading(tasks: Sequence[Task]) -> Iterator[Finding]:
-    first, key = tasks[0], resolve(tasks[0].key)
+def _reading(tasks: Sequence[Task], calls: int) -> Iterator[Finding]:
+    first = tasks[0]
     gold = "none" if first.answer is None else f"{first.answer!r}, read as {first.gold!r}"
     yield Finding("gold answer", "note", gold)
-    yield Finding("key", "note", f"{name_of(key).replace('_', '-')}, since {why_key(tasks)}")
+    said = f"{name_of(first.key).replace('_', '-')}, since {first.why_key}"
+    if first.refutes_replies:
+        said = f"exact, since you named none; for grading and votes, {said}"
+    yield Finding("key", "note", said)
+    if few := sum((options_in(task) or math.inf) <= calls for task in tasks):
+        said = f"{calls} calls can try every option of {few} of {len(tasks)} tasks"
+        yield Finding("options", "note", f"{said}, so compare models or prompts at one call")
 
 
 def _replies(tasks: Sequence[Task], drawn: list[list[Draw]]) -> Iterator[Finding]:
@@ -140,7 +169,7 @@ def _replies(tasks: Sequence[Task], drawn: list[list[Draw]]) -> Iterator[Finding
         d
         for t, each in zip(tasks, drawn, strict=True)
         for d in each
-        if read(t.reader, *d[:2]) is None
+        if read(t.search_reader, *d[:2]) is None
     ]
     total = sum(map(len, drawn))
     withheld = [name for name in WITHHELD if any(draw.finish == name for draw in blank)]
@@ -160,16 +189,19 @@ def _replies(tasks: Sequence[Task], drawn: list[list[Draw]]) -> Iterator[Finding
 
 
 def _verifier(
-    tasks: Sequence[Task], drawn: list[list[Draw]], verdicts: list[str]
+    tasks: Sequence[Task], drawn: list[list[Draw]], verdicts: list[Verdict]
 ) -> Iterator[Finding]:
     given: dict[tuple[str, str], set[str]] = {}
+    decided: dict[str, dict[str, bool]] = {task.id: {} for task in tasks}
 
     def ask(task: Task, reply: str) -> str:
-        verdict, answer = task.verdict(reply), task.reader(reply)
-        verdicts.append(verdict.outcome)
+        verdict, answer = task.verdict(reply), task.search_reader(reply)
+        verdicts.append(verdict)
+        if verdict.decision is not None:
+            decided[task.id][reply] = verdict.decision
         if answer is not None and (verdict or verdict.about == "answer"):
             given.setdefault((task.id, answer), set()).add(verdict.outcome)
-        return verdicts[-1]
+        return verdict.outcome
 
     if not all(task.checkable for task in tasks):
         yield Finding(
@@ -202,6 +234,22 @@ def _verifier(
     mixed = [pair for pair, outcomes in given.items() if {"accepted", "refuted"} <= outcomes]
     detail = f"{len(mixed)} of {len(given)} answers were both accepted and refuted"
     yield _finding("one verdict an answer", not mixed, detail, MIXED_CURE)
+    yield _undecided(verdicts)
+    searches = [
+        [[(d.text, decided[t.id][d.text]) for d in each if d.text in decided[t.id]]]
+        for t, each in zip(tasks, drawn, strict=False)
+    ]
+    if tasks[0].refutes_replies and (saving := saving_in(searches, name_of(tasks[0].key))):
+        yield Finding("wordings", "note", f"on these draws, {saving}; {saving.cure}")
+
+
+def _undecided(verdicts: list[Verdict]) -> Finding:
+    causes = [verdict.feedback for verdict in verdicts if verdict.decision is None]
+    detail = f"{len(causes)} of {len(verdicts)} checks"
+    cause = next(filter(None, causes), "it returned None").strip().splitlines()[-1]
+    if len(causes) == len(verdicts):
+        return Finding("undecided", BROKEN, f"{detail}; the verifier decides nothing: {cause}")
+    return _finding("undecided", len(causes) <= len(verdicts) // 10, detail, f"one said: {cause}")
 
 
 def _wrong(task: Task) -> str:

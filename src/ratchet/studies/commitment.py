@@ -24,7 +24,15 @@ from ratchet.models.model import Model
 from ratchet.parts.commitments import CHANNELS
 from ratchet.search.receipt import Receipt
 from ratchet.search.telemetry import Telemetry, telemetry
-from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SUPPORTED, Comparison, adjusted, compare
+from ratchet.stats.comparison import (
+    INCONCLUSIVE,
+    REFUTED,
+    SUPPORTED,
+    Comparison,
+    adjusted,
+    compare,
+    graded_in_both,
+)
 from ratchet.studies.bisection import Bisection
 from ratchet.studies.claims import CLAIMS, MEANINGS, ORDER, refutation
 from ratchet.studies.controls import (
@@ -86,7 +94,7 @@ class Commitment(Result):
         plain = {}
         for (channel, outcomes), (a, b) in product(self.outcomes.items(), PAIRS):
             if a in outcomes.arms and b in outcomes.arms:
-                scores = outcomes.scores(a), outcomes.scores(b)
+                scores = graded_in_both(outcomes.scores(a), outcomes.scores(b))
                 plain[channel, a, b] = compare(*scores, (a, b), self.setup["margin"])
         found = dict(plain)
         for claim in reversed(CLAIMS.values()):

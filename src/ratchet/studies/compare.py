@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ratchet.errors import InputError, encodable
+from ratchet.experiment.fairness import unless_guessable
 from ratchet.experiment.outcomes import MONEY
 from ratchet.experiment.result import Result, records
 from ratchet.experiment.runs import Runs, read_runs
@@ -34,6 +35,8 @@ class _Side(NamedTuple):
     scores: dict[str, float]
     blank: int = 0
     """Rows with no verdict."""
+    tasks: frozenset[str] = frozenset()
+    """All of them, with those that have no score since they are ungraded."""
     runs: Runs | None = None
     arm: str = ""
 
@@ -78,7 +81,8 @@ class Paired(Result):
 
     @property
     def headline(self) -> str:
-        return f"{self.verdict}: {self.comparison.reason}."
+        said = f"{self.verdict}: {self.comparison.reason}."
+        return f"{said} {self.runs._bill}".rstrip() if self.runs else said
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -96,7 +100,10 @@ class Paired(Result):
 
     @property
     def warning(self) -> str | None:
-        return self.runs.warning if self.runs else None
+        if self.runs:
+            return self.runs.warning
+        blank = sum(self.setup["rows with no verdict"].values())
+        return f"{blank} rows have no verdict, and are left out" if blank else None
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -119,7 +126,7 @@ def compare(
 ) -> Paired:
     """A − B. Each is runs or their file, a file with `task` and `correct`, a log, or a mapping.
 
-    A task's rows are averaged, and a row with no verdict counts as unsolved. `arms` names A's and
+    A task's rows are averaged, and a row with no verdict is left out. `arms` names A's and
     B's arm, where runs have several. With no `b`, both are arms of `a`: by default the second
     against the first, unless they are named A and B.
 
@@ -128,7 +135,7 @@ def compare(
     """
     first, second = _sides(a, b, arms.split(",") if isinstance(arms, str) else arms)
     for side, other in ((first, second), (second, first)):
-        if lacks := other.scores.keys() - side.scores.keys():
+        if lacks := other.tasks - side.tasks:
             raise InputError(
                 f"{side.name}: lacks {len(lacks)} of the other run's tasks, such as "
                 f"{min(lacks)!r}; add them as unsolved, or remove them from both"
@@ -140,7 +147,8 @@ def compare(
         if side.runs:
             setup[f"{label} settings"] = side.settings()
     scale = None if isinstance(a, Mapping) or isinstance(b, Mapping) else RATES
-    found = comparison.compare(first.scores, second.scores, smallest=smallest, scale=scale)
+    scores = comparison.graded_in_both(first.scores, second.scores)
+    found = comparison.compare(*scores, smallest=smallest, scale=scale)
     found = _if_fair(found, sides)
     costs = pd.DataFrame(
         {"run": label, **side.costs()} for label, side in sides.items() if side.runs
@@ -150,14 +158,17 @@ def compare(
 
 
 def _if_fair(found: Comparison, sides: dict[str, _Side]) -> Comparison:
-    """Unfinished searches, or unequal budgets of calls, allow no verdict."""
-    calls = []
+    """Unfinished searches, unequal calls, or calls enough to guess, allow no verdict."""
+    calls, arms = [], []
     for label, side in sides.items():
         if side.runs:
             if side.runs._unfinished(side.arm):
                 return replace(found, void=f"{label} has unfinished searches")
             calls.append(side.runs.setup["arms"][side.arm]["calls"])
-    return comparison.at_equal_calls(found, *calls) if len(calls) == len(sides) else found
+            arms.append((side.runs.setup, side.arm))
+    if len(arms) < len(sides):
+        return found
+    return comparison.at_equal_calls(unless_guessable(found, *arms), *calls)
 
 
 def _sides(a: Run, b: Run | None, arms: Sequence[str] | None) -> tuple[_Side, _Side]:
@@ -192,7 +203,8 @@ def _side(run: Run, runs: Runs | None, arm: str | None) -> _Side:
         raise InputError(
             f"{_name(run)}: has the arms {', '.join(runs.arms)}; choose with --arms A,B"
         )
-    return _Side(f"{_name(run)}, arm {arm}", runs.scores(arm), 0, runs, arm)
+    blank, tasks = int(runs._of(arm)["ungraded"].sum()), frozenset(runs.frame["task"])
+    return _Side(f"{_name(run)}, arm {arm}", runs.scores(arm), blank, tasks, runs, arm)
 
 
 def _name(run: Run) -> str:
@@ -207,9 +219,12 @@ def _has_one_verdict(row: Row) -> bool:
     return is_named and bool(verdicts) and not isinstance(verdicts[0], list | dict)
 
 
-def _scores(run: str | os.PathLike[str] | Mapping[str, float]) -> tuple[dict[str, float], int]:
+def _scores(
+    run: str | os.PathLike[str] | Mapping[str, float],
+) -> tuple[dict[str, float], int, frozenset[str]]:
     if isinstance(run, Mapping):
-        return {encodable(str(task)): float(score) for task, score in run.items()}, 0
+        scores = {encodable(str(task)): float(score) for task, score in run.items()}
+        return scores, 0, frozenset(scores)
     verdicts: dict[str, list[bool | None]] = defaultdict(list)
     for row in (
         read_rows(run, (*TASK, "id", *ROLES["text"])) if ".eval" not in Path(run).suffixes else ()
@@ -226,4 +241,5 @@ def _scores(run: str | os.PathLike[str] | Mapping[str, float]) -> tuple[dict[str
     blank = sum(each.count(None) for each in verdicts.values())
     if blank == sum(map(len, verdicts.values())):
         raise InputError(f"{run}: no row has a verdict; add a {VERDICT[0]} column")
-    return {task: fmean(map(bool, each)) for task, each in verdicts.items()}, blank
+    graded = {task: [v for v in each if v is not None] for task, each in verdicts.items()}
+    return {task: fmean(each) for task, each in graded.items() if each}, blank, frozenset(graded)

@@ -32,6 +32,9 @@ class Hinting:
     def workers(self) -> int:
         return getattr(self.task.verify, "workers", 1)
 
+    def sees_only(self, key: object) -> bool:
+        return not self.task.refutes_replies
+
     def __call__(self, reply: str) -> Verdict:
         verdict = self.task.verdict(reply)
         given, gold = value_of(self.task.reader(reply) or ""), value_of(self.task.gold or "")

@@ -268,8 +268,8 @@ async def enumerate_answers(
     positions: int = POSITIONS,
     watch: Callable[[int, float], None] = lambda positions, covered: None,
 ) -> Distribution:
-    query = model.query(task, temperature=temperature)
-    tree = exploration_of(model, query, task.reader)
+    query, key = model.query(task, temperature=temperature), task.search_reader
+    tree = exploration_of(model, query, key)
     while not tree.finished and (mass == 1 or tree.covered < mass):
         await tree.advance()
         walked = tree.positions - tree.prompt_positions + 1
@@ -278,7 +278,7 @@ async def enumerate_answers(
             break
     replies = []
     for path, leaf in tree.leaves.items():
-        answer = read(task.reader, leaf.text, leaf.finish)
+        answer = read(key, leaf.text, leaf.finish)
         pieces = tree.pieces_of(path)
         replies.append(Reply(pieces, leaf.text, answer, leaf.probability or 0, leaf.finish))
     replies.sort(key=lambda reply: -reply.probability)

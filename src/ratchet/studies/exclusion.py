@@ -9,9 +9,11 @@ import pandas as pd
 
 from ratchet.answers.key import WITHHELD
 from ratchet.errors import InputError
+from ratchet.experiment.fairness import unless_guessable
 from ratchet.experiment.outcomes import Outcomes, brief
 from ratchet.experiment.plan import Plan
 from ratchet.experiment.result import Result, records, records_by_arm
+from ratchet.experiment.runs import Runs
 from ratchet.policies import (
     best_first,
     commonest,
@@ -27,7 +29,7 @@ from ratchet.policies import (
 )
 from ratchet.policies.lookup import BUILT_IN, policy_of
 from ratchet.search.loop import PolicyFunction
-from ratchet.search.receipt import OUT_OF_GENERATIONS
+from ratchet.search.receipt import NO_ANSWERS, ONE_REPLY, OUT_OF_GENERATIONS
 from ratchet.stats.comparison import (
     INCONCLUSIVE,
     SUPPORTED,
@@ -35,6 +37,7 @@ from ratchet.stats.comparison import (
     adjusted,
     at_equal_calls,
     compare,
+    graded_in_both,
 )
 from ratchet.stats.frontier import FRONTIER, frontier
 from ratchet.stats.intervals import steady
@@ -101,7 +104,10 @@ class ExclusionStudy(Result):
 
     def compare(self, a: str, b: str) -> Comparison:
         """Any two arms, with no adjustment for other comparisons."""
-        found = compare(self.outcomes.scores(a), self.outcomes.scores(b), (a, b), self.smallest)
+        scores = graded_in_both(self.outcomes.scores(a), self.outcomes.scores(b))
+        found = compare(*scores, (a, b), self.smallest)
+        if isinstance(self.outcomes, Runs):
+            found = unless_guessable(found, (self.outcomes.setup, a), (self.outcomes.setup, b))
         return at_equal_calls(found, self.plans[a].budget.calls, self.plans[b].budget.calls)
 
     @cached_property
@@ -141,7 +147,8 @@ class ExclusionStudy(Result):
         treatment, baseline, _ = self.roles
         arm = self.arms[treatment or self.outcomes.arms[0]]
         searches = self.outcomes.frame[self.outcomes.frame["arm"] == treatment]
-        ran_out, tolerated = searches["stop_reason"] == OUT_OF_GENERATIONS, 1 - LOW_COMPLIANCE
+        ran_out = searches["stop_reason"].isin([OUT_OF_GENERATIONS, NO_ANSWERS, ONE_REPLY])
+        tolerated = 1 - LOW_COMPLIANCE
         empty = ran_out & (searches[NO_ANSWER].sum(axis=1) > searches["excluded"])
         starved = ran_out & ~empty
 

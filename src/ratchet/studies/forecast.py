@@ -132,11 +132,13 @@ def forecast(
         raise InputError(f"a {type(source).__name__} is no distribution, pilot or log")
     setup = source.setup | {"calls": calls} | ({"pool": pool} if pool else {})
     if isinstance(source, Peakedness):
-        if any(task.right is None for task in source.tasks):
+        if any(t.right is None for t in source.tasks) or not any(t.graded for t in source.tasks):
             raise InputError(
                 "these draws have no verdicts; give their tasks a gold answer or verifier"
             )
-        fit = BetaBinomial(Counter((task.draws, task.solved) for task in source.tasks))
+        fit = BetaBinomial(
+            Counter((task.graded, task.solved) for task in source.tasks if task.graded)
+        )
         frames = list(_from_pilot(source, fit, policies, budget))
         return Forecast(pd.concat(frames, ignore_index=True), False, setup, fit)
 
@@ -158,8 +160,8 @@ def _from_pilot(
         odds = chances(draws, solved)
         return predict_from_draws(wrong, blank, draws, odds, law_of(policy), budget)
 
-    for task in pilot.tasks:
+    for task in (task for task in pilot.tasks if task.graded):
         blank = task.draws - sum(task.counts.values())
         for policy in policies:
-            frame = curve(policy, task.draws, task.solved, blank, *sorted(task.wrong))
+            frame = curve(policy, task.graded, task.solved, blank, *sorted(task.wrong))
             yield frame.assign(task=task.id, arm=policy.name)[["task", *frame, "arm"]]

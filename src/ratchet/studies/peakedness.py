@@ -12,7 +12,7 @@ import pandas as pd
 
 from ratchet.answers.key import read
 from ratchet.errors import InputError, PromptRefused, require_positive, warn_once
-from ratchet.experiment.grading import right_answers
+from ratchet.experiment.grading import graded_answers
 from ratchet.experiment.loop import run
 from ratchet.experiment.result import Result, describe, records
 from ratchet.experiment.runs import Runs
@@ -50,10 +50,17 @@ class Tally(NamedTuple):
     truncated: int = 0
     errors: int = 0
     identical: bool = False
+    ungraded: frozenset[str] = frozenset()
 
     @property
     def wrong(self) -> list[int]:
-        return [count for answer, count in self.counts.items() if answer not in (self.right or ())]
+        others = self.ungraded.union(self.right or ())
+        return [count for answer, count in self.counts.items() if answer not in others]
+
+    @property
+    def graded(self) -> int:
+        """Draws that are known to be right or not."""
+        return self.draws - sum(self.counts[answer] for answer in self.ungraded)
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,7 +92,7 @@ class Peakedness(Result):
     @cached_property
     def _solves(self) -> Counter[tuple[int, int]] | None:
         graded = all(t.right is not None for t in self.tasks)
-        return Counter((t.draws, t.solved) for t in self.tasks) if graded else None
+        return Counter((t.graded, t.solved) for t in self.tasks if t.graded) if graded else None
 
     @cached_property
     def draws(self) -> int:
@@ -101,18 +108,18 @@ class Peakedness(Result):
 
     def pass_at(self, k: int) -> float | None:
         """No value if any task has fewer than k draws."""
-        if k > self.draws or self._solves is None:
+        if k > self.draws or not self._solves:
             return None
         groups = self._solves.items()
-        solved = sum(tasks * (estimators.pass_at(n, c, k) or 0) for (n, c), tasks in groups)
-        return solved / len(self.tasks)
+        rates = (tasks * (estimators.pass_at(n, c, min(k, n)) or 0) for (n, c), tasks in groups)
+        return sum(rates) / self._solves.total()
 
     def waste(self, calls: int) -> float | None:
         """The share of best-of-N's calls that repeat a refuted answer. It needs verdicts."""
         if calls > self.draws or self._solves is None:
             return None
         shapes = Counter(
-            (tuple(sorted(t.wrong)), sum(t.counts.values()) - sum(t.wrong)) for t in self.tasks
+            (tuple(sorted(t.wrong)), sum(t.counts[a] for a in t.right or ())) for t in self.tasks
         )
         made = repeated = 0.0
         for (wrong, right), tasks in sorted(shapes.items()):
@@ -127,6 +134,8 @@ class Peakedness(Result):
                 "every draw of each task is the same text, so the model may not be sampling; "
                 "check the temperature, and any server's top-k and seed handling"
             )
+        if ungraded := sum(t.draws - t.graded for t in self.tasks):
+            return f"{ungraded:,} draws could not be graded, and count as neither right nor wrong"
         return None
 
     @property
@@ -149,7 +158,7 @@ class Peakedness(Result):
                 "distinct": len(t.counts),
                 "herfindahl": estimators.herfindahl(t.counts.values()),
                 "among_wrong": None if t.right is None else estimators.herfindahl(t.wrong),
-                "correct": None if t.right is None else t.solved / t.draws,
+                "correct": t.solved / t.graded if t.right is not None and t.graded else None,
                 "no_answer": t.draws - sum(t.counts.values()),
                 "truncated": t.truncated,
                 "errors": t.errors,
@@ -248,17 +257,19 @@ async def tally(
     except PromptRefused as error:
         warn_once(f"task {task.id!r:.60} has only errors: {error}")
         drawn = [Draw(str(error), "error")] * draws
+    key = task.search_reader
     replies = Counter((draw.text, draw.finish) for draw in drawn)
     counts: Counter[str] = Counter()
     unanswered: Counter[str] = Counter()
     wording: dict[str, str] = {}
     for (text, finish), times in replies.items():
-        if (answer := read(task.reader, text, finish)) is None:
+        if (answer := read(key, text, finish)) is None:
             unanswered[finish] += times
         else:
             counts[answer] += times
             wording.setdefault(answer, text)
-    right = await right_answers(task, wording) if task.checkable else None
+    graded = await graded_answers(task, wording) if task.checkable else {}
+    right = frozenset(filter(graded.get, graded)) if task.checkable else None
     return Tally(
         id=task.id,
         counts=dict(counts.most_common()),
@@ -268,6 +279,7 @@ async def tally(
         truncated=unanswered["length"],
         errors=unanswered["error"],
         identical=len(replies) == 1,
+        ungraded=frozenset(answer for answer, truth in graded.items() if truth is None),
     )
 
 
@@ -304,6 +316,7 @@ def _tally(task: str, samples: Sequence[Logged], graded: bool) -> Tally:
         counts[sample.answer] = counts.get(sample.answer, 0) + times
         if sample.correct:
             right.add(sample.answer)
+    decided = {sample.answer for sample in distinct if sample.correct is not None}
     return Tally(
         id=task,
         counts=dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
@@ -313,4 +326,5 @@ def _tally(task: str, samples: Sequence[Logged], graded: bool) -> Tally:
         truncated=unanswered["length"],
         errors=unanswered["error"],
         identical=len({sample.text for sample in distinct}) == 1,
+        ungraded=frozenset(counts.keys() - decided if graded else ()),
     )

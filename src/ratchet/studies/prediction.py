@@ -58,7 +58,7 @@ def _masses(d: Distribution, correct: float, dust: float) -> laws.Masses:
 
 def _curve(law: laws.Law, masses: laws.Masses, budget: Budget) -> Curve:
     """Where no reply has an answer, every policy fares alike."""
-    return law.curve(masses, budget) if masses.answered else laws.independent(masses, budget)
+    return (law if masses.answered else laws.INDEPENDENT).curve(masses, budget)
 
 
 def _by_wording(d: Distribution) -> Distribution:

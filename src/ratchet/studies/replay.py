@@ -24,7 +24,7 @@ from ratchet.logs.labelling import Disagreement
 from ratchet.logs.log import Log, read_log
 from ratchet.logs.orders import Shuffler
 from ratchet.logs.playback import Playback, alike_tasks, in_standard_order
-from ratchet.models.store import stored_models
+from ratchet.models.store_files import stored_models
 from ratchet.policies.lookup import BUILT_IN
 from ratchet.policies.policy import Policy
 from ratchet.search.receipt import Receipt
@@ -265,7 +265,8 @@ def _warn_of_small_logs(log: Log, plans: Mapping[str, Plan]) -> None:
 def _is_blind(policy: Policy, log: Log) -> bool:
     """Whether it never reads a reply, so that tasks with one pattern of samples fare alike."""
     may_run_code = policy.runs_programs and bool(log._joined)
-    return policy in BUILT_IN.values() and not (policy.needs or may_run_code)
+    rereads = not policy.verifies and any(task.refutes_replies for task in log._joined.values())
+    return policy in BUILT_IN.values() and not (policy.needs or may_run_code or rereads)
 
 
 async def _play(
@@ -307,12 +308,13 @@ async def _play(
     return rows, weights
 
 
-def _truths(receipt: Receipt, model: Playback) -> list[bool]:
+def _truths(receipt: Receipt, model: Playback) -> list[bool | None]:
     """Whether each event's reply is right. It goes by sample: a log may grade a text both ways."""
-    samples, latest, truths = iter(model.orders[receipt.seed]), {}, []
+    samples, latest = iter(model.orders[receipt.seed]), dict[str, bool | None]()
+    truths = []
     for event in receipt.events:
         if event.drawn:
-            latest[event.text] = bool(next(samples).correct)
+            latest[event.text] = next(samples).correct
         truths.append(latest.get(event.text, False))
     return truths
 

@@ -8,7 +8,9 @@ from typing import Any
 
 import pandas as pd
 
+from ratchet.answers.key import WITHHELD
 from ratchet.experiment.loop import run
+from ratchet.experiment.outcomes import FAULTS
 from ratchet.experiment.result import Result, describe, records
 from ratchet.experiment.runs import Runs
 from ratchet.models.model import Model
@@ -17,7 +19,16 @@ from ratchet.policies.lookup import policy_for
 from ratchet.search.receipt import AIDS, VOTED, Receipt
 from ratchet.tasks.task import Task, task_list
 
-IN_FILES_ONLY = ["reply", "prompt_tokens", "reply_tokens", "reasoning_tokens"]
+IN_FILES_ONLY = ["reply", "prompt_tokens", "reply_tokens", "reasoning_tokens", "unused_tokens"]
+SAID = {
+    "ungraded": "ungraded",
+    "tied": "tied votes",
+    "truncated": "replies cut off",
+    "unanswered": "replies with no answer",
+    "withheld": "replies withheld",
+    "undecided": "undecided checks",
+    "gold_exclusions": "right answers refuted",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,15 +57,19 @@ class Solutions(Result):
     @property
     def frame(self) -> pd.DataFrame:
         frame = pd.DataFrame(receipt.to_dict() for receipt in self.receipts)
-        frame = frame.join(self.runs.frame.filter(["cost"]))
+        frame = frame.join(self.runs.frame.filter(["solved", "cost"]))
+        frame["votes"] = [next(iter(votes.values()), None) for votes in frame["votes"]]
+        frame = frame.rename(columns={"votes": "share_of_votes"})
         return frame.drop(columns=["events", "commits", "decisions", "policy", "seed"])
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
         failed = any(receipt.error for receipt in self.receipts)
-        unused = [name for name in AIDS if not self.runs.frame[name].any()]
+        frame, optional = self.frame, (*AIDS, "judge_tokens", "share_of_votes", "tied")
+        unused = [name for name in optional if not frame[name].any()]
+        unused += [] if self._counts["failed_grading"] else ["solved"]
         hidden = [*IN_FILES_ONLY, *unused, *([] if failed else ["error"])]
-        tables = {"": self.frame.drop(columns=hidden)}
+        tables = {"": frame.drop(columns=hidden)}
         if len(self.receipts) == 1:
             events = self.receipts[0].frame
             tables["Receipt"] = events[["outcome", "answer", "text", "tokens", "feedback"]]
@@ -66,16 +81,41 @@ class Solutions(Result):
         voted = any(r.stop_reason == VOTED for r in self.receipts)
         kind = "a voted, unverified" if voted else "a verified"
         have = "has" if found == 1 else "have"
-        said = f"{found} of {len(self.receipts)} tasks {have} {kind} answer."
+        said = [f"{found} of {len(self.receipts)} tasks {have} {kind} answer.", *self._faults()]
         if (cost := self._money.get("cost")) is not None:
-            said += f" The draws cost {money(cost)} in all"
+            what = "The draws and the judge" if "judge_cost" in self.runs.frame else "The draws"
             each = self._money["cost_per_solved"]
-            said += "." if each is None else f", or {money(each)} for each solved task."
+            a_task = "" if each is None else f", or {money(each)} for each solved task"
+            said.append(f"{what} cost {money(cost)} in all{a_task}.")
+        return " ".join([*said, self.runs._bill]).rstrip()
+
+    @cached_property
+    def _counts(self) -> dict[str, int]:
+        frame = self.runs.frame
+        counts = {name: int(frame[name].sum()) for name in FAULTS}
+        is_failed = frame["answer"].notna() & frame["solved"].eq(False).fillna(False)
+        tied = sum(receipt.tied for receipt in self.receipts)
+        return counts | {"failed_grading": int(is_failed.sum()), "tied": tied}
+
+    def _faults(self) -> list[str]:
+        counts = self._counts | {"withheld": sum(self._counts[name] for name in WITHHELD)}
+        said = []
+        if failed := counts["failed_grading"]:
+            said.append(f"Grading failed {failed:,} of these.")
+        if listed := [f"{what}: {counts[name]:,}" for name, what in SAID.items() if counts[name]]:
+            said.append(f"{'; '.join(listed).capitalize()}.")
         return said
 
     def to_dict(self) -> dict[str, Any]:
-        tasks = [receipt.to_dict() for receipt in self.receipts]
-        return {"tasks": tasks, **self._money, "warning": self.warning, "setup": self.setup}
+        solved = records(self.runs.frame[["solved"]])
+        tasks = [r.to_dict() | grade for r, grade in zip(self.receipts, solved, strict=True)]
+        return {
+            "tasks": tasks,
+            **self._money,
+            "faults": self._counts,
+            "warning": self.warning,
+            "setup": self.setup,
+        }
 
 
 def solutions(
@@ -90,4 +130,5 @@ def solutions(
     chosen, listed = policy_for(model, policy), task_list(tasks)
     runs = run(model, listed, [chosen], seed=seed, executor=executor, **budgets)
     setup = describe(model, listed, policy=chosen.name, calls=runs.setup["calls"], seed=seed)
-    return Solutions(runs, setup)
+    grading = {name: value for name, value in runs.setup.items() if name.startswith("grading")}
+    return Solutions(runs, setup | grading)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ratchet import answers
-from ratchet.answers.key import Key
+from ratchet.answers.key import Key, Suited
 from ratchet.errors import InputError, require_positive
 from ratchet.records.columns import Given
 from ratchet.tasks.arithmetic import factoring, multiplication, target
@@ -67,13 +67,19 @@ def load(
         raise InputError(f"a template or columns apply to a file, and {source} is a family")
     if is_family(source):
         tasks = _family(str(source), limit, pilot, run_code=run_code, sandbox=sandbox)
-        tasks = [replace(task, key=reader) for task in tasks] if reader else tasks
+        if reader or verify:
+            tasks = [replace(task, key=reader or _own_key(task)) for task in tasks]
     elif Path(source).expanduser().exists():
         tests_of = partial(UnitTests, run_code=run_code, sandbox=sandbox)
         tasks = read_tasks(source, limit, reader, tests_of, template, columns, bool(verify))
     else:
         raise InputError(f"{source}: no such file, and no such family ({', '.join(FAMILIES)})")
     return [replace(task, verify=verify) for task in tasks] if verify else tasks
+
+
+def _own_key(task: Task) -> Suited:
+    """A family's key is sound for the family's verifier, and perhaps for no other."""
+    return Suited(answers.resolve(task.key), "it is the family's")
 
 
 def is_family(source: str | os.PathLike[str]) -> bool:

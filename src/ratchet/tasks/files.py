@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ratchet import answers
-from ratchet.answers.key import Key
+from ratchet.answers.key import Key, Suited
 from ratchet.errors import InputError
 from ratchet.records import read_rows
 from ratchet.records.columns import Columns, Given, listing
@@ -87,21 +87,6 @@ def read_tasks(
         tasks.append(file.task(place, name, golds[place], reader, tests_of))
     file.warn_of_unused_text(tasks)
     return tasks
-
-
-def why_key(tasks: Sequence[Task]) -> str:
-    """The reason for the first task's key."""
-    first = tasks[0]
-    suited = suited_key(task.answer for task in tasks)
-    if first.key is answers.code and getattr(first.verify, "kind", "").startswith("unit tests"):
-        return "the tasks have tests"
-    if first.key is suited.key:
-        return suited.why
-    if first.key is key_of_one(suited.key, first.answer):
-        return "the gold answers are of mixed kinds, and each is read as its own"
-    if first.key is answers.math and any("\\boxed" in str(cell) for cell in first.data.values()):
-        return "the solutions box their answers"
-    return "it was named, by you or by the family"
 
 
 def _unwrapped(rows: list[Row], headings: Sequence[str]) -> list[Row]:
@@ -203,15 +188,17 @@ class _TaskFile:
         solution = prompts.as_text(row.fields.get(self.columns.find("solution", row) or ""))
         return (gold,) if (gold := boxed_answer(solution)) else ()
 
-    def usual_key(self, golds: list[tuple[str, ...]]) -> Key:
+    def usual_key(self, golds: list[tuple[str, ...]]) -> Suited:
         if self.columns.find("tests", self.every):
-            return answers.code
+            return Suited(answers.code, "the tasks have tests")
         if all(self.options):
-            return answers.choice
-        suited = suited_key(gold for each in golds for gold in each).key
+            return Suited(answers.choice, "the tasks have options")
+        suited = suited_key(gold for each in golds for gold in each)
         sources = [self.answer or self.columns.find("solution", self.every) or ""]
         boxed = any("\\boxed" in str(row.fields.get(n)) for row in self.rows for n in sources)
-        return answers.math if boxed and suited in (answers.phrase, answers.number) else suited
+        if boxed and suited.key in (answers.phrase, answers.number):
+            return Suited(answers.math, "the solutions box their answers")
+        return suited
 
     def task(
         self,
@@ -236,8 +223,9 @@ class _TaskFile:
         if len(golds) > 1:
             settings |= {"verify": AnyOf(golds), "grade": AnyOf(golds)}
         if self.template is None and not chat:
-            settings["prompt"] += prompts.instruction(key, asked, golds, options, worked)
-            if options and key is answers.choice and not worked and prefill is None:
+            plain = answers.resolve(key)
+            settings["prompt"] += prompts.instruction(plain, asked, golds, options, worked)
+            if options and plain is answers.choice and not worked and prefill is None:
                 settings["prefill"] = "Answer:"
         if code := code_task(
             row, self.columns, asked, self.template is None and not chat, tests_of

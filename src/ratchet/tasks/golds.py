@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
+from ratchet.answers.key import Key
 from ratchet.answers.reply import MARKER, Unclear, final_boxes
 from ratchet.records.row import Row
 from ratchet.tasks.task import Task
@@ -22,6 +23,9 @@ class AnyOf:
 
     def __call__(self, reply: str, task: Task) -> bool:
         return task.reader(reply) in {task.reader(gold) or gold for gold in self.golds}
+
+    def sees_only(self, key: Key) -> bool:
+        return True
 
 
 def golds_of(row: Row, column: str | None) -> tuple[str, ...]:

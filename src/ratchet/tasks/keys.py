@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from ratchet import answers
-from ratchet.answers.key import Key, name_of, settles
+from ratchet.answers.key import Key, Suited, name_of, settles
 from ratchet.answers.plain import TRUTHS
 from ratchet.errors import InputError, RunError, warn_once
 from ratchet.user_code import fingerprint
@@ -21,16 +21,30 @@ _QUANTITY = re.compile(rf"{_NUMBER}(?:{_UNIT})?")
 _LETTER = re.compile(r"\(?[A-Ja-j]\)?|\([A-Z]\)")
 
 
-class Suited(NamedTuple):
-    key: Key
-    why: str
+NO_GOLD = Suited(answers.text, "there are no gold answers")
+UNNAMED = Suited(answers.text, "no key was named")
+
+
+@dataclass(frozen=True)
+class Verbatim:
+    """The key `exact`, but a reply that is cut off after a `suited` key's answer still counts."""
+
+    suited: Key
+    __name__ = "exact"
+
+    def __call__(self, reply: str) -> str | None:
+        return answers.exact(reply)
+
+    @property
+    def survives_cut(self) -> Any:
+        return settles(self.suited)
 
 
 def suited_key(golds: Iterable[str | None]) -> Suited:
     """The key for a set of gold answers, where the user names none."""
     known = {gold.strip() for gold in golds if gold}
     if not known:
-        return Suited(answers.text, "there are no gold answers")
+        return NO_GOLD
     if all(map(_QUANTITY.fullmatch, known)):
         return Suited(answers.number, "the gold answers are numbers")
     if all(map(_LETTER.fullmatch, known)):
@@ -42,12 +56,14 @@ def suited_key(golds: Iterable[str | None]) -> Suited:
     return Suited(answers.phrase, "the gold answers are words")
 
 
-def key_of_one(usual: Key, gold: str | None) -> Key:
+def key_of_one(usual: Suited, gold: str | None) -> Suited:
     """Among answers of mixed kinds, a number is still read as a number, and "(B)" as a letter."""
-    if usual is not answers.phrase or gold is None:
+    if usual.key is not answers.phrase or gold is None:
         return usual
     own = suited_key([gold]).key
-    return own if own is not answers.choice or gold.startswith("(") else usual
+    if own is usual.key or (own is answers.choice and not gold.startswith("(")):
+        return usual
+    return Suited(own, "the gold answers are of mixed kinds, and each is read as its own")
 
 
 def bound(key: Key, task: Any) -> Key:

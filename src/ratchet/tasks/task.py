@@ -2,14 +2,14 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from ratchet import answers
-from ratchet.answers.key import Key
+from ratchet.answers.key import Key, Suited
 from ratchet.errors import InputError, encodable
-from ratchet.tasks.keys import bound
+from ratchet.tasks.keys import UNNAMED, Verbatim, bound
 from ratchet.tasks.messages import Turn, as_messages, transcript, turns_of
 from ratchet.verifiers.verdict import ACCEPTED, REFUTED, Verdict, Verifier, check
 
@@ -32,7 +32,11 @@ class Task:
     """
     answer: str | None = None
     """The gold answer."""
-    key: Key | str = "text"
+    key: Key | str = UNNAMED
+    """Says what one answer is, so that a refutation bans its other wordings too.
+
+    Without it, `verify` refutes the exact reply, and `text` reads replies for grading and votes.
+    """
     id: str = ""
     prefill: str = ""
     """Starts the model's reply, and is not part of the answer."""
@@ -46,6 +50,7 @@ class Task:
     stop: tuple[str, ...] = ()
     data: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """For the verifier's use: the row of the task file."""
+    _suited: Suited | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if self.messages:
@@ -55,10 +60,17 @@ class Task:
         functions = self.verify, self.grade, self.reward, self.step
         if not all(f is None or callable(f) for f in functions):
             raise InputError("a task's verify and grade, reward and step must be functions")
-        object.__setattr__(self, "key", answers.resolve(self.key))
+        self._take_key(self.key or UNNAMED)
         object.__setattr__(self, "id", encodable(str(self.id) or self._own_id()))
         if self.answer is not None:
             object.__setattr__(self, "answer", str(self.answer))
+
+    def _take_key(self, key: Key | str) -> None:
+        if isinstance(key, Suited):
+            object.__setattr__(self, "_suited", key)
+        elif self._suited and key is not self._suited.key:  # it was named in a copy
+            object.__setattr__(self, "_suited", None)
+        object.__setattr__(self, "key", answers.resolve(key))
 
     def _take_conversation(self, turns: list[Turn]) -> None:
         if self.prompt and turns[-1].role != "user":
@@ -91,17 +103,44 @@ class Task:
         """The whole conversation as one text, or the prompt if there is no more."""
         return transcript([*self.earlier, Turn("user", self.prompt)])
 
+    @property
+    def refutes_replies(self) -> bool:
+        """Whether its verifier may tell apart replies that its key merges, as no user named it."""
+        if self.verify is None or self._suited is None:
+            return False
+        is_blind = getattr(self.verify, "sees_only", None)
+        return not (is_blind and is_blind(self.key))
+
+    @property
+    def why_key(self) -> str:
+        return self._suited.why if self._suited else "it was named, by you or by the family"
+
+    def with_key(self, key: Key | str) -> "Task":
+        """A copy in which this key counts as named, even if it is the one that was chosen."""
+        return replace(self, key=key, _suited=None)
+
     def new_reader(self) -> Key:
-        """This task's key. A key that remembers replies starts afresh, so searches stay apart."""
-        return bound(answers.resolve(self.key), self)
+        """A search's key. One that remembers replies starts afresh, so searches stay apart."""
+        key = answers.resolve(self.key)
+        return Verbatim(key) if self.refutes_replies else bound(key, self)
+
+    @cached_property
+    def for_votes(self) -> "Task":
+        """As a policy that never verifies has it, so that the key merges the wordings."""
+        return replace(self, verify=None) if self.refutes_replies else self
 
     @cached_property
     def reader(self) -> Key:
         """The key for grading. One that remembers replies meets the gold answer first."""
-        key = self.new_reader()
+        key = bound(answers.resolve(self.key), self)
         if self.answer is not None:
             key(self.answer)
         return key
+
+    @property
+    def search_reader(self) -> Key:
+        """For counting answers as a search would tell them apart."""
+        return self.new_reader() if self.refutes_replies else self.reader
 
     @cached_property
     def gold(self) -> str | None:

@@ -51,9 +51,8 @@ class Command:
             how = "reached a limit" if status is None else f"ended with status {status}"
             return undecided(f"the verifier command {how}", output)
         if crash := crash_in(errors):
-            return undecided(
-                f"the verifier command crashed ({crash.partition(':')[0]:.60})", output
-            )
+            kind = crash.partition(":")[0]
+            return undecided(f"the verifier command crashed ({kind:.60})", output)
         return Verdict("refuted", output)
 
     def _run(self, reply: str, task: Any) -> Ended:

@@ -94,9 +94,8 @@ def _existing(given: Paths) -> tuple[str, ...]:
 def _libraries() -> list[str]:
     """Parts of Python's prefixes, and never the whole: a project may be its own environment."""
     parts = ("bin", "lib", "lib64", "pyvenv.cfg")
-    python = [
-        os.path.join(prefix, part) for prefix in (sys.prefix, sys.base_prefix) for part in parts
-    ]
+    prefixes = sys.prefix, sys.base_prefix
+    python = [os.path.join(prefix, part) for prefix in prefixes for part in parts]
     paths = [*SYSTEM.split(), *python, sysconfig.get_path("stdlib"), *site.getsitepackages()]
     return sorted({os.path.realpath(path) for path in paths if os.path.exists(path)})
 

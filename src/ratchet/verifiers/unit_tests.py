@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from ratchet.answers.programs import source
+from ratchet.answers.programs import code, source
 from ratchet.errors import InputError
 from ratchet.verifiers.calls import calls_in, tested_names
 from ratchet.verifiers.process import require_process_groups, run_limited
@@ -83,6 +83,10 @@ class UnitTests:
         if outcome == "denied":
             return Verdict("undecided", f"{said}; {DENIED}" if self.sandbox else said)
         return Verdict(outcome, said)
+
+    def sees_only(self, key: object) -> bool:
+        """Whether replies that this key merges are sure to get one verdict."""
+        return key is code
 
     def on_shared_inputs(self, prompt: str) -> "_Outputs | None":
         """Runs a reply on the calls in `inputs`, or else the prompt's, or else the tests'."""

@@ -1,6 +1,7 @@
 """What a verifier says, and the one place where a verifier is called."""
 
 import inspect
+import math
 import os
 import traceback
 from collections.abc import Awaitable, Callable
@@ -8,12 +9,14 @@ from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from typing import Any, Literal
 
+from ratchet.clock import blocking, current_clock
 from ratchet.errors import RunError, warn_once
 from ratchet.jobs import run, shares_loop
 from ratchet.threads import Workers
 
 CORES = os.cpu_count() or 1
 TRACEBACK_FRAMES = 4
+STUCK_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,11 @@ class Verdict:
 
     def __bool__(self) -> bool:
         return self.outcome == "accepted"
+
+    @property
+    def decision(self) -> bool | None:
+        """None where it is undecided."""
+        return None if self.outcome == "undecided" else bool(self)
 
 
 ACCEPTED, REFUTED, UNDECIDED = Verdict("accepted"), Verdict("refuted"), Verdict("undecided")
@@ -74,8 +82,20 @@ async def ask(function: Callable[..., Any], reply: str, task: object) -> Any:
     call = partial(function, reply, task) if takes_task(function) else partial(function, reply)
     workers = getattr(function, "workers", 1)
     blocks = shares_loop() and not inspect.iscoroutinefunction(function)
-    said = await _threads(workers).call(call) if workers > 1 or blocks else call()
+    if workers > 1 or blocks:
+        said = await _threads(workers).call(call, _patience(workers))
+    else:
+        with blocking():
+            said = call()
     return await said if inspect.isawaitable(said) else said
+
+
+def _patience(workers: int) -> float:
+    """When a call counts as stuck. Callers behind a lone worker must have time left by then."""
+    clock = current_clock()
+    if workers > 1:
+        return clock.seconds if clock else math.inf
+    return clock.seconds / 2 if clock and not clock.in_run else STUCK_SECONDS
 
 
 @cache

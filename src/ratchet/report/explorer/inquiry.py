@@ -84,8 +84,8 @@ async def next_best(
     async def is_new(reply: str) -> bool:
         return task.reader(reply) not in refuted
 
-    asked, calls = replace(task, verify=is_new), calls + len(refuted)
-    receipt = await asolve(model, asked, policy=best_first, calls=calls, generations=calls)
+    asked, calls = replace(task.with_key(task.key), verify=is_new), calls + len(refuted)
+    receipt = await asolve(model, asked, policy=best_first, calls=calls, generations=calls, seed=0)
     if receipt.error:
         raise RunError(receipt.error)
     return task.reader(receipt.reply) if receipt.reply is not None else None

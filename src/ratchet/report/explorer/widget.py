@@ -16,7 +16,7 @@ from ratchet.charts.marks import Chart
 from ratchet.errors import InputError, RunError
 from ratchet.models.model import Model
 from ratchet.report import html, svg
-from ratchet.report.explorer import inquiry
+from ratchet.report.explorer import inquiry, jupyter
 from ratchet.report.explorer.form import Form, control, filling, row
 from ratchet.report.explorer.reading import Reading
 from ratchet.report.explorer.work import Work
@@ -51,7 +51,17 @@ class Explorer(w.VBox):
                 row(self._bars, self._tree),
             ]
         )
+        self._unhook = jupyter.on_rerun_or_interrupt(self._stopped)
+        self._view_count = 0  # so that the browser keeps it up to date
+        self.observe(lambda views: None if views["new"] else self._stopped(), "_view_count")
         self._picked()
+
+    def close(self) -> None:
+        """Its work ends with it."""
+        if self.comm is not None:
+            self._stopped()
+            self._unhook()
+        super().close()
 
     @property
     def task(self) -> Task:
@@ -69,7 +79,11 @@ class Explorer(w.VBox):
         return self._finished().chart
 
     def _finished(self) -> Reading:
-        self._work.finish()
+        try:
+            self._work.finish()
+        except KeyboardInterrupt:
+            self._stopped()
+            raise
         if self._reading is None:
             raise RunError(f"the explorer shows no answers: {self._why_none}")
         return self._reading
@@ -93,7 +107,7 @@ class Explorer(w.VBox):
         self._calls.observe(lambda _: self._refute(None), "value")
         self._draws.observe(lambda _: self._edited(), "value")
         self._run.on_click(lambda _: self._explore())
-        self._work.stop.on_click(lambda _: self._stopped())
+        jupyter.on_click_at_once(self._work.stop, self._stopped)
 
     def _picked(self) -> None:
         self._refuted = ()
@@ -116,6 +130,8 @@ class Explorer(w.VBox):
     def _stopped(self) -> None:
         """Answers that are on show are whole, and stay: only best-first was still at work."""
         with self._work.lock:
+            if not self._work.is_going:
+                return
             if self._reading is None:
                 self._clear("Stopped.", "Retry")
             else:

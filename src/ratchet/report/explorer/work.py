@@ -51,6 +51,10 @@ class Work:
             self.stop.disabled, self.bar.layout.display = True, "none"
             self.status.value, self.bar.value = "", 0
 
+    @property
+    def is_going(self) -> bool:
+        return self._job is not None and not self._job.done()
+
     def say(self, text: str, kind: str = "") -> None:
         self.status.value = str(scoped(html.p(text, f"status {kind}")))
 

@@ -26,6 +26,11 @@ from ratchet.studies.solutions import Solutions
 
 FRONTIER_TITLE = "The best value, at each price of a verifier call"
 SOLVED = {"arm": "{arm}", "solved (95% interval)": RATE}
+MONEY = {
+    "cost": "money a task",
+    "judge_cost": "the judge's part",
+    "cost_per_solved": "money a solved task",
+}
 COSTS = {
     "verifier calls": "{verifier_calls:.2f}",
     "generations": "{generations:.2f}",
@@ -56,12 +61,10 @@ def _gap(c: Comparison) -> dict[str, str]:
 
 
 def money_columns(frame: pd.DataFrame) -> dict[str, Format]:
-    if "cost" not in frame:
-        return {}
-    return {
-        "money a task": lambda row: money(row["cost"]),
-        "money a solved task": lambda row: money(row["cost_per_solved"]),
-    }
+    def of(column: str, row: Any) -> str:
+        return money(row[column])
+
+    return {title: partial(of, column) for column, title in MONEY.items() if column in frame}
 
 
 def cost_table(frame: pd.DataFrame, outcomes: Outcomes) -> Iterator[Block]:
@@ -76,7 +79,9 @@ def cost_table(frame: pd.DataFrame, outcomes: Outcomes) -> Iterator[Block]:
         columns["solved at most"] = "{rate_at_most:.1%}"
     yield table(frame.assign(reply_tokens=frame["arm"].map(replies)), columns)
     prompts = " Model tokens include the prompt's." if replies.any() else ""
-    yield note(f"Costs are means for a task.{prompts}")
+    judge = " Money includes the judge's." if "judge_cost" in frame else ""
+    apart = f" {outcomes._bill}" if isinstance(outcomes, Runs) else ""
+    yield note(f"Costs are means for a task.{prompts}{judge}{apart}".rstrip())
     yield _fault_table(frame)
 
 

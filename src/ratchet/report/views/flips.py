@@ -53,7 +53,7 @@ def _differing_seed(found: Comparison, outcomes: Outcomes, receipts: ByTask, pre
     solved = outcomes.frame.pivot(index=["task", "seed"], columns="arm", values="solved")
     seeds: dict[tuple[str, str], int] = {}
     for winner, loser in (pair, pair[::-1]):
-        for task, seed in solved.index[solved[winner] & ~solved[loser]]:
+        for task, seed in solved.index[(solved[winner] & ~solved[loser]).fillna(False)]:
             seeds.setdefault((task, winner), seed)
 
     def lines(task: str, winner: str) -> list[Markup]:

@@ -111,10 +111,15 @@ def of_exclusion(result: ExclusionStudy) -> str:
 def of_runs(runs: Runs) -> str:
     arms, first = records_by_arm(runs.summary()), runs.arms[0]
     tasks = counted(runs.frame["task"].nunique(), "task")
+    if all(arm["rate"] is None for arm in arms.values()):
+        return f"On {tasks}, no search could be graded."
+    if len(arms) > 1 and not runs.comparisons:
+        return runs.headline
     if len(arms) == 1:
         said = "On {}, “{}” solves {:.1%}, for {} a task."
         return fill(said, tasks, first, arms[first]["rate"], _spent(arms[first]))
-    rival = _best({name: arm for name, arm in arms.items() if name != first})
+    arms = {name: arm for name, arm in arms.items() if arm["rate"] is not None}
+    rival = _best({c.a: arms[c.a] for c in runs.comparisons})
     (found,) = (c for c in runs.comparisons if c.a == rival)
     gap = "a clear gap" if found.above or found.below else "which is no clear gap"
     gap = "in no fair comparison" if found.void else gap
@@ -139,7 +144,8 @@ def of_advice(advice: Advice) -> str:
 
 def of_solutions(result: Solutions) -> str:
     (arm,) = records_by_arm(result.runs.summary()).values()
-    return f"{result.headline.partition('. ')[0].removesuffix('.')}, for {_spent(arm)} a task."
+    first, _, rest = result.headline.partition(". ")
+    return f"{first.removesuffix('.')}, for {_spent(arm)} a task. {rest}".rstrip()
 
 
 def of_peakedness(result: Peakedness) -> str:
