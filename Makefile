@@ -50,10 +50,11 @@ bench: $(READY) build/torch/.ready ## Time the sampler beside its peers. WORK="8
 	$(PY) benchmarks/speed.py $(if $(WORK),--work $(WORK)) \
 		$(if $(filter-out 0,$(STAND_INS)),--stand-ins) $(if $(filter-out 0,$(RESUME)),--resume)
 
-bench-more: $(READY) ## Measure replay, requests, readers, precision, the intervals' coverage and the semantic key
+bench-more: $(READY) ## Measure replay, requests, the store, readers, precision, the intervals' coverage and the semantic key
 	$(PY) benchmarks/readers.py
 	$(PY) benchmarks/replay.py
 	$(PY) benchmarks/serving.py
+	$(PY) benchmarks/large_store.py
 	$(PY) benchmarks/precision.py
 	$(PY) benchmarks/coverage_study.py
 	$(PY) benchmarks/semantic_key.py

@@ -3,6 +3,7 @@
 import itertools
 import random
 import threading
+import time
 
 import pytest
 from chat_server import HANG_UP, asked, completion
@@ -189,3 +190,10 @@ def test_a_function_that_always_gives_one_reply_is_given_up(caplog):
     receipt = rt.solve(lambda prompt: "7", rt.Task("?", answer="8"))
     assert (receipt.generations, receipt.stop_reason) == (20, "always the same reply")
     assert "raise the temperature" in caplog.text
+
+
+def test_a_long_reply_is_not_given_up_and_bought_again(mock_server, monkeypatch):
+    monkeypatch.setattr("ratchet.models.endpoint.TIMEOUT", 0.2)
+    mock_server.respond = lambda body: time.sleep(0.5) or "7"
+    model = rt.load("m", server=mock_server.url, max_tokens=8000)
+    assert rt.solve(model, rt.Task("?", answer="7")).accepted and len(mock_server.requests) == 1

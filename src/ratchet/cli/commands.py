@@ -113,7 +113,7 @@ def _log_of(options: Namespace) -> Log:
         what = "a verifier, a template or a limit applies to --tasks"
         raise InputError(f"{what}, so give the tasks behind the log")
     if options.refutes == "reply":
-        raise InputError("in a replay, use --key text for verdicts that are about whole replies")
+        raise InputError("in a replay, use --key exact for verdicts that are about whole replies")
     tasks = tasks_of(options) if options.tasks else ()
     settings = _pick(options, "key group columns filter verdicts inputs")
     return rt.read_log(options.log, tasks=tasks, **settings)

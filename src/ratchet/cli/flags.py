@@ -96,7 +96,10 @@ def add_server(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--extra-body", type=json_object, metavar="JSON", help="more request fields")
     group.add_argument(
-        "--request-timeout", type=float, default=120.0, metavar="S", help="(default 120)"
+        "--request-timeout",
+        type=float,
+        metavar="S",
+        help="(default 120, and more for long replies)",
     )
     group.add_argument(
         "--continue-prefill",

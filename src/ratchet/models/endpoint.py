@@ -26,6 +26,10 @@ COOLING = 0.25
 a request in the queue must not go out just before its own."""
 FRESH_SECONDS = 10
 """For so long, a server on another machine is taken to have the model that it last listed."""
+TIMEOUT, SLOW_RATE = 120, 10
+"""By default an attempt gets so many seconds, and time for its reply at so many tokens a second.
+One that is given up too soon is paid for again."""
+LISTING_TIMEOUT = 30
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -47,7 +51,7 @@ class Endpoint:
     api_key: str | None = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
     concurrency: int
-    timeout: float
+    timeout: float | None
 
     def __post_init__(self) -> None:
         require_positive(concurrency=self.concurrency)
@@ -94,7 +98,6 @@ class Endpoint:
             base_url=self.url,
             api_key=self._key,
             default_headers=self.headers,
-            timeout=self.timeout,
             max_retries=0,
             http_client=http,
         )
@@ -114,13 +117,15 @@ class Endpoint:
             raise
         self._places.release()
 
-    async def complete(self, body: dict[str, Any]) -> dict[str, Any]:
-        """One attempt at a chat completion."""
+    async def complete(self, body: dict[str, Any], longest: int) -> dict[str, Any]:
+        """One attempt at a chat completion, whose replies have at most `longest` tokens."""
         import openai
 
+        options = {"timeout": self.timeout or TIMEOUT + longest / SLOW_RATE}
         try:
             with served():
-                return dict(await self._client.post("/chat/completions", body=body, cast_to=object))
+                post = partial(self._client.post, "/chat/completions", cast_to=object)
+                return dict(await post(body=body, options=options))
         except (openai.OpenAIError, ValueError) as error:
             failure = self._failure(error)
             if failure.is_away:
@@ -160,9 +165,9 @@ class Endpoint:
         """None where the server has no such page."""
         import openai
 
-        client = self._client.with_options(timeout=min(self.timeout, FRESH_SECONDS))
+        options = {"timeout": min(self.timeout or TIMEOUT, LISTING_TIMEOUT)}
         try:
-            return await client.get(path, cast_to=object)
+            return await self._client.get(path, cast_to=object, options=options)
         except (openai.OpenAIError, ValueError) as error:
             failure = self._failure(error)
             if failure.may_pass and failure.status != HTTPStatus.BAD_GATEWAY:

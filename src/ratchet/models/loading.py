@@ -34,7 +34,7 @@ def load(
     prices: Sequence[float] | Mapping[str, float] | None = None,
     server: str | None = None,
     concurrency: int = 8,
-    timeout: float = 120.0,
+    timeout: float | None = None,
     api_key: str | None = None,
     headers: Mapping[str, str] | None = None,
     extra_body: Mapping[str, Any] | None = None,

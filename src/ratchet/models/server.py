@@ -269,7 +269,7 @@ class ServerModel(Model):
             if "n" in body:
                 body["n"] = request.replies
             try:
-                response = await self.endpoint.complete(body)
+                response = await self.endpoint.complete(body, most.reply)
             except Failure as failure:
                 request.end(failure.maybe_billed)
                 raise

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from ratchet.errors import InputError, require_positive
@@ -47,6 +47,7 @@ class Governor:
         purse = _Purse(self, {task.id: weight(stakes.get(task.id, "routine")) for task in listed})
         policy = policy_for(source)
         budget = Budget.of(self.calls, GENERATIONS_PER_CALL * min(self.calls, 10))
+        budget = replace(budget, gives_up=True)
 
         async def governed(task: Task) -> Receipt:
             search = Search(source, task, budget, seed)

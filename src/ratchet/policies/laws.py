@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ratchet import theory
-from ratchet.search.budget import BLANK_DRAWS, POOL, Budget
+from ratchet.search.budget import FREE_BLANK_DRAWS, POOL, Budget
 from ratchet.theory import Curve
 
 SIMULATED = 2000
@@ -52,8 +52,8 @@ class Law(NamedTuple):
 
 def _giving_up(curve: Callable[[Masses, Budget], Curve], masses: Masses, budget: Budget) -> Curve:
     """Less what would have followed first draws that all had no answer."""
-    blank, left = (1 - masses.answered) ** BLANK_DRAWS, budget.generations - BLANK_DRAWS
-    if not budget.gives_up or blank < 1e-9:
+    blank, left = (1 - masses.answered) ** FREE_BLANK_DRAWS, budget.generations - FREE_BLANK_DRAWS
+    if not budget.gives_up or blank < 1e-9 or left < 1:
         return curve(masses, budget)
     whole, lost = curve(masses, budget), curve(masses, replace(budget, generations=left))
     return Curve(*(np.array(whole) - blank * np.array(lost)))

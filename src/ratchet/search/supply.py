@@ -11,7 +11,7 @@ from ratchet.models.model import Exhausted, Model
 from ratchet.models.totals import NO_USAGE, SMALLER, Spent, Tab
 from ratchet.models.tree_model import TreeModel
 from ratchet.search import receipt as stops
-from ratchet.search.budget import BLANK_DRAWS, EQUAL_DRAWS, Budget
+from ratchet.search.budget import BLANK_DRAWS, EQUAL_DRAWS, FREE_BLANK_DRAWS, Budget
 from ratchet.search.ledger import Cost, Ledger
 
 OPEN_DRAWS = 1024
@@ -56,14 +56,14 @@ class Supply:
         return self._in_vain() if budget.gives_up and not self.model.is_log else None
 
     def _in_vain(self) -> str | None:
-        """Once it has had an answer, only a model that may be billed is given up."""
-        if self._blank == self.generations >= BLANK_DRAWS:
+        """Best-of-N would have spent all its calls on so many equal replies."""
+        if not self.model.billed:
+            is_blank = self._blank == self.generations >= FREE_BLANK_DRAWS
+            return stops.NO_ANSWERS if is_blank else None
+        has_answered = self._blank < self.generations
+        if self._blank >= max(BLANK_DRAWS, self.budget.calls * has_answered):
             return stops.NO_ANSWERS
-        if self.model.billed and self._blank >= max(BLANK_DRAWS, self.budget.calls):
-            return stops.NO_ANSWERS
-        if self.model.billed and self._equal >= max(EQUAL_DRAWS, self.budget.calls):
-            return stops.ONE_REPLY
-        return None
+        return stops.ONE_REPLY if self._equal >= max(EQUAL_DRAWS, self.budget.calls) else None
 
     async def fill(self, source: Source, query: Query, count: int) -> str | None:
         """Add so many draws to `waiting`, or as many as the budgets allow. Says why, if none."""

@@ -7,11 +7,12 @@ _CRASHES = {
     "python -m": r"^\S*python[\d.]*: (?P<cause>(?:No module named|Error while finding) .*)",
     "Node.js": r"^(?P<cause>\w*Error\b.*)\n(?:.*\n){0,200}?Node\.js v[\d.]+\Z",
     "Java": r'^(?:Exception in thread "main" |Error: (?=Could not find or load))(?P<cause>.*)',
-    "Ruby": r"^(?:\S+:\d+:in |ruby: )(?P<cause>.*\(\w[\w:]*Error\))$",
+    "javac": r"^error: (?P<cause>compilation failed)\Z",
+    "Ruby": r"^(?:\S*ruby: |(?:\S+: )?\S+:\d+:(?:in | syntax)).*\((?P<cause>[\w:]*Error)\)$",
     "R": r"^(?P<cause>Error\b.*)\n(?:.*\n){0,20}?Execution halted\Z",
 }
 """What each prints to standard error for an error that nothing caught."""
-_FAILED_CHECK = re.compile(r"[\w.]*Assertion")
+_FAILED_CHECK = re.compile(r"[\w.]*Assertion|.* (is not|are not all) TRUE$")
 _UNITTEST_SUMMARY = re.compile(r"^FAILED \(\w+=\d+[^\n]*\)\Z", re.M)
 _UNLOADED_TESTS = "unittest.loader._FailedTest"
 LAST_CHARACTERS = 20_000
