@@ -1,27 +1,37 @@
 """When two arms can be compared."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ratchet.experiment.plan import SAMPLING
+from ratchet.experiment.plan import SAMPLING, Plan
 from ratchet.stats.comparison import Comparison
+from ratchet.tasks.guessing import options_in
+from ratchet.tasks.task import Task
 
 TOLERATED = 0.1
+GUESSABLE = "tasks whose options an arm can exhaust"
 
 Setup = Mapping[str, Any]
 
 
+def guessable(plans: Mapping[str, Plan], tasks: Sequence[Task]) -> dict[str, Any]:
+    """For a run's setup: the arms with calls enough to try every option of many tasks."""
+    options = list(filter(None, map(options_in, tasks)))
+    verifying = {arm: plan.budget.calls for arm, plan in plans.items() if plan.policy.verifies}
+    counts = {arm: sum(few <= calls for few in options) for arm, calls in verifying.items()}
+    many = {arm: count for arm, count in counts.items() if count > TOLERATED * len(tasks)}
+    return {GUESSABLE: many} if many else {}
+
+
 def exhaustible(setup: Setup, arm: str) -> str | None:
-    """A warning, if an arm that verifies has calls enough to try every option of many tasks."""
-    settings = setup["arms"][arm]
-    calls, counts = settings["calls"], setup.get("tasks by options", {})
-    tasks = sum(tasks for options, tasks in counts.items() if int(options) <= calls)
-    if not tasks or tasks <= TOLERATED * setup["tasks"] or not settings.get("verifies", True):
+    """A warning, for one of those arms."""
+    if not (tasks := setup.get(GUESSABLE, {}).get(arm)):
         return None
     return (
-        f"{calls} verifier calls can try every option of {tasks} of the {setup['tasks']} tasks, "
-        "so a guesser would solve them; to judge a model or a prompt, use calls=1 (--calls 1)"
+        f"{setup['arms'][arm]['calls']} verifier calls can try every option of {tasks} of the "
+        f"{setup['tasks']} tasks, so a guesser would solve them; to judge a model or a prompt, "
+        "use calls=1 (--calls 1)"
     )
 
 

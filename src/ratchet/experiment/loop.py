@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from functools import partial
@@ -14,6 +13,7 @@ from ratchet import jobs
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment.arm import Arms, named_arms
 from ratchet.experiment.export import Asked
+from ratchet.experiment.fairness import guessable
 from ratchet.experiment.grading import Grade, grade_all
 from ratchet.experiment.hopeless import require_hope
 from ratchet.experiment.plan import Plan, plan
@@ -29,7 +29,6 @@ from ratchet.models.totals import Tab, Total
 from ratchet.search.receipt import Receipt
 from ratchet.search.telemetry import warn_of_errors
 from ratchet.tasks import load
-from ratchet.tasks.guessing import options_in
 from ratchet.tasks.task import Task, task_list
 
 T = TypeVar("T")
@@ -203,7 +202,7 @@ class Experiment:
         grades = [grade for done in found for grade in done.grades]
         setup = describe(self.model, listed, calls=self.calls, seeds=len(seeds), seed=seeds[0])
         setup["graded"] = all(task.gradable for task in listed)
-        setup |= _grading(found) | _options(listed)
+        setup |= _grading(found) | guessable(self.plans, listed)
         setup["arms"] = {name: p.describe(self.models[name]) for name, p in self.plans.items()}
         as_saved = json.loads(json.dumps(setup, default=str))
         asked = {task.id: Asked.of(task) for task in listed}
@@ -213,12 +212,6 @@ class Experiment:
         for doubt in runs._doubts:
             logger.warning("%s", doubt)
         return runs, [done.beside for done in found]
-
-
-def _options(tasks: list[Task]) -> dict[str, Any]:
-    """How many tasks have each number of options."""
-    counts = Counter(filter(None, map(options_in, tasks)))
-    return {"tasks by options": dict(sorted(counts.items()))} if counts else {}
 
 
 def _grading(found: list[_Done[Any]]) -> dict[str, Any]:

@@ -67,7 +67,6 @@ class Plan:
         given = {name: getattr(self.arm, name) for name in (*SAMPLING, *OWN)}
         return {
             "policy": self.policy.name,
-            **({} if self.policy.verifies else {"verifies": False}),
             **self.budget.to_dict(),
             **({"model": model.describe()} if self.has_model else {}),
             **{name: _said(value) for name, value in given.items() if value is not None},

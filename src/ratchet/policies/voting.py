@@ -23,7 +23,7 @@ async def vote(search: Search) -> None:
 
 @declared(law=laws.ADAPTIVE, verifies=False)
 async def adaptive_vote(search: Search) -> None:
-    """Votes until the leader is 95% sure against the runner-up, or `calls` draws are made."""
+    """Votes until the leader is 95% sure against the runner-up, or has had all its draws."""
     tally, drawn = Tally(), 0
     while True:
         fewest = min(tally.short_of_sure, search.budget.calls - drawn)
