@@ -128,10 +128,14 @@ def test_solve_says_by_its_status_that_work_is_left(cli, echo, mock_server, writ
     words = ["solve", "--tasks", tasks, "--template", "{prompt}", "--concurrency", 1]
     words += ["--server", mock_server.url, "--model", "m", "--prices", "1000,5000"]
     words += ["--max-tokens", 2, "--total-cost", 0.17]
-    assert cli(*words)[0] == 75
+    status, out, _ = cli(*words)
+    assert status == 75 and "This call" not in out
+    left = 10 - len(mock_server.requests)
     status, out, _ = cli(*words)
     assert (status, len(mock_server.requests)) == (0, 10)
-    assert "cost 0.200 in all, or 0.0200 for each solved task" in " ".join(out.split())
+    said = " ".join(out.split())
+    assert "cost 0.200 in all, or 0.0200 for each solved task" in said
+    assert f"This call paid {0.02 * left:#.3g}, and reused the other draws" in said
 
 
 def test_a_total_finishes_some_tasks_rather_than_begin_all(mock_server):

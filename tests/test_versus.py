@@ -56,6 +56,12 @@ def test_the_settings_that_differ_are_named():
     assert rt.compare(runs).differences.values.tolist() == [["temperature", "2", "1.0"]]
 
 
+def test_two_models_differ_in_no_limit_that_both_take_from_the_task(mock_server):
+    a, b = (rt.load(name, server=mock_server.url) for name in "ab")
+    runs = rt.run(a, rt.Task("?", answer=1), {"A": "iid", "B": rt.Arm("iid", model=b)})
+    assert rt.compare(runs).differences.values.tolist() == [["model", "a", "b"]]
+
+
 def test_compare_reads_two_saved_runs(cli, words):
     cli("solve", *words, "--save", "old.jsonl")
     cli("solve", *words, "--model", "large", "--save", "new.jsonl.gz")

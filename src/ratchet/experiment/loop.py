@@ -203,7 +203,9 @@ class Experiment:
         setup = describe(self.model, listed, calls=self.calls, seeds=len(seeds), seed=seeds[0])
         setup["graded"] = all(task.gradable for task in listed)
         setup |= _grading(found) | guessable(self.plans, listed)
-        setup["arms"] = {name: p.describe(self.models[name]) for name, p in self.plans.items()}
+        setup["arms"] = {
+            name: p.describe(self.models[name], listed[0]) for name, p in self.plans.items()
+        }
         as_saved = json.loads(json.dumps(setup, default=str))
         asked = {task.id: Asked.of(task) for task in listed}
         paid = Paid(sum(d.paid.money for d in found), sum(d.unsure.money for d in found))

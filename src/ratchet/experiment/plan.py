@@ -7,6 +7,7 @@ from typing import Any
 
 from ratchet.errors import InputError
 from ratchet.experiment.arm import Arm
+from ratchet.experiment.result import describe_model
 from ratchet.models.model import Model
 from ratchet.parts.solving import parts_for
 from ratchet.policies.lookup import policy_for
@@ -63,12 +64,12 @@ class Plan:
         heat = self.arm.temperature
         return self.policy.about + ("" if heat is None else f" At temperature {heat:g}.")
 
-    def describe(self, model: Model) -> dict[str, Any]:
+    def describe(self, model: Model, task: Task) -> dict[str, Any]:
         given = {name: getattr(self.arm, name) for name in (*SAMPLING, *OWN)}
         return {
             "policy": self.policy.name,
             **self.budget.to_dict(),
-            **({"model": model.describe()} if self.has_model else {}),
+            **({"model": describe_model(model, task)} if self.has_model else {}),
             **{name: _said(value) for name, value in given.items() if value is not None},
             **({"parts": [_said(part) for part in self.arm.parts]} if self.arm.parts else {}),
         }

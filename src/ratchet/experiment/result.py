@@ -62,12 +62,8 @@ class Result(ABC):
 
 def describe(model: Model, tasks: Sequence[Task], **settings: Any) -> dict[str, Any]:
     first = tasks[0]
-    sampling = model.query(first).sampling
-    described = model.describe()
-    if "max_tokens" in described:
-        described |= {"max_tokens": sampling.max_tokens, "stop": sampling.stop}
     return {
-        "model": described,
+        "model": describe_model(model, first),
         "tasks": len(tasks),
         "first task": first.transcript,
         "key": "exact" if first.refutes_replies else name_of(first.key),
@@ -75,6 +71,14 @@ def describe(model: Model, tasks: Sequence[Task], **settings: Any) -> dict[str, 
         "verifier": first.verifier_kind if first.checkable else None,
         **settings,
     }
+
+
+def describe_model(model: Model, task: Task) -> dict[str, Any]:
+    """With the limits that it takes from the task."""
+    sampling, described = model.query(task).sampling, model.describe()
+    if "max_tokens" in described:
+        described |= {"max_tokens": sampling.max_tokens, "stop": sampling.stop}
+    return described
 
 
 def records(frame: pd.DataFrame) -> list[dict[Any, Any]]:

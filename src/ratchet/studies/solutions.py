@@ -16,7 +16,7 @@ from ratchet.experiment.runs import Runs
 from ratchet.models.model import Model
 from ratchet.models.spending import money
 from ratchet.policies.lookup import policy_for
-from ratchet.search.receipt import AIDS, VOTED, Receipt
+from ratchet.search.receipt import AIDS, Receipt
 from ratchet.tasks.task import Task, task_list
 
 IN_FILES_ONLY = ["reply", "prompt_tokens", "reply_tokens", "reasoning_tokens", "unused_tokens"]
@@ -78,7 +78,7 @@ class Solutions(Result):
     @property
     def headline(self) -> str:
         found = sum(r.answer is not None for r in self.receipts)
-        voted = any(r.stop_reason == VOTED for r in self.receipts)
+        voted = any(r.votes for r in self.receipts)
         kind = "a voted, unverified" if voted else "a verified"
         have = "has" if found == 1 else "have"
         said = [f"{found} of {len(self.receipts)} tasks {have} {kind} answer.", *self._faults()]
@@ -87,6 +87,9 @@ class Solutions(Result):
             each = self._money["cost_per_solved"]
             a_task = "" if each is None else f", or {money(each)} for each solved task"
             said.append(f"{what} cost {money(cost)} in all{a_task}.")
+            whole = cost + (self.setup.get("grading cost") or 0)
+            if (paid := self.runs.paid) and money(paid.cost) != money(whole):
+                said.append(f"This call paid {money(paid.cost)}, and reused the other draws.")
         return " ".join([*said, self.runs._bill]).rstrip()
 
     @cached_property
