@@ -59,6 +59,19 @@ def test_picking_a_task_shows_each_arms_draws_verdicts_and_costs(browser, tmp_pa
     expect(page.get_by_role("status")).to_have_text("No task matches.")
 
 
+def test_an_ungraded_search_is_listed_as_neither_solved_nor_failed(browser, tmp_path):
+    def grade(reply, task):
+        return {"right": True, "wrong": False}.get(task.id)
+
+    names = "right", "wrong", "unknown"
+    tasks = [rt.Task(name, verify=lambda reply: True, grade=grade) for name in names]
+    page = page_of(browser, rt.run(rt.TableModel({"7": 1}), tasks, ["iid"]), tmp_path)
+    scores = page.locator(".tasks button > span")
+    expect(scores).to_have_text(["iid 1/1", "iid 0/1", "iid ungraded"])
+    page.get_by_label("Show").select_option("never solved")
+    expect(page.locator(".tasks samp")).to_have_text(["wrong"])
+
+
 def test_a_task_opens_on_a_seed_where_the_arms_differ_with_its_replies_whole(browser, tmp_path):
     reply = f"{PREAMBLE * 20}\n\nSo it is 7."
 

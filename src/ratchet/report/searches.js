@@ -7,7 +7,7 @@
   const FILTERS = {
     "all tasks": () => true,
     "the arms differ": (searches) => differ(searches),
-    "never solved": (searches) => !searches.some((search) => search.solved),
+    "never solved": (searches) => graded(searches).length > 0 && !total(searches, "solved"),
     "always solved": (searches) => searches.every((search) => search.solved),
     "with a fault": (searches) => searches.some(hasFault),
   };
@@ -23,6 +23,7 @@
   const labelled = (...parts) => make("label", {}, parts);
   const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
   const total = (searches, cost) => searches.reduce((sum, search) => sum + search[cost], 0);
+  const graded = (searches) => searches.filter((search) => search.solved !== null);
   const ofArm = (searches, arm) => searches.filter((search) => search.arm === arm);
 
   function choice(names, onchange) {
@@ -56,8 +57,10 @@
   }
 
   function differ(searches) {
-    const arms = [...new Set(searches.map((search) => search.arm))];
-    return new Set(arms.map((arm) => total(ofArm(searches, arm), "solved"))).size > 1;
+    const known = graded(searches);
+    const arms = [...new Set(known.map((search) => search.arm))];
+    const rate = (ofOneArm) => total(ofOneArm, "solved") / ofOneArm.length;
+    return new Set(arms.map((arm) => rate(ofArm(known, arm)))).size > 1;
   }
 
   function hasFault(search) {
@@ -169,8 +172,9 @@
 
     function row(task, index) {
       const scores = arms.filter((arm) => arm.shown).map((arm) => {
-        const searches = ofArm(task.searches, arm);
-        return make("span", {}, named(arm), ` ${total(searches, "solved")}/${searches.length}`);
+        const searches = graded(ofArm(task.searches, arm));
+        const score = searches.length ? `${total(searches, "solved")}/${searches.length}` : "ungraded";
+        return make("span", {}, named(arm), ` ${score}`);
       });
       const onclick = () => {
         pick(index);
