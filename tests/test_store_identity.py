@@ -1,5 +1,6 @@
 """A store serves only the draws of the model that is there now."""
 
+import asyncio
 import runpy
 
 import pytest
@@ -30,6 +31,21 @@ def test_other_weights_draw_afresh_and_the_old_ones_come_back(mock_server, tmp_p
             weights,
             requests,
         )
+
+
+def test_a_draw_may_begin_at_any_moment_while_the_server_is_asked_for_its_model(mock_server):
+    serve(mock_server, "a")
+    model = rt.load("m", server=mock_server.url)
+
+    async def one_at_each_turn_of_the_loop():
+        waiting = [asyncio.create_task(model.tie_store())]
+        while not waiting[0].done():
+            waiting.append(asyncio.create_task(model.tie_store()))
+            await asyncio.sleep(0)
+        await asyncio.gather(*waiting)
+
+    asyncio.run(one_at_each_turn_of_the_loop())
+    assert len(mock_server.get_headers) == 1
 
 
 @pytest.mark.parametrize("stored", [False, True])

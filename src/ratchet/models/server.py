@@ -147,7 +147,9 @@ class ServerModel(Model):
             if loop not in self._listing:
                 self._listing[loop] = loop.create_task(in_background(self.endpoint.listing()))
                 self._listing[loop].add_done_callback(lambda _: self._listing.pop(loop))
-            await asyncio.shield(self._listing[loop])
+            asking = self._listing[loop]
+            await asyncio.wait([asking])  # it yields even if that is done, so the callback can run
+            asking.result()
         if listing is not self._learned.listing:
             self._tie_to(listing)
             if listing.away and self.store.files:
