@@ -31,8 +31,11 @@ RETURNED = {
 }
 """What public functions return, or hand to a policy."""
 INTERNAL = {
-    "Model": {"draw", "generate", "has_rewards", "identity", "origin", "query", "render", "store"},
-    "Task": {"new_reader", "reader"},
+    "Model": {"draw", "generate", "has_rewards", "identity", "origin", "query", "render", "store"}
+    | {"billed", "is_told_settings", "most", "tie_store"},
+    "Task": {"for_votes", "new_reader", "reader", "refutes_replies", "search_reader"},
+    "Sandbox": {"command"},
+    "UnitTests": {"sees_only"},
     "Draw": {"correct", "place", "prompt_usage", "reward", "usage"},
     "Outcomes": {"rows"},
     "ExclusionStudy": {"priced"},
@@ -57,7 +60,7 @@ def signature(thing: Any) -> str:
     if inspect.isclass(thing) and (issubclass(thing, Exception) or thing in (rt.Search, rt.Runs)):
         return ""
     given = inspect.signature(thing).parameters.values()
-    parameters = [bare(parameter) for parameter in given if parameter.name != "self"]
+    parameters = [bare(p) for p in given if p.name != "self" and not p.name.startswith("_")]
     return str(inspect.Signature(parameters)).replace("Ellipsis", "…")
 
 
