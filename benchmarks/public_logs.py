@@ -129,7 +129,7 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, help="by default, a run of all logs replaces the table")
     options = parser.parse_args()
     if "code" in options.logs and not options.run_code:
-        parser.error("the code log runs model-written programs, in no sandbox; give --run-code")
+        parser.error("the code log runs model-written programs; give --run-code")
     measured = table(options.logs, options.folder, WORK)
     print(measured.drop(columns=["sources", "sha256"]).to_string(index=False))
     if out := options.out or (TABLE if set(options.logs) == set(LOGS) else None):

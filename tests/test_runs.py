@@ -161,6 +161,13 @@ def test_format_3_opens_with_its_gold_answers():
     assert [asked.gold for asked in runs._asked.values()] == ["42", None]
 
 
+def test_damaged_prices_are_refused_with_their_file(write):
+    header, *searches = map(json.loads, (FIXTURES / "runs-v4.jsonl").read_text().splitlines())
+    header["setup"]["model"]["prices"]["prompt"] = None
+    with pytest.raises(rt.InputError, match=r"runs\.jsonl:1: prices must be two numbers"):
+        rt.read_runs(write("runs.jsonl", [header, *searches]))
+
+
 def test_format_4_opens_with_its_judge_and_what_was_ungraded():
     runs = rt.read_runs(FIXTURES / "runs-v4.jsonl")
     assert runs.frame["solved"].isna().tolist() == [False, True]

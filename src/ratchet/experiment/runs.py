@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from ratchet.errors import InputError
 from ratchet.experiment import saved
 from ratchet.experiment.export import Asked, export
 from ratchet.experiment.fairness import exhaustible, unless_guessable
@@ -203,4 +204,8 @@ def by_task(receipts: Sequence[Receipt]) -> ByTask:
 
 def read_runs(path: str | os.PathLike[str]) -> Runs:
     """The runs that `Runs.save` wrote, whole."""
-    return Runs(*saved.read(path))
+    parts = saved.read(path)
+    try:
+        return Runs(*parts)
+    except InputError as error:
+        raise InputError(f"{path}:1: {error}") from None
