@@ -192,6 +192,35 @@ def test_a_function_that_always_gives_one_reply_is_given_up(caplog):
     assert "raise the temperature" in caplog.text
 
 
+@pytest.mark.parametrize("sometimes_blank", [False, True])
+def test_a_model_that_only_rewords_refuted_answers_is_given_up(
+    mock_server, caplog, sometimes_blank
+):
+    numbers = itertools.count()
+
+    def reworded(body):
+        number = next(numbers)
+        return "" if sometimes_blank and number % 3 == 2 else f"{'Hm. ' * number}{number % 2}"
+
+    mock_server.respond = reworded
+    model, task = rt.load("m", server=mock_server.url), rt.Task("?", answer="8", key="number")
+    receipt = rt.solve(model, task)
+    assert (len(mock_server.requests), receipt.stop_reason) == (2 + 20, "only refuted answers")
+    assert "--patience" in caplog.text
+    assert rt.solve(model, task, patience=50).generations > 50
+    assert rt.solve(model, task, calls=30, policy="iid").generations >= 30
+
+
+def test_a_policy_may_gather_repeats_that_are_not_refuted():
+    async def gather_first(search):
+        drawn = [await search.draw() for _ in range(40)]
+        await search.verify(drawn[0])
+
+    replies = itertools.cycle("87")
+    task = rt.Task("?", answer="8")
+    assert rt.solve(lambda prompt: next(replies), task, policy=gather_first).accepted
+
+
 def test_a_long_reply_is_not_given_up_and_bought_again(mock_server, monkeypatch):
     monkeypatch.setattr("ratchet.models.endpoint.TIMEOUT", 0.2)
     mock_server.respond = lambda body: time.sleep(0.5) or "7"

@@ -7,8 +7,8 @@ from ratchet.errors import require_above_zero, require_positive
 GENERATIONS_PER_CALL = 20
 POOL = 20
 LIMITS = ("calls", "generations", "confirm", "tokens", "seconds", "patience", "pool")
-BLANK_DRAWS, EQUAL_DRAWS = 6, 20
-"""So many replies in a row with no answer, or with one text, show that drawing is in vain."""
+BLANK_DRAWS, REPEATED_DRAWS = 6, 20
+"""So many replies in a row with no answer, or that are repeats, show that drawing is in vain."""
 FREE_BLANK_DRAWS = 20
 """A model on this machine is given longer, and is given up only if its first draws are so."""
 

@@ -11,7 +11,7 @@ from ratchet.models.model import Exhausted, Model
 from ratchet.models.totals import NO_USAGE, SMALLER, Spent, Tab
 from ratchet.models.tree_model import TreeModel
 from ratchet.search import receipt as stops
-from ratchet.search.budget import BLANK_DRAWS, EQUAL_DRAWS, FREE_BLANK_DRAWS, Budget
+from ratchet.search.budget import BLANK_DRAWS, FREE_BLANK_DRAWS, REPEATED_DRAWS, Budget
 from ratchet.search.ledger import Cost, Ledger
 
 OPEN_DRAWS = 1024
@@ -33,7 +33,9 @@ class Supply:
         """Candidates that the policy has not been given, by place."""
         self.dry: str | None = None
         """Why the model can give no more."""
-        self._blank = self._equal = self._largest = 0
+        self._blank = self._equal = self._useless = 0
+        """The latest draws in a row with no answer; with one text; with none or a refuted one."""
+        self._largest = 0
         self._last_text: str | None = None
         self._greedy: dict[str, int] = {}
         """By query id, the place of the one reply that it has."""
@@ -56,14 +58,17 @@ class Supply:
         return self._in_vain() if budget.gives_up and not self.model.is_log else None
 
     def _in_vain(self) -> str | None:
-        """Best-of-N would have spent all its calls on so many equal replies."""
+        """Best-of-N would have spent all its calls on so many repeats."""
         if not self.model.billed:
             is_blank = self._blank == self.generations >= FREE_BLANK_DRAWS
             return stops.NO_ANSWERS if is_blank else None
         has_answered = self._blank < self.generations
         if self._blank >= max(BLANK_DRAWS, self.budget.calls * has_answered):
             return stops.NO_ANSWERS
-        return stops.ONE_REPLY if self._equal >= max(EQUAL_DRAWS, self.budget.calls) else None
+        repeats = max(REPEATED_DRAWS, self.budget.calls)
+        if self._equal >= repeats:
+            return stops.ONE_REPLY
+        return stops.ONLY_REFUTED if self._useless >= repeats else None
 
     async def fill(self, source: Source, query: Query, count: int) -> str | None:
         """Add so many draws to `waiting`, or as many as the budgets allow. Says why, if none."""
@@ -101,6 +106,8 @@ class Supply:
         candidate = self.ledger.enter(draw, cost)
         is_blank = candidate.answer is None and draw.finish != "dropped"
         self._blank = self._blank + 1 if is_blank else 0
+        is_refuted = self.ledger.events[candidate.place].outcome == "rejected"
+        self._useless = self._useless + 1 if is_blank or is_refuted else 0
         self._equal = self._equal + 1 if draw.text == self._last_text else 1
         self._last_text, self._largest = draw.text, max(self._largest, draw.usage)
         return candidate

@@ -15,6 +15,7 @@ from ratchet.search.receipt import (
     MODEL_ERROR,
     NO_ANSWERS,
     ONE_REPLY,
+    ONLY_REFUTED,
     OUT_OF_CALLS,
     OUT_OF_GENERATIONS,
     OUT_OF_POSITIONS,
@@ -128,6 +129,12 @@ def trouble(receipts: Sequence[Receipt]) -> str | None:
         said.append(
             f"{stuck} of {len(receipts)} searches ended because the model gave one reply and no "
             "other; raise the temperature, or change the prompt"
+        )
+    if stuck := sum(r.stop_reason == ONLY_REFUTED for r in receipts):
+        said.append(
+            f"{stuck} of {len(receipts)} searches ended because the model kept to refuted answers; "
+            "raise the temperature, change the prompt, or pay for more redraws with patience "
+            "(--patience)"
         )
     return "; ".join(said) or None
 

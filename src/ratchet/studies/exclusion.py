@@ -29,7 +29,7 @@ from ratchet.policies import (
 )
 from ratchet.policies.lookup import BUILT_IN, policy_of
 from ratchet.search.loop import PolicyFunction
-from ratchet.search.receipt import NO_ANSWERS, ONE_REPLY, OUT_OF_GENERATIONS
+from ratchet.search.receipt import NO_ANSWERS, ONE_REPLY, ONLY_REFUTED, OUT_OF_GENERATIONS
 from ratchet.stats.comparison import (
     INCONCLUSIVE,
     SUPPORTED,
@@ -147,7 +147,8 @@ class ExclusionStudy(Result):
         treatment, baseline, _ = self.roles
         arm = self.arms[treatment or self.outcomes.arms[0]]
         searches = self.outcomes.frame[self.outcomes.frame["arm"] == treatment]
-        ran_out = searches["stop_reason"].isin([OUT_OF_GENERATIONS, NO_ANSWERS, ONE_REPLY])
+        endings = OUT_OF_GENERATIONS, NO_ANSWERS, ONE_REPLY, ONLY_REFUTED
+        ran_out = searches["stop_reason"].isin(endings)
         tolerated = 1 - LOW_COMPLIANCE
         empty = ran_out & (searches[NO_ANSWER].sum(axis=1) > searches["excluded"])
         starved = ran_out & ~empty
