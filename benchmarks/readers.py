@@ -14,6 +14,19 @@ import ratchet as rt
 
 ROWS, CHARACTERS = 2_000, 20_000
 FILLERS = [" ", "\n", "*", "1", "1,", "$", "\\(", "<answer>", "Answer: ", "\\boxed{1} ", "```\n"]
+FILLERS += [
+    "<think>",
+    "<|a|>",
+    '{"a":',
+    "*a* ",
+    "> ",
+    "#\n",
+    "|a|\n|-|\n",
+    "A ",
+    "def f(:\n",
+    "²",
+    "`",
+]
 
 
 def tasks(rows: int) -> pd.DataFrame:
@@ -89,6 +102,6 @@ if __name__ == "__main__":
                 costs.append((seconds(partial(read, path)), peak(partial(read, path))))
             (time_1, memory_1), (time_10, memory_10) = costs
             print(f"| {name} | {time_10 / time_1:.1f}× | {memory_10 / memory_1:.1f}× |", flush=True)
-    for key in ("text", "phrase", "boolean", "number", "leading-number", "choice", "math", "code"):
+    for key in (name.replace("_", "-") for name in rt.answers.BY_NAME if name != "exact"):
         short, long = (seconds(partial(read_all, key, n)) for n in (CHARACTERS, 10 * CHARACTERS))
         print(f"| the key {key} | {long / short:.1f}× | |", flush=True)

@@ -6,16 +6,21 @@ Keys are conservative: a wrong merge bans the right answer for good, a missed me
 from ratchet.answers.key import Key, Suited
 from ratchet.answers.latex import math
 from ratchet.answers.meaning import semantic
-from ratchet.answers.numbers import leading_number, number
-from ratchet.answers.plain import boolean, choice, exact, pattern, phrase, text
+from ratchet.answers.numbers import digits, leading_number, number
+from ratchet.answers.options import choice, choices
+from ratchet.answers.plain import cased_phrase, exact, pattern, phrase, text
 from ratchet.answers.programs import code
+from ratchet.answers.truths import boolean
 from ratchet.errors import InputError
 from ratchet.user_code import load_object
 
 __all__ = [
     "boolean",
+    "cased_phrase",
     "choice",
+    "choices",
     "code",
+    "digits",
     "exact",
     "leading_number",
     "math",
@@ -26,7 +31,10 @@ __all__ = [
     "text",
 ]
 
-_BUILT_IN = exact, text, phrase, boolean, number, leading_number, choice, math, code
+_BUILT_IN = (
+    *(exact, text, phrase, cased_phrase, boolean, choice, choices),
+    *(number, digits, leading_number, math, code),
+)
 BY_NAME = {key.__name__: key for key in _BUILT_IN}
 
 

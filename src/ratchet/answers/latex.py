@@ -8,40 +8,78 @@ import re
 from fractions import Fraction
 from typing import Any
 
-from ratchet.answers.numbers import SCALES, last_number, leading_number, spell
-from ratchet.answers.reply import MARKER, Unclear, final_boxes, find_answer, line_after
+from ratchet.answers.figures import PLAIN_DIGITS, SCALES, spell
+from ratchet.answers.numbers import SPELT_SIGN, last_number, leading_number
+from ratchet.answers.reply import (
+    CORRECTION,
+    HASHES,
+    Unclear,
+    after_boxes,
+    final_boxes,
+    find_answer,
+    line_after,
+    marker,
+    unquoted,
+    unstyled,
+)
 
 MAX_LENGTH = 200
 MAX_WRITTEN = 2000
 MAX_BITS = 2048
 MAX_ROOT_BITS = 64
 
-_COSMETIC = [
-    (r"\\(?:left|right|displaystyle)\b|\\?\$|\\[()\[\]]|\\!|\*\*", ""),
+_QUALIFIERS = (
+    *("or", "and", "not", "more", "less", "least", "most", "than", "squared", "cubed", "factorial"),
+    *("pi", "am", "pm", *SCALES),
+)
+"""Words after a number that change what it says, as no unit does."""
+_SYNONYMS = {
+    "\\le ": r"\\leq?(?:slant)?(?![a-z])|≤|<=",
+    "\\ge ": r"\\geq?(?:slant)?(?![a-z])|≥|>=",
+    "\\ne ": r"\\neq?(?![a-z])|≠",
+    "\\infty ": r"(?<![\w)}] )(?<![\w)}])\+ ?(?:\\infty|∞)|∞",
+    "\\emptyset ": r"\\varnothing|∅",
+    "\\cup ": "∪",
+    "\\in ": "∈",
+    "\\pm ": "±",
+    "\\pi ": "π",
+    "\\{": r"\\lbrace",
+    "\\}": r"\\rbrace",
+    "\\frac": r"\\[cdt]frac",
+    "*": r"\\(?:cdot|times)(?![a-z])|[×·⋅]",
+    "/": r"\\div(?![a-z])|÷",
+    "^": r"\*\*",
+}
+_COSMETIC: list[tuple[str, Any]] = [
+    (r"\\(?:left|right|displaystyle|[bB]igg?[lr]?)\b|\\?\$|(?<!\\)\\[()\[\]]|\\!", ""),
     (r"(?<!\\)\\[,;: ]|\\q?quad|~", " "),
-    (r"\\[dt]frac", r"\\frac"),
+    *((pattern, usual.replace("\\", r"\\")) for usual, pattern in _SYNONYMS.items()),
+    (r"[⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺]+", lambda raised: f"^{{{raised[0].translate(PLAIN_DIGITS)}}}"),
+    (r"√ ?(?:\(([^()]*)\)|(\d+|[a-z]))", r"\\sqrt{\1\2}"),
+    (r"(?:^|\{)([^{}]+)\\over(?![a-z])([^{}]+)(?:\}|$)", r"\\frac{\1}{\2}"),
     (r"\^\s*\{?\\circ\}?|°|\\?%", ""),
     (r"(?<![\w.])(\d+(?:\.\d+)?)[eE]([-+]?\d+)\s*$", r"\1*10^{\2}"),
-    (r"\\(?:cdot|times)\b|×", "*"),
     (r"\{,\}", ","),
-    (r"−", "-"),
-    (r"π", r"\\pi "),
     (
-        rf"(?<=[\d}}])\s*\\(?:text|mbox|mathrm)\{{(?!\s*(?:{'|'.join(SCALES)}))[a-z "
-        rf"]{{2,}}\}}(?:\^\d)?\s*$",
+        rf"(?<=[\d}}])\s*\\(?:text|mbox|mathrm)\{{(?![a-z ]*\b(?:{'|'.join(_QUALIFIERS)})s?\b)"
+        r"[a-z ]{2,}\}(?:\^\{?\d\}?)?\s*$",
         "",
     ),
-    (r"\\(?:text|textbf|mbox|mathrm|mathbf)\{([^{}]*)\}", r"\1"),
+    (r".+", lambda whole: unstyled(whole[0])),
     (r"(\\frac|\\sqrt)\s*(\d|[a-z])", r"\1{\2}"),
     (r"(\\frac\{[^{}]*\})\s*(\d|[a-z])", r"\1{\2}"),
     (r"_\{(\w)\}", r"_\1"),
     (r"(?<![\d.^_])(\d+)\s*(\\frac\{\d+\}\{\d+\}|(?<= )\d+/\d+)\s*$", r"(\1+\2)"),
 ]
-_MARKER = re.compile(rf"{MARKER}|(?<!#)####(?![ \t*]*+(?:[a-z]{{2}}|#|\d++[.)] ))", re.I)
+_MARKER = marker(HASHES)
 _FORMULA = re.compile(
     r"(?<![\\$])\$\$?[^$]{1,2000}+\$\$?|\\[(\[](?:(?!\\[()\[\]])[^$]){1,2000}+\\[)\]]"
 )
-_OPERATORS = {"+", "-", "−", "*", "/", "×", "^", "\\times", "\\cdot", "\\pm"}
+_OPERATORS = {"+", "-", "*", "/", "×", "^", "\\times", "\\cdot", "\\pm"}
+_ONE_NUMBER = re.compile(
+    r"-?[1-9]\d{0,2}(?:(?:, ?\d{3}){2,}|,\d{3}|(?: \d{3})+)(?:\.\d+)?|\(?0\d+\)?"
+    rf"|-?[\d.]+ +(?:{'|'.join(SCALES)})"
+)
 _TOKEN = re.compile(r"\d+\.?\d*|\.\d+|\\[a-zA-Z]+|[a-zA-Z]+|\S")
 
 
@@ -51,7 +89,7 @@ def math(reply: str) -> str | None:
 
 
 def _announced(text: str) -> str | None:
-    if boxed := final_boxes(text):
+    if (boxed := final_boxes(text)) and not _is_corrected(after_boxes(text)):
         return ",".join(dict.fromkeys(filter(None, map(_normal, boxed)))) or None
     line = line_after(_MARKER, text)
     if not line:
@@ -59,6 +97,7 @@ def _announced(text: str) -> str | None:
     if re.match(r"(?:not|never)\b", line, re.I):
         raise Unclear
     line = re.split(r"\. I hope|[.,;] (?=[A-Za-z]{2,} )", line, maxsplit=1)[0]
+    line = SPELT_SIGN.sub("-", unquoted(line))
     if not _is_prose(line):
         return _normal(line)
     formulas = list(_FORMULA.finditer(line))
@@ -72,7 +111,15 @@ def _announced(text: str) -> str | None:
     return _in_prose(line) or _unannounced(text) or _normal(line)
 
 
+def _is_corrected(tail: str) -> bool:
+    """Whether what follows the last box takes it back, and announces a figure in its place."""
+    correction = CORRECTION.search(tail)
+    line = correction and line_after(_MARKER, tail[correction.start() :])
+    return bool(line and re.search(r"\d", line))
+
+
 def _unannounced(text: str) -> str | None:
+    text = SPELT_SIGN.sub("-", text)
     if not _is_prose(text) or re.fullmatch(r"[a-zA-Z]+( [a-zA-Z]+){1,2}", text):
         return _normal(text)
     formulas = list(_FORMULA.finditer(text))
@@ -115,12 +162,12 @@ def _joins(left: str, right: str) -> bool:
 def _normal(found: str) -> str | None:
     if len(found) > MAX_WRITTEN:
         return found
-    found = " ".join(found.split())
+    found = unquoted(" ".join(found.split())).removesuffix(".")
     for pattern, replacement in _COSMETIC:
         found = re.sub(pattern, replacement, found)
     found = found.strip().removesuffix(".")
-    if re.fullmatch(r"-?[1-9]\d{0,2}(,\s?\d{3}){2,}(\.\d+)?|-?[1-9]\d{0,2},\d{3}(\.\d+)?", found):
-        return leading_number(found.replace(" ", ""))
+    if _ONE_NUMBER.fullmatch(found):
+        return leading_number(re.sub(r"(?<=,) |(?<= ) ", "", found))
     if letter := re.fullmatch(r"\(([A-Z])\)", found):
         return letter[1]
     # Brackets around a list tell a point from an interval, so they are kept as they are.

@@ -9,7 +9,7 @@ from typing import Any
 
 from ratchet.answers.key import Key
 from ratchet.answers.plain import text
-from ratchet.answers.reply import without_reasoning
+from ratchet.answers.truths import verdict
 from ratchet.errors import InputError
 
 EMBEDDER = "Xenova/all-MiniLM-L6-v2"
@@ -83,7 +83,7 @@ class _Semantic:
     def _same(self, a: str, b: str) -> bool:
         if self.judge:
             said = self.judge(QUESTION.format(prompt=self.prompt, a=a, b=b))
-            return re.match(r"\W*yes\b", without_reasoning(said), re.IGNORECASE) is not None
+            return verdict(said) is True
         return not _substitutes(a, b) and similarity(a, b) >= self.threshold
 
 

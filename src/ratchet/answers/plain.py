@@ -1,44 +1,31 @@
-"""Keys for whole replies, short phrases, yes or no, multiple choice and regular expressions."""
+"""Keys for whole replies, short phrases and regular expressions."""
 
 import re
-import unicodedata
 from functools import partial
 
+from ratchet.answers.cleaning import cleaned
 from ratchet.answers.key import Key
+from ratchet.answers.reasoning import without_reasoning
 from ratchet.answers.reply import (
-    MARKER,
-    Unclear,
-    after_opening_reasoning,
+    announcements,
     final_boxes,
     find_answer,
-    line_after,
+    marker,
+    markers,
     tagged,
-    without_reasoning,
+    unquoted,
+    unstyled,
 )
 from ratchet.errors import InputError
 
-TRUTHS = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
-_MARKER = re.compile(rf"{MARKER}|^A:", re.I | re.M)
+_MARKER = marker("^A:", r"^#### (?=.*+\Z)")
+_LEAD_UP = re.compile(r"\W*+(?:(?:the|my) )?(?:final |correct )?", re.I)
 _PRONOUN = r"(?:it|this|that|the|there|they|he|she|we|you|i|so|because|since)\b"
-_NEXT_SENTENCE = re.compile(rf"(?<=[a-z]{{2}})\. (?=[A-Z])(?i:{_PRONOUN})")
-_FIRST_WORD = re.compile(rf"\W*+(\w++)[*_\"']*+[ \t]*+(?:[,.!;:(}}\n–—-]|\Z|{_PRONOUN})", re.I)
-_TRUTH = re.compile(r"\b(?:yes|no|true|false)\b", re.I)
-
-_LETTER = (
-    r"[\s*_($\[\"':]*+(?i:(?:option|choice) [*(]*+)?"
-    r"(?:([A-HJ-Z])\b(?!'\w)|(I|[a-z])(?=[*_)$\]}.\"]|[ \t]*+$))"
-    r"(?P<more>[*)]*+\s*+(?:,|/|or\b|and\b)\s*+[*(]*+[A-HJ]\b)?"
+EXPLANATION = re.compile(
+    rf"""\n|(?:(?<=[a-z]{{2}})|(?<="))\. (?=[A-Z])(?i:{_PRONOUN})"""
+    r"|,? because |, (?:since|as|which) "
 )
-_ANSWER = re.compile(
-    rf"(?i:\banswer[*\"\s]*+(?:is\b|:|=)|\\boxed\{{(?:\\text\w*+\{{)?){_LETTER}", re.M
-)
-_OPTION = re.compile(
-    r"(?i:(?:^|\b(?:correct|right|best|final|my) )(?:choice|option)[*\s]*+(?:is\b|:|=))" + _LETTER,
-    re.M,
-)
-_ALONE = re.compile(r"[\s*_($\[]*+(?i:(?:option|choice) \(?)?([A-Za-z])[\s*_)$\].]*+\Z")
-_OPENING = re.compile(r"[\s*_($\[]*+([A-Z])[*_]*+(?:[).:\]][*_]*+\s|\n)")
-_SECOND = re.compile(r"\n[ *(]*+B[*]*+[).:]")
+"""Where an announced answer ends, and what is said about it begins."""
 
 
 def exact(reply: str) -> str | None:
@@ -47,79 +34,44 @@ def exact(reply: str) -> str | None:
 
 
 def text(reply: str) -> str | None:
-    """The reply, or its `<answer>`, without regard to letter case, spacing or a final full stop."""
-    said = without_reasoning(reply)
-    return _tidy(" | ".join(dict.fromkeys(tagged(said))) or said)
+    """The whole reply, without regard to letter case, spacing, emphasis or a final full stop.
+
+    A label such as "Answer:" that opens it is no part of it, and `<answer>` tags outrank the rest.
+    """
+    said = cleaned(reply)
+    if held := tagged(said):
+        said = " | ".join(held)
+    elif (labels := markers(_MARKER, said)) and _LEAD_UP.fullmatch(said, 0, labels[0].start()):
+        said = said[labels[0].end() :].lstrip(": \n") or said
+    return _tidy(unquoted(said.removesuffix(".")).strip('". ') or said).lower() or None
 
 
-def _tidy(said: str) -> str | None:
-    words = unicodedata.normalize("NFC", said).lower().split()
-    return " ".join(words).removesuffix(".").rstrip() or None
+def _tidy(said: str) -> str:
+    return " ".join(said.split()).removesuffix(".").rstrip()
 
 
-def phrase(reply: str) -> str | None:
-    """The words that the reply announces as its answer, or else all of it, as `text` has them."""
-    return find_answer(reply, _announced_words, _tidy)
+def phrase(reply: str, *, whole: bool = False) -> str | None:
+    """The words that the reply announces as its answer, or else all of it, in lower case.
+
+    They end where an explanation begins, unless they are taken `whole`.
+    """
+    words = cased_phrase(reply, whole=whole)
+    return words and words.lower()
 
 
-def _announced_words(said: str) -> str | None:
-    boxed = [re.sub(r"^\\text\w*\{(.*)\}$", r"\1", box) for box in final_boxes(said)]
-    words = ", ".join(boxed) or line_after(_MARKER, said) or ""
-    words = _NEXT_SENTENCE.split(words, maxsplit=1)[0]
-    if quoted := re.match(r'"([^"]*+)"\s*+[,}]', words):  # a value in JSON
-        words = quoted[1]
-    return _tidy(words.rstrip(".! ").strip('*_`"“” '))
-
-
-def boolean(reply: str) -> str | None:
-    """`yes` or `no`, where the reply announces or opens with one of yes, true, no and false."""
-
-    def opening(said: str | None) -> str | None:
-        word = _FIRST_WORD.match(said or "")
-        return TRUTHS.get(word[1].lower()) if word else None
+def cased_phrase(reply: str, *, whole: bool = False) -> str | None:
+    """As `phrase`, but letter case counts, as it does between Co and CO."""
 
     def announced(said: str) -> str | None:
-        words = _announced_words(said)
-        if words and not opening(words) and _TRUTH.search(words):
-            raise Unclear
-        return opening(words)
+        words = ", ".join(final_boxes(said)) or next(announcements(_MARKER, said), "")
+        return _words(words if whole else EXPLANATION.split(words, maxsplit=1)[0])
 
-    return find_answer(reply, announced, opening)
+    return find_answer(reply, announced, _words)
 
 
-def choice(reply: str) -> str | None:
-    """The letter that the reply opens with, or else the one that it last announces."""
-    return _given_first(reply) or find_answer(reply, _announced_letter, _bare_letter)
-
-
-def _given_first(reply: str) -> str | None:
-    """An "A." at the very start may open a review of all the options, so it decides nothing."""
-    said = after_opening_reasoning(reply)
-    opening = _OPENING.match(said)
-    if opening is None or (opening[1] == "A" and not said.startswith(" ")):
-        return None
-    if "(" in opening[0] and not re.match(r"[^a-z]", said[opening.end() :]):
-        return None  # as in "(B) is wrong"
-    return opening[1] if opening[1] in "ABCDEFGHJ" else None
-
-
-def _announced_letter(said: str) -> str | None:
-    if len(final_boxes(said)) > 1:
-        raise Unclear
-    announced = list(_ANSWER.finditer(said)) or list(_OPTION.finditer(said))
-    if not announced:
-        return None
-    if announced[-1]["more"]:
-        raise Unclear
-    return (announced[-1][1] or announced[-1][2]).upper()
-
-
-def _bare_letter(said: str) -> str | None:
-    found = _ALONE.match(said) or (None if _SECOND.search(said) else _OPENING.match(said))
-    return found[1].upper() if found else None
-
-
-choice.settled = lambda text: _given_first(text) is not None  # type: ignore[attr-defined]
+def _words(said: str) -> str | None:
+    words = unquoted(unstyled(said).rstrip(".! \n")).replace('"', "")
+    return _tidy(words.rstrip(".! ")) or _tidy(said) or None
 
 
 def _last_match(compiled: re.Pattern[str], reply: str) -> str | None:

@@ -1,40 +1,153 @@
-"""The code in a reply, and the key for it."""
+"""The program in a reply, and the key for it."""
 
 import ast
 import re
 import textwrap
 import warnings
+from collections.abc import Callable, Iterator, Set
 
-from ratchet.answers.reply import tagged, without_reasoning
+from ratchet.answers.cleaning import json_objects
+from ratchet.answers.fences import UNPARSED, fenced, is_words, parse, unfenced
+from ratchet.answers.reasoning import without_reasoning
+from ratchet.answers.reply import tagged
 
-_FENCE = re.compile(r"^[ \t]*+```[ \t]*+([\w+-]*+)[^\n]*+\n(.*?)(?:^[ \t]*+```|\Z)", re.S | re.M)
-_DEFINITION = re.compile(r"^[ \t]*+(?:def|class|async)\s", re.M)
-_UNPARSED = SyntaxError, ValueError, RecursionError, MemoryError
+FIELDS = ("code", "solution", "program", "answer")
+"""Where a JSON object may hold a program."""
+NEXT_BLOCK = "\n# next block\n"
+
+_FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef
+_DEFINITION = re.compile(r"^[ \t]*+(?:(?:def|class|async)\s|\w++ ?= ?lambda\b)", re.M)
+_READS_INPUT = re.compile(r"\b(?:input\b|stdin\b|open\(0)")
+_BARE_FENCE = re.compile(r"``` *+$", re.M)
+_FUTURE = re.compile(r"^from __future__ import .*+\n", re.M)
 
 
 def code(reply: str) -> str | None:
     """Python by its syntax tree, so comments and layout do not count. Other code as written."""
-    body = source(reply)
-    return _canonical(body) or body.strip("\n").rstrip() or None
+    keys = (_canonical(block) or block.strip("\n").rstrip() for block in blocks_in(reply))
+    return NEXT_BLOCK.join(keys) or None
 
 
-def source(reply: str) -> str:
-    """The code in a reply: its Python or unlabelled fenced blocks, or the whole if it has none."""
+def blocks_in(reply: str) -> list[str]:
+    """The blocks that any tests could need, without drafts that do not parse, outlines or examples.
+
+    Tests choose among these alone, so replies with one key get one verdict.
+    """
     reply = without_reasoning(reply).replace("\r\n", "\n")
-    if reply.count("```") == 1 and _canonical(before := reply.partition("```")[0]):
-        return before  # the prefill opened the fence
     if reply.rstrip().lower().endswith("</answer>"):
         reply = "\n".join(tagged(reply))
-    blocks = _FENCE.findall(reply)
-    python = [body for label, body in blocks if label.lower().startswith("py")]
-    return "\n".join(_needed(python or [body for _, body in blocks])) if blocks else reply
-
-
-def _needed(blocks: list[str]) -> list[str]:
-    """The blocks with definitions, and those that they rely on. Others only show them in use."""
-    kept = {place for place, block in enumerate(blocks) if _DEFINITION.search(block)}
-    if len(kept) in (0, len(blocks)):
+    for start, end, fields in json_objects(reply):
+        held = next(filter(None, map(fields.get, FIELDS)), None)
+        if isinstance(held, str) and (reply[:start] + reply[end:]).strip("`\n ") in ("", "json"):
+            reply = held
+            break
+    if _is_program(reply):
+        return [reply]
+    before = reply.partition("```")[0]
+    if _BARE_FENCE.match(reply, len(before)) and reply.count("```") % 2 and _is_program(before):
+        return [before]  # the prefill opened the fence
+    blocks = fenced(reply)
+    if not any(map(_can_be_tested, blocks)) and not any(map(_is_program, blocks)):
+        is_body = reply.lstrip("\n").startswith((" ", "\t")) and not blocks
+        bare = [] if is_body else unfenced(reply)
+        blocks = bare if any(map(_can_be_tested, bare)) else blocks or [reply]
+    if not any(map(_can_be_tested, blocks)):
         return blocks
+    parsed = list(filter(_tree, blocks))
+    written = {name for block in parsed if not _is_outline(block) for name in _defined(block)}
+    whole = [block for block in parsed if not (_is_outline(block) and _defined(block) & written)]
+    return _with_what_they_use(whole, _can_be_tested)
+
+
+def program(reply: str, needed: Set[str], prelude: str = "") -> str:
+    """The `prelude`, and the reply's blocks that define the `needed` names or what those use."""
+    blocks = blocks_in(reply)
+    defining = _with_what_they_use(blocks, lambda block: bool(_defined(block) & needed))
+    chosen = defining or blocks
+    body = chosen[0] if len(chosen) == 1 else "\n".join(map(textwrap.dedent, chosen))
+    ways = list(_joined(prelude, body, bool(defining)))
+    return next(filter(_compiles, ways), ways[0])
+
+
+def script(reply: str) -> str:
+    """The last block that reads standard input, with what it uses."""
+    blocks = blocks_in(reply)
+    readers = [block for block in blocks if _READS_INPUT.search(block)]
+    last = (readers or blocks or [""])[-1]
+    return "\n".join(map(textwrap.dedent, _with_what_they_use(blocks, lambda b: b is last)))
+
+
+def _joined(prelude: str, body: str, is_whole: bool) -> Iterator[str]:
+    """The ways in which a reply can go on from the start of a file, the most literal first."""
+    yield f"{prelude}\n{body}"
+    futures, rest = "".join(_FUTURE.findall(body)), _FUTURE.sub("", body)
+    last = prelude.rstrip().rpartition("\n")[2]
+    margin = last.removesuffix(last.lstrip()) + "    " * last.endswith(":")
+    if is_whole:
+        closed = f"{prelude}\n{margin}pass"
+        yield f"{futures}{closed}\n{textwrap.dedent(rest)}"
+    yield f"{prelude}\n{textwrap.indent(textwrap.dedent(rest), margin)}"
+    yield f"{prelude}\n{margin}{rest.lstrip()}"  # a server took the space off its first line
+
+
+def _compiles(source: str) -> bool:
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            compile(source, "<reply>", "exec", dont_inherit=True)
+        except UNPARSED:
+            return False
+    return True
+
+
+def _tree(block: str) -> ast.Module | None:
+    """Of a program, or of a function's body with or without its first indent."""
+    return parse(textwrap.dedent(block)) or parse(f"if 1:\n{block}") or parse(f"if 1:\n    {block}")
+
+
+def _is_program(text: str) -> bool:
+    tree = _tree(text)
+    if tree is None or not tree.body:
+        return False
+    is_prose = not text.lstrip("\n").startswith((" ", "\t")) and any(map(is_words, tree.body))
+    return not is_prose
+
+
+def _can_be_tested(block: str) -> bool:
+    return bool((_DEFINITION.search(block) or _READS_INPUT.search(block)) and _tree(block))
+
+
+def _is_outline(block: str) -> bool:
+    """Whether it has functions, and none of them does anything."""
+    functions = [n for n in ast.walk(_tree(block) or ast.Pass()) if isinstance(n, _FUNCTIONS)]
+    statements = [statement for function in functions for statement in function.body]
+    return bool(functions) and all(map(_does_nothing, statements))
+
+
+def _does_nothing(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Pass() | ast.Expr(ast.Constant()):
+            return True
+        case ast.Raise(ast.Name(name) | ast.Call(ast.Name(name))):
+            return name == "NotImplementedError"
+    return False
+
+
+def _defined(block: str) -> set[str]:
+    """The names that its top level defines or assigns. To import one is not to define it."""
+    names = set()
+    for statement in (parse(textwrap.dedent(block)) or ast.Module([], [])).body:
+        match statement:
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+                names.add(name)
+            case ast.Assign([ast.Name(name), *_]) | ast.AnnAssign(ast.Name(name)):
+                names.add(name)
+    return names
+
+
+def _with_what_they_use(blocks: list[str], is_wanted: Callable[[str], bool]) -> list[str]:
+    kept = {place for place, block in enumerate(blocks) if is_wanted(block)}
+    if len(kept) in (0, len(blocks)):
+        return blocks if kept else []
     names = [names_in(block) for block in blocks]
     binders: dict[str, list[int]] = {}
     for place, (bound, _) in enumerate(names):
@@ -66,19 +179,11 @@ def names_in(block: str) -> tuple[set[str], set[str]]:
     return bound, read
 
 
-def parse(body: str) -> ast.Module | None:
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            return ast.parse(body)
-        except _UNPARSED:
-            return None
-
-
 def _canonical(body: str) -> str | None:
     # Indented code is the body of a function, and is not the same answer unindented.
     indented = body != textwrap.dedent(body)
     tree = parse(f"def _():\n{body}" if indented else body)
     try:
         return ast.unparse(tree) if tree else None
-    except _UNPARSED:
+    except UNPARSED:
         return None

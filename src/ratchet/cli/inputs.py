@@ -105,7 +105,7 @@ def _judge(options: Namespace) -> Judge:
     is_same = options.judge == getattr(options, "model", None) and not options.judge_server
     settings["prices"] = options.judge_prices or (options.prices if is_same else None)
     model = load(options.judge, server=server, store=getattr(options, "store", None), **settings)
-    return Judge(model.with_defaults(temperature=0, max_tokens=16))
+    return Judge(model.with_defaults(temperature=0))
 
 
 def typed_text(typed: str | None) -> str | None:

@@ -12,7 +12,7 @@ from fractions import Fraction
 from itertools import chain, count, islice, pairwise
 from typing import TypeVar
 
-from ratchet.answers.numbers import spell
+from ratchet.answers.figures import spell
 from ratchet.constraints import kinds
 from ratchet.constraints.kinds import Constraint
 

@@ -6,7 +6,7 @@ The patterns are narrow on purpose: a missed constraint costs a call, a wrong on
 import re
 from collections.abc import Callable
 
-from ratchet.answers.numbers import value_of
+from ratchet.answers.figures import value_of
 from ratchet.constraints import kinds
 from ratchet.constraints.kinds import AnswerType, Constraint, Count, Digits, Range, Residue
 

@@ -10,8 +10,9 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any, ClassVar
 
-from ratchet.answers.numbers import number, spell, value_of
-from ratchet.answers.reply import after_opening_reasoning
+from ratchet.answers.figures import spell, value_of
+from ratchet.answers.numbers import number
+from ratchet.answers.reasoning import after_opening_reasoning
 from ratchet.errors import InputError, require_positive
 
 FORMAT_VERSION = 1

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ratchet.answers.reply import after_opening_reasoning
+from ratchet.answers.reasoning import after_opening_reasoning
 from ratchet.constraints.consistency import satisfiable
 from ratchet.constraints.kinds import Constraint
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from ratchet.answers.fitting import fitted
 from ratchet.answers.key import Key, read
 from ratchet.jobs import gather, run
 from ratchet.logs.sample import Sample
@@ -52,6 +53,7 @@ class Labeller:
             golds = [task.answer]
         if task and task.refutes_replies:
             golds = []  # they are for grading, which the task does with a key of its own
+        key = fitted(key, next(iter(golds), None))
         right = {key(gold) or gold for gold in golds}
         answers = {s: read(key, s.text, s.finish) for s in dict.fromkeys(samples)}
         checked = {}

@@ -144,14 +144,25 @@ class Model(ABC):
 
     async def reply(self, prompt: str, index: int = 0) -> str:
         """At temperature 0 a later draw could not differ, so it is made at the default one."""
-        heat = (self.sampling.temperature or Sampling.temperature) if index else None
-        query = self.query(Task(prompt), temperature=heat)
+        draw = await self.reply_draw(prompt, index)
+        return "" if draw.finish in WITHHELD else draw.text
+
+    async def reply_draw(self, prompt: str, index: int) -> Draw:
+        query = self._reply_query(prompt, index)
         draw = await self.draw(query, 0, index)
         for tab in current_tabs():
             tab.add_judged((self.origin, query.id, index), amount_of(self, *tokens_of([draw])))
         if draw.finish == "error":
             raise PromptRefused(draw.text)
-        return "" if draw.finish in WITHHELD else draw.text
+        return draw
+
+    async def has_reply(self, prompt: str, index: int) -> bool:
+        await self.tie_store()
+        return self.store.get((self._reply_query(prompt, index).id, 0, index, "")) is not None
+
+    def _reply_query(self, prompt: str, index: int) -> Query:
+        heat = (self.sampling.temperature or Sampling.temperature) if index else None
+        return self.query(Task(prompt), temperature=heat)
 
     def describe(self) -> dict[str, Any]:
         """What a report must say for a reader to repeat the run."""

@@ -5,7 +5,7 @@ from http import HTTPStatus
 from random import SystemRandom
 from typing import Any
 
-from ratchet.answers.reply import split_reasoning
+from ratchet.answers.reasoning import split_reasoning
 from ratchet.models.credentials import KEY_VARIABLE, NAME_A_KEY, is_openai
 from ratchet.models.draws import Draw, finish_of, text_of
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
-from ratchet.answers.numbers import spell
+from ratchet.answers.figures import spell
 
 MAX_LENGTH, MAX_BITS, MAX_DEGREE = 1000, 4096, 4
 _OPERATORS: dict[type, Callable[..., Any]] = {

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
 from ratchet.answers.key import WITHHELD
-from ratchet.answers.reply import split_reasoning
+from ratchet.answers.reasoning import split_reasoning
 from ratchet.errors import printable
 from ratchet.models.totals import UNFINISHED
 from ratchet.search.receipt import (

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from ratchet.answers.figures import spell, value_of
 from ratchet.answers.key import WITHHELD, name_of, read
-from ratchet.answers.numbers import spell, value_of
 from ratchet.errors import require_positive
 from ratchet.experiment.result import Result, describe
 from ratchet.jobs import gather, run

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, product
 
-from ratchet.answers.numbers import value_of
+from ratchet.answers.figures import value_of
 from ratchet.constraints import Constraint
 from ratchet.constraints.ratchet import Commit
 from ratchet.experiment.arm import Arm

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from fractions import Fraction
 
 from ratchet.answers.numbers import leading_number
-from ratchet.answers.reply import without_reasoning
+from ratchet.answers.reasoning import without_reasoning
 from ratchet.errors import InputError
 from ratchet.tasks.generate import distinct
 from ratchet.tasks.task import Task

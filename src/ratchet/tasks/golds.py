@@ -11,7 +11,7 @@ from ratchet.tasks.task import Task
 
 SEVERAL = "answers"
 """The one column in which a list means alternatives. Elsewhere it might be one answer."""
-_LAST_LINE = re.compile(rf"(?:####|\nA:|{MARKER})([^\n]{{1,200}})\Z", re.I)
+_LAST_LINE = re.compile(rf"(?:####|\nA:|{MARKER})([^\n]{{1,200}})\Z", re.I | re.M)
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from ratchet import answers
+from ratchet.answers.fitting import fitted
 from ratchet.answers.key import Key, Suited, name_of, settles
-from ratchet.answers.plain import TRUTHS
+from ratchet.answers.truths import TRUTHS
 from ratchet.errors import InputError, RunError, warn_once
 from ratchet.user_code import fingerprint
 from ratchet.verifiers.verdict import takes_task
@@ -70,7 +71,7 @@ def bound(key: Key, task: Any) -> Key:
     """A function of the reply alone. A key that remembers replies starts afresh."""
     if hasattr(key, "for_task"):
         return key.for_task(task.transcript)  # type: ignore[no-any-return]
-    return _UsersKey(key, task) if is_users(key) else key
+    return _UsersKey(key, task) if is_users(key) else fitted(key, task.answer)
 
 
 def is_users(key: Key) -> bool:

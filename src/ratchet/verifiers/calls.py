@@ -7,23 +7,26 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 
-from ratchet.answers.programs import names_in, parse
+from ratchet.answers.fences import parse
+from ratchet.answers.programs import names_in
 
 MOST_CALLS = 32
 LONGEST_CALL, MOST_BRACKETS = 1000, 40
 
 
-def tested_names(tests: str) -> set[str]:
+@lru_cache(4096)
+def tested_names(tests: str) -> frozenset[str]:
     """What the tests use and leave to the reply to define."""
     bound, read = names_in(tests)
     tree = parse(textwrap.dedent(tests)) or ast.Pass()
     imports = (n for n in ast.walk(tree) if isinstance(n, ast.ImportFrom))
     imported = {alias.name for n in imports if n.module == "solution" for alias in n.names}
-    return (read - bound - set(dir(builtins))) | (imported - {"*"})
+    return frozenset(read - bound - set(dir(builtins))) | (imported - {"*"})
 
 
-def calls_in(texts: Iterable[str], names: set[str]) -> tuple[str, ...]:
+def calls_in(texts: Iterable[str], names: frozenset[str]) -> tuple[str, ...]:
     """The commonest calls of these functions with literal arguments. A text need not parse."""
     if not names:
         return ()

@@ -11,7 +11,8 @@ import types
 from pathlib import Path
 from typing import Any
 
-TEST_FILE = "test_reply.py"
+TEST_FILE, SCRIPT = "test_reply.py", "solution.py"
+AS_MAIN = f"import random; random.seed(0); del random; exec(open({SCRIPT!r}).read())"
 SECONDS_A_CALL, MOST_TIMEOUTS = 0.1, 3
 
 
@@ -137,7 +138,53 @@ def run_code(code: str) -> types.ModuleType:
     return module
 
 
-def run_tests(module: types.ModuleType, orders: dict[str, Any]) -> None:
+class Stopped(Exception):
+    """The program was stopped at a limit, so it is neither right nor wrong."""
+
+
+def run_pairs(code: str, pairs: list[list[str]], seconds: float) -> None:
+    """Each input gets a process of its own, so that no state or open stream outlasts it."""
+    compile(code, "<reply>", "exec")
+    Path(SCRIPT).write_text(code, "utf-8")
+    for given, expected in pairs:
+        Path("input").write_text(given if given.endswith("\n") else f"{given}\n", "utf-8")
+        printed = run_script(seconds)
+        if lines_of(printed) != lines_of(expected):
+            wrong = f"it printed {printed!r:.150}, and not {expected!r:.150}"
+            raise AssertionError(f"for the input {given!r:.150} {wrong}")
+        progress.checked()
+
+
+def run_script(seconds: float) -> str:
+    import builtins
+    import subprocess
+
+    with open("input", "rb") as given, open("output", "wb") as out, open("errors", "wb") as errors:
+        streams: dict[str, Any] = {"stdin": given, "stdout": out, "stderr": errors}
+        try:
+            command = [sys.executable, "-X", "utf8", "-c", AS_MAIN]
+            status = subprocess.run(command, **streams, timeout=seconds).returncode
+        except subprocess.TimeoutExpired:
+            raise Stopped(f"stopped after {seconds:g} s") from None
+    if status < 0:
+        raise Stopped(f"ended early, status {status}")
+    if status > 0:
+        cause = Path("errors").read_text("utf-8", "replace").strip().rpartition("\n")[2]
+        name, _, detail = cause.partition(": ")
+        if name in ("MemoryError", "ModuleNotFoundError", "PermissionError"):
+            raise getattr(builtins, name)(detail)
+        raise AssertionError(f"it ended with status {status}: {cause}")
+    return Path("output").read_text("utf-8", "replace")
+
+
+def lines_of(text: str) -> list[str]:
+    return [line.rstrip() for line in text.rstrip().split("\n")]
+
+
+def run_tests(orders: dict[str, Any]) -> None:
+    if orders["runner"] == "stdio":
+        return run_pairs(orders["code"], orders["pairs"], orders["timeout"])
+    module = run_code(orders["code"])
     if orders["runner"] == "pytest":
         run_pytest(orders["tests"], orders["names"], orders["rehearse"])
     else:
@@ -154,14 +201,15 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_FSIZE, (64 << 20, 64 << 20))
     random.seed(0)
     try:
-        module = run_code(orders["code"])
         if orders["calls"]:
-            verdict = ["ran", outputs(module, orders["calls"])]
+            verdict = ["ran", outputs(run_code(orders["code"]), orders["calls"])]
         else:
-            run_tests(module, orders)
+            run_tests(orders)
             verdict = ["accepted", ""] if progress.checks else ["undecided", "no test ran"]
     except Unrunnable as error:
         verdict = ["unrunnable", str(error)]
+    except Stopped as error:
+        verdict = ["undecided", str(error)]
     except PermissionError as error:
         verdict = ["denied", f"PermissionError: {error}"[:500]]
     except (MemoryError, ModuleNotFoundError) as error:  # the machine's fault, maybe not the code's

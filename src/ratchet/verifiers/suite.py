@@ -22,7 +22,7 @@ class Suite(NamedTuple):
     source: str = ""
     """The tests, made to count the checks that they reach."""
     runner: str = "plain"
-    """Or "unittest", or "pytest"."""
+    """Or "unittest", "pytest" or "stdio"."""
     names: tuple[str, ...] = ()
     """The functions and classes that the tests define."""
     has_fixtures: bool = False
