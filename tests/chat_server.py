@@ -5,6 +5,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 HANG_UP = object()
+CONTINUING = ("llamacpp", "vllm", "sglang", "library")
 
 
 def completion(*messages, finish="stop", prompt=10, reply=2, reasoning=None):
@@ -35,11 +36,18 @@ def asked(body):
     return body["messages"][-1]["content"]
 
 
+def is_a_trial(body):
+    turns = [message["content"] for message in body["messages"]]
+    return "Name three colours." in turns and "logprobs" not in body
+
+
 class ChatServer(ThreadingHTTPServer):
     """`respond(body)` gives a reply's text, (status, message), or `HANG_UP`.
 
     A message in bytes is the whole body. `owner` is the `owned_by` in its list of models,
-    and `entry` has more fields for that.
+    and `entry` has more fields for that. Requests that only try the server are kept in `trials`,
+    and `on_trial` answers them: by default as a server that does not think, and that continues a
+    reply if it has one of the `CONTINUING` owners.
     """
 
     request_queue_size = 128
@@ -51,6 +59,13 @@ class ChatServer(ThreadingHTTPServer):
         self.get_headers, self.entry = [], {}
         self.respond = lambda body: str(body["seed"] % 5)
         self.in_flight, self.most_in_flight = [], 0
+        self.trials, self.on_trial = [], self._usual_trial
+        self.extra_headers, self.listing_failures = {"retry-after-ms": "1"}, []
+
+    def _usual_trial(self, body):
+        start = asked(body) if body["messages"][-1]["role"] == "assistant" else ""
+        added = bool(start) * (1 if self.owner in CONTINUING else 6)
+        return completion(start * (self.owner == "llamacpp") + "Red", prompt=10 + added)
 
     def handle_error(self, *_):
         """A client that timed out has hung up."""
@@ -67,18 +82,23 @@ class ChatServer(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.get_headers.append(self.headers)
+        if self.server.listing_failures:
+            return self.send(*error(self.server.listing_failures.pop(), "Loading model"))
         listing = {"data": [{"id": "m", "owned_by": self.server.owner, **self.server.entry}]}
         self.send(200 if self.server.owner else 404, json.dumps(listing).encode())
 
     def do_POST(self):
         server = self.server
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        server.requests.append(body | {"authorization": self.headers["Authorization"]})
+        is_trial = is_a_trial(body)
+        (server.trials if is_trial else server.requests).append(
+            body | {"authorization": self.headers["Authorization"]}
+        )
         server.headers.append(self.headers)
         server.in_flight.append(self)
         server.most_in_flight = max(server.most_in_flight, len(server.in_flight))
         try:
-            said = server.respond(body)
+            said = (server.on_trial if is_trial else server.respond)(body)
         finally:
             server.in_flight.remove(self)
         if said is HANG_UP:
@@ -92,7 +112,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(data)))
-        self.send_header("retry-after-ms", "1")
+        for name, value in self.server.extra_headers.items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(data)
 

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import mlx.core as mx
@@ -10,6 +11,7 @@ import pytest
 from architectures import UNBUILDABLE, VARIANTS, build, installed
 from conftest import ROOT
 from forward_pass import check, logits_of
+from mlx.utils import tree_map
 from mlx_lm.models.cache import make_prompt_cache
 
 import ratchet as rt
@@ -64,6 +66,38 @@ def test_an_architecture_agrees_with_its_own_forward_pass(name, monkeypatch):
         way = getattr(network, "kind", type(network)).__name__
         if name in BUILT:
             assert [way] * (way in ROWS) == [w for w, row in ROWS.items() if name in listed(row)]
+
+
+def in_another_thread(work):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+@pytest.mark.parametrize("name", sorted({*BUILT} - {*REFUSED}))
+def test_an_architecture_goes_on_in_another_thread(name):
+    """mlx cannot evaluate in one thread what another has left lazy."""
+    model = build(name)
+    model.update(tree_map(lambda weights: weights + 0, model.parameters()))  # as loaded lazily
+    tree = Tree(network_for(model))
+    first = logits_of(tree, [(1, 2, 3)])
+    _, again = in_another_thread(lambda: logits_of(tree, [(1, 2, 3, 4), (1, 2, 3)]))
+    assert again == pytest.approx(first[0], abs=1e-3)
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+@pytest.mark.parametrize("name", ["llama", "qwen3_next", "gemma3_text"])
+def test_after_ctrl_c_in_a_pass_another_thread_goes_on(name, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    model = build(name)
+    tree = Tree(network_for(model))
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setitem(model.layers[-1], "mlp", interrupt)
+        logits_of(tree, [(1, 2, 3)])
+    (found,) = in_another_thread(lambda: logits_of(tree, [(1, 2, 3, 4)]))
+    assert found == pytest.approx(build(name)(mx.array([[1, 2, 3, 4]]))[0, -1].tolist(), abs=1e-3)
 
 
 def test_a_model_that_sees_later_positions_is_refused(monkeypatch):

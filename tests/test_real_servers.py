@@ -1,10 +1,13 @@
-"""llama.cpp's server and mlx-lm's, on loopback, against the same weights run here."""
+"""llama.cpp's server, mlx-lm's and Ollama, on loopback, against the same weights run here."""
 
+import os
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from conftest import SMALL, free_port, saved_draws, wait_for
@@ -21,6 +24,15 @@ CHAT = [
     {"role": "assistant", "content": "What a nice name."},
     {"role": "user", "content": "What is my cat called?"},
 ]
+_TURN = "<|im_start|>{{ .Role }}\n{{ .Content }}"
+TEMPLATES = {
+    "closes": "{{ range .Messages }}" + _TURN + "<|im_end|>\n{{ end }}<|im_start|>assistant\n",
+    "continues": "{{ range $i, $_ := .Messages }}{{ $last := eq (len (slice $.Messages $i)) 1 }}"
+    + _TURN
+    + '{{ if not $last }}<|im_end|>\n{{ else if ne .Role "assistant" }}<|im_end|>\n'
+    + "<|im_start|>assistant\n{{ end }}{{ end }}",
+}
+OLLAMA_SETTINGS = "PARAMETER num_ctx 384\nPARAMETER num_thread 1\n"
 # Its matrix products are sent through onnxruntime, so that it answers in time.
 MLX_SERVER = """
 import mlx_lm.server as server
@@ -51,14 +63,49 @@ def serving(command, folder, port=None):
 
 
 @pytest.fixture(scope="module")
-def gguf(small, tmp_path_factory, small_name):
-    if not shutil.which("llama-server"):
-        pytest.skip("llama-server is not installed")
+def weights(small, tmp_path_factory, small_name):
     from gguf_weights import convert
 
     folder = tmp_path_factory.mktemp("llama")
     convert(small.path or download(small_name, small.identity["revision"]), folder / "small.gguf")
     return folder / "small.gguf"
+
+
+@pytest.fixture(scope="module")
+def gguf(request):
+    if not shutil.which("llama-server"):
+        pytest.skip("llama-server is not installed")
+    return request.getfixturevalue("weights")
+
+
+@pytest.fixture(scope="module")
+def ollama(request, tmp_path_factory):
+    """It has the same weights under each of `TEMPLATES`."""
+    if not shutil.which("ollama"):
+        pytest.skip("ollama is not installed")
+    folder, address = tmp_path_factory.mktemp("ollama"), f"127.0.0.1:{free_port()}"
+    own = {"HOME": str(folder), "OLLAMA_MODELS": str(folder / "models")}
+    env = os.environ | own | {"OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1"}
+
+    def create(name, weights):
+        modelfile = f'FROM {weights}\nTEMPLATE """{TEMPLATES[name]}"""\n{OLLAMA_SETTINGS}'
+        (folder / name).write_text(modelfile)
+        command = ["ollama", "create", name, "-f", folder / name]
+        subprocess.run(command, env=env, check=True, capture_output=True)
+
+    with (
+        (folder / "log").open("w") as log,
+        subprocess.Popen(
+            ["ollama", "serve"], env=env, stdout=log, stderr=log, start_new_session=True
+        ) as server,
+    ):
+        try:
+            wait_for(f"http://{address}/api/version")
+            for name in TEMPLATES:
+                create(name, request.getfixturevalue("weights"))
+            yield SimpleNamespace(url=f"http://{address}", create=create)
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)  # with the runners that it started
 
 
 @pytest.fixture(scope="module")
@@ -160,7 +207,7 @@ def test_mlx_lm_cannot_rank_and_says_so(mlx, small_name):
         rt.solve(rt.load(small_name, server=mlx), rt.Task("Hi", answer="1"), policy="best-first")
 
 
-def test_llama_cpp_restarted_with_other_weights_draws_afresh(gguf, tmp_path):
+def fine_tuned(gguf, tmp_path):
     """The other file has the same name, shape and size, as a fine-tuned model's would."""
     from gguf import GGUFReader
 
@@ -169,6 +216,11 @@ def test_llama_cpp_restarted_with_other_weights_draws_afresh(gguf, tmp_path):
     for tensor in GGUFReader(tuned, "r+").tensors:
         if tensor.name == "output_norm.weight":
             tensor.data[::2] *= -1
+    return tuned
+
+
+def test_llama_cpp_restarted_with_other_weights_draws_afresh(gguf, tmp_path):
+    tuned = fine_tuned(gguf, tmp_path)
     port, replies, saved = free_port(), [], []
     for weights in (gguf, gguf, tuned, gguf):
         with serving(["llama-server", "-m", weights, "-c", "512"], tmp_path, port) as url:
@@ -177,3 +229,38 @@ def test_llama_cpp_restarted_with_other_weights_draws_afresh(gguf, tmp_path):
         saved.append(len(saved_draws(tmp_path / "store")))
     assert saved == [1, 1, 2, 2]
     assert replies[0] == replies[1] == replies[3] != replies[2]
+
+
+@pytest.mark.parametrize(
+    ("template", "prefill"), [("continues", "continued"), ("closes", "put in the user's message")]
+)
+def test_ollama_is_tried_and_a_right_reply_is_accepted(ollama, smol, template, prefill):
+    model = rt.load(template, server=ollama.url, temperature=0)
+    asked = {"prefill": "The capital of France is", "answer": "Paris", "stop": (".", ",")}
+    task = rt.Task("What is the capital of France?", **asked, max_tokens=16)
+    assert rt.solve(model, task).accepted
+    assert (model.describe()["kind"], model.describe()["prefill"]) == ("Ollama", prefill)
+
+
+def test_ollama_cuts_a_long_prompt_and_that_search_is_an_error(ollama):
+    def chat(words):
+        opening = [{"role": "user", "content": "word " * words}, *CHAT[2:]]
+        return {"messages": opening}
+
+    asked = {"fits": {"prompt": "word " * 300}, "long": {"prompt": "word " * 400}}
+    asked |= {"chat fits": chat(300), "long chat": chat(400)}
+    tasks = [rt.Task(**how, id=name, verify=lambda reply: True) for name, how in asked.items()]
+    model = rt.load("continues", server=ollama.url, max_tokens=1)
+    runs = rt.run(model, tasks, ["iid"], generations=1)
+    assert runs.frame["errors"].tolist() == [0, 1, 0, 1]
+    assert "num_ctx" in runs.warning
+
+
+def test_ollama_with_other_weights_under_one_name_draws_afresh(ollama, weights, tmp_path):
+    saved = []
+    for file in (weights, weights, fine_tuned(weights, tmp_path), weights):
+        ollama.create("closes", file)
+        model = rt.load("closes", server=ollama.url, store=tmp_path / "store", max_tokens=2)
+        first_draw(model, rt.Task("Name any animal."))
+        saved.append(len(saved_draws(tmp_path / "store")))
+    assert saved == [1, 1, 2, 2]

@@ -36,14 +36,14 @@ def test_context_is_not_given_twice_and_an_instruction_keeps_its_input(load):
 @pytest.mark.parametrize(
     "row",
     [
-        {"choices": OPTIONS, "answer": 2},
+        {"choices": OPTIONS, "answer_index": 2},
         {"choices": OPTIONS, "answer": "c"},
         {"choices": OPTIONS, "answer": "Tin"},
         {"choices": OPTIONS, "answer": "C) tin"},
         {"choices": OPTIONS, "label": 3},
         {"choices": "salt | glass | tin", "answer": "C"},
         {"options": "a ) salt , b ) glass , c ) tin", "correct": "c"},
-        {"choices": str(OPTIONS), "answer": "2"},
+        {"choices": str(OPTIONS), "answer": "3"},
         {"options": ["A)salt", "B)glass", "C)tin"], "correct": "C"},
         {"options": {"A": "salt", "B": "glass", "C": "tin"}, "answer": "(C)"},
         {"choices": {"label": ["A", "B", "C"], "text": OPTIONS}, "answerKey": "C"},
@@ -72,7 +72,7 @@ def test_the_whole_file_says_whether_answers_count_from_0_or_1(load, caplog):
 
     assert (golds(1, 0), golds(1, 3), golds(1, 3, limit=1), caplog.text) == ("BA", "AC", "A", "")
     assert golds(1, 2, columns={"answer_number": "answer"}) == "AB"
-    assert golds(1, 2) == "BC" and "answer_number" in caplog.text
+    assert golds(1, 2, columns={"answer_index": "answer"}) == "BC"
     with pytest.raises(rt.InputError, match=r":3: the answer '7' is not one of its 3"):
         golds(0, 1, 7)
 
@@ -163,7 +163,7 @@ def test_long_text_that_no_prompt_shows_is_named(load, caplog):
     load(row)
     load(row | {"timetable": LONG}, template="{timetable} {question}")
     assert caplog.text == ""
-    load(row | {"prompt": "Be brief."})
+    load(row | {"prompt": "Be brief."}, columns="prompt=prompt")
     assert "column question" in caplog.text
     load(row | {"timetable": LONG})
     assert "timetable" in caplog.text and "--template" in caplog.text

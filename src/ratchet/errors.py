@@ -25,6 +25,11 @@ class PromptRefused(InputError, RunError):
     """A model or a judge cannot take one task's prompt. In a run, that fails one search alone."""
 
 
+def broken_download(model: str, error: Exception) -> RunError:
+    cause = f"{type(error).__name__}: {error}"[:200]
+    return RunError(f"model {model}: its download broke off ({cause}); run again to go on with it")
+
+
 def require_positive(**counts: int | None) -> None:
     """Refuse any count that is given and is not a whole number of at least 1."""
     for name, value in counts.items():

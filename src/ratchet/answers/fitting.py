@@ -10,9 +10,10 @@ from ratchet.answers.figures import ANYWHERE, canonical, spell, value_of
 from ratchet.answers.key import Key, name_of
 from ratchet.answers.latex import math
 from ratchet.answers.numbers import number, with_signs
-from ratchet.answers.plain import EXPLANATION, cased_phrase, phrase
+from ratchet.answers.plain import EXPLANATION, cased_phrase, phrase, text
 from ratchet.answers.units import UNIT, UNITS
 
+_FITTING = number, math, text, phrase, cased_phrase
 _ASSIGNED = re.compile(r"[a-zA-Z]=([^=]+)")
 
 
@@ -31,13 +32,15 @@ def fitted(key: Key, gold: str | None) -> Key:
     A key alone must either merge 5 m with 5 km or part both from 5. Knowing the unit that is
     wanted, it need do neither.
     """
-    if gold is None or not any(key is known for known in (number, math, phrase, cased_phrase)):
+    if gold is None or not any(key is known for known in _FITTING):
         return key
     return _fitted(key, gold)
 
 
 @lru_cache(1024)
 def _fitted(key: Key, gold: str) -> Key:
+    if key is text:
+        return _Fitted(partial(text, unlabelled=True), name_of(key))
     if key in (phrase, cased_phrase):
         is_long = EXPLANATION.search(cleaned(gold))
         return _Fitted(partial(key, whole=True), name_of(key)) if is_long else key
@@ -53,13 +56,13 @@ def _unit_of(reply: str, answer: str) -> str | None:
     """The last unit that the reply gives to that number."""
     if value_of(answer) is None:
         return None
-    text, unit = with_signs(cleaned(reply)).replace("^\\circ", "°"), None
-    for found in ANYWHERE.finditer(text):
+    said, unit = with_signs(cleaned(reply)).replace("^\\circ", "°"), None
+    for found in ANYWHERE.finditer(said):
         if canonical(found) != answer:
             continue
-        is_formula = found["currency"] == "$" and text.count("$") > 1
+        is_formula = found["currency"] == "$" and said.count("$") > 1
         sign = "" if is_formula else (found["currency"] or "")[-1:]
-        after = UNIT.match(text, found.end() + text.startswith("$ ", found.end()))
+        after = UNIT.match(said, found.end() + said.startswith("$ ", found.end()))
         unit = (after and after[1]) or (sign if sign in UNITS else None) or unit
     return unit
 

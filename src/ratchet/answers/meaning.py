@@ -10,10 +10,11 @@ from typing import Any
 from ratchet.answers.key import Key
 from ratchet.answers.plain import text
 from ratchet.answers.truths import verdict
-from ratchet.errors import InputError
+from ratchet.errors import InputError, broken_download
 
 EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 """sentence-transformers/all-MiniLM-L6-v2 as ONNX, which runs without torch."""
+_FILES = "tokenizer.json", "onnx/model.onnx"
 THRESHOLD = 0.9
 MAX_TOKENS = 256
 QUESTION = """Question: {prompt}
@@ -135,11 +136,13 @@ def _embedder() -> tuple[Any, Any]:
         from tokenizers import Tokenizer
     except ImportError:
         raise InputError('the semantic key needs an extra: pip install ".[semantic]"') from None
-    tokenizer = Tokenizer.from_file(hf_hub_download(EMBEDDER, "tokenizer.json"))
+    try:
+        vocabulary, weights = (hf_hub_download(EMBEDDER, name) for name in _FILES)
+    except Exception as error:  # the hub's client lets out the errors of each library under it
+        raise broken_download(EMBEDDER, error) from None
+    tokenizer = Tokenizer.from_file(vocabulary)
     tokenizer.no_padding()
     tokenizer.no_truncation()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(
-        hf_hub_download(EMBEDDER, "onnx/model.onnx"), options
-    ), tokenizer
+    return onnxruntime.InferenceSession(weights, options), tokenizer

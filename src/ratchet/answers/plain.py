@@ -33,15 +33,17 @@ def exact(reply: str) -> str | None:
     return reply if reply.strip() else None
 
 
-def text(reply: str) -> str | None:
+def text(reply: str, *, unlabelled: bool = False) -> str | None:
     """The whole reply, without regard to letter case, spacing, emphasis or a final full stop.
 
-    A label such as "Answer:" that opens it is no part of it, and `<answer>` tags outrank the rest.
+    `<answer>` tags outrank the rest. If it is read `unlabelled`, as it is against a gold answer, a
+    label such as "Answer:" that opens it is no part of it.
     """
     said = cleaned(reply)
+    labels = markers(_MARKER, said) if unlabelled else []
     if held := tagged(said):
         said = " | ".join(held)
-    elif (labels := markers(_MARKER, said)) and _LEAD_UP.fullmatch(said, 0, labels[0].start()):
+    elif labels and _LEAD_UP.fullmatch(said, 0, labels[0].start()):
         said = said[labels[0].end() :].lstrip(": \n") or said
     return _tidy(unquoted(said.removesuffix(".")).strip('". ') or said).lower() or None
 

@@ -115,8 +115,8 @@ def _log_of(options: Namespace) -> Log:
     if options.refutes == "reply":
         raise InputError("in a replay, use --key exact for verdicts that are about whole replies")
     tasks = tasks_of(options) if options.tasks else ()
-    settings = _pick(options, "key group columns filter verdicts inputs")
-    return rt.read_log(options.log, tasks=tasks, **settings)
+    settings = _pick(options, "key group columns filter verdicts inputs decimal")
+    return rt.read_log(options.log, tasks=tasks, model=options.log_model, **settings)
 
 
 def _replay(options: Namespace, _: Executor | None) -> Result:

@@ -148,6 +148,9 @@ def add_tasks(
         metavar="ROLE=NAME,…",
         help="names the task file's columns: prompt=q,answer=a",
     )
+    group.add_argument(
+        "--decimal", choices=["point", "comma"], help="says what a gold answer such as 1.234 is"
+    )
     group.add_argument("--prefill", metavar="TEXT", help="starts every reply")
     checks = group.add_mutually_exclusive_group()
     checks.add_argument("--verifier", metavar="REF", help="module:function or file.py:function")
@@ -229,7 +232,14 @@ def add_log(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--columns",
         metavar="ROLE=NAME,…",
-        help="names the log's columns: task, prompt, text, correct, reward, answer, finish",
+        help="names the log's columns: task, prompt, text, correct, reward, answer, finish, "
+        "tokens, model",
+    )
+    group.add_argument(
+        "--log-model",
+        action="append",
+        metavar="NAME",
+        help="takes this model's samples; repeat it to pool several",
     )
     group.add_argument("--filter", metavar="NAME", help="one of lm-eval's (default: its first)")
     group.add_argument(

@@ -179,6 +179,7 @@ def tasks_of(options: Namespace) -> list[Task]:
             sandbox=_sandbox(options, by_default=True),
             template=typed_text(options.template),
             columns=options.task_columns,
+            decimal=options.decimal,
         )
 
     def limited(check: Verifier | None) -> Verifier | None:

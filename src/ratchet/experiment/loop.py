@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from functools import partial
@@ -29,6 +30,7 @@ from ratchet.models.totals import Tab, Total
 from ratchet.search.receipt import Receipt
 from ratchet.search.telemetry import warn_of_errors
 from ratchet.tasks import load
+from ratchet.tasks.misreading import Misreadings, Read, key_warning, of_task
 from ratchet.tasks.task import Task, task_list
 
 T = TypeVar("T")
@@ -203,6 +205,7 @@ class Experiment:
         setup = describe(self.model, listed, calls=self.calls, seeds=len(seeds), seed=seeds[0])
         setup["graded"] = all(task.gradable for task in listed)
         setup |= _grading(found) | guessable(self.plans, listed)
+        setup |= key_warning(map(_misread, listed, found))
         setup["arms"] = {
             name: p.describe(self.models[name], listed[0]) for name, p in self.plans.items()
         }
@@ -214,6 +217,13 @@ class Experiment:
         for doubt in runs._doubts:
             logger.warning("%s", doubt)
         return runs, [done.beside for done in found]
+
+
+def _misread(task: Task, done: _Done[Any]) -> Misreadings:
+    drawn = (event for receipt in done.receipts for event in receipt.events if event.drawn)
+    ended = (e for e in drawn if e.answer is not None or e.outcome == "unanswered")
+    counts = Counter((event.text, event.answer) for event in ended)
+    return of_task(task, (Read(text, answer, times) for (text, answer), times in counts.items()))
 
 
 def _grading(found: list[_Done[Any]]) -> dict[str, Any]:

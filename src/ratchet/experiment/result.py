@@ -11,6 +11,7 @@ import pandas as pd
 from ratchet.answers.key import name_of
 from ratchet.models.model import Model
 from ratchet.records.writing import replacing
+from ratchet.tasks.misreading import MISREAD
 from ratchet.tasks.task import Task
 
 
@@ -29,6 +30,11 @@ class Result(ABC):
     @abstractmethod
     def headline(self) -> str:
         """The finding in a sentence, made from the data."""
+
+    @property
+    def warning(self) -> str | None:
+        """What to know before trusting the figures."""
+        return self.setup.get(MISREAD)
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ratchet.errors import InputError
+from ratchet.errors import InputError, warn_once
 from ratchet.experiment import saved
 from ratchet.experiment.export import Asked, export
 from ratchet.experiment.fairness import exhaustible, unless_guessable
@@ -28,6 +28,7 @@ from ratchet.stats.comparison import (
     compare,
     graded_in_both,
 )
+from ratchet.tasks.misreading import MISREAD
 
 ByTask = dict[str, list[tuple[str, Receipt]]]
 """Each task's receipts, with their arms."""
@@ -152,7 +153,7 @@ class Runs(Outcomes, Result):
     def _doubts(self) -> list[str]:
         setup = self.setup
         own = [r for r in self.receipts if "verify" not in setup["arms"][r.arm]]
-        said = [trouble(self.receipts), self._ungraded(), mixed_verdicts(own)]
+        said = [setup.get(MISREAD), trouble(self.receipts), self._ungraded(), mixed_verdicts(own)]
         said.append(next(filter(None, (exhaustible(setup, arm) for arm in self.arms)), None))
         if "cost" in self._frame and any(r.judge_cost is None for r in self.receipts):
             said.append("no cost is shown, since the judge has no prices; give --judge-prices")
@@ -206,6 +207,9 @@ def read_runs(path: str | os.PathLike[str]) -> Runs:
     """The runs that `Runs.save` wrote, whole."""
     parts = saved.read(path)
     try:
-        return Runs(*parts)
+        runs = Runs(*parts)
     except InputError as error:
         raise InputError(f"{path}:1: {error}") from None
+    if MISREAD in runs.setup:
+        warn_once(f"{path}: {runs.setup[MISREAD]}")
+    return runs

@@ -8,7 +8,8 @@ from typing import Any
 
 from ratchet.errors import InputError
 from ratchet.logs import inspect_ai
-from ratchet.logs.general import ROLES, read_general
+from ratchet.logs.general import read_general
+from ratchet.logs.layouts import ROLES
 from ratchet.logs.lm_eval import read_lm_eval
 from ratchet.logs.sample import Sample, Source, each
 from ratchet.models.draws import Draw, digest, finish_of, text_of
@@ -60,20 +61,31 @@ def _read(path: Path, columns: Columns, filter: str | None, verdicts: Path | Non
 def _openai_batch(row: Row) -> Iterator[Sample]:
     """A body is from `/v1/chat/completions`, `/v1/completions` or `/v1/responses`."""
     task, body = str(row.fields["custom_id"]), (row.fields["response"] or {}).get("body") or {}
+    model, usage = body.get("model"), body.get("usage") or {}
+    tokens = usage.get("completion_tokens", usage.get("output_tokens"))
     if "output" in body and body.get("status") in (None, "completed", "incomplete"):
         messages = (item["content"] for item in body["output"] if item["type"] == "message")
         finish = "length" if body.get("status") == "incomplete" else "stop"
-        yield Sample(task, "".join(map(text_of, messages)), finish=finish)
+        yield Sample(
+            task, "".join(map(text_of, messages)), finish=finish, tokens=tokens, model=model
+        )
     elif not body.get("choices"):
         yield Sample(task, "", finish="error")
     for choice in body.get("choices") or ():
         content = choice["message"].get("content") if "message" in choice else choice["text"]
-        yield Sample(task, text_of(content), finish=finish_of(choice.get("finish_reason")))
+        finish = finish_of(choice.get("finish_reason"))
+        share = tokens and round(tokens / len(body["choices"]))
+        yield Sample(task, text_of(content), finish=finish, tokens=share, model=model)
 
 
 def _evalplus(row: Row) -> Iterator[Sample]:
     """The base tests are the verifier, and the extra tests the truth."""
     for task, results in row.fields["eval"].items():
+        if isinstance(results, dict):
+            raise row.error(
+                "these are evalplus's older results, which have no programs in them; evaluate "
+                "again with evalplus 0.2.1 or later, or replay its samples with --tasks"
+            )
         for result in results:
             base = {"pass": True, "fail": False, "timeout": None}[result["base_status"]]
             truth = bool(base) and result.get("plus_status") in ("pass", None)

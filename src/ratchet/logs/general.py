@@ -1,50 +1,43 @@
 """Any log with a row for each sample, a row of lists for each task, or objects keyed by task."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from ratchet.errors import warn_once
+from ratchet.errors import InputError, warn_once
+from ratchet.logs.layouts import (
+    BY_SAMPLE,
+    LISTED,
+    MAYBE_VERDICTS,
+    ROLES,
+    Layout,
+    Layouts,
+    is_listed,
+)
 from ratchet.logs.sample import Sample, Source
 from ratchet.models.draws import finish_of, text_of
 from ratchet.records.columns import Columns, listing
 from ratchet.records.row import Row, row_of
-from ratchet.tasks.golds import golds_of
+from ratchet.tasks.gold_cells import Cell, cell_of
+from ratchet.tasks.messages import are_messages, turns_of
 
-LISTED = ("completions", "responses", "samples", "generations", "outputs", "replies", "texts")
-"""Columns that hold several replies, even where a table has them as text."""
-ROLES = {
-    "task": ("task", "task_id", "question_id", "problem_id", "unique_id"),
-    "prompt": ("prompt", "question", "problem"),
-    "text": ("text", "completion", *LISTED, "response", "generation", "output", "reply"),
-    "correct": ("correct", "passed", "is_correct", "is_corrects", "correctness", "verdicts"),
-    "reward": ("reward", "rewards"),
-    "answer": ("answer", "gold", "ground_truth", "target"),
-    "finish": ("finish_reason", "finish_reasons"),
-}
-ROW_IDS = ("id", "idx", "index")
-"""Where a row is a sample these may number the samples, so a prompt names the task better."""
-TASK_ROW_IDS = ("unique_id", "task_id", "question_id", "problem_id", "id", "task", "idx", "index")
-"""Where a row is a task, `task` may name only its benchmark, so an id comes first."""
-MAYBE_VERDICTS = ("score", "scores", "results")
-"""These count only if they hold true and false, since they may as well be rewards."""
-BY_SAMPLE = ("correct", "reward", "finish")
 SUMMARIES = ("total", "sum", "average", "mean")
 _OF_REPLY = Columns(ROLES | {"text": (*ROLES["text"], "content")}, None)
 
-Layout = dict[str, str]
-"""The column for each role that has one."""
+Cells = dict[tuple[str, ...], Cell]
 
 
 def read_general(rows: Iterator[Row], columns: Columns, verdicts: Row | None) -> Source:
     """`verdicts` is an object from each task to its list of verdicts, from another file."""
     head = list(islice(rows, 3))
     first = head[0]
+    cells: Cells = {}
     if keyed := _rows_by_task(head, columns, verdicts):
         used, rows = keyed
-        listed = _samples(rows, Columns(ROLES, None), {})
-        return Source("keyed by task", listed, used)
+        listed = _samples(rows, Layouts(Columns(ROLES, None)), cells)
+        return Source("keyed by task", listed, used, gold_cells=cells)
     if verdicts:
         raise first.error("a file of verdicts goes only with an object from tasks to replies")
     columns.require_given(first)
@@ -53,22 +46,28 @@ def read_general(rows: Iterator[Row], columns: Columns, verdicts: Row | None) ->
         name = "search-and-learn"
     elif {"task_id", "completion", "result"} <= first.fields.keys():
         name = "human-eval"
-    used = {}
-    return Source(name, _samples(chain(head, rows), columns, used), used)
+    layouts = Layouts(columns)
+    return Source(
+        name,
+        _samples(chain(head, rows), layouts, cells),
+        layouts.used,
+        gold_cells=cells,
+        names_gold="answer" in columns.given,
+    )
 
 
-def _samples(rows: Iterable[Row], columns: Columns, used: Layout) -> Iterator[Sample]:
-    layouts: dict[tuple[str, ...], Layout] = {}
+def _samples(rows: Iterable[Row], layouts: Layouts, cells: Cells) -> Iterator[Sample]:
     for row in rows:
-        names = tuple(row.fields)
-        if (layout := layouts.get(names)) is None:
-            layout = layouts[names] = _layout(row, columns)
-            used |= layout | used
+        layout = layouts.of(row)
         text = row.fields[layout["text"]]
+        golds: tuple[str, ...] = ()
+        if column := layout.get("answers") or layout.get("answer"):
+            cell = cell_of(row, column, any_of="answers" in (column, *layout))
+            golds = cells.setdefault(cell.golds, cell).golds
         if type(text) is str and layout["text"] not in LISTED and not _has_lists(row, layout):
-            yield _sample(row, layout, text)
+            yield _sample(row, layout, text, golds)
         else:
-            yield from _listed_samples(row, layout)
+            yield from _listed_samples(row, layout, golds)
 
 
 def _has_lists(row: Row, layout: Layout) -> bool:
@@ -77,31 +76,7 @@ def _has_lists(row: Row, layout: Layout) -> bool:
     return type(verdicts) is str and verdicts.startswith("[")
 
 
-def _layout(row: Row, columns: Columns) -> Layout:
-    layout = {role: name for role in ROLES if (name := columns.find(role, row))}
-    if "text" not in layout:
-        raise _unknown(row, layout)
-    is_listed = layout["text"] in LISTED or isinstance(row.fields[layout["text"]], list)
-    prompt = layout.get("prompt")
-    names = (*TASK_ROW_IDS, prompt) if is_listed else (layout.get("task"), prompt, *ROW_IDS)
-    if task := next((n for n in (columns.given.get("task"), *names) if n in row.fields), None):
-        layout["task"] = task
-    if "task" not in layout and not is_listed:
-        raise _unknown(row, layout)
-    for name in (name for name in MAYBE_VERDICTS if name not in layout.values()):
-        values = row.nested(name)
-        values = values if isinstance(values, list) else [values]
-        if values and all(str(value).lower() in ("true", "false") for value in values):
-            layout.setdefault("correct", name)
-    return layout
-
-
-def _unknown(row: Row, layout: Layout) -> Exception:
-    roles = ",".join(f"{role}={layout.get(role, 'COLUMN')}" for role in ("task", "text", "correct"))
-    return row.error(f"not a log that ratchet knows; {listing(row)}; write --columns {roles}")
-
-
-def _sample(row: Row, layout: Layout, text: str) -> Sample:
+def _sample(row: Row, layout: Layout, text: str, golds: tuple[str, ...]) -> Sample:
     fields = row.fields
     name = fields[layout["task"]]
     task = name.strip() if type(name) is str else row.text(layout["task"])
@@ -114,11 +89,13 @@ def _sample(row: Row, layout: Layout, text: str) -> Sample:
         task,
         "" if text.isspace() else text,
         None if fields.get("result") == "timed out" else verdict,
-        golds_of(row, layout["answer"]) if "answer" in layout else (),
+        golds,
         finish_of(fields[layout["finish"]]) if "finish" in layout else "stop",
         None,
         _reward(row, fields[layout["reward"]]) if "reward" in layout else None,
         row.text(layout["prompt"]) if "prompt" in layout and _is_text(row, layout) else None,
+        _tokens(row, fields[layout["tokens"]]) if "tokens" in layout else None,
+        row.text(layout["model"]) if "model" in layout else None,
     )
 
 
@@ -126,20 +103,26 @@ def _is_text(row: Row, layout: Layout) -> bool:
     return not isinstance(row.fields[layout["prompt"]], list | dict)
 
 
-def _listed_samples(row: Row, layout: Layout) -> Iterator[Sample]:
+def _listed_samples(row: Row, layout: Layout, golds: tuple[str, ...]) -> Iterator[Sample]:
     """Each place in the row's lists is read as a row of its own."""
     if "task" not in layout:
         row, layout = row._replace(fields=row.fields | {"": str(row.line)}), layout | {"task": ""}
     texts = row.nested(layout["text"])
     if not isinstance(texts, list) and layout["text"] in LISTED:
         raise row.error(f"{layout['text']} must be a list of replies")
-    if not isinstance(texts, list):
-        yield _sample(row, layout, row.text(layout["text"]) or "")
+    if not is_listed(row, layout["text"]):
+        text = _reply(row, texts) if are_messages(texts) else row.text(layout["text"])
+        yield _sample(row, layout, text or "", golds)
         return
     if not texts:
         raise row.error(f"{layout['text']} is empty; a task needs a sample, so remove the row")
     lists = {layout[role]: row.nested(layout[role]) for role in BY_SAMPLE if role in layout}
     lists = {name: values for name, values in lists.items() if values not in (None, "")}
+    for role in ("model", "tokens"):  # one value may be for all of the replies
+        if role in layout and not isinstance(lists.get(layout[role]), list):
+            lists.pop(layout[role], None)
+            if role == "tokens":  # a sum says nothing of each
+                layout = {each: name for each, name in layout.items() if each != role}
     for name, values in lists.items():
         if not isinstance(values, list) or len(values) != len(texts):
             raise row.error(f"{name} must be a list with a value for each of {len(texts)} replies")
@@ -147,29 +130,53 @@ def _listed_samples(row: Row, layout: Layout) -> Iterator[Sample]:
     for place, text in enumerate(texts):
         one = row._replace(fields=shared | {name: values[place] for name, values in lists.items()})
         if isinstance(text, dict):
-            yield _object_sample(one, layout, row_of(row.path, row.line, text))
+            yield _object_sample(one, layout, row_of(row.path, row.line, text), golds)
+        elif isinstance(text, list) and any(isinstance(part, int | float) for part in text):
+            name = layout["text"]
+            cure = f"say which part is which, as in --columns text={name}.0,tokens={name}.1"
+            raise row.error(f"each reply in {name} is a list with a number in it; {cure}")
         else:
-            yield _sample(one, layout, _reply(row, text))
+            yield _sample(one, layout, _reply(row, text), golds)
 
 
-def _object_sample(row: Row, layout: Layout, reply: Row) -> Sample:
-    """A reply that is an object may have its own verdict, reward and finish reason."""
+def _object_sample(row: Row, layout: Layout, reply: Row, golds: tuple[str, ...]) -> Sample:
+    """A reply that is an object may have its own verdict, reward, finish reason and so on."""
     found = {role: name for role in ("text", *BY_SAMPLE) if (name := _OF_REPLY.find(role, reply))}
     if "text" not in found:
         raise row.error(f"a reply is an object with no text; {listing(reply)}")
     fields = row.fields | {name: reply.fields[name] for name in found.values()}
-    return _sample(row._replace(fields=fields), layout | found, _reply(row, fields[found["text"]]))
+    text = _reply(row, fields[found["text"]])
+    return _sample(row._replace(fields=fields), layout | found, text, golds)
 
 
 def _reply(row: Row, value: Any) -> str:
     if isinstance(value, int | float):
         return str(value)
     try:
+        if are_messages(value):
+            return _last_of_assistant(value)
         if isinstance(value, list) and sum(isinstance(part, str) for part in value) > 1:
             raise TypeError("a reply must be text, not a list of texts")
         return text_of(value)
     except (KeyError, TypeError, ValueError) as error:
         raise row.error(str(error)) from None
+
+
+def _last_of_assistant(messages: list[Any]) -> str:
+    *_, last = turns_of(messages[-1:])
+    if last.role != "assistant":
+        raise InputError("the reply is a list of messages that does not end with the assistant's")
+    return last.content
+
+
+def _tokens(row: Row, value: Any) -> int | None:
+    if value is None or value == "":
+        return None
+    if isinstance(value, list):
+        return len(value)
+    if not re.fullmatch(r"\d{1,12}([.,]0+)?|\d{1,3}([, ]\d{3})+", count := str(value).strip()):
+        raise row.error(f"{count[:40]!r} is no count of tokens; --columns tokens= leaves them out")
+    return int(re.sub(r"[.,]0{1,2}$|\D", "", count))
 
 
 def _reward(row: Row, value: Any) -> float | None:

@@ -36,14 +36,25 @@ def read_json(rows: Iterable[Row]) -> Source:
 
 def _source(rows: Iterable[Row]) -> Source:
     columns = {"task": "id", "text": "output", "answer": "target"}
-    return Source("Inspect", each(lambda row: _samples(row, columns), rows), columns)
+    invalid: list[object] = []
+
+    def samples(row: Row) -> Iterable[Sample]:
+        if row.fields.get("invalidation"):
+            invalid.append(row.fields["id"])
+            return ()
+        return _samples(row, columns)
+
+    return Source("Inspect", each(samples, rows), columns, left_out=invalid)
 
 
 def _samples(row: Row, columns: dict[str, str]) -> Iterator[Sample]:
     """The first scorer that is met grades the whole log."""
     fields = row.fields
     task, golds = str(fields["id"]), targets(fields.get("target"))
-    choices = (fields.get("output") or {}).get("choices")
+    output = fields.get("output") or {}
+    choices = output.get("choices")
+    if not choices and output.get("completion"):  # a solver set it, with no call of a model
+        choices = [{"message": {"content": output["completion"]}}]
     if fields.get("error") or not choices:
         yield Sample(task, "", None, golds, "error")
         return
@@ -57,8 +68,11 @@ def _samples(row: Row, columns: dict[str, str]) -> Iterator[Sample]:
             verdict = value >= 1
     for place, choice in enumerate(choices):  # only the first choice is ever scored
         reply = _reply(choice["message"]["content"], fields.get("attachments", {}))
-        finish = finish_of(choice.get("stop_reason"))
-        yield Sample(task, reply, None if place else verdict, golds, finish)
+        reason = choice.get("stop_reason")
+        finish = finish_of(None if reason == "unknown" else reason)  # that is its default
+        tokens = (output.get("usage") or {}).get("output_tokens")
+        share = round(tokens / len(choices)) if tokens else None
+        yield Sample(task, reply, None if place else verdict, golds, finish, tokens=share)
 
 
 def _as_number(value: Any) -> float | None:

@@ -1,7 +1,8 @@
 """Reads each sample's answer, and gives it a verdict where the log has none."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from ratchet.answers.fitting import fitted
@@ -9,6 +10,7 @@ from ratchet.answers.key import Key, read
 from ratchet.jobs import gather, run
 from ratchet.logs.sample import Sample
 from ratchet.tasks.keys import bound, is_users
+from ratchet.tasks.misreading import Misreadings, Read, misreadings
 from ratchet.tasks.task import Task
 from ratchet.threads import Workers
 
@@ -23,6 +25,9 @@ class Logged(NamedTuple):
     correct: bool | None
     """None where it could not be graded."""
     reward: float | None = None
+    tokens: int | None = None
+    """Of the reply, with any reasoning."""
+    model: str | None = None
 
 
 class Disagreement(NamedTuple):
@@ -41,6 +46,7 @@ class Labeller:
         """Where the verdicts came from."""
         self.compared = 0
         self.disagreements: list[Disagreement] = []
+        self.misreadings: list[Misreadings] = []
 
     def label(
         self, name: str, samples: Sequence[Sample], key: Key, golds: list[str], task: Task | None
@@ -55,7 +61,9 @@ class Labeller:
             golds = []  # they are for grading, which the task does with a key of its own
         key = fitted(key, next(iter(golds), None))
         right = {key(gold) or gold for gold in golds}
-        answers = {s: read(key, s.text, s.finish) for s in dict.fromkeys(samples)}
+        counts = Counter(samples)
+        answer_in = cache(partial(read, key))
+        answers = {sample: answer_in(sample.text, sample.finish) for sample in counts}
         checked = {}
         if task and task.verify:
             unjudged = (s.text for s, a in answers.items() if s.verdict is None and a is not None)
@@ -74,12 +82,16 @@ class Labeller:
                 self.sources[task.verifier_kind if task and task.checkable else BY_GOLD] = None
                 verdict = answer in right
                 correct = verdict if sample.truth is None else sample.truth
-            labelled[sample] = Logged(
-                sample.text, answer, sample.finish, verdict, correct, sample.reward
-            )
+            kept = sample.reward, sample.tokens, sample.model
+            labelled[sample] = Logged(sample.text, answer, sample.finish, verdict, correct, *kept)
 
         if right:
             self._compare(name, [(sample, answers[sample]) for sample in samples], right, golds[0])
+        by_key = [s for s in counts if s.verdict is None and s.finish == "stop"]
+        replies = [Read(sample.text, answers[sample], counts[sample]) for sample in by_key]
+        gold = golds[0] if right and not checked else None
+        found = misreadings(name, gold, replies, gold and key(gold), lambda t: key(t) in right)
+        self.misreadings.append(found)
         return [labelled[sample] for sample in samples]
 
     def _compare(

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,15 +12,17 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 
 from ratchet import answers
-from ratchet.answers.key import Key, Suited, name_of
+from ratchet.answers.key import Key, Suited, name_of, read
 from ratchet.errors import InputError
 from ratchet.logs.formats import read_source
 from ratchet.logs.joining import join
-from ratchet.logs.labelling import Disagreement, Labeller, Logged
+from ratchet.logs.labelling import AS_LOGGED, Disagreement, Labeller, Logged
 from ratchet.logs.sample import Sample, Source
 from ratchet.records.columns import Given
+from ratchet.tasks.gold_cells import read_golds
 from ratchet.tasks.golds import final_answer
-from ratchet.tasks.keys import key_of_one, suited_key
+from ratchet.tasks.keys import keys_for, suited_key
+from ratchet.tasks.misreading import MISREAD, key_warning
 from ratchet.tasks.task import Task, task_list
 from ratchet.verifiers.unit_tests import UnitTests
 
@@ -49,6 +51,9 @@ class Log:
     disagreements: Sequence[Disagreement] = ()
     """Those of them on which the key and the gold answer contradict the label, which stands."""
     warning: str | None = None
+    left_out: int = 0
+    """Samples that the log itself marks as invalid."""
+    _about_key: Mapping[str, str] = field(default_factory=dict)
     _joined: Mapping[str, Task] = field(default_factory=dict)
     _prompts: Mapping[str, str | None] = field(default_factory=dict)
 
@@ -67,14 +72,19 @@ class Log:
         return any(s.reward is not None for samples in self.tasks.values() for s in samples)
 
     @cached_property
+    def has_tokens(self) -> bool:
+        """Whether every sample has its count, but for requests that failed."""
+        counted = (s for samples in self.tasks.values() for s in samples if s.finish != "error")
+        return all(sample.tokens is not None for sample in counted)
+
+    @cached_property
+    def models(self) -> list[str]:
+        return sorted({s.model for samples in self.tasks.values() for s in samples if s.model})
+
+    @cached_property
     def conflicts(self) -> list[tuple[str, str]]:
         """(task, answer) where one answer was both accepted and refuted."""
-        found = []
-        for task, samples in self.tasks.items():
-            if accepted := {s.answer for s in samples if s.verdict}:
-                both = {s.answer for s in samples if s.verdict is False and s.answer in accepted}
-                found += [(task, answer) for answer in sorted(filter(None, both))]
-        return found
+        return _conflicts(self.tasks)
 
     @property
     def frame(self) -> "pd.DataFrame":
@@ -97,6 +107,8 @@ def read_log(
     filter: str | None = None,
     verdicts: str | os.PathLike[str] | None = None,
     inputs: str | os.PathLike[str] | None = None,
+    model: str | Sequence[str] | None = None,
+    decimal: str | None = None,
 ) -> Log:
     """Read a log. A sample with no verdict is graded by its task in `tasks`, or by the log's gold.
 
@@ -104,13 +116,17 @@ def read_log(
     request an id of its own. `columns` names the column for a role, as in {"text": "code"}.
     `filter` is one of lm-eval's. `verdicts` is a file that maps each task to a list of verdicts,
     for a log that maps each to a list of replies. `inputs` is a log of written tests for the same
-    tasks, whose calls are the shared inputs on which `commonest` compares programs.
+    tasks, whose calls are the shared inputs on which `commonest` compares programs. `model` picks
+    one of several models' samples, or pools those of a list. `decimal` is as in `rt.tasks.load`.
     """
     second = None if verdicts is None else Path(verdicts).expanduser()
     source = read_source(Path(path).expanduser(), columns, filter, second)
-    by_task = _by_task(source.samples, group)
+    by_task = _by_task(_of_models(path, source.samples, model), group)
     if not by_task:
         raise InputError(f"{path}: the log has no samples")
+    if not any(s.text or s.finish != "stop" for samples in by_task.values() for s in samples):
+        column = source.columns.get("text", "text")
+        raise InputError(f"{path}: every reply in {column} is empty; give --columns text=COLUMN")
     listed = list(tasks) if inputs is None else _with_inputs(list(tasks), inputs, group)
     prompts = _prompts(by_task)
     joined = join(path, prompts, task_list(listed)) if listed else {}
@@ -119,8 +135,10 @@ def read_log(
     if named:
         joined |= {name: t.with_key(named) for name, t in joined.items() if t.refutes_replies}
 
-    golds = {name: _golds(path, name, samples) for name, samples in by_task.items()}
-    usual = _usual_key(source, golds)
+    golds = _golds(path, source, by_task, decimal, has_key=named is not None)
+    firsts = [next(iter(each), None) for each in golds.values()]
+    usual = _usual_key(source, firsts)
+    suited = dict(zip(golds, keys_for(usual, firsts), strict=True))
     labeller, labelled, used = Labeller(), {}, dict[Key, None]()
     for name, samples in tqdm(by_task.items(), "grading", delay=2, leave=False, unit="task"):
         task = joined.get(name)
@@ -129,14 +147,19 @@ def read_log(
         elif task:
             reader = task.new_reader() if task.refutes_replies else answers.resolve(task.key)
         else:
-            reader = key_of_one(usual, next(iter(golds[name]), None)).key
+            reader = suited[name].key
         used[reader] = None
         known_as = task.id if task else name
         labelled[known_as] = labeller.label(known_as, samples, reader, golds[name], task)
 
-    keys = ", ".join(dict.fromkeys(map(name_of, used)))
     misread = _disagreement(labeller) or _right_but_unread(labelled)
-    doubts = [source.warning, misread, _nothing_right(labelled, labeller)]
+    is_guessed = not (named or joined or source.format in CODE_FORMATS)
+    if is_guessed and _labels_see_more(usual, labeller, labelled):
+        labelled = {task: list(map(_verbatim, samples)) for task, samples in labelled.items()}
+        used, misread = {answers.exact: None}, None
+    keys = ", ".join(dict.fromkeys(map(name_of, used)))
+    about_key = key_warning(labeller.misreadings)
+    doubts = [source.warning, misread, about_key.get(MISREAD) or _nothing_right(labelled, labeller)]
     if warning := "; ".join(doubt for doubt in doubts if doubt):
         logger.warning("%s: %s", path, warning)
     return Log(
@@ -150,9 +173,33 @@ def read_log(
         compared=labeller.compared,
         disagreements=labeller.disagreements,
         warning=warning or None,
+        left_out=len(source.left_out),
+        _about_key=about_key,
         _joined={task.id: task for task in joined.values()},
         _prompts=prompts,
     )
+
+
+def _of_models(
+    path: object, samples: Iterable[Sample], wanted: str | Sequence[str] | None
+) -> Iterator[Sample]:
+    """Two models' samples are no one distribution, so they are pooled only on request."""
+    named = {wanted} if isinstance(wanted, str) else set(wanted or ())
+    seen: set[str | None] = set()
+    for sample in samples:
+        seen.add(sample.model)
+        if not named or sample.model in named:
+            yield sample
+    models = sorted(filter(None, seen))
+    listed = ", ".join(name[:60] for name in models[:20])
+    if missing := named - seen:
+        has = f"it has {listed}" if models else "it names none; give --columns model=COLUMN"
+        raise InputError(f"{path}: no sample is from the model {min(missing)!r}; {has}")
+    if not named and len(models) > 1:
+        raise InputError(
+            f"{path}: it has samples of {len(models)} models ({listed}); choose one with "
+            "--log-model NAME (model= in Python), or give that several times to pool them"
+        )
 
 
 def _by_task(samples: Iterable[Sample], group: str | None) -> dict[str, list[Sample]]:
@@ -181,23 +228,61 @@ def _with_inputs(tasks: list[Task], path: str | os.PathLike[str], group: str | N
     return list(by_id.values())
 
 
-def _golds(path: object, task: str, samples: Sequence[Sample]) -> list[str]:
+def _golds(
+    path: object,
+    source: Source,
+    by_task: Mapping[str, Sequence[Sample]],
+    decimal: str | None,
+    has_key: bool,
+) -> dict[str, list[str]]:
+    written = {task: _written_golds(path, task, samples) for task, samples in by_task.items()}
+    cells = [
+        source.gold_cells[g] for g in dict.fromkeys(written.values()) if g in source.gold_cells
+    ]
+    settled = read_golds(cells, decimal, source.names_gold, has_key)
+    meant = {cell.golds: golds for cell, golds in zip(cells, settled, strict=True)}
+    return {task: [*(meant.get(g) or map(final_answer, g))] for task, g in written.items()}
+
+
+def _written_golds(path: object, task: str, samples: Sequence[Sample]) -> tuple[str, ...]:
     """Beside verdicts, an `answer` that varies within a task is what each reply gave."""
     given = {sample.golds for sample in samples} - {()}
     if len(given) > 1 and any(sample.verdict is None for sample in samples):
         raise InputError(f"{path}: task {task!r} has different gold answers: {sorted(given)[:2]}")
-    return [final_answer(gold) for gold in given.pop()] if len(given) == 1 else []
+    return given.pop() if len(given) == 1 else ()
 
 
-def _usual_key(source: Source, golds: Mapping[str, list[str]]) -> Suited:
+def _usual_key(source: Source, golds: Sequence[str | None]) -> Suited:
     if source.format in CODE_FORMATS:
         return Suited(answers.code, "the samples are programs")
-    if not any(golds.values()):
+    if not any(golds):
         return Suited(answers.exact, "whatever gave the verdicts may tell any two replies apart")
-    suited = suited_key(gold for each in golds.values() for gold in each)
+    suited = suited_key(golds)
     if source.format == "search-and-learn" and suited.key in (answers.number, answers.phrase):
         return Suited(answers.math, "the solutions box their answers")
     return suited
+
+
+def _conflicts(labelled: Mapping[str, list[Logged]]) -> list[tuple[str, str]]:
+    found = []
+    for task, samples in labelled.items():
+        if accepted := {s.answer for s in samples if s.verdict}:
+            both = {s.answer for s in samples if s.verdict is False and s.answer in accepted}
+            found += [(task, answer) for answer in sorted(filter(None, both))]
+    return found
+
+
+def _labels_see_more(
+    usual: Suited, labeller: Labeller, labelled: Mapping[str, list[Logged]]
+) -> bool:
+    """Whether the log's own verifier may tell apart replies that the gold answers' key merges."""
+    if usual.key is answers.exact or AS_LOGGED not in labeller.sources:
+        return False
+    return usual.key is answers.phrase or bool(_conflicts(labelled))
+
+
+def _verbatim(sample: Logged) -> Logged:
+    return sample._replace(answer=read(answers.exact, sample.text, sample.finish))
 
 
 def _disagreement(labeller: Labeller) -> str | None:

@@ -87,9 +87,12 @@ def _remembered(function: Callable[..., Any] | None, task: Task) -> Callable[[st
 
 def _draw(sample: Logged) -> Draw:
     """A failed request was one draw with no answer, and did not end the run that was logged."""
-    if sample.answer is not None:
-        return Draw(sample.text, correct=sample.verdict, reward=sample.reward)
-    return Draw("") if sample.finish == "error" else Draw(sample.text, sample.finish)
+    if sample.finish == "error":
+        return Draw("")
+    draw = Draw(sample.text, sample.finish, usage=sample.tokens or 0, prompt_usage=0)
+    if sample.answer is None:
+        return draw
+    return draw._replace(finish="stop", correct=sample.verdict, reward=sample.reward)
 
 
 def alike_tasks(log: Log, ordered: bool) -> dict[str, list[str]]:
@@ -118,7 +121,7 @@ def in_standard_order(samples: Sequence[Logged]) -> list[Logged]:
     """An order that the log's own has no part in: by answer, the rarest first."""
     counts = Counter(samples)
     groups: dict[str | None, list[Logged]] = defaultdict(list)
-    for sample in sorted(counts, key=lambda s: (_fate(s), s.text, s.reward or 0)):
+    for sample in sorted(counts, key=lambda s: (_fate(s), s.text, s.reward or 0, s.tokens or 0)):
         groups[sample.answer] += [sample] * counts[sample]
     unanswered = groups.pop(None, [])
     ranked = sorted(groups.values(), key=lambda group: (len(group), [*map(_fate, group)]))

@@ -1,9 +1,10 @@
 """One logged reply, as every reader gives it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import NamedTuple
 
 from ratchet.records.row import Row
+from ratchet.tasks.gold_cells import Cell
 
 
 class Sample(NamedTuple):
@@ -16,6 +17,9 @@ class Sample(NamedTuple):
     """Where the log has a stronger check than the verifier."""
     reward: float | None = None
     prompt: str | None = None
+    tokens: int | None = None
+    """Of the reply, with any reasoning."""
+    model: str | None = None
 
 
 class Source(NamedTuple):
@@ -27,6 +31,12 @@ class Source(NamedTuple):
     """The column behind each role. A reader may fill it in as it goes."""
     filter: str | None = None
     warning: str | None = None
+    gold_cells: Mapping[tuple[str, ...], Cell] = {}
+    """Where each sample's `golds` were first met, in a log whose columns are the user's own."""
+    names_gold: bool = False
+    """Whether the user named their column."""
+    left_out: Sized = ()
+    """Samples that the log itself marks as invalid."""
 
 
 def each(reader: Callable[[Row], Iterable[Sample]], rows: Iterable[Row]) -> Iterator[Sample]:

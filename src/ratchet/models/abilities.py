@@ -2,10 +2,10 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ratchet.models.draws import Draw, Query, Sampling
-from ratchet.models.fields import CONTINUE, Dialect
+from ratchet.models.fields import Dialect
 from ratchet.models.logprobs import Listed, distance, spelt
 from ratchet.models.responses import INVALID, Failure
 
@@ -14,6 +14,8 @@ LISTED = (20, 5)
 """How many log-probabilities to ask for. Some servers refuse the first."""
 ALIKE = 0.15
 """The distance within which two positions are the same, allowing for quantised arithmetic."""
+
+T = TypeVar("T")
 
 
 class Answer(NamedTuple):
@@ -47,8 +49,8 @@ async def find_abilities(ask: Ask, dialect: Dialect) -> Abilities:
 
     token = first.positions[0][0][0]
     one_more = replace(TRIAL, sampling=Sampling(temperature=0, max_tokens=1))
-    for to_continue in [dialect.to_continue] if dialect.continues else [CONTINUE, {}]:
-        second = await _unless_refused(ask(one_more, token, {**to_list, **to_continue}))
+    for to_continue in dialect.ways_to_continue:
+        second = await unless_refused(ask(one_more, token, {**to_list, **to_continue}))
         if second and _goes_on(first, second, token):
             echoes = second.draw.text == token + spelt(second.positions)
             counts = second.draw.prompt_usage == (first.draw.prompt_usage or 0) + 1
@@ -61,7 +63,7 @@ async def find_abilities(ask: Ask, dialect: Dialect) -> Abilities:
 async def _listing(ask: Ask) -> tuple[dict[str, Any], Answer]:
     for listed in LISTED:
         to_list = {"logprobs": True, "top_logprobs": listed}
-        if first := await _unless_refused(ask(TRIAL, "", to_list)):
+        if first := await unless_refused(ask(TRIAL, "", to_list)):
             if first.draw.reasoning or first.draw.reasoning_usage:
                 raise Unable("thinks before it replies, unless thinking=False stops that")
             if first.positions:
@@ -70,7 +72,7 @@ async def _listing(ask: Ask) -> tuple[dict[str, Any], Answer]:
     raise Unable("gives no top log-probabilities at temperature 0")
 
 
-async def _unless_refused(asking: Awaitable[Answer]) -> Answer | None:
+async def unless_refused(asking: Awaitable[T]) -> T | None:
     try:
         return await asking
     except Failure as failure:

@@ -12,6 +12,7 @@ from ratchet.models.logprobs import matched, positions_of
 from ratchet.models.responses import Failure
 from ratchet.models.server import ServerModel
 from ratchet.models.totals import count_as_unused
+from ratchet.models.trials import settle_prefills
 from ratchet.threads import in_background
 
 INSTEAD = "the commonest policy ranks answers from draws alone, and peakedness counts them"
@@ -21,6 +22,8 @@ async def continued(model: ServerModel, query: Query, begun: str) -> Answer:
     """The answer's text is what follows `begun`. It runs on the background loop."""
     able = await _abilities(model)
     try:
+        if query.prefill:
+            await settle_prefills(model.requests)
         fields = able.to_list | (able.to_continue if begun else {})
         draw, positions = await _ask(model, query, begun, fields)
     except Failure as failure:
@@ -42,12 +45,12 @@ async def can_continue(model: ServerModel) -> bool:
 
 async def _abilities(model: ServerModel) -> Abilities:
     """A store keeps what a server can do. What it cannot is asked anew by each process."""
-    endpoint, learned = model.endpoint, model._learned
+    endpoint, learned = model.endpoint, model.requests.learned
     await model.tie_store()
     async with endpoint.trying:
         if "abilities" not in model.store.notes and not learned.lacks:
             try:
-                dialect = (await endpoint.listing(unless_away=True)).dialect
+                dialect = await model.requests.dialect()
                 found = await find_abilities(partial(_ask, model, is_trial=True), dialect)
                 model.store.note("abilities", found._asdict())
             except Unable as unable:
@@ -66,17 +69,12 @@ async def _ask(
     model: ServerModel, query: Query, begun: str, fields: Mapping[str, Any], is_trial: bool = False
 ) -> Answer:
     def body_for(dialect: Dialect) -> dict[str, Any]:
-        body = merged(model._body(query, 1, 1, dialect), fields)
-        body["temperature"] = query.sampling.temperature  # never the model's own
-        last = body["messages"][-1]
-        if last["role"] == "assistant":
-            last["content"] += begun
-        elif begun:
-            body["messages"].append({"role": "assistant", "content": begun})
-        return body
+        return merged(model.requests.body(query, 1, 1, dialect, begun), fields)
 
     async with model.endpoint.place():
-        _, (choice,), (draw,), paid = await model.respond(body_for, insist_on="temperature")
+        _, (choice,), (draw,), paid = await model.requests.respond(
+            body_for, insist_on="temperature"
+        )
     if is_trial:
         count_as_unused(paid)
     return Answer(draw, positions_of(choice))

@@ -18,6 +18,12 @@ _PLAIN = re.compile(r"host|accept(-encoding)?|connection|content-(type|length)|u
 
 def base_url(typed: str) -> str:
     parts = urlsplit(typed.strip())
+    if "api-version=" in parts.query:
+        raise InputError(
+            "Azure's addresses with api-version are not taken; give "
+            f"{parts.scheme}://{parts.hostname}/openai/v1/, with the deployment's name as the "
+            f"model, and {NAME_A_KEY}"
+        )
     if parts.username or parts.password or parts.query:
         raise InputError(f"the server's URL must hold no credentials or query; {NAME_A_KEY}")
     if parts.scheme not in ("http", "https") or not parts.hostname:

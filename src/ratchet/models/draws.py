@@ -8,8 +8,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from ratchet.answers.key import WITHHELD
-from ratchet.errors import InputError, require_positive
+from ratchet.errors import InputError, require_positive, warn_once
 from ratchet.tasks.messages import Turn
 
 Tokens = tuple[int, ...]
@@ -18,6 +17,23 @@ PAUSED = "line"
 """The `finish` of a reply that has come to the end of a line, and will go on."""
 SUMMED = "sum:"
 """Starts the name of what a draw avoided, where that name is a sum of hashes."""
+_FINISHES = {
+    "stop": {
+        *("none", "null", "", "stop", "stop_sequence", "stop_word", "end", "end_turn", "done"),
+        *("eos", "eos_token", "complete", "completed", "finished"),
+        *("tool_calls", "tool_call", "tool_use", "function_call"),
+    },
+    "length": {
+        *("length", "max_tokens", "max_output_tokens", "limit", "token_limit", "repetition"),
+        *("model_length", "model_context_window_exceeded"),
+    },
+    "content_filter": {
+        *("content_filter", "content_filtered", "guardrail_intervened", "sensitive"),
+        *("safety", "recitation", "blocklist", "prohibited_content", "spii", "language"),
+    },
+    "refusal": {"refusal"},
+    "abort": {"abort", "aborted", "cancelled", "error", "insufficient_system_resource"},
+}
 
 
 def digest(*parts: object) -> str:
@@ -175,10 +191,10 @@ def edited(before: str, change: str | tuple[int, str]) -> str:
 
 
 def finish_of(reason: object) -> str:
-    """A provider's finish reason, as a `Draw` has it."""
-    said = str(getattr(reason, "name", reason)).lower()  # Gemini's client gives an enum
-    if said in ("length", "max_tokens", "model_length", "model_context_window_exceeded"):
-        return "length"
-    if said in ("safety", "recitation", "blocklist", "prohibited_content"):
-        return "content_filter"
-    return said if said in WITHHELD else "stop"
+    """A provider's finish reason, as a `Draw` has it. Only a known normal end is complete."""
+    said = str(getattr(reason, "name", reason)).strip().lower()  # Gemini's client gives an enum
+    name = said.partition(":")[0].rpartition(".")[2]
+    if finish := next((ours for ours, theirs in _FINISHES.items() if name in theirs), None):
+        return finish
+    warn_once(f"the finish reason {said!r:.60} is no known end, so such replies have no answer")
+    return "abort"

@@ -5,7 +5,7 @@ import math
 import os
 import time
 import weakref
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
@@ -29,7 +29,7 @@ FRESH_SECONDS = 10
 TIMEOUT, SLOW_RATE = 120, 10
 """By default an attempt gets so many seconds, and time for its reply at so many tokens a second.
 One that is given up too soon is paid for again."""
-LISTING_TIMEOUT = 30
+LISTING_TIMEOUT = CONNECT_TIMEOUT = 30
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -41,6 +41,17 @@ class Listing(NamedTuple):
     models: Any = None
     own_page: Any = None
     away: Failure | None = None
+
+
+async def _within(seconds: float, request: Callable[..., Awaitable[Any]]) -> Any:
+    """The client's own timeout is for each read, which a server that drips never exceeds."""
+    import openai
+
+    try:
+        async with asyncio.timeout(seconds):
+            return await request(options={"timeout": openai.Timeout(None, connect=CONNECT_TIMEOUT)})
+    except TimeoutError:
+        raise TimeoutError(f"no reply within {seconds:,g} s") from None
 
 
 @dataclass(eq=False)
@@ -77,6 +88,11 @@ class Endpoint:
     @cached_property
     def trying(self) -> asyncio.Lock:
         """Held while the server's abilities are tried, so that one search does it for all."""
+        return asyncio.Lock()
+
+    @cached_property
+    def trying_thought(self) -> asyncio.Lock:
+        """As `trying`, for a trial by a request that holds its place already."""
         return asyncio.Lock()
 
     @cached_property
@@ -121,12 +137,12 @@ class Endpoint:
         """One attempt at a chat completion, whose replies have at most `longest` tokens."""
         import openai
 
-        options = {"timeout": self.timeout or TIMEOUT + longest / SLOW_RATE}
+        seconds = self.timeout or TIMEOUT + longest / SLOW_RATE
         try:
             with served():
-                post = partial(self._client.post, "/chat/completions", cast_to=object)
-                return dict(await post(body=body, options=options))
-        except (openai.OpenAIError, ValueError) as error:
+                post = partial(self._client.post, "/chat/completions", cast_to=object, body=body)
+                return dict(await _within(seconds, post))
+        except (openai.OpenAIError, ValueError, TimeoutError) as error:
             failure = self._failure(error)
             if failure.is_away:
                 # It may come back with other weights.
@@ -157,6 +173,7 @@ class Endpoint:
             own_page = await self._get(beside) if dialect.own_page else None
             self._listed = Listing(time.monotonic(), dialect, models, own_page)
         except Failure as failure:
+            # A list that is busy may hide a server that works, and it is soon asked for again.
             away = failure if failure.is_away else None
             self._listed = self._listed._replace(at=time.monotonic(), away=away)
         return self._listed
@@ -165,10 +182,10 @@ class Endpoint:
         """None where the server has no such page."""
         import openai
 
-        options = {"timeout": min(self.timeout or TIMEOUT, LISTING_TIMEOUT)}
+        seconds = min(self.timeout or TIMEOUT, LISTING_TIMEOUT)
         try:
-            return await self._client.get(path, cast_to=object, options=options)
-        except (openai.OpenAIError, ValueError) as error:
+            return await _within(seconds, partial(self._client.get, path, cast_to=object))
+        except (openai.OpenAIError, ValueError, TimeoutError) as error:
             failure = self._failure(error)
             if failure.may_pass and failure.status != HTTPStatus.BAD_GATEWAY:
                 raise failure from None

@@ -11,8 +11,13 @@ NEUTRAL = {"temperature": 1, "top_p": 1, "top_k": 0, "min_p": 0}
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}, "reasoning_effort": "none"}
 """A server knows one or the other."""
 CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
+_CONTINUE_UNPARSED = CONTINUE | {
+    "chat_template_kwargs": {"enable_thinking": False, "thinking": False}
+}
+"""A reasoning parser takes a continued reply for reasoning, unless thinking is off."""
+LIMITS = {"max_tokens", "max_completion_tokens"}
 OPTIONAL = ("seed", "n", "stop", "samplers", "repetition_penalty", *NO_THINKING)
-OWN = ("model", "messages", "stream", "seed", "n", "stop", "max_tokens", "max_completion_tokens")
+OWN = ("model", "messages", "stream", "seed", "n", "stop", *LIMITS)
 """With the sampling settings, the fields that `extra_body` may not set."""
 
 
@@ -20,9 +25,8 @@ class Dialect(NamedTuple):
     """What one kind of server does beyond OpenAI's protocol."""
 
     name: str
-    continues: bool = False
-    """Whether it goes on from a last assistant message."""
-    to_continue: Mapping[str, Any] = {}
+    to_continue: Mapping[str, Any] | None = None
+    """Fields that ask it to go on from a last assistant message, where they are known."""
     overrides: Mapping[str, Any] = {}
     """Fields that turn its own defaults off."""
     echoes: bool = False
@@ -32,12 +36,19 @@ class Dialect(NamedTuple):
     """What may change the distribution and cannot be overridden."""
     own_page: str = ""
     """Where it says which weights it has, beside its `/v1`."""
+    may_cut: bool = False
+    """Whether it may cut a long prompt without a word, so that long prompts are tried for that."""
+
+    @property
+    def ways_to_continue(self) -> list[Mapping[str, Any]]:
+        return [CONTINUE, {}] if self.to_continue is None else [self.to_continue]
 
 
 OTHER = Dialect("unknown")
 _OLLAMA = Dialect(
     "Ollama",
-    continues=True,
+    to_continue={},
+    may_cut=True,
     takes_n=False,
     stated="the Modelfile's top-k, min-p and repeat penalty apply",
     own_page="/api/tags",
@@ -46,15 +57,14 @@ DIALECTS = {
     # Asked for n replies, it reports the tokens of the first alone. It caches the prompt anyway.
     "llamacpp": Dialect(
         "llama.cpp",
-        continues=True,
         to_continue={"chat_template_kwargs": {"enable_thinking": False}},
         overrides={"samplers": ["temperature", "top_k", "top_p", "min_p"]},
         echoes=True,
         own_page="/props",
         takes_n=False,
     ),
-    "vllm": Dialect("vLLM", True, CONTINUE, {"repetition_penalty": 1}),
-    "sglang": Dialect("SGLang", True, CONTINUE, {"repetition_penalty": 1, "top_k": -1}),
+    "vllm": Dialect("vLLM", _CONTINUE_UNPARSED, {"repetition_penalty": 1}),
+    "sglang": Dialect("SGLang", _CONTINUE_UNPARSED, {"repetition_penalty": 1, "top_k": -1}),
     "library": _OLLAMA,
     "ollama": _OLLAMA,
 }
@@ -81,6 +91,13 @@ def merged(fields: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]
 
 
 def named_fields(sent: Iterable[str], param: str | None, message: str) -> set[str]:
-    """The fields that an error is about: its `param`, or else those in its message."""
-    words = [param] if param else re.findall(r"\w+", message.replace("\\n", " "))
+    """The fields that an error is about: its `param`, or else those in its message.
+
+    Of two that clash, `param` has only one.
+    """
+    words = (
+        [param]
+        if param and " both " not in message
+        else re.findall(r"\w+", message.replace("\\n", " "))
+    )
     return set(sent).intersection(words)

@@ -101,7 +101,7 @@ class LocalModel(TreeModel):
 
         model, tokenizer, config = self.open()
         listed = config.get("eos_token_id")
-        ends = {*(listed if isinstance(listed, list) else [listed]), tokenizer.eos_token_id}
+        ends = {*(listed if isinstance(listed, list) else [listed]), *tokenizer.eos_token_ids}
         text = Text(tokenizer, self.identity)
         try:
             network = network_for(model)

@@ -2,11 +2,13 @@
 
 import copy
 import os
+import re
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,8 +32,11 @@ class Exhausted(Exception):
 
 def without_echo(reply: str, query: Query) -> str:
     """A model that was only shown a prefill tends to repeat it, and it is no part of the answer."""
-    echo = query.prefill.strip()
-    return reply.lstrip().removeprefix(echo) if echo and reply.lstrip().startswith(echo) else reply
+    signs = "".join(query.prefill.split())
+    if not signs or not "".join(reply.split()).startswith(signs):  # it may be spaced otherwise
+        return reply
+    ends = (sign.end() for sign in re.finditer(r"\S", reply))
+    return reply[next(islice(ends, len(signs) - 1, None)) :]
 
 
 def measurement_slot(query: Query, name: list[Any]) -> Slot:

@@ -1,6 +1,10 @@
 """Reads a server's responses: the replies in one, or whose fault a failure is."""
 
+import json
+import re
+import time
 from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from random import SystemRandom
 from typing import Any
@@ -8,10 +12,18 @@ from typing import Any
 from ratchet.answers.reasoning import split_reasoning
 from ratchet.models.credentials import KEY_VARIABLE, NAME_A_KEY, is_openai
 from ratchet.models.draws import Draw, finish_of, text_of
+from ratchet.models.spending import Size
 
 OUT_OF_QUOTA = "insufficient_quota"
 INVALID = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
-LONGEST_PAUSE, LONGEST_ASKED = 8, 120
+LONGEST_PAUSE, LONGEST_ASKED = 8, 600
+RATE_PAUSES = 4
+"""After a 429 that names no time, pauses are so many times as long. Six of them pass a minute."""
+_DELAY = re.compile(r"(?:retryDelay\W+|(?:try again|retry) in )((?:[\d.]+(?:ms|[hms]))+)\b", re.I)
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_TOO_LARGE = re.compile(
+    r"context|too large|max_model_len|max_(?:completion_)?tokens\W+must be less"
+)
 _BUSY = (408, 409, 429, 503, 529)
 _ABOUT_ONE_PROMPT = (
     *("context", "too long", "too large", "too many tokens"),
@@ -53,11 +65,31 @@ def draw_of(choice: dict[str, Any]) -> Draw:
         inline, text = split_reasoning(text_of(message.get("content")))
         apart = text_of(message.get("reasoning_content") or message.get("reasoning"))
         refusal = text_of(message.get("refusal"))
+        calls = list(map(_call_of, message.get("tool_calls") or ()))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         return Draw(f"the server's reply could not be read: {error}", "error")
     if refusal:
         return Draw(refusal, "refusal")
+    text = "\n".join([text.rstrip(), *calls]).lstrip("\n") if calls else text
     return Draw(text, finish_of(choice.get("finish_reason")), reasoning=apart or inline)
+
+
+def _call_of(call: dict[str, Any]) -> str:
+    """A line of JSON, without the id that would make every repeat look new."""
+    function = call.get("function") or call.get("custom") or call
+    arguments: Any = function.get("arguments", function.get("input"))
+    with suppress(ValueError, TypeError, RecursionError):
+        arguments = json.loads(arguments)
+    return text_of(
+        json.dumps({"name": function["name"], "arguments": arguments}, ensure_ascii=False)
+    )
+
+
+def spent_on_thinking(most: Size, replies: int) -> dict[str, Any]:
+    """The response that OpenAI gives as an error, where reasoning takes the whole limit."""
+    tokens = most.reply * replies
+    usage = {"prompt_tokens": most.prompt, "completion_tokens": tokens, "reasoning_tokens": tokens}
+    return {"choices": [{"finish_reason": "length"}] * replies, "usage": usage}
 
 
 class Failure(Exception):
@@ -67,6 +99,7 @@ class Failure(Exception):
         self.status: int | None = getattr(error, "status_code", None)
         self.param: str | None = getattr(error, "param", None)
         self.said = said
+        self.timed_out = isinstance(error, TimeoutError)
         self._headers = getattr(getattr(error, "response", None), "headers", {})
         self._unsent = type(error.__cause__).__name__ in ("ConnectError", "ConnectTimeout")
 
@@ -81,7 +114,7 @@ class Failure(Exception):
         if OUT_OF_QUOTA in self.said or self._headers.get("x-should-retry") == "false":
             return False
         if self.status is None or self.status in _BUSY:
-            return True
+            return self._asked <= LONGEST_ASKED
         return self.status >= 500 and self.status != HTTPStatus.NOT_IMPLEMENTED
 
     @property
@@ -91,13 +124,43 @@ class Failure(Exception):
             return not self._unsent
         return self.status >= 500 and self.status not in (*_BUSY, HTTPStatus.NOT_IMPLEMENTED)
 
+    @property
+    def is_rate_limit(self) -> bool:
+        return self.status == HTTPStatus.TOO_MANY_REQUESTS
+
+    @property
+    def is_too_large(self) -> bool:
+        """Whether the prompt and the token limit together may be more than it takes."""
+        is_refused = self.status in INVALID and _TOO_LARGE.search(self.said)
+        return bool(is_refused) or self.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE
+
+    @property
+    def is_out_of_room(self) -> bool:
+        return self.status in INVALID and "model output limit was reached" in self.said
+
+    def names_only(self, field: str) -> bool:
+        """Whether it refuses this field itself, and not its clash with another."""
+        return field in f"{self.param} {self.said}" and " both " not in self.said
+
+    @property
+    def _asked(self) -> float:
+        """The seconds that the server asks for, in a header or in its message, or else 0."""
+        with suppress(KeyError, ValueError):
+            return float(self._headers["retry-after-ms"]) / 1000
+        with suppress(KeyError, ValueError):
+            return float(self._headers["retry-after"])
+        with suppress(KeyError, ValueError):
+            return parsedate_to_datetime(self._headers["retry-after"]).timestamp() - time.time()
+        delay = _DELAY.search(self.said)
+        parts = re.findall(r"(\d+(?:\.\d+)?)(ms|[hms])", delay[1].lower()) if delay else []
+        return sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
+
     def wait(self, attempt: int) -> float:
         """Seconds before the next attempt: what the server asks for, or else a growing pause."""
-        for header, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-            with suppress(ValueError):
-                if 0 < (asked := float(self._headers.get(header, 0)) * unit) <= LONGEST_ASKED:
-                    return asked
-        return min(0.5 * 2**attempt, LONGEST_PAUSE) * SystemRandom().uniform(0.75, 1)
+        if 0 < self._asked <= LONGEST_ASKED:
+            return self._asked
+        pause = min(0.5 * 2.0**attempt, LONGEST_PAUSE) * (RATE_PAUSES if self.is_rate_limit else 1)
+        return pause * SystemRandom().uniform(0.75, 1)
 
     @property
     def about_the_prompt(self) -> bool:
@@ -114,6 +177,13 @@ class Failure(Exception):
             return f"server {url} refused the key (status 401); {usual}; {NAME_A_KEY}"
         if OUT_OF_QUOTA in self.said:
             return f"server {url} says that the account's quota is used up: {cause}"
+        if self.is_rate_limit:
+            asks = f", and asks for a wait of {self._asked:,.0f} s" if self._asked > 1 else ""
+            cure = "lower --concurrency, or come back later: with a store, the run resumes"
+            return f"server {url} limits the rate of requests (status 429){asks}: {cause}; {cure}"
+        if self.timed_out:
+            cure = "raise --request-timeout (timeout= in Python), or lower --concurrency"
+            return f"server {url} timed out: {cause}; {cure}"
         if self.about_the_prompt:
             return f"server {url} refused the prompt (status {self.status}): {cause}"
         if self.status == HTTPStatus.FORBIDDEN:

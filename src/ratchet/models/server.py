@@ -3,48 +3,32 @@
 import asyncio
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 from ratchet.errors import InputError, RunError, warn_once
-from ratchet.models import fields as known
 from ratchet.models.draws import Draw, Query, Rendered, Sampling, before_stop, digest
 from ratchet.models.endpoint import Endpoint, Listing
-from ratchet.models.fields import NEUTRAL, Dialect, merged, named_fields, sampling_fields
+from ratchet.models.fields import NEUTRAL, OTHER, OWN
+from ratchet.models.learning import Learned
 from ratchet.models.model import Folder, Model, without_echo
-from ratchet.models.responses import INVALID, Failure, draw_of
-from ratchet.models.served import served_as
-from ratchet.models.spending import Amount, Size
+from ratchet.models.prefills import PREFILLS, prefills_of
+from ratchet.models.requests import Requests, limit_in
+from ratchet.models.responses import Failure
+from ratchet.models.spending import Size
 from ratchet.models.totals import count_as_unused, current_total
-from ratchet.models.usage import with_usage
-from ratchet.tasks.messages import Turn, as_messages, transcript, with_system
+from ratchet.models.trials import cuts_prompt, settle_prefills, thinks_unseen
+from ratchet.tasks.messages import Turn, transcript, with_system
 from ratchet.threads import in_background
 
-THINKING_ROOM = 8192
-"""Tokens that a model that thinks gets on top of a limit that the user did not choose."""
 MOST_CHOICES = 32
-RETRIES = 6
 KEPT_SIZES = 4096
-TEMPLATE_TOKENS, TURN_TOKENS = 64, 8
-"""The most that a chat template is taken to add: to a prompt, and to each of its turns."""
-
-
-@dataclass
-class _Learned:
-    """What the server has shown of itself. A model's copies share it."""
-
-    refused: set[str] = field(default_factory=set)
-    takes_n: bool = True
-    thinks: bool = False
-    prompt_sizes: dict[str, int | None] = field(default_factory=dict)
-    """By query id, as the server counted them."""
-    listing: Listing | None = None
-    """The one to which the store was last tied."""
-    lacks: str = ""
-    """Why its replies cannot be ranked, if that was tried."""
+LONG_PREFILL = 3
+"""A reply that repeats a prefill of so many characters is taken to echo it, on any server."""
+SENTENCE = 6
+"""Words before a stop string, from which a reply could be the start of reasoning."""
 
 
 @dataclass
@@ -54,14 +38,6 @@ class _Together:
     indices: list[int] = field(default_factory=list)
     request: asyncio.Task[dict[int, Draw]] = field(init=False)
     waiting: int = 0
-
-
-class Response(NamedTuple):
-    body: dict[str, Any]
-    """Of the request."""
-    choices: list[dict[str, Any]]
-    draws: list[Draw]
-    paid: Amount
 
 
 class ServerModel(Model):
@@ -91,7 +67,7 @@ class ServerModel(Model):
         super().__init__(identity, sampling, store)
         self.endpoint, self.url, self.concurrency = endpoint, endpoint.url, endpoint.concurrency
         self.timeout = endpoint.timeout
-        self._learned = _Learned()
+        self._learned = Learned()
         self._gathering: dict[tuple[object, ...], _Together] = {}
         self._listing: dict[asyncio.AbstractEventLoop, asyncio.Task[Listing]] = {}
 
@@ -104,10 +80,14 @@ class ServerModel(Model):
             said["refused"] = sorted(self._learned.refused)
         if "continues" in notes:
             said["prefill"] = "continued" if notes["continues"] else "put in the user's message"
+        if notes.get("continues") and notes.get(PREFILLS, {}).get("continues") is False:
+            said["prefill"] = "sent as an assistant message, which the server does not continue"
         if notes.get("own temperature") and "temperature" not in self.chosen:
             said["temperature"] = "the model's own, since it takes no other"
         if "room to think" in notes and "max_tokens" not in self.chosen:
             said["room to think"] = notes["room to think"]
+        if self._learned.ceiling:
+            said["most tokens in a request"] = self._learned.ceiling
         return said | {name: notes[name] for name in ("kind", "own defaults") if name in notes}
 
     def turns(self, query: Query) -> list[Turn]:
@@ -119,15 +99,13 @@ class ServerModel(Model):
     def render(self, query: Query) -> Rendered:
         return Rendered(transcript(self.turns(query)))
 
+    @property
+    def requests(self) -> Requests:
+        return Requests(self, self.endpoint, self.extra_body, self._learned)
+
     def most(self, query: Query) -> Size:
         counted = self._learned.prompt_sizes.get(query.id)
-        return Size(counted or self._bound(as_messages(self.turns(query))), self._limit(query))
-
-    def _bound(self, messages: list[dict[str, str]]) -> int:
-        """For a prompt that the server has yet to count. No token is shorter than a byte."""
-        texts = [message["content"] for message in messages]
-        texts += [json.dumps(self.extra_body)] if self.extra_body else []  # it may hold tools
-        return TEMPLATE_TOKENS + sum(len(t.encode(errors="replace")) + TURN_TOKENS for t in texts)
+        return Size(counted or self.requests.bound(query), self.requests.limit(query))
 
     async def draw(self, query: Query, seed: int, index: int) -> Draw:
         draw, sizes = await super().draw(query, seed, index), self._learned.prompt_sizes
@@ -135,10 +113,6 @@ class ServerModel(Model):
             sizes.clear()
         sizes[query.id] = draw.prompt_usage
         return draw
-
-    def _limit(self, query: Query) -> int:
-        room = THINKING_ROOM if self._learned.thinks and "max_tokens" not in self.chosen else 0
-        return (query.sampling.max_tokens or 0) + room
 
     async def tie_store(self) -> None:
         """Draws wait together, and go on in order, so that one request can still make them."""
@@ -151,21 +125,12 @@ class ServerModel(Model):
             await asyncio.wait([asking])  # it yields even if that is done, so the callback can run
             asking.result()
         if listing is not self._learned.listing:
-            self._tie_to(listing)
+            self.requests.tie_to(listing)
             if listing.away and self.store.files:
                 warn_once(
                     f"server {self.url} is away, so the stored draws of {self.name} are those of "
                     "the model that it last had"
                 )
-
-    def _tie_to(self, listing: Listing) -> None:
-        served = None if listing.away else served_as(self.name, listing.models, listing.own_page)
-        if served and self.store.tie(served):
-            warn_once(f"server {self.url} now has another model as {self.name}, so it draws afresh")
-            self._learned.thinks, self._learned.lacks = False, ""
-            self._learned.prompt_sizes.clear()
-        self._learned.thinks |= "room to think" in self.store.notes
-        self._learned.listing = listing
 
     async def generate(self, query: Query, seed: int, index: int) -> Draw:
         return (await in_background(self._request(query, seed, [index], keep=False)))[index]
@@ -205,155 +170,75 @@ class ServerModel(Model):
     ) -> dict[int, Draw]:
         """At least the first of these draws, stored on arrival whatever the caller is doing."""
         own_seed = int(digest(query.stream, seed, indices[0]), 16) % (2**31 - 1) + 1
-        async with self.endpoint.place():
-            try:
+        try:
+            if query.prefill:
+                await settle_prefills(self.requests)
+            async with self.endpoint.place():
                 draws = await self._replies(query, own_seed, len(indices))
-            except Failure as failure:
-                cause = failure.explained(self.url, self.name)
-                if not failure.about_the_prompt:
-                    raise RunError(cause) from None
-                return dict.fromkeys(indices, Draw(cause, "error"))
-            if len(draws) > 1:
-                draws = [draw._replace(request=own_seed) for draw in draws]
-            drawn = dict(zip(indices, draws, strict=False))
-            for index, draw in drawn.items() if keep else ():
-                self.store.keep(query, (query.id, seed, index, ""), draw, self.render)
+                if len(draws) > 1:
+                    draws = [draw._replace(request=own_seed) for draw in draws]
+                drawn = dict(zip(indices, draws, strict=False))
+                for index, draw in drawn.items() if keep else ():
+                    self.store.keep(query, (query.id, seed, index, ""), draw, self.render)
+        except Failure as failure:
+            cause = failure.explained(self.url, self.name)
+            if not failure.about_the_prompt:
+                raise RunError(cause) from None
+            return dict.fromkeys(indices, Draw(cause, "error"))
         return drawn
 
     async def _replies(self, query: Query, seed: int, wanted: int) -> list[Draw]:
-        while True:
-            body_for = partial(self._body, query, seed, wanted)
-            counted = self._learned.prompt_sizes.get(query.id)
-            body, _, draws, paid = await self.respond(body_for, prompt_tokens=counted)
+        requests, learned = self.requests, self._learned
+        while not learned.cut.get(query.id):
+            body_for = partial(requests.body, query, seed, wanted)
+            counted, had_room = learned.prompt_sizes.get(query.id), learned.thinks
+            body, _, draws, paid = await requests.respond(body_for, prompt_tokens=counted)
             if len(draws) < body.get("n", 1):
-                self._learned.takes_n = False
-            if any(draw.reasoning or draw.reasoning_usage for draw in draws):
-                self._found_thinking()
-                had_room = _limit_in(body) >= self._limit(query)
-                cut_off = not had_room and any(draw.finish == "length" for draw in draws)
-                stopped = "stop" in body and not all(draw.text for draw in draws)
-                if cut_off or stopped:
-                    count_as_unused(paid)
-                    continue
-            return [self._trimmed(draw, query) for draw in draws]
+                learned.takes_n = False
+            if body["messages"][-1]["role"] == "assistant":
+                draws = list(map(_as_continued, draws))
+            is_spoilt = await self._was_cut(query, draws[0])
+            is_spoilt = is_spoilt or await self._lacked_room(query, body, draws, had_room)
+            if not is_spoilt:
+                return [self._trimmed(draw, query) for draw in draws]
+            count_as_unused(paid)
+        cure = "raise its context, as with OLLAMA_CONTEXT_LENGTH or num_ctx"
+        return [Draw(f"server {self.url} cuts this prompt, which is too long; {cure}", "error")]
 
-    async def respond(
-        self,
-        body_for: Callable[[Dialect], dict[str, Any]],
-        insist_on: str | None = None,
-        prompt_tokens: int | None = None,
-    ) -> Response:
-        """Sends a request until it is answered, and without any fields that the server refuses,
-        but for one that is insisted on."""
-        failures = count()
-        while True:
-            listing = await self.endpoint.listing(unless_away=True)
-            if listing is not self._learned.listing:
-                self._tie_to(listing)
-            body: dict[str, Any] = {}
-            try:
-                if listing.away:
-                    raise listing.away
-                body = body_for(listing.dialect)
-                return await self._attempt(body, prompt_tokens or self._bound(body["messages"]))
-            except Failure as failure:
-                if insist_on and insist_on in f"{failure.param} {failure.said}":
-                    raise
-                if self._learn_from(failure, body):
-                    continue
-                if not failure.may_pass or (attempt := next(failures)) == RETRIES:
-                    raise
-                await asyncio.sleep(failure.wait(attempt))
-
-    async def _attempt(self, body: dict[str, Any], prompt_tokens: int) -> Response:
-        most = Size(prompt_tokens, _limit_in(body))
-        async with current_total().request(self, most, body.get("n", 1)) as request:
-            if "n" in body:
-                body["n"] = request.replies
-            try:
-                response = await self.endpoint.complete(body, most.reply)
-            except Failure as failure:
-                request.end(failure.maybe_billed)
-                raise
-            choices = response["choices"][: request.replies]
-            draws = with_usage(list(map(draw_of, choices)), response.get("usage"))
-            return Response(body, choices, draws, request.pay(draws))
-
-    def _take_note(self, dialect: Dialect, query: Query) -> None:
-        """A store keeps to the way in which its first prefill was sent."""
-        self._learned.takes_n &= dialect.takes_n
-        if dialect is not known.OTHER:
-            self.store.note("kind", dialect.name)
-        if dialect.stated:
-            self.store.note("own defaults", dialect.stated)
-        if query.prefill:
-            self.store.note("continues", self.identity.get("continue_prefill", dialect.continues))
-
-    def _found_thinking(self) -> None:
-        self._learned.thinks = True
-        if "max_tokens" not in self.chosen:
-            self.store.note("room to think", THINKING_ROOM)
-        if self.identity.get("thinking") is False:
-            warn_once(f"{self.name} still thinks; see its server's docs, and use extra_body")
-
-    def _body(self, query: Query, seed: int, wanted: int, dialect: Dialect) -> dict[str, Any]:
-        self._take_note(dialect, query)
-        learned, turns = self._learned, self.turns(query)
-        limit = "max_completion_tokens" if "max_tokens" in learned.refused else "max_tokens"
-        fields = {"n": wanted if learned.takes_n else 1, "seed": seed, limit: self._limit(query)}
-        fields = merged(fields, sampling_fields(query.sampling, dialect))
-        if self.identity.get("thinking") is False:
-            fields = merged(fields, known.NO_THINKING)
-        if learned.thinks:  # a stop string would end the reasoning too
-            fields.pop("stop", None)
-        if turns[-1].role == "assistant":
-            fields = merged(fields, dialect.to_continue)
-        for name in learned.refused & fields.keys():
-            if self._can_drop(name, fields[name]):
-                del fields[name]
-        return merged(
-            {"model": self.name, "messages": as_messages(turns), **fields}, self.extra_body
-        )
-
-    def _can_drop(self, name: str, value: Any) -> bool:
-        """A value that was chosen is sent even where another was refused."""
-        if name in self.extra_body:
+    async def _was_cut(self, query: Query, draw: Draw) -> bool:
+        listing = self._learned.listing
+        if not (listing and listing.dialect.may_cut and draw.prompt_usage):
             return False
-        if name == "temperature" and name not in self.chosen:
-            return value in (NEUTRAL[name], self.sampling.temperature, Sampling.temperature)
-        return name in known.OPTIONAL or (name in NEUTRAL and value == NEUTRAL[name])
+        return await cuts_prompt(self.requests, query, draw.prompt_usage)
 
-    def _learn_from(self, failure: Failure, body: dict[str, Any]) -> bool:
-        """Whether the request is worth sending again without what the server refused."""
-        if failure.status not in INVALID:
-            return False
-        named = named_fields(body, failure.param, failure.said)
-        if body.get("n", 1) > 1 and ("n" in named or not (named or failure.about_the_prompt)):
-            self._learned.takes_n = False
-            return True
-        dropped = {name for name in named if self._can_drop(name, body[name])}
-        if "max_tokens" in body and "max_completion_tokens" in failure.said:
-            dropped.add("max_tokens")
-        if "n" in dropped:
-            self._learned.takes_n = False
-        if "temperature" in dropped and body["temperature"] != NEUTRAL["temperature"]:
-            self.store.note("own temperature", True)
-            warn_once(f"{self.name} refuses a temperature, so it samples at its own")
-        if not dropped and (chosen := sorted(named & NEUTRAL.keys())):
-            advice = ", ".join(f"{name}={NEUTRAL[name]}" for name in chosen)
-            raise RunError(f"{failure.explained(self.url, self.name)} Or set {advice}.") from None
-        self._learned.refused |= dropped
-        return bool(dropped)
+    async def _lacked_room(
+        self, query: Query, body: dict[str, Any], draws: list[Draw], had_room: bool
+    ) -> bool:
+        """Whether reasoning met a limit or a stop string that the next request will not have."""
+        is_cut = any(draw.finish == "length" for draw in draws)
+        is_cut = is_cut and not had_room and "max_tokens" not in self.chosen
+        stops = "stop" in body
+        if any(draw.reasoning or draw.reasoning_usage for draw in draws):
+            self.requests.found_thinking()
+            is_stopped = stops and not all(draw.text for draw in draws)
+        else:
+            is_stopped = stops and any(len(draw.text.split()) >= SENTENCE for draw in draws)
+            may_think = body["messages"][-1]["role"] == "user" and "thinking" not in self.identity
+            if not (may_think and (is_cut or is_stopped) and await thinks_unseen(self.requests)):
+                return False
+        return is_stopped or (is_cut and self.requests.limit(query) > limit_in(body))
 
     def _trimmed(self, draw: Draw, query: Query) -> Draw:
         """Without a repeated prefill, and cut at a stop string that the server did not apply."""
         if draw.finish not in ("stop", "length"):
             return draw
+        text, listing = draw.text, self._learned.listing
         if not self.store.notes.get("continues"):
-            text = without_echo(draw.text, query)
-        else:
-            echoes = self._learned.listing and self._learned.listing.dialect.echoes
-            text = draw.text.removeprefix(query.prefill) if echoes else draw.text
+            text = without_echo(text, query)
+        elif prefills_of(self.store.notes, listing.dialect if listing else OTHER).echoes:
+            text = text.removeprefix(query.prefill)
+        elif len(query.prefill.strip()) >= LONG_PREFILL:
+            text = without_echo(text, query)
         kept = before_stop(text, query.sampling.stop or ())
         return draw._replace(text=kept, finish=draw.finish if kept == text else "stop")
 
@@ -365,8 +250,11 @@ class ServerModel(Model):
         }
 
 
-def _limit_in(body: Mapping[str, Any]) -> int:
-    return int(body.get("max_tokens") or body["max_completion_tokens"])
+def _as_continued(draw: Draw) -> Draw:
+    """A reasoning parser that waits for a closing tag takes the whole of such a reply."""
+    if draw.text or not draw.reasoning or draw.finish != "stop":
+        return draw
+    return draw._replace(text=draw.reasoning, reasoning="", reasoning_usage=0)
 
 
 def _checked(extra_body: Mapping[str, Any]) -> dict[str, Any]:
@@ -374,7 +262,7 @@ def _checked(extra_body: Mapping[str, Any]) -> dict[str, Any]:
         fields = dict(json.loads(json.dumps(dict(extra_body))))
     except (TypeError, ValueError):
         raise InputError("extra_body must be a dict of JSON values") from None
-    if taken := sorted(fields.keys() & {*known.OWN, *NEUTRAL}):
+    if taken := sorted(fields.keys() & {*OWN, *NEUTRAL}):
         raise InputError(f"extra_body cannot set {taken[0]}, which ratchet sets from its arguments")
     return fields
 

@@ -64,6 +64,8 @@ class Request:
     """How many it may ask for."""
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     held: dict["Total", Amount] = field(default_factory=dict)
+    is_trial: bool = False
+    """A tiny request, which shows nothing of how far others pass their stated size."""
 
     def pay(self, draws: Sequence[Draw]) -> Amount:
         """For the draws that it made."""
@@ -182,7 +184,7 @@ class Total:
         most = self._most(request, 1)
         if any(not is_paused(other.loop) for other in self._in_flight):
             return 0
-        if self.bounded and not (self.paid.tokens or self.unsure.tokens or self._in_flight):
+        if self.bounded and not (self._excess or self.unsure.tokens or self._in_flight):
             raise BadSetup(self._too_small(model, most))
         raise Spent(self._lacks(most.plus(self._held)))
 
@@ -204,7 +206,7 @@ class Total:
         return amount_of(request.model, prompt, replies * reply)
 
     def _learn(self, request: Request, size: Size) -> None:
-        if self.limits_spending and any(size):
+        if self.limits_spending and any(size) and not request.is_trial:
             known, most = self._excess.get(request.model.origin, Size()), request.most
             excess = size.prompt - most.prompt, size.reply - most.reply
             self._excess[request.model.origin] = Size(*map(max, known, excess))

@@ -10,7 +10,7 @@ PROMPT = ("prompt_tokens", "input_tokens", "prompt_token_count")
 REPLY = ("completion_tokens", "output_tokens", "reply_tokens", "candidates_token_count")
 TOTAL = ("total_tokens", "total_token_count")
 DETAILS = ("completion_tokens_details", "output_tokens_details")
-REASONING = ("reasoning_tokens", "thoughts_token_count")
+REASONING = ("reasoning_tokens", "thoughts_token_count", "thinking_tokens")
 CACHED = ("cache_read_input_tokens", "cache_creation_input_tokens")
 """Anthropic leaves these out of `input_tokens`."""
 
@@ -38,6 +38,9 @@ def with_usage(draws: Sequence[Draw], usage: object) -> list[Draw]:
         reply += reasoning
     # Some providers count reasoning in the total and not in the reply.
     output = max(reply, (_count(usage, TOTAL) or 0) - (prompt or 0))
+    is_counted = _count(usage, REPLY) is not None or not any(draw.text for draw in draws)
+    if prompt is not None and is_counted:
+        reasoning = reasoning or output - reply
     thought, said = [len(d.reasoning) for d in draws], [len(d.text) for d in draws]
     if not reasoning and any(thought):
         reasoning, _ = _shares(output, [sum(thought), sum(said)])

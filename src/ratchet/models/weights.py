@@ -7,7 +7,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from ratchet.errors import InputError
+from ratchet.errors import InputError, broken_download
 
 FILES = ["*.json", "model*.safetensors", "*.model", "*.tiktoken", "*.txt", "*.jinja"]
 
@@ -53,3 +53,5 @@ def download(name: str, revision: str | None, files: list[str] = FILES) -> Path:
             f"model {name}: not a folder, and not to be had from the Hugging Face hub{at} "
             f"({type(error).__name__}); check the name, your connection and your access"
         ) from None
+    except Exception as error:  # the hub's client lets out the errors of each library under it
+        raise broken_download(name, error) from None

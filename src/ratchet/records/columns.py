@@ -1,10 +1,12 @@
 """Which of a file's columns plays which part."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 from ratchet.errors import InputError
-from ratchet.records.row import Row, row_of, tidy_name
+from ratchet.records.row import Row, tidy_name
 
 Roles = Mapping[str, tuple[str, ...]]
 """Each part that a column can play, with the names that it usually has, likeliest first."""
@@ -27,14 +29,17 @@ class Columns:
     def find(self, role: str, row: Row) -> str | None:
         return next((name for name in self.names[role] if name in row.fields), None)
 
+    def present(self, role: str, row: Row) -> list[str]:
+        """Every column that could play the part."""
+        return [name for name in self.names[role] if name in row.fields]
+
     def with_inner(self, rows: Iterator[Row]) -> Iterator[Row]:
-        """Rows in which a given name such as `question.stem` is a column of its own."""
-        paths = [name for name in self.given.values() if "." in name]
-        return (
-            (row._replace(fields=_inner(row, paths) | row.fields) for row in rows)
-            if paths
-            else rows
-        )
+        """Rows in which a name such as `question.stem` is a column of its own."""
+        paths = [name for names in self.names.values() for name in names if "." in name]
+        outer = {path.partition(".")[0] for path in paths}
+        for row in rows:
+            is_flat = outer.isdisjoint(row.fields)
+            yield row if is_flat else row._replace(fields=_inner(row, paths) | row.fields)
 
     def require_given(self, row: Row) -> None:
         for role, name in self.given.items():
@@ -42,18 +47,32 @@ class Columns:
                 raise row.error(f"no column {name!r} for {role}; {listing(row)}")
 
 
+def rivals(row: Row, role: str, what: str, first: str, second: str) -> InputError:
+    """For two columns that could both be `what`, and differ in this row."""
+    one, other = (f"{name} has {str(row.fields[name])[:40]!r}" for name in (first, second))
+    cure = f"give --columns {role}={first} or {role}={second}"
+    return row.error(f"two columns could be {what}, but {one} and {other}; {cure}")
+
+
 def _inner(row: Row, paths: list[str]) -> dict[str, Any]:
     found = {}
     for path in paths:
-        value: Any = row.fields
-        for name in path.split("."):
-            parts = row_of(row.path, row.line, value).fields if isinstance(value, dict) else {}
-            if name not in parts:
-                break
-            value = parts[name]
-        else:
-            found[path] = value
+        outer, *steps = path.split(".")
+        if outer in row.fields:
+            with suppress(LookupError):
+                found[path] = reduce(_part, steps, row.nested(outer))
     return found
+
+
+def _part(value: Any, name: str) -> Any:
+    """Of a list of pairs or of objects, that is the same part of each."""
+    if isinstance(value, dict):
+        return {tidy_name(str(key)): inner for key, inner in value.items()}[name]
+    if not isinstance(value, list):
+        raise LookupError
+    if name.isdecimal() and not any(isinstance(item, list) for item in value):
+        return value[int(name)]
+    return [_part(item, name) for item in value]
 
 
 def listing(row: Row) -> str:

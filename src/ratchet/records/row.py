@@ -7,12 +7,14 @@ import ast
 import datetime
 import json
 import re
+import warnings
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ratchet.errors import InputError
 
+LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _TRUTHS = dict.fromkeys(["true", "t", "1", "yes", "y", "pass", "passed", "correct"], True)
 _TRUTHS |= dict.fromkeys(["false", "f", "0", "no", "n", "fail", "failed", "incorrect"], False)
 _WIDE_DIGITS = str.maketrans("０１２３４５６７８９", "0123456789")
@@ -38,6 +40,8 @@ class Row(NamedTuple):
     decimal_comma: bool = False
     original: dict[str, Any] | None = None
     """The same, under the names as they were written, where those differ."""
+    typed: tuple[str, ...] = ()
+    """Columns whose cell looks like 1.234, and was saved as text rather than as a number."""
 
     def error(self, cause: str) -> InputError:
         return InputError(f"{self.path}:{self.line}: {cause}")
@@ -54,13 +58,7 @@ class Row(NamedTuple):
 
     def nested(self, name: str) -> Any:
         """A cell that holds a list or an object, which a table has to write as text."""
-        value = self.fields.get(name)
-        if isinstance(value, str) and value.strip()[:1] + value.strip()[-1:] in ("[]", "{}"):
-            with suppress(ValueError, RecursionError):
-                return json.loads(value)
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return ast.literal_eval(value.strip())
-        return value
+        return parsed(self.fields.get(name))
 
     def truth(self, *names: str) -> bool | None:
         return self.as_truth(self.text(*names))
@@ -76,7 +74,7 @@ class Row(NamedTuple):
         return truth
 
     def gold(self, *names: str) -> str | None:
-        """A gold answer. A spreadsheet that separates with semicolons writes 3.5 as 3,5."""
+        """A gold answer, unless a spreadsheet has spoilt it."""
         text = (self.text(*names) or "").strip().translate(_WIDE_DIGITS)
         if any(isinstance(self.fields.get(name), datetime.date) for name in names):
             cure = "format the column as text, and enter it again"
@@ -86,14 +84,20 @@ class Row(NamedTuple):
                 raise self.error(f"the answer {text} {cause}")
         if re.fullmatch(r"-?[1-9]\d{0,2}([ \u00a0\u202f]\d{3})+([.,]\d+)?", text):
             text = "".join(text.split())
-        if self.decimal_comma and re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", text):
-            raise self.error(
-                f"{text} is ambiguous in a file separated by semicolons; write thousands with no "
-                "separator, or add a fourth decimal place"
-            )
-        if self.decimal_comma and re.fullmatch(r"-?(\d+|\d{1,3}(\.\d{3})+),\d+( ?\D+)?", text):
-            return text.replace(".", "").replace(",", ".")
         return text or None
+
+
+def parsed(value: Any) -> Any:
+    """The list or object that a text spells in JSON or Python, or else the value as it is."""
+    if isinstance(value, str) and value.strip()[:1] + value.strip()[-1:] in ("[]", "{}"):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+        with (
+            suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            return ast.literal_eval(value.strip())
+    return value
 
 
 @lru_cache(4096)

@@ -13,7 +13,7 @@ from typing import Any
 
 from ratchet.errors import InputError
 from ratchet.records import text
-from ratchet.records.row import Row, header_of, row_of, tidy_name
+from ratchet.records.row import LIKE_THOUSANDS, Row, header_of, row_of, tidy_name
 
 BATCH = 64
 SHEET_DIGITS = 15
@@ -113,7 +113,9 @@ def _rows_under(name: str, sheet: Any, start: int) -> Iterator[Row]:
         is_blank = not any(str(value).strip() for value in values if value is not None)
         if not is_blank and [tidy_name(str(value or "")[:99]) for value in values] != header:
             filled = dict(zip(header, values, strict=False))
-            yield Row(name, number, dict.fromkeys(header) | filled)
+            texts = zip(header, (cell.value for cell in cells), strict=False)
+            typed = (n for n, x in texts if isinstance(x, str) and LIKE_THOUSANDS.fullmatch(x))
+            yield Row(name, number, dict.fromkeys(header) | filled, typed=tuple(typed))
 
 
 def _shown(cell: Any) -> Any:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ratchet.errors import InputError
-from ratchet.records.row import Row, header_of, row_of, tidy_name
+from ratchet.records.row import LIKE_THOUSANDS, Row, header_of, row_of, tidy_name
 
 MAX_LINE = 64 << 20
 """Characters in a line, and bytes in an archive member."""
@@ -23,6 +23,7 @@ _FENCE = "```"  # left over where a table was copied from a chat
 _UNDECODED = re.compile("[\udc80-\udcff\0]")
 _HALF_PAIR = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)", re.I)
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_QUOTED_NUMBER = re.compile(f'"({LIKE_THOUSANDS.pattern})"')
 
 Lines = Iterator[tuple[int, str]]
 
@@ -85,7 +86,9 @@ def text_rows(name: str, path: Path, columns: Collection[str]) -> Iterator[Row]:
 def no_header(where: str, cells: list[str]) -> InputError:
     return InputError(
         f"{where}: neither a JSON object nor a CSV header that ratchet knows; it has "
-        f"{', '.join(cells[:40])}. Name the columns with --columns ROLE=COLUMN"
+        f"{', '.join(cells[:40])}. If that is the header, name its columns with --columns "
+        "ROLE=COLUMN. If it is data, add a header above it, such as prompt,answer for tasks, or "
+        "task,text,correct for a log"
     )
 
 
@@ -149,9 +152,17 @@ def _csv_rows(name: str, start: int, lines: Lines, delimiter: str, quoted: bool)
     csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
     first = next(lines)[1]
     padded = f"{delimiter} " in first  # typed with a space after each separator
-    texts = chain([first], (text for _, text in lines))
+    in_quotes: set[str] = set()
+    """The row's cells that look like 1.234 and have quotes, which the csv module does not tell."""
+
+    def texts() -> Iterator[str]:
+        yield first
+        for _, text in lines:
+            in_quotes.update(_QUOTED_NUMBER.findall(text) if '"' in text else ())
+            yield text
+
     reader = csv.reader(
-        texts,
+        texts(),
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=padded,
@@ -171,7 +182,10 @@ def _csv_rows(name: str, start: int, lines: Lines, delimiter: str, quoted: bool)
             if "".join(cells).strip() not in ("", _FENCE) and not (
                 repeats_header and [*map(tidy_name, cells)] == header
             ):
-                yield Row(name, line, dict(zip(header, cells, strict=False)), delimiter == ";")
+                fields = dict(zip(header, cells, strict=False))
+                typed = tuple(n for n in fields if fields[n] in in_quotes) if in_quotes else ()
+                yield Row(name, line, fields, delimiter == ";", typed=typed)
+            in_quotes.clear()
             line = start + reader.line_num
     except csv.Error as error:
         raise InputError(f"{name}:{line}: not valid CSV ({error}); check its quotes") from None

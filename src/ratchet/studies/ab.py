@@ -33,6 +33,7 @@ from ratchet.studies.exclusion import LOW_COMPLIANCE, ExclusionStudy, roles
 from ratchet.studies.forecast import Forecast
 from ratchet.studies.prediction import predict
 from ratchet.tasks import is_family, load
+from ratchet.tasks.misreading import MISREAD
 from ratchet.tasks.task import Task, task_list
 
 TUNED = "iid-tuned"
@@ -179,7 +180,8 @@ def ab(
 
     draws = plans[0].budget.generations
     setup = describe(model, listed, calls=calls, generations=draws, seeds=seeds, seed=seed)
-    setup |= {"graded": runs.setup["graded"], "source": source}
+    setup |= {name: runs.setup[name] for name in ("graded", MISREAD) if name in runs.setup}
+    setup["source"] = source
     if tuned:
         setup["tuned temperature"] = best
     if all(each.prompt_tokens for each in found):

@@ -24,6 +24,7 @@ from ratchet.search.budget import GENERATIONS_PER_CALL
 from ratchet.search.savings import saving_in
 from ratchet.search.telemetry import MIXED_CURE
 from ratchet.tasks.guessing import options_in
+from ratchet.tasks.misreading import MISREAD, Read, key_warning, of_task
 from ratchet.tasks.task import Task, task_list
 from ratchet.verifiers.verdict import Verdict
 
@@ -89,6 +90,7 @@ def check(
         Finding("prompt", "note", rendered),
         *_reading(listed, calls),
         *_replies(sample, drawn),
+        _key_reads(sample, drawn),
     ]
     start = time.perf_counter()
     verdicts: list[Verdict] = []
@@ -186,6 +188,17 @@ def _replies(tasks: Sequence[Task], drawn: list[list[Draw]]) -> Iterator[Finding
         yield _finding(
             check, len(found) <= total // 10, f"{len(found)} of {total} replies{example}", cure
         )
+
+
+def _key_reads(tasks: Sequence[Task], drawn: list[list[Draw]]) -> Finding:
+    """Replies with no answer have a finding of their own."""
+    found = []
+    for task, each in zip(tasks, drawn, strict=True):
+        ended = [Read(d.text, task.search_reader(d.text)) for d in each if d.finish == "stop"]
+        found.append(of_task(task, (reply for reply in ended if reply.answer is not None)))
+    warning = key_warning(found).get(MISREAD)
+    fine = "few of the wrong replies, or none, contain the gold answer"
+    return Finding("misread", "problem" if warning else "ok", warning or fine)
 
 
 def _verifier(

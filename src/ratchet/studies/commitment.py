@@ -44,6 +44,7 @@ from ratchet.studies.controls import (
     script_of,
 )
 from ratchet.studies.exclusion import LOW_COMPLIANCE
+from ratchet.tasks.misreading import MISREAD
 from ratchet.tasks.task import Task, task_list
 
 ARMS = (
@@ -284,6 +285,7 @@ def commitment(
     receipts = [receipt for each in runs for receipt in each.receipts]
     watched = [f"{c}/{arm}" for c in ways for arm in names if arm in ("real", "depth_only")]
     setup = describe(model, listed, passes=draws, seeds=seeds, seed=seed, margin=margin)
+    setup |= {MISREAD: real.setup[MISREAD]} if MISREAD in real.setup else {}
     setup["feedback"], bisection = Hinting.kind, None
     if "real" in names and (halving := Bisection.over(listed)):
         setup["bisection"] = f"from {halving.lowest} to {halving.highest}, the range of the answers"

@@ -16,13 +16,14 @@ from ratchet.experiment.outcomes import MONEY
 from ratchet.experiment.result import Result, records
 from ratchet.experiment.runs import Runs, read_runs
 from ratchet.experiment.saved import is_saved
-from ratchet.logs.general import ROLES
+from ratchet.logs.layouts import ROLES, agreed
 from ratchet.logs.log import read_log
 from ratchet.records import read_rows
 from ratchet.records.row import Row
 from ratchet.stats import comparison
 from ratchet.stats.comparison import Comparison
 from ratchet.stats.scale import RATES
+from ratchet.tasks.misreading import MISREAD
 
 TASK, VERDICT = ROLES["task"], ROLES["correct"]
 
@@ -103,7 +104,8 @@ class Paired(Result):
         if self.runs:
             return self.runs.warning
         blank = sum(self.setup["rows with no verdict"].values())
-        return f"{blank} rows have no verdict, and are left out" if blank else None
+        ungraded = f"{blank} rows have no verdict, and are left out" if blank else None
+        return "; ".join(filter(None, [super().warning, ungraded])) or None
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -146,6 +148,8 @@ def compare(
     for label, side in sides.items():
         if side.runs:
             setup[f"{label} settings"] = side.settings()
+        if side.runs and MISREAD in side.runs.setup:
+            setup[MISREAD] = side.runs.setup[MISREAD]
     scale = None if isinstance(a, Mapping) or isinstance(b, Mapping) else RATES
     scores = comparison.graded_in_both(first.scores, second.scores)
     found = comparison.compare(*scores, smallest=smallest, scale=scale)
@@ -226,6 +230,7 @@ def _scores(
         scores = {encodable(str(task)): float(score) for task, score in run.items()}
         return scores, 0, frozenset(scores)
     verdicts: dict[str, list[bool | None]] = defaultdict(list)
+    models: set[str | None] = set()
     for row in (
         read_rows(run, (*TASK, "id", *ROLES["text"])) if ".eval" not in Path(run).suffixes else ()
     ):
@@ -233,7 +238,11 @@ def _scores(
             break
         if (task := row.text(*TASK, "id")) is None:
             raise row.error(f"no task; fill in {TASK[0]}")
-        verdicts[task.strip()].append(row.truth(*VERDICT))
+        given = [name for name in VERDICT if name in row.fields]
+        models |= {row.text(*ROLES["model"])} - {None}
+        if len(models) > 1:
+            raise row.error("it has rows of two models; give each model a file of its own")
+        verdicts[task.strip()].append(row.truth(agreed(row, "correct", given)) if given else None)
     if not verdicts:
         verdicts = {
             task: [s.correct for s in samples] for task, samples in read_log(run).tasks.items()

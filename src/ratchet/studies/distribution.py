@@ -1,10 +1,11 @@
 """A model's answer distribution, computed from the token tree rather than sampled."""
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, overload
 
@@ -19,10 +20,12 @@ from ratchet.jobs import gather
 from ratchet.models.branching import exploration_of, needs_probabilities
 from ratchet.models.function import as_model
 from ratchet.models.model import Model
+from ratchet.tasks.misreading import MANY, MISREAD, Misreadings, Read, key_warning, of_task
 from ratchet.tasks.task import Task, task_list
 
 MASS, POSITIONS = 0.99, 256
 BOUNDED = ("correct", "herfindahl", "entropy", "rank")
+logger = logging.getLogger("ratchet")
 
 
 class Bounds(NamedTuple):
@@ -248,10 +251,19 @@ def distribution(
     heats = list(temperatures or [model.sampling.temperature])
     job = partial(_at_each, temperatures=heats, mass=mass, positions=positions)
     found = [d for each in map_tasks(job, [model], listed, "distributions", executor) for d in each]
+    by_id = {task.id: task for task in listed}
+    about_key = key_warning((_misread(by_id[d.task], d) for d in found), fewest=MANY * len(found))
+    if about_key:
+        logger.warning("%s", about_key[MISREAD])
     if isinstance(tasks, Task) and not temperatures:
-        return found[0]
+        return replace(found[0], setup=found[0].setup | about_key)
     setup = describe(model, listed, mass=mass, positions=positions, temperatures=heats)
-    return Distributions(found, setup)
+    return Distributions(found, setup | about_key)
+
+
+def _misread(task: Task, found: Distribution) -> Misreadings:
+    ended = (reply for reply in found.replies if reply.finish in ("stop", "settled"))
+    return of_task(task, (Read(reply.text, reply.answer, reply.probability) for reply in ended))
 
 
 async def _at_each(

@@ -126,7 +126,8 @@ def forecast(
         policies = [BUILT_IN[name] for name in USUAL if not BUILT_IN[name].live]
     budget = Budget.of(calls, generations, pool=pool)
     if isinstance(source, Log):
-        source = of_log(source, {"log": source.path, "key": source.key, "tasks": len(source.tasks)})
+        of_source = {"log": source.path, "key": source.key, "tasks": len(source.tasks)}
+        source = of_log(source, of_source | dict(source._about_key))
     source = getattr(source, "peakedness", source)
     if not isinstance(source, Peakedness | Distribution | Distributions):
         raise InputError(f"a {type(source).__name__} is no distribution, pilot or log")

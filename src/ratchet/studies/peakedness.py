@@ -31,6 +31,7 @@ from ratchet.stats import estimators
 from ratchet.stats.intervals import Estimate, mean_interval, steady
 from ratchet.studies.distribution import Distribution, Distributions
 from ratchet.studies.prediction import predict
+from ratchet.tasks.misreading import Misreadings, Read, key_warning, of_task
 from ratchet.tasks.task import Task, task_list
 
 BEST_OF = 8
@@ -51,6 +52,7 @@ class Tally(NamedTuple):
     errors: int = 0
     identical: bool = False
     ungraded: frozenset[str] = frozenset()
+    misread: Misreadings = Misreadings()
 
     @property
     def wrong(self) -> list[int]:
@@ -129,6 +131,10 @@ class Peakedness(Result):
 
     @property
     def warning(self) -> str | None:
+        return "; ".join(filter(None, [super().warning, self._about_draws])) or None
+
+    @property
+    def _about_draws(self) -> str | None:
         if self.draws > 1 and all(t.identical for t in self.tasks):
             return (
                 "every draw of each task is the same text, so the model may not be sampling; "
@@ -236,9 +242,10 @@ def peakedness(
     tallies = map_tasks(job, [model], listed, "peakedness", executor)
     if all(t.errors == t.draws for t in tallies):
         raise InputError("every draw failed; run `ratchet check` to see why")
-    found = Peakedness(tallies, describe(model, listed, draws=draws, seed=seed))
+    setup = describe(model, listed, draws=draws, seed=seed)
+    found = Peakedness(tallies, setup | key_warning(t.misread for t in tallies))
     if found.warning:
-        logger.warning(found.warning)
+        logger.warning("%s", found.warning)
     if predict is None:
         return found
     arms = [iid, rejection, tree] if isinstance(model, TreeModel) else [iid, rejection]
@@ -262,8 +269,11 @@ async def tally(
     counts: Counter[str] = Counter()
     unanswered: Counter[str] = Counter()
     wording: dict[str, str] = {}
+    ended = []
     for (text, finish), times in replies.items():
-        if (answer := read(key, text, finish)) is None:
+        answer = read(key, text, finish)
+        ended += [Read(text, answer, times)] if finish == "stop" else []
+        if answer is None:
             unanswered[finish] += times
         else:
             counts[answer] += times
@@ -280,6 +290,7 @@ async def tally(
         errors=unanswered["error"],
         identical=len(replies) == 1,
         ungraded=frozenset(answer for answer, truth in graded.items() if truth is None),
+        misread=of_task(task, ended),
     )
 
 

@@ -75,12 +75,12 @@ class Replay(ExclusionStudy):
             exhausted = self.outcomes.by_task(name)["exhausted"]
             arm["ran_out"] = float(exhausted.sum())
             arm["rate_at_most"] = arm["rate"] + exhausted.mean()
-            arm["model_tokens"] = None
+            arm["model_tokens"] = arm["model_tokens"] if self.log.has_tokens else None
         return found
 
     @property
     def warning(self) -> str | None:
-        return "; ".join(filter(None, [self.log.warning, self.peakedness.warning])) or None
+        return "; ".join(filter(None, [self.log.warning, self.peakedness._about_draws])) or None
 
     @property
     def reading(self) -> str:
@@ -91,6 +91,8 @@ class Replay(ExclusionStudy):
             said += f", the filter {log.filter}"
         if log.columns:
             said += " and the columns " + ", ".join(map("=".join, log.columns.items()))
+        if log.left_out:
+            said += f". Samples that it marks as invalid are left out: {log.left_out}"
         if log.compared:
             said += (
                 f". The key disagrees with {len(log.disagreements)} of its {log.compared} labels"
@@ -215,7 +217,7 @@ def replay(
             _check_functions(policy, map(task_of, log.tasks), log.path)
     _warn_of_small_logs(log, plans)
 
-    blind = all(_is_blind(policy, log) for policy in policies)
+    blind = not log.has_tokens and all(_is_blind(policy, log) for policy in policies)
     alike = alike_tasks(log, order == "logged") if blind else {t: [t] for t in sorted(log.tasks)}
     alike = alike if log.verifier else {}
     examples = Examples(chosen.treatment, chosen.baseline)
@@ -226,6 +228,8 @@ def replay(
         "log": log.path,
         "format": log.format,
         "models": stored_models(Path(log.path)) if Path(log.path).is_dir() else None,
+        **({"logged models": log.models} if log.models else {}),
+        **({"invalid samples left out": log.left_out} if log.left_out else {}),
         "samples": log.samples,
         "tasks": len(log.tasks),
         "columns": dict(log.columns) or None,
@@ -236,6 +240,7 @@ def replay(
         **({"pool": pool} if pool else {}),
         "order": order,
         "seed": seed,
+        **log._about_key,
     }
     outcomes = Outcomes(frame_of(rows), alike, weights)
     return Replay(outcomes, setup, smallest, plans, chosen, log, of_log(log, setup), examples.runs)

@@ -53,13 +53,15 @@ def load(
     pilot: bool = False,
     template: str | None = None,
     columns: Given = None,
+    decimal: str | None = None,
 ) -> list[Task]:
     """Tasks from a file, or from a family such as `multiplication:3x1` (100 unless limited).
 
     `pilot` gives a family's other tasks, which no study is judged on. For a file, `template` makes
     the prompt from any columns, as in "{body} {question}", and `columns` says which column plays
-    which part, as in {"prompt": "q", "answer": "a"}. Tasks with tests need `run_code`, and the
-    model's code is confined by the `sandbox`.
+    which part, as in {"prompt": "q", "answer": "a"}. `decimal` is "point" or "comma", for a file
+    in which 1.234 could be either. Tasks with tests need `run_code`, and the model's code is
+    confined by the `sandbox`.
     """
     require_positive(limit=limit)
     reader = None if key is None else answers.resolve(key)
@@ -71,7 +73,9 @@ def load(
             tasks = [replace(task, key=reader or _own_key(task)) for task in tasks]
     elif Path(source).expanduser().exists():
         tests_of = partial(UnitTests, run_code=run_code, sandbox=sandbox)
-        tasks = read_tasks(source, limit, reader, tests_of, template, columns, bool(verify))
+        tasks = read_tasks(
+            source, limit, reader, tests_of, template, columns, decimal, bool(verify)
+        )
     else:
         raise InputError(f"{source}: no such file, and no such family ({', '.join(FAMILIES)})")
     return [replace(task, verify=verify) for task in tasks] if verify else tasks

@@ -1,18 +1,18 @@
 """Multiple choice: a row's options, and which of them its gold answer means."""
 
-import logging
 import re
 from collections.abc import Callable, Sequence
 from itertools import takewhile
 from string import ascii_uppercase as LETTERS
 from typing import Any, NamedTuple
 
-from ratchet.records.row import Row
+from ratchet.records.row import Row, parsed
 
 PREFIXES = ("", "option_", "option", "choice_", "choice", "answer_", "op")
+FROM_0 = "answer_index"
+"""A column whose name says how it counts."""
 _LETTERED = re.compile(r"\s*\(?([A-Za-z])\s?[).:]\s*")
 _SEPARATORS = (r"\n+", r"(?: ?[,;])? (?=\(?[B-Jb-j] ?\))", r"\|", ";")
-logger = logging.getLogger("ratchet")
 
 
 class Options(NamedTuple):
@@ -116,9 +116,30 @@ READINGS = {
 """What a gold answer may be, in order of preference."""
 
 
+def right_options(golds: tuple[str, ...], options: Options) -> list[str]:
+    """A gold answer such as `AC`, `A, C` or `["A", "C"]` names several, unless it is an option."""
+    if len(golds) > 1 or _by_text(golds[0], options) is not None:
+        return list(golds)
+    if isinstance(listed := parsed(golds[0]), list) and listed:
+        return list(map(str, listed))
+    letters = re.sub(r"\band\b|[\s,;&|()]", "", golds[0])
+    are_labels = len(set(letters)) == len(letters) > 1 and set(letters) <= set(options.labels)
+    return list(letters) if are_labels and letters.isalpha() else list(golds)
+
+
 def gold_letters(
-    asked: Sequence[tuple[Row, str, Options]], column: str, reading: str | None
+    asked: Sequence[tuple[Row, list[str], Options]], column: str, reading: str | None
 ) -> list[str]:
+    """Each row's right letters, as in `B` or `A, C`."""
+    each = [(row, gold, options) for row, golds, options in asked for gold in golds]
+    places = iter(_places(each, column, reading))
+    letters = ({LETTERS[next(places)] for _ in golds} for _, golds, _ in asked)
+    return [", ".join(sorted(right)) for right in letters]
+
+
+def _places(
+    asked: Sequence[tuple[Row, str, Options]], column: str, reading: str | None
+) -> list[int]:
     """One reading must fit the whole file, since a single "2" could be any of three."""
     tried = [reading] if reading else list(READINGS)
     places = {name: [READINGS[name](gold, opts) for _, gold, opts in asked] for name in tried}
@@ -129,13 +150,14 @@ def gold_letters(
         cause = f"the answer {gold[:60]!r} is not one of its {len(options.texts)} options"
         raise row.error(f"{cause}; if they are no options, give --columns choices=")
     first = asked[0][0]
+    counting = f"answer_index={column} if they count from 0, or answer_number={column} if from 1"
     if fitting[0] == "text" and any(places[name] != places["text"] for name in fitting):
         raise first.error(
             "the answers could be the options' own text or their places; give --columns with "
-            f"answer_text={column}, or answer_index={column} if they count from 0, "
-            f"or answer_number={column} if from 1"
+            f"answer_text={column}, or {counting}"
         )
-    if fitting == ["index", "number"]:
-        said = "%s: answers are taken to count from 0; if from 1, give --columns answer_number=%s"
-        logger.warning(said, first.path, column)
-    return [LETTERS[place or 0] for place in places[fitting[0]]]
+    if fitting == ["index", "number"] and column != FROM_0:
+        raise first.error(
+            f"the answers could count the options from 0 or from 1; give --columns {counting}"
+        )
+    return [place or 0 for place in places[fitting[0]]]

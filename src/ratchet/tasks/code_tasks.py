@@ -6,8 +6,12 @@ from typing import Any
 
 from ratchet.records.columns import Columns
 from ratchet.records.row import Row
+from ratchet.tasks.cases import cases_in
 from ratchet.tasks.prompts import as_text
 from ratchet.verifiers.unit_tests import UnitTests
+
+IMPORTS = "from typing import *\nimport bisect, collections, functools, heapq, itertools, math, re"
+"""What LeetCode has imported before a solution, and so what its starter code takes for granted."""
 
 
 def code_task(
@@ -24,6 +28,13 @@ def code_task(
         return [as_text(part) for part in (value if isinstance(value, list) else [value])]
 
     def unit_tests(role: str) -> UnitTests | None:
+        for column in columns.present(role, row):
+            if cases := cases_in(row, column):
+                return tests_of(cases, prelude=IMPORTS if isinstance(cases, str) else opened)
+            if cases is not None and role == "tests":
+                raise row.error(f"{column} has no tests; add some, or remove the row")
+            if cases is not None:
+                return None
         if not (tests := "\n".join(cell(role))).strip():
             return None
         if entry and "def check(" in tests:
@@ -36,7 +47,8 @@ def code_task(
     start = next((text for text in starts if isinstance(text, str) and text.strip()), "")
     # HumanEval's prompt is the start of a file, with no instruction.
     is_stub = bool(entry and re.search(rf"^def {re.escape(entry)}\(", start, re.M))
-    prelude = start if is_stub else _open_code("".join(cell("prefill")))
+    opened = _open_code("".join(cell("prefill")))
+    prelude = start if is_stub else opened
     if (visible := unit_tests("tests")) is None:
         return {}
     settings: dict[str, Any] = {"verify": visible, "grade": unit_tests("hidden_tests") or visible}
@@ -45,7 +57,10 @@ def code_task(
         settings["answer"] = reference
     if is_stub and may_reword:
         asked = "Complete this function. Reply with the whole function."
-        settings["prompt"] = f"{asked}\n\n```python\n{prompt}```"
+        settings["prompt"] = f"{asked}\n\n" + prompt.replace(start, f"```python\n{start}```", 1)
+    elif may_reword and not isinstance(visible.tests, str):
+        asked = "Write a Python program that reads standard input and prints its answer."
+        settings["prompt"] = f"{prompt.strip()}\n\n{asked}"
     elif is_mbpp and may_reword:  # only its tests say what the function is called
         settings["prompt"] = (
             f"{prompt.strip()}\nYour code should pass this test:\n{cell('tests')[0]}"

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ratchet import answers
@@ -13,39 +13,61 @@ from ratchet.records.columns import Columns, Given, listing
 from ratchet.records.row import Row, row_of
 from ratchet.tasks import prompts
 from ratchet.tasks.chats import Chat, chat_of
-from ratchet.tasks.choices import Options, gold_letters, option_columns, options_of
+from ratchet.tasks.choices import Options, option_columns, options_of
 from ratchet.tasks.code_tasks import code_task
-from ratchet.tasks.golds import AnyOf, boxed_answer, final_answer, golds_of
-from ratchet.tasks.keys import key_of_one, suited_key
-from ratchet.tasks.messages import Turn, as_messages
+from ratchet.tasks.gold_cells import ALIASES
+from ratchet.tasks.gold_columns import CHOICE_ANSWERS, GoldColumns
+from ratchet.tasks.golds import AnyOf, boxed_answer, final_answer
+from ratchet.tasks.keys import keys_for, suited_key
+from ratchet.tasks.messages import Turn, as_messages, with_system
 from ratchet.tasks.task import Task
 from ratchet.verifiers.unit_tests import UnitTests
 
 QUESTIONS = ("prompt", "question", "problem", "objective")
 ROLES = {
-    "prompt": (*QUESTIONS, "instruction", "question_stem", "query", "input", "text"),
+    "prompt": (
+        *QUESTIONS,
+        "instruction",
+        "question_stem",
+        "question_content",
+        "query",
+        "input",
+        "text",
+    ),
+    "system": ("system", "system_prompt", "system_message"),
     "messages": ("messages", "conversations", "conversation"),
     "context": ("context", "passage", "paragraph", "article", "story", "body"),
     "choices": ("choices", "options", "endings"),
     "answer": (
         *("answer", "answerkey", "answer_key", "answer_index", "correct_answer", "final_answer"),
-        *("answers", "target", "gold", "ground_truth"),
+        *("answers", "target", "gold", "ground_truth", "gold_answer", "true_answer", "gt"),
+        *("expected_answer", "reference_answer", "reward_model.ground_truth"),
     ),
+    "answers": (),
     "answer_index": (),
     "answer_number": (),
     "answer_text": (),
     "solution": ("solution", "rationale", "explanation"),
     "id": ("id", "task_id", "unique_id"),
     "prefill": ("prefill",),
-    "tests": ("tests", "test", "test_list"),
-    "hidden_tests": ("hidden_tests",),
+    "tests": (
+        "tests",
+        "test",
+        "test_list",
+        "test_cases",
+        "input_output",
+        "public_tests",
+        "public_test_cases",
+    ),
+    "hidden_tests": ("hidden_tests", "private_tests", "private_test_cases"),
     "test_inputs": ("test_inputs",),
     "setup": ("test_setup_code", "test_imports"),
     "entry_point": ("entry_point",),
 }
-CHOICE_ANSWERS = ("correct", "correct_option", "label")
-"""Names that mean the gold answer only beside options, or where they hold yes or no."""
-REFERENCES = ("canonical_solution", "code", "challenge_test_list")
+ASKING = ("instruction", *QUESTIONS, "question_stem", "question_content", "query")
+AFTER = ("input", "starter_code")
+"""The columns that ask, in the order in which they are shown, and those that follow them."""
+REFERENCES = ("canonical_solution", "code", "solutions", "challenge_test_list", *ALIASES)
 """Columns that a model must not see."""
 WORKED_TOKENS = 512
 logger = logging.getLogger("ratchet")
@@ -58,6 +80,7 @@ def read_tasks(
     tests_of: Callable[..., UnitTests],
     template: str | None,
     given: Given,
+    decimal: str | None,
     has_verifier: bool,
 ) -> list[Task]:
     """The whole file decides how its answers are read, so that a limit changes no task."""
@@ -75,16 +98,16 @@ def read_tasks(
     if not rows:
         raise InputError(f"{path}: the file has no tasks")
     file = _TaskFile(rows, columns, template, has_verifier)
-    golds = file.golds()
-    usual = file.usual_key(golds)
+    golds = file.golds(decimal, has_key=key is not None)
+    firsts = [next(iter(each), None) for each in golds]
+    keys = [key] * len(rows) if key else keys_for(file.usual_key(firsts), firsts)
     tasks, lines = [], dict[str, int | str]()
     for place, row in enumerate(rows[:limit]):
         name = (file.text("id", row) or str(place + 1)).strip()
         if name in lines:
             raise row.error(f"duplicate id {name!r}, first used at line {lines[name]}")
         lines[name] = row.line
-        reader = key or key_of_one(usual, next(iter(golds[place]), None))
-        tasks.append(file.task(place, name, golds[place], reader, tests_of))
+        tasks.append(file.task(place, name, golds[place], keys[place], tests_of))
     file.warn_of_unused_text(tasks)
     return tasks
 
@@ -111,14 +134,21 @@ class _TaskFile:
         columns.require_given(self.every)
         self.prompt = columns.find("prompt", self.every)
         self.chats = [chat_of(row, columns, self.prompt) for row in rows]
-        self.context = [name for name in columns.names["context"] if name in self.every.fields]
-        if self.prompt == "instruction" and "input" in self.every.fields:
-            self.context.append("input")
+        self.context = columns.present("context", self.every)
+        self.pieces = self._piece_columns()
         self.choices = self._choice_columns()
         shown = self.choices if template is None or self._shown() & {*self.choices} else []
         self.options = [options_of(row, shown) if shown else None for row in rows]
-        self.reading = next((r for r in columns.given if r.startswith("answer_")), None)
-        self.answer = columns.find(self.reading or "answer", self.every) or self._other_answer()
+        self.gold = GoldColumns(rows, self.every, columns, self.options, self.choices)
+
+    def _piece_columns(self) -> list[str]:
+        """Those that make the prompt, in order. Where the user named one, no other asks."""
+        if "prompt" in self.columns.given:
+            asking = [self.prompt or "", *(AFTER if self.prompt == "instruction" else AFTER[1:])]
+        else:
+            free = {*self.columns.names["prompt"], "starter_code"}
+            asking = [name for name in ("text", *ASKING, *AFTER) if name in free]
+        return [name for name in (*self.context, *asking) if name in self.every.fields]
 
     def _choice_columns(self) -> list[str]:
         if listed := self.columns.find("choices", self.every):
@@ -137,64 +167,43 @@ class _TaskFile:
         """The columns that reach the prompt."""
         if self.template is None:
             asked = {chat.column if chat else self.prompt for chat in self.chats}
-            return {*asked, *self.context, *self.choices}
+            pieces = () if any(self.chats) else self.pieces
+            return {
+                *asked,
+                *(name for name in pieces if name != "text"),
+                *self.context,
+                *self.choices,
+            }
         named = set(prompts.placeholders(self.template))
         return {*named, *(self.choices if named & {"choices", "options"} else ())}
-
-    def _other_answer(self) -> str | None:
-        for name in (name for name in CHOICE_ANSWERS if name in self.every.fields):
-            values = [str(row.fields.get(name)) for row in self.rows]
-            if self.choices or suited_key(values).key is answers.boolean:
-                return name
-        return None
 
     def text(self, role: str, row: Row) -> str | None:
         return row.text(*self.columns.names[role])
 
-    def golds(self) -> list[tuple[str, ...]]:
-        golds = [self._golds(row) for row in self.rows]
-        for place, chat in enumerate(self.chats):
-            if chat and chat.reference and not golds[place] and not self.has_verifier:
-                golds[place] = (boxed_answer(chat.reference) or final_answer(chat.reference),)
-        asked = {
-            place: (row, golds[place][0], options)
-            for place, (row, options) in enumerate(zip(self.rows, self.options, strict=True))
-            if options and golds[place]
-        }
-        if not asked:
-            return golds
-        reading = self.reading and self.reading.removeprefix("answer_")
-        if all(type(row.fields.get(self.answer or "")) is int for row, *_ in asked.values()):
-            reading = reading or self._counts_from(asked.values())
-        letters = gold_letters(list(asked.values()), self.answer or "", reading)
-        for place, letter in zip(asked, letters, strict=True):
-            if len(golds[place]) > 1:
-                raise self.rows[place].error("it has several right options, and a reply names one")
-            golds[place] = (letter,)
-        return golds
+    def golds(self, decimal: str | None, has_key: bool) -> list[tuple[str, ...]]:
+        golds = self.gold.read(decimal, has_key)
+        for place, (row, chat) in enumerate(zip(self.rows, self.chats, strict=True)):
+            if not golds[place] and (gold := self._gold_elsewhere(row, chat)):
+                golds[place] = (gold,)
+        return self.gold.as_letters(golds)
 
-    def _counts_from(self, asked: Iterable[tuple[Row, str, Options]]) -> str | None:
-        """A typed number beside a list of strings is an index, even if it is one of them too."""
-        for row, gold, options in asked:
-            listed = row.fields.get(self.choices[0])
-            typed = isinstance(listed, list) and all(isinstance(text, str) for text in listed)
-            if not typed or gold not in options.texts or int(gold) >= len(options.texts):
-                return None
-        return "index"
-
-    def _golds(self, row: Row) -> tuple[str, ...]:
-        if golds := golds_of(row, self.answer):
-            return tuple(map(final_answer, golds))
+    def _gold_elsewhere(self, row: Row, chat: Chat | None) -> str | None:
         solution = prompts.as_text(row.fields.get(self.columns.find("solution", row) or ""))
-        return (gold,) if (gold := boxed_answer(solution)) else ()
+        if boxed := boxed_answer(solution):
+            return boxed
+        return (
+            final_answer(chat.reference)
+            if chat and chat.reference and not self.has_verifier
+            else None
+        )
 
-    def usual_key(self, golds: list[tuple[str, ...]]) -> Suited:
+    def usual_key(self, golds: list[str | None]) -> Suited:
         if self.columns.find("tests", self.every):
             return Suited(answers.code, "the tasks have tests")
-        if all(self.options):
+        suited = suited_key(golds)
+        if all(self.options) and suited.key is not answers.choices:
             return Suited(answers.choice, "the tasks have options")
-        suited = suited_key(gold for each in golds for gold in each)
-        sources = [self.answer or self.columns.find("solution", self.every) or ""]
+        sources = self.gold.names or [self.columns.find("solution", self.every) or ""]
         boxed = any("\\boxed" in str(row.fields.get(n)) for row in self.rows for n in sources)
         if boxed and suited.key in (answers.phrase, answers.number):
             return Suited(answers.math, "the solutions box their answers")
@@ -209,8 +218,8 @@ class _TaskFile:
         tests_of: Callable[..., UnitTests],
     ) -> Task:
         row, options = self.rows[place], self.options[place]
-        answer = str(row.fields.get(self.answer or ""))
-        worked = "####" in answer or self.columns.find("solution", row) is not None
+        worked = any("####" in str(row.fields.get(name)) for name in self.gold.names)
+        worked = worked or self.columns.find("solution", row) is not None
         chat = self.chats[place]
         asked = self._asked(row, options, chat)
         prefill = row.fields.get(self.columns.find("prefill", row) or "")
@@ -231,9 +240,9 @@ class _TaskFile:
             row, self.columns, asked, self.template is None and not chat, tests_of
         ):
             settings |= code | {"max_tokens": WORKED_TOKENS}
-        if chat:
-            last = Turn("user", asked if self.template is None else settings["prompt"])
-            settings |= {"prompt": "", "messages": as_messages([*chat.earlier, last])}
+        if (earlier := self._earlier(row, chat)) or chat:
+            last = Turn("user", asked if chat and self.template is None else settings["prompt"])
+            settings |= {"prompt": "", "messages": as_messages([*earlier, last])}
         task = Task(id=name, key=key, data=row.fields, **settings)
         try:
             _ = task.gold
@@ -242,6 +251,14 @@ class _TaskFile:
         if fault := task.fault:
             raise row.error(fault)
         return task
+
+    def _earlier(self, row: Row, chat: Chat | None) -> list[Turn]:
+        earlier = chat.earlier if chat else []
+        system = self.text("system", row)
+        is_shown = self._shown() & {*self.columns.names["system"]}
+        if not system or is_shown or any(system.strip() in turn.content for turn in earlier):
+            return earlier
+        return with_system(system, earlier) if earlier else [Turn("system", system)]
 
     def _asked(self, row: Row, options: Options | None, chat: Chat | None) -> str:
         if self.template is not None:
@@ -254,20 +271,32 @@ class _TaskFile:
         if chat:
             question: str | None = chat.question
         else:
-            question = row.text(named) if named else row.text(*QUESTIONS, self.prompt or "prompt")
+            question = row.text(named) if named else row.text(*ASKING, self.prompt or "prompt")
         column = self.prompt or self.columns.find("messages", self.every)
         if question is None and column:
             raise row.error(f"no prompt; fill in {column}")
         if question is None:
             cure = "name it with --columns prompt=COLUMN, or give a --template"
             raise row.error(f"no prompt; {listing(row)}; {cure}")
-        prompt = prompts.with_context(question, row, self.context)
+        prompt = prompts.joined(self._pieces(row, question, chat))
         return f"{prompt.rstrip()}\n{options}" if options else prompt
+
+    def _pieces(self, row: Row, question: str, chat: Chat | None) -> list[str]:
+        """A `text` that quotes the question or is its answer, as in training files, is hidden."""
+        cells = {name: prompts.as_text(row.fields.get(name)) for name in self.pieces}
+        pieces = {name: text if text == question else text.strip() for name, text in cells.items()}
+        if chat:
+            return [*(pieces[name] for name in self.context), question]
+        golds = {str(row.fields.get(name)).strip() for name in self.gold.names}
+        text = pieces.get("text", "")
+        if text != question and (question.strip() in text or text in golds):
+            pieces.pop("text", None)
+        return list(pieces.values())
 
     def warn_of_unused_text(self, tasks: Sequence[Task]) -> None:
         unasked = ROLES.keys() - {"prompt", "context", "choices"}
         known = {name for role in unasked for name in self.columns.names[role]}
-        unused = self.every.fields.keys() - self._shown() - known - {self.answer, *REFERENCES}
+        unused = self.every.fields.keys() - self._shown() - known - {*self.gold.names, *REFERENCES}
         for name in sorted(unused):
             cells = ((prompts.as_text(task.data.get(name)).strip(), task) for task in tasks)
             unseen = [text for text, task in cells if text not in task.transcript]

@@ -43,12 +43,26 @@ def as_text(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def with_context(question: str, row: Row, columns: Sequence[str]) -> str:
-    """Context comes first, unless the question quotes it. An instruction's `input` comes after."""
-    texts = {name: as_text(row.fields.get(name)).strip() for name in columns}
-    new = {name: text for name, text in texts.items() if text not in question}
-    after = new.pop("input", "")
-    return "\n\n".join(filter(None, [*new.values(), question, after]))
+def joined(pieces: Sequence[str]) -> str:
+    """The pieces of a prompt, without any that another one quotes."""
+    distinct: dict[str, str] = {}
+    for piece in filter(str.strip, pieces):
+        distinct.setdefault(piece.strip(), piece)
+    quoted = {
+        text for text in distinct for other in distinct.keys() - {text} if quotes(other, text)
+    }
+    return "\n\n".join(piece for text, piece in distinct.items() if text not in quoted)
+
+
+def quotes(text: str, piece: str) -> bool:
+    """As whole words: "15" does not quote "5"."""
+    start = text.find(piece)
+    while start >= 0:
+        edges = text[max(0, start - 1) : start], text[start + len(piece) : start + len(piece) + 1]
+        if not any(edge.isascii() and edge.isalnum() for edge in edges):
+            return True
+        start = text.find(piece, start + len(piece))
+    return False
 
 
 def is_long(text: str) -> bool:
@@ -67,6 +81,8 @@ def instruction(
         return '\n\nEnd with "Answer:" and the letter of the right option.'
     if key is answers.choice and options:
         return "\n\nAnswer with the letter of the right option."
+    if key is answers.choices and options:
+        return '\n\nOne or more options are right. End with "Answer:" and all of their letters.'
     is_flag = key is answers.boolean and golds and golds[0].lower() in ("true", "false")
     if is_flag and not re.search(r"\b(yes|true|false)\b", prompt, re.I):
         return "\n\nAnswer yes or no."

@@ -5,6 +5,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import mlx.core as mx
+
 from ratchet.errors import InputError
 from ratchet.models.networks import cpu, layer_cache, llama
 from ratchet.models.networks.layer_cache import AlignedCache, GatheringCache, PooledCache
@@ -31,6 +33,10 @@ def network_for(model: Any) -> Network:
         return llama.NumpyLlama(model)
     if cpu.needs_help():
         cpu.speed_up(model)
+    if mx.metal.is_available():  # as mlx-lm does, so that macOS does not page the weights out
+        mx.set_wired_limit(int(mx.device_info()["max_recommended_working_set_size"]))
+    # A lazy array belongs to the thread that made it, and the next pass may be on another.
+    mx.eval(model.state)
     rebind(model, "scaled_dot_product_attention", layer_cache.attention)
     try:
         trial = Trial(model)

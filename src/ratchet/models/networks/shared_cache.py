@@ -77,9 +77,12 @@ class SharedCache:
             cache.batch = batch
         self.snapshots.load([run[0] for run in runs])
         tokens = mx.array([[node.token for node in run] for run in runs])
-        with cpu.head_skipped(self.model, not with_logits):
-            logits = self.model(tokens, cache=self.caches)
-        last = logits[:, -1].astype(mx.float32) if with_logits else mx.zeros(0)
-        mx.eval(last, [cache.pool.arrays for cache in self.attending])
+        last = mx.zeros(0)
+        try:
+            with cpu.head_skipped(self.model, not with_logits):
+                logits = self.model(tokens, cache=self.caches)
+            last = logits[:, -1].astype(mx.float32) if with_logits else last
+        finally:  # after Ctrl-C too, since no other thread could evaluate what this one left lazy
+            mx.eval(last, [cache.pool.arrays for cache in self.attending])
         self.snapshots.save([run[-1] for run in runs])
         return as_numpy(last)

@@ -1,0 +1,114 @@
+"""Notices when the key, and not the model, is why replies count as wrong."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from ratchet.answers.cleaning import cleaned
+from ratchet.tasks.golds import AnyOf
+from ratchet.tasks.task import Task
+
+MISREAD = "warning about the key"
+"""Its name in a result's `setup`, so that it is saved, and reaches what is made from the result."""
+MANY, FEWEST = 0.3, 3
+"""The share of replies, and the number of them, from which there is a warning."""
+EXAMPLES = 2
+SHOWN = 80
+
+
+class Read(NamedTuple):
+    """A reply that came to its end, and what the key read in it."""
+
+    text: str
+    answer: str | None
+    weight: float = 1
+    """How often it was drawn, or its probability."""
+
+
+class Suspects(NamedTuple):
+    """One task's replies of one kind, among those that might have been of it."""
+
+    weight: float = 0
+    among: float = 0
+    example: str = ""
+
+
+class Misreadings(NamedTuple):
+    unanswered: Suspects = Suspects()
+    holding_gold: Suspects = Suspects()
+
+
+def of_task(task: Task, replies: Iterable[Read]) -> Misreadings:
+    by_key = task.grade is None or isinstance(task.grade, AnyOf)
+    gold = task.answer if by_key else None
+    return misreadings(task.id, gold, replies, gold and task.gold, lambda t: bool(task.truth(t)))
+
+
+def misreadings(
+    task: str,
+    gold: str | None,
+    replies: Iterable[Read],
+    right_answer: str | None,
+    is_right: Callable[[str], bool],
+) -> Misreadings:
+    """`is_right` is asked only of replies that have the gold answer in them, but as no answer."""
+    said = [reply for reply in replies if reply.text.strip()]
+    unanswered = [reply for reply in said if reply.answer is None]
+    wrong = [reply for reply in said if gold and reply.answer not in (None, right_answer)]
+    holding = [reply for reply in wrong if _holds(reply.text, gold or "")]
+    right = {reply.text for reply in holding if is_right(reply.text)}
+
+    def suspects(found: list[Read], among: list[Read]) -> Suspects:
+        found, among = ([r for r in each if r.text not in right] for each in (found, among))
+        likeliest = max(found, key=lambda reply: reply.weight, default=None)
+        example = _example(task, gold, likeliest) if likeliest else ""
+        return Suspects(sum(r.weight for r in found), sum(r.weight for r in among), example)
+
+    return Misreadings(suspects(unanswered, said), suspects(holding, wrong))
+
+
+def _holds(reply: str, gold: str) -> bool:
+    """Working passes through many numbers and letters, so those count only at either end of it."""
+    gold = gold.strip()
+    if gold.lower() not in reply.lower():
+        return False
+    text = cleaned(reply)
+    is_word = len(gold) > len("yes") and not re.search(r"\d", gold)
+    if not is_word:
+        first, _, rest = text.partition("\n")
+        last = re.split(r"(?<=[.!?]) ", (rest or first).rpartition("\n")[2])[-1].rpartition("=")[2]
+        text = f"{first[: len(gold) + 2]}\n{last}"
+    alone = rf"(?<![A-Za-z0-9-])(?<!\d[.,/]){re.escape(gold)}(?![A-Za-z0-9]|[.,/]\d)"
+    return re.search(alone, text, re.I if len(gold) > 1 else 0) is not None
+
+
+def _example(task: str, gold: str | None, reply: Read) -> str:
+    text = reply.text.strip()
+    shown = text if len(text) <= SHOWN else f"…{text[-SHOWN:]}"
+    if reply.answer is None:
+        return f"{shown!r} on task {task!r:.40}"
+    return f"{shown!r} is read as {reply.answer!r:.40} against {gold!r:.40}"
+
+
+def key_warning(tasks: Iterable[Misreadings], fewest: float = FEWEST) -> dict[str, str]:
+    """For a result's `setup`. It is empty where the key is not in doubt."""
+    listed = list(tasks)
+    holding = _many([task.holding_gold for task in listed], fewest)
+    unanswered = _many([task.unanswered for task in listed], fewest)
+    said = [
+        holding and "{:.0%} of the wrong replies contain the gold answer ({})".format(*holding),
+        unanswered and "it finds no answer in {:.0%} of the replies ({})".format(*unanswered),
+    ]
+    if not any(said):
+        return {}
+    found = ", and ".join(filter(None, said))
+    cure = "ask for a last line such as 'Answer: …', or name another key (--key)"
+    return {MISREAD: f"the key may be the trouble: {found}; {cure}"}
+
+
+def _many(each: list[Suspects], fewest: float) -> tuple[float, str] | None:
+    weight, among = sum(s.weight for s in each), sum(s.among for s in each)
+    if weight < fewest or weight < MANY * among:
+        return None
+    worst = sorted((s for s in each if s.example), key=lambda s: -s.weight)
+    return weight / among, "; ".join(s.example for s in worst[:EXAMPLES])
