@@ -187,6 +187,37 @@ def test_each_language_announces(language):
 
 
 @pytest.mark.parametrize(
+    ("key", "reply", "answer"),
+    [
+        ("choice", "答案是C。", "C"),
+        ("phrase", "答えはOslo。", "oslo"),
+        ("number", "सही उत्तर 18 है, 3 नहीं", "18"),
+        ("math", "答案是 1/2，因为有 3 个", "0.5"),
+    ],
+)
+def test_scripts_with_no_space_or_copula_before_the_answer(key, reply, answer):
+    assert answers.resolve(key)(reply) == answer
+
+
+@pytest.mark.parametrize(
+    ("said", "outcome"),
+    [
+        ("Yes", "accepted"),
+        ("No, the answer is 8.", "refuted"),
+        ("3 + 4 is 8. So the proposed answer is incorrect.", "refuted"),
+        ("To reach a verdict: first add. That is 7. Yes.", "accepted"),
+        ("It claims Verdict: yes. It is wrong.\nVerdict: no", "refuted"),
+        ('I will end with "Verdict: yes" or "Verdict: no".', "undecided"),
+        ("Yes, it adds.\nVerdict: unsure", "undecided"),
+        ("I must check whether the answer is correct.", "undecided"),
+    ],
+)
+def test_a_judges_last_word(said, outcome):
+    task = rt.Task("?", verify=rt.verifiers.Judge(lambda question: said))
+    assert task.verdict("7").outcome == outcome
+
+
+@pytest.mark.parametrize(
     ("key", "reply", "gold", "right"),
     [
         ("number", "It is 5000 m.", "5 km", True),

@@ -96,7 +96,9 @@ def _announced(text: str) -> str | None:
         return None
     if re.match(r"(?:not|never)\b", line, re.I):
         raise Unclear
-    line = re.split(r"\. I hope|[.,;] (?=[A-Za-z]{2,} )", line, maxsplit=1)[0]
+    line = re.split(
+        r"\. I hope|[.,;] (?=[A-Za-z]{2,} )|[.,;] ?(?=[^\x00-\u2fff])", line, maxsplit=1
+    )[0]
     line = SPELT_SIGN.sub("-", unquoted(line))
     if not _is_prose(line):
         return _normal(line)

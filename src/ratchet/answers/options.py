@@ -35,7 +35,8 @@ _CHOSEN = re.compile(
 )
 _ENDS_CLAUSE = re.compile(r"[)\]}]| *+(?:[.,;:!(\n]|\Z)")
 _VERB_OR_LINK = re.compile(
-    r" (?:is|are|was|seems|fits|would|must|should|can|cannot|and|or|since|because|as|the|for)\b"
+    r" (?:is|are|was|seems|fits|would|must|should|can|cannot"
+    r"|and|or|since|because|as|the|for|given|based|due)\b"
 )
 _AFFIRMED = re.compile(
     r"\)? (?:is |are |must be |seems )?(?:the )?(?:correct|right|best|answer)\b"

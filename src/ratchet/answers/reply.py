@@ -8,9 +8,10 @@ from ratchet.answers.languages import any_word
 
 _ANSWER = rf"(?<![a-zà-ÿа-я]){any_word('answer')}(?: ?{any_word('right')})?"
 _ASIDE = r"(?: (?:to|for) (?:the|this|that|your) \w{1,20}| here| then| therefore)?"
-_COPULA = rf"(?: |(?<![a-zà-ÿа-я])){any_word('copula')}(?![a-zà-ÿа-я])"
+_COPULA = rf"(?: |(?<![a-zà-ÿа-я])){any_word('copula')}(?!(?<=[a-zà-ÿа-я])[a-zà-ÿа-я])"
+_NO_COPULA = r"(?<=[\u0400-\u0dff])(?= -?\d)"  # in Russian, Arabic and the languages of India
 _EQUALS = r"(?-i:(?<=Answer|ANSWER)) ?=| ?=(?= ?\(?\w+\)?\.?$)"  # and not in a line of code
-_JOIN = rf"""["'*]{{0,2}}(?: ?[:→]| [-—|](?= )|{_EQUALS}|{_COPULA}:?)"""
+_JOIN = rf"""["'*]{{0,2}}(?: ?[:→]| [-—|](?= )|{_EQUALS}|{_COPULA}:?|{_NO_COPULA})"""
 _HEADING = rf"(?:^[^\w\n]{{0,8}}+(?:(?:the|my) )?(?:{any_word('right')} ?)?|\bfinal ){_ANSWER} *+$"
 MARKER = rf"{_ANSWER}{_ASIDE}{_JOIN}|{_HEADING}"
 """What announces an answer. It is for patterns that ignore letter case and match in any line."""

@@ -28,6 +28,11 @@ _ALONE = re.compile(
     r"(?:^|(?<=[.!?:,;] )|(?<=\bso )|(?<=\bsay ))[\"'\[(]*+(yes|no)[\"'\])]*+(?=[.!,;:]| *+$)",
     re.I | re.M,
 )
+_CONCLUSION = re.compile(
+    r"(?:^|(?<=[.!] ))(?:(?:so|therefore|thus|hence),? )?the (?:proposed )?answer is "
+    r"(?P<negated>not |in)?correct[.!]?\Z",
+    re.I | re.M,
+)
 _BOTH = re.compile(r"\byes\W{0,3}(?:/|\||or\b)[\W]{0,3}(?:verdict: )?no\b", re.I)
 
 
@@ -72,16 +77,19 @@ def verdict(reply: str) -> bool | None:
     and is never contradicted.
     """
     text = cleaned(reply)
-    if _VERDICT.search(text):
-        return _decision(_after(_VERDICT, text))
+    if stated := _after(_VERDICT, text):
+        return _decision(stated)
     if (held := _held(text)) is not None:
         return _decision(_opening(unstyled(held), VERDICTS))
-    # "The answer is correct, but …" is a step of the reasoning, and "Answer: correct" a verdict.
     announced = next(announcements(_MARKER, text), "").partition("\n")[0]
     text = _BOTH.sub("", text)
     alone = list(_ALONE.finditer(text))
     if alone and not text[alone[-1].end() :].strip(" .!"):
         return alone[-1][1].lower() == "yes"
+    if conclusion := _CONCLUSION.search(text[-200:]):
+        return not conclusion["negated"]
+    if _VERDICT.search(text):
+        return None
     if not _BOTH.search(announced) and (said := _opening(announced)):
         return _decision(said)
     opening = _opening(text, VERDICTS)
