@@ -32,7 +32,7 @@ RETURNED = {
 """What public functions return, or hand to a policy."""
 INTERNAL = {
     "Model": {"draw", "generate", "has_rewards", "identity", "origin", "query", "render", "store"}
-    | {"billed", "is_told_settings", "most", "tie_store"},
+    | {"billed", "is_told_settings", "has_reply", "most", "reply_draw", "tie_store"},
     "Task": {"for_votes", "new_reader", "reader", "refutes_replies", "search_reader"},
     "Sandbox": {"command"},
     "UnitTests": {"sees_only"},

@@ -39,6 +39,7 @@ def test_context_is_not_given_twice_and_an_instruction_keeps_its_input(load):
         {"choices": OPTIONS, "answer_index": 2},
         {"choices": OPTIONS, "answer": "c"},
         {"choices": OPTIONS, "answer": "Tin"},
+        {"choices": OPTIONS, "answer": "It is a metal. The answer is C."},
         {"choices": OPTIONS, "answer": "C) tin"},
         {"choices": OPTIONS, "label": 3},
         {"choices": "salt | glass | tin", "answer": "C"},

@@ -7,6 +7,7 @@ from string import ascii_uppercase as LETTERS
 from typing import Any, NamedTuple
 
 from ratchet.records.row import Row, parsed
+from ratchet.tasks.golds import final_answer
 
 PREFIXES = ("", "option_", "option", "choice_", "choice", "answer_", "op")
 FROM_0 = "answer_index"
@@ -122,9 +123,10 @@ def right_options(golds: tuple[str, ...], options: Options) -> list[str]:
         return list(golds)
     if isinstance(listed := parsed(golds[0]), list) and listed:
         return list(map(str, listed))
-    letters = re.sub(r"\band\b|[\s,;&|()]", "", golds[0])
+    gold = final_answer(golds[0])
+    letters = re.sub(r"\band\b|[\s,;&|()]", "", gold)
     are_labels = len(set(letters)) == len(letters) > 1 and set(letters) <= set(options.labels)
-    return list(letters) if are_labels and letters.isalpha() else list(golds)
+    return list(letters) if are_labels and letters.isalpha() else [gold]
 
 
 def gold_letters(
