@@ -26,6 +26,7 @@ from ratchet import answers
         ("number", r"\boxed{\frac{3}{4}}", "0.75"),
         ("number", "1e3", "1000"),
         ("number", "She has 6 * 7 = <<6*7=42>>42 eggs", "42"),
+        ("number", "\x1b[32mIt is 6\x1b[0m", "6"),
         ("choice", "answer = B", "B"),
         ("choice", "So x = 230\nB", "B"),
         ("choice", "So x = 230. Answer B.", "B"),

@@ -171,7 +171,7 @@ def reasoning_model(body):
             return error(400, f"Unsupported parameter: '{name}'.{hint}", name)
     if body.get("temperature", 1) != 1:
         return error(400, "Only the default (1) value is supported.", "temperature")
-    if (limit := body["max_completion_tokens"]) < 1000:
+    if (limit := body["max_completion_tokens"]) < 2000:
         return completion(*[""] * body["n"], finish="length", reply=0, reasoning=limit)
     texts = ["Yes" if body["model"] == "judge" else str(body["seed"] % 7)] * body["n"]
     return completion(*texts, reasoning=900)

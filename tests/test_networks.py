@@ -103,6 +103,21 @@ def test_a_folder_model_has_one_start_token_and_both_end_tokens(folder):
         rt.solve(rt.load(folder), rt.Task("1 " * 50, answer="1"))
 
 
+def test_every_end_token_of_the_tokenizer_ends_a_reply(folder, monkeypatch):
+    monkeypatch.setattr("mlx_lm.tokenizer_utils.TokenizerWrapper.eos_token_ids", {2, 9})
+    assert rt.load(folder, system="its own engine").engine.ends == {1, 2, 9}
+
+
+def test_on_metal_the_weights_are_wired(monkeypatch):
+    wired = []
+    monkeypatch.setattr("ratchet.models.networks.cpu.needs_help", lambda: False)
+    monkeypatch.setattr(mx.metal, "is_available", lambda: not wired)
+    monkeypatch.setattr(mx, "device_info", lambda: {"max_recommended_working_set_size": 7})
+    monkeypatch.setattr(mx, "set_wired_limit", wired.append)
+    network_for(tiny({"model_type": "llama"}))
+    assert wired == [7]
+
+
 def test_a_tight_memory_bound_gives_the_same_draws(folder, monkeypatch):
     def tallies():
         tasks = [rt.Task(f"1 2 {i}", max_tokens=6) for i in range(5)]

@@ -175,6 +175,15 @@ def test_of_two_settings_that_clash_the_neutral_one_goes(mock_server, caplog, pa
     assert (mock_server.requests[-1]["temperature"], caplog.text) == (0.7, "")
 
 
+@pytest.mark.parametrize(("words", "errors"), [(2048, 1), (3000, 1), (2000, 0)])
+def test_a_prompt_that_is_cut_to_a_round_size_is_seen_on_any_server(mock_server, words, errors):
+    everything(
+        mock_server, lambda body: completion("99", prompt=min(2048, len(asked(body).split())))
+    )
+    runs = rt.run(rt.load("m", server=mock_server.url), rt.Task("so " * words, answer="99"), "iid")
+    assert runs.frame["errors"].sum() == errors
+
+
 def test_a_tool_call_is_the_reply(mock_server):
     def respond(body):
         call = {"id": str(body["seed"]), "function": {"name": "add", "arguments": '{"a": 1}'}}

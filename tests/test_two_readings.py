@@ -89,6 +89,12 @@ def test_models_are_pooled_only_on_request(log, write, cli):
     assert (found["pass_at"]["1"], found["setup"]["logged models"]) == (1, ["big"])
 
 
+def test_tokens_as_a_spreadsheet_writes_them(log):
+    counts = ["1200", "1,200", "1.200", "1\u00a0200", "1200.0"]
+    rows = [{"task": 1, "text": "4", "correct": True, "tokens": count} for count in counts]
+    assert set(log(rows).frame["tokens"]) == {1200}
+
+
 def test_a_replay_charges_the_logged_tokens(log):
     samples = {"a": [["1", 10], ["1", 20], ["2", 40]], "b": [["1", 100], ["1", 200], ["2", 400]]}
     rows = [{"n": task, "all": pairs, "gold": 2} for task, pairs in samples.items()]

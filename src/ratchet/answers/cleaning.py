@@ -31,6 +31,7 @@ _WOULD_JOIN_DIGITS = re.compile(r"(?<=\d)(?:(?P<fraction>[¼-¾⅐-⅞])|(?=[₀
 _OTHER_DIGIT = re.compile(r"[^\D0-9]")
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufe0f\ufeff]")
 
+_COLOUR = re.compile(r"\x1b\[[0-9;]*+m")  # from a model that is run as a command
 _OBJECT = re.compile(r"""\{\s*+["']""")
 _PYTHON_DICT = re.compile(r"\{\s*+'[^{}]{1,2000}+\}")
 _ANSWER_FIELD = re.compile(
@@ -47,7 +48,7 @@ _STRAY_BOLD = re.compile(r"(?<![\w)}*] )(?<![0-9A-Za-z)}*])\*\*++|(?<![\s*])\*\*
 
 
 def cleaned(reply: str) -> str:
-    said = without_reasoning(reply)
+    said = without_reasoning(_COLOUR.sub("", reply) if "\x1b" in reply else reply)
     said = _without_json(said)
     said = normalised(said)
     return _without_markdown(said.strip().replace("\r\n", "\n")).strip()

@@ -174,7 +174,7 @@ def _tokens(row: Row, value: Any) -> int | None:
         return None
     if isinstance(value, list):
         return len(value)
-    if not re.fullmatch(r"\d{1,12}([.,]0+)?|\d{1,3}([, ]\d{3})+", count := str(value).strip()):
+    if not re.fullmatch(r"\d{1,12}([.,]0+)?|\d{1,3}([,.'\s]\d{3})+", count := str(value).strip()):
         raise row.error(f"{count[:40]!r} is no count of tokens; --columns tokens= leaves them out")
     return int(re.sub(r"[.,]0{1,2}$|\D", "", count))
 

@@ -25,6 +25,8 @@ from ratchet.threads import in_background
 
 MOST_CHOICES = 32
 KEPT_SIZES = 4096
+ROUND_CONTEXT = 1024
+"""On any server, a prompt of just so many tokens, or a multiple, may have been cut to fit."""
 LONG_PREFILL = 3
 """A reply that repeats a prefill of so many characters is taken to echo it, on any server."""
 SENTENCE = 6
@@ -207,9 +209,10 @@ class ServerModel(Model):
 
     async def _was_cut(self, query: Query, draw: Draw) -> bool:
         listing = self._learned.listing
-        if not (listing and listing.dialect.may_cut and draw.prompt_usage):
+        if not (listing and (counted := draw.prompt_usage)):
             return False
-        return await cuts_prompt(self.requests, query, draw.prompt_usage)
+        is_suspect = listing.dialect.may_cut or counted % ROUND_CONTEXT == 0
+        return is_suspect and await cuts_prompt(self.requests, query, counted)
 
     async def _lacked_room(
         self, query: Query, body: dict[str, Any], draws: list[Draw], had_room: bool
