@@ -27,6 +27,7 @@ from ratchet import answers
         ("number", "1e3", "1000"),
         ("number", "She has 6 * 7 = <<6*7=42>>42 eggs", "42"),
         ("number", "\x1b[32mIt is 6\x1b[0m", "6"),
+        ("number", "I give the final answer here:\n\nTake 3 boxes of 4. That is 12.", "12"),
         ("choice", "answer = B", "B"),
         ("choice", "So x = 230\nB", "B"),
         ("choice", "So x = 230. Answer B.", "B"),

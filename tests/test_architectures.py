@@ -80,9 +80,9 @@ def test_an_architecture_goes_on_in_another_thread(name):
     model = build(name)
     model.update(tree_map(lambda weights: weights + 0, model.parameters()))  # as loaded lazily
     tree = Tree(network_for(model))
-    first = logits_of(tree, [(1, 2, 3)])
-    _, again = in_another_thread(lambda: logits_of(tree, [(1, 2, 3, 4), (1, 2, 3)]))
-    assert again == pytest.approx(first[0], abs=1e-3)
+    path = tuple(range(1, 25))  # it needs weights that the trial at loading did not
+    (found,) = in_another_thread(lambda: logits_of(tree, [path]))
+    assert found == pytest.approx(plain_pass(name)(mx.array([path]))[0, -1].tolist(), abs=2e-3)
 
 
 @pytest.mark.usefixtures("as_on_a_gpu")

@@ -122,8 +122,9 @@ def _only_labels(text: str) -> bool:
     """Whether the last marker is an "A:" or "Answer:" that opens several sentences of working."""
     last = markers(_MARKER, text)[-1]
     is_final = text[max(0, last.start() - 6) : last.start()].lower() == "final "
+    is_final = (is_final or "final" in last[0].lower()) and " here" not in last[0]
     is_label = last[0].endswith(":") or text.startswith("\n", last.end())
-    if is_final or "final" in last[0].lower() or not is_label or " is" in last[0]:
+    if is_final or not is_label or " is" in last[0]:
         return False
     sentences = re.split(r"[.!?]\s|\n", text[last.end() :])
     return sum(ANYWHERE.search(sentence) is not None for sentence in sentences) > 1
