@@ -173,3 +173,12 @@ def test_a_large_round_keeps_few_draws_open_and_gives_the_same_ones(monkeypatch)
     monkeypatch.setattr("ratchet.search.supply.OPEN_DRAWS", 8)
     assert rt.solve(Watched(TABLE), never(), policy="vote", calls=50) == whole
     assert max(peaks) == 8
+
+
+def test_reading_a_task_file_takes_linear_work(write):
+    def work(count):
+        rows = [{"system": "Be brief.", "question": f"{n}?", "answer": n} for n in range(count)]
+        path = write("tasks.jsonl", rows)
+        return lines_run(lambda: rt.tasks.load(path))[1].total() / count
+
+    assert work(400) < 1.2 * work(40)

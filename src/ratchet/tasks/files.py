@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 from ratchet import answers
@@ -137,7 +138,7 @@ class _TaskFile:
         self.context = columns.present("context", self.every)
         self.pieces = self._piece_columns()
         self.choices = self._choice_columns()
-        shown = self.choices if template is None or self._shown() & {*self.choices} else []
+        shown = self.choices if template is None or self._shown & {*self.choices} else []
         self.options = [options_of(row, shown) if shown else None for row in rows]
         self.gold = GoldColumns(rows, self.every, columns, self.options, self.choices)
 
@@ -163,6 +164,7 @@ class _TaskFile:
         are_words = suited_key(cells).key is not answers.number
         return found if golds and (are_words or suited_key(golds).key is answers.choice) else []
 
+    @cached_property
     def _shown(self) -> set[str | None]:
         """The columns that reach the prompt."""
         if self.template is None:
@@ -255,7 +257,7 @@ class _TaskFile:
     def _earlier(self, row: Row, chat: Chat | None) -> list[Turn]:
         earlier = chat.earlier if chat else []
         system = self.text("system", row)
-        is_shown = self._shown() & {*self.columns.names["system"]}
+        is_shown = self._shown & {*self.columns.names["system"]}
         if not system or is_shown or any(system.strip() in turn.content for turn in earlier):
             return earlier
         return with_system(system, earlier) if earlier else [Turn("system", system)]
@@ -296,7 +298,7 @@ class _TaskFile:
     def warn_of_unused_text(self, tasks: Sequence[Task]) -> None:
         unasked = ROLES.keys() - {"prompt", "context", "choices"}
         known = {name for role in unasked for name in self.columns.names[role]}
-        unused = self.every.fields.keys() - self._shown() - known - {*self.gold.names, *REFERENCES}
+        unused = self.every.fields.keys() - self._shown - known - {*self.gold.names, *REFERENCES}
         for name in sorted(unused):
             cells = ((prompts.as_text(task.data.get(name)).strip(), task) for task in tasks)
             unseen = [text for text, task in cells if text not in task.transcript]

@@ -13,7 +13,7 @@ MISREAD = "warning about the key"
 MANY, FEWEST = 0.3, 3
 """The share of replies, and the number of them, from which there is a warning."""
 EXAMPLES = 2
-SHOWN = 80
+SHOWN = 60
 
 
 class Read(NamedTuple):
@@ -83,11 +83,15 @@ def _holds(reply: str, gold: str) -> bool:
 
 
 def _example(task: str, gold: str | None, reply: Read) -> str:
-    text = reply.text.strip()
-    shown = text if len(text) <= SHOWN else f"…{text[-SHOWN:]}"
     if reply.answer is None:
-        return f"{shown!r} on task {task!r:.40}"
-    return f"{shown!r} is read as {reply.answer!r:.40} against {gold!r:.40}"
+        return f"{_end_of(reply.text)} on task {_end_of(task)}"
+    read_as = f"{_end_of(reply.answer)}, against {_end_of(gold or '')}"
+    return f"{_end_of(reply.text)} is read as {read_as}"
+
+
+def _end_of(text: str) -> str:
+    text = text.strip()
+    return repr(text if len(text) <= SHOWN else f"…{text[-SHOWN:]}")
 
 
 def key_warning(tasks: Iterable[Misreadings], fewest: float = FEWEST) -> dict[str, str]:
