@@ -184,6 +184,17 @@ def test_a_prompt_that_is_cut_to_a_round_size_is_seen_on_any_server(mock_server,
     assert runs.frame["errors"].sum() == errors
 
 
+def test_a_long_conversation_is_tried_once_for_being_cut(mock_server):
+    def respond(body):
+        return completion(str(body["seed"]), prompt=len(str(body["messages"]).split()))
+
+    mock_server.owner, mock_server.respond = "library", respond
+    chat = [{"role": role, "content": "so " * 200} for role in ("user", "assistant", "user")]
+    model = rt.load("m", server=mock_server.url)
+    rt.solve(model, rt.Task(messages=chat, answer="0"), policy="iid", calls=5)
+    assert len(mock_server.requests) == 5 + 1
+
+
 def test_a_tool_call_is_the_reply(mock_server):
     def respond(body):
         call = {"id": str(body["seed"]), "function": {"name": "add", "arguments": '{"a": 1}'}}

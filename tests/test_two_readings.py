@@ -60,13 +60,16 @@ def test_columns_that_agree_are_read(log, load):
         load(rows_of("4", gold="5"))
 
 
-def test_compare_refuses_two_verdicts_and_two_models(write):
+def test_compare_refuses_two_verdicts_models_or_questions(write):
     both = write("a.csv", "task,correct,passed\na,1,0\n")
     with pytest.raises(rt.InputError, match="could be the verdict"):
         rt.compare(both, both)
     pooled = write("b.csv", "task,correct,model\na,1,x\na,0,y\n")
     with pytest.raises(rt.InputError, match="two models"):
         rt.compare(pooled, pooled)
+    named = write("c.csv", "task,question,correct\ngsm8k,One?,1\ngsm8k,Two?,0\n")
+    with pytest.raises(rt.InputError, match="two questions"):
+        rt.compare(named, named)
 
 
 @pytest.mark.parametrize("column", ["question", "prompt", "question_id", "dataset"])
@@ -124,13 +127,22 @@ def test_best_of_infinitys_logs_replay_as_published(public, name, rate):
         ({"prompt": "Be exact.", "question": "2 + 2?"}, "Be exact.\n\n2 + 2?"),
         ({"prompt": "Solve: 2 + 2?", "question": "2 + 2?"}, "Solve: 2 + 2?"),
         ({"instruction": "In French.", "question": "2 + 2?"}, "In French.\n\n2 + 2?"),
-        ({"text": "Ann has 4.", "question": "How many?"}, "Ann has 4.\n\nHow many?"),
+        ({"text": "Ann has 4.", "instruction": "Count."}, "Ann has 4.\n\nCount."),
         ({"instruction": "2 + 2?", "text": "Q: 2 + 2? A: 4"}, "2 + 2?"),
         ({"system": "Be brief.", "question": "2 + 2?"}, "System: Be brief.\n\nUser: 2 + 2?"),
     ],
 )
 def test_what_a_model_needs_reaches_it_once(load, row, shown):
     assert load([row | {"answer": 4}])[0].transcript == shown
+
+
+@pytest.mark.parametrize("name", ["text", "query"])
+def test_a_column_that_may_give_the_answer_away_is_refused(load, name):
+    rows = [{"question": "How many?", name: "SELECT count(*)"}]
+    with pytest.raises(rt.InputError, match=f"context={name} .* prompt=question"):
+        load(rows)
+    assert load(rows, columns="prompt=question")[0].prompt == "How many?"
+    assert load(rows, columns=f"context={name}")[0].prompt == "SELECT count(*)\n\nHow many?"
 
 
 def test_options_that_may_count_from_0_or_1_are_refused(load):
@@ -157,6 +169,7 @@ def test_options_that_may_count_from_0_or_1_are_refused(load):
         (["Paris", "paris", "Lyon"], "PARIS", "Lyon"),
         (["Go\\nhome", "Lyon"], "Answer: go\\nhome", "Lyon"),
         (["\\boxed{", "\\frac12"], "\\boxed{", "0.5"),
+        ([{"value": "1984", "aliases": ["Nineteen Eighty-Four"]}], "Nineteen Eighty-Four", "84"),
         ([{"value": "Oslo", "aliases": ["Christiania"]}], "Christiania", "Bergen"),
     ],
 )

@@ -20,7 +20,7 @@ from ratchet.logs.sample import Sample, Source
 from ratchet.models.draws import finish_of, text_of
 from ratchet.records.columns import Columns, listing
 from ratchet.records.row import Row, row_of
-from ratchet.tasks.gold_cells import Cell, cell_of
+from ratchet.tasks.gold_cells import ALIASES, Cell, cell_of
 from ratchet.tasks.messages import are_messages, turns_of
 
 SUMMARIES = ("total", "sum", "average", "mean")
@@ -57,13 +57,16 @@ def read_general(rows: Iterator[Row], columns: Columns, verdicts: Row | None) ->
 
 
 def _samples(rows: Iterable[Row], layouts: Layouts, cells: Cells) -> Iterator[Sample]:
+    last: tuple[object, ...] = ()
+    golds: tuple[str, ...] = ()
     for row in rows:
         layout = layouts.of(row)
         text = row.fields[layout["text"]]
-        golds: tuple[str, ...] = ()
-        if column := layout.get("answers") or layout.get("answer"):
-            cell = cell_of(row, column, any_of="answers" in (column, *layout))
-            golds = cells.setdefault(cell.golds, cell).golds
+        column = layout.get("answers") or layout.get("answer")
+        written = (column, *(repr(row.fields.get(name)) for name in (column, *ALIASES) if name))
+        if written != last:  # a task's rows mostly come together
+            cell = cell_of(row, column, any_of="answers" in layout)
+            last, golds = written, cells.setdefault(cell.golds, cell).golds
         if type(text) is str and layout["text"] not in LISTED and not _has_lists(row, layout):
             yield _sample(row, layout, text, golds)
         else:

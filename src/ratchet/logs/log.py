@@ -21,7 +21,7 @@ from ratchet.logs.sample import Sample, Source
 from ratchet.records.columns import Given
 from ratchet.tasks.gold_cells import read_golds
 from ratchet.tasks.golds import final_answer
-from ratchet.tasks.keys import keys_for, suited_key
+from ratchet.tasks.keys import hardest, keys_for, suited_key
 from ratchet.tasks.misreading import MISREAD, key_warning
 from ratchet.tasks.task import Task, task_list
 from ratchet.verifiers.unit_tests import UnitTests
@@ -136,7 +136,7 @@ def read_log(
         joined |= {name: t.with_key(named) for name, t in joined.items() if t.refutes_replies}
 
     golds = _golds(path, source, by_task, decimal, has_key=named is not None)
-    firsts = [next(iter(each), None) for each in golds.values()]
+    firsts = list(map(hardest, golds.values()))
     usual = _usual_key(source, firsts)
     suited = dict(zip(golds, keys_for(usual, firsts), strict=True))
     labeller, labelled, used = Labeller(), {}, dict[Key, None]()

@@ -113,6 +113,7 @@ class ServerModel(Model):
         draw, sizes = await super().draw(query, seed, index), self._learned.prompt_sizes
         if len(sizes) >= KEPT_SIZES:
             sizes.clear()
+            self._learned.cut.clear()
         sizes[query.id] = draw.prompt_usage
         return draw
 

@@ -63,15 +63,16 @@ async def _begun(requests: Requests, start: str, fields: Mapping[str, Any]) -> D
 
 async def thinks_unseen(requests: Requests) -> bool:
     """Whether, given room, it closes reasoning that its template opened. It is asked once."""
-    learned, store = requests.learned, requests.model.store
+    learned, model, store = requests.learned, requests.model, requests.model.store
     async with requests.endpoint.trying_thought:
         if not (learned.thinks or learned.thinking_tried or NO_THOUGHT in store.notes):
-            roomy = replace(TRIAL, sampling=Sampling(max_tokens=THINKING_ROOM))
+            own = model.sampling.max_tokens if "max_tokens" in model.chosen else None
+            roomy = replace(TRIAL, sampling=Sampling(max_tokens=own or THINKING_ROOM))
             with suppress(Failure, Spent):
                 draw = await _tried(requests, roomy)
                 if draw.reasoning or draw.reasoning_usage:
                     requests.found_thinking()
-                else:
+                elif draw.finish == "stop":
                     store.note(NO_THOUGHT, True)
             learned.thinking_tried = True
     return learned.thinks
@@ -92,9 +93,10 @@ async def cuts_prompt(requests: Requests, query: Query, counted: int) -> bool:
         longer = (await _tried(requests, replace(_padded(query), sampling=once))).prompt_usage or 0
         if longer > counted:
             learned.largest_whole = max(learned.largest_whole, counted)
-            return False
-        short = await _tried(requests, replace(TRIAL, sampling=once))
-        learned.cut[query.id] = short.prompt_usage != counted  # or its counts mean nothing
+            learned.cut[query.id] = False
+        else:
+            short = await _tried(requests, replace(TRIAL, sampling=once))
+            learned.cut[query.id] = short.prompt_usage != counted  # or its counts mean nothing
     return learned.cut[query.id]
 
 

@@ -25,7 +25,7 @@ from ratchet.stats.comparison import Comparison
 from ratchet.stats.scale import RATES
 from ratchet.tasks.misreading import MISREAD
 
-TASK, VERDICT = ROLES["task"], ROLES["correct"]
+TASK, VERDICT, ASKED = ROLES["task"], ROLES["correct"], ("question", "problem", "prompt")
 
 Run = str | os.PathLike[str] | Mapping[str, float] | Runs
 SPENT = ["verifier_calls", "generations", "prompt_tokens", "reply_tokens", "reasoning_tokens"]
@@ -231,6 +231,7 @@ def _scores(
         return scores, 0, frozenset(scores)
     verdicts: dict[str, list[bool | None]] = defaultdict(list)
     models: set[str | None] = set()
+    questions: dict[str, str] = {}
     for row in (
         read_rows(run, (*TASK, "id", *ROLES["text"])) if ".eval" not in Path(run).suffixes else ()
     ):
@@ -242,6 +243,10 @@ def _scores(
         models |= {row.text(*ROLES["model"])} - {None}
         if len(models) > 1:
             raise row.error("it has rows of two models; give each model a file of its own")
+        asked = next((row.fields[name] for name in ASKED if row.fields.get(name)), "")
+        question = " ".join(str(asked).split())
+        if question and questions.setdefault(task.strip(), question) != question:
+            raise row.error(f"task {task!r:.60} has two questions; give each a task of its own")
         verdicts[task.strip()].append(row.truth(agreed(row, "correct", given)) if given else None)
     if not verdicts:
         verdicts = {

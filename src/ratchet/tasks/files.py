@@ -19,7 +19,7 @@ from ratchet.tasks.code_tasks import code_task
 from ratchet.tasks.gold_cells import ALIASES
 from ratchet.tasks.gold_columns import CHOICE_ANSWERS, GoldColumns
 from ratchet.tasks.golds import AnyOf, boxed_answer, final_answer
-from ratchet.tasks.keys import keys_for, suited_key
+from ratchet.tasks.keys import hardest, keys_for, suited_key
 from ratchet.tasks.messages import Turn, as_messages, with_system
 from ratchet.tasks.task import Task
 from ratchet.verifiers.unit_tests import UnitTests
@@ -68,6 +68,8 @@ ROLES = {
 ASKING = ("instruction", *QUESTIONS, "question_stem", "question_content", "query")
 AFTER = ("input", "starter_code")
 """The columns that ask, in the order in which they are shown, and those that follow them."""
+DOUBTFUL = ("text", "query")
+"""Beside a question, these may hold what a model must not see, as Spider's query does."""
 REFERENCES = ("canonical_solution", "code", "solutions", "challenge_test_list", *ALIASES)
 """Columns that a model must not see."""
 WORKED_TOKENS = 512
@@ -100,7 +102,7 @@ def read_tasks(
         raise InputError(f"{path}: the file has no tasks")
     file = _TaskFile(rows, columns, template, has_verifier)
     golds = file.golds(decimal, has_key=key is not None)
-    firsts = [next(iter(each), None) for each in golds]
+    firsts = list(map(hardest, golds))
     keys = [key] * len(rows) if key else keys_for(file.usual_key(firsts), firsts)
     tasks, lines = [], dict[str, int | str]()
     for place, row in enumerate(rows[:limit]):
@@ -172,7 +174,7 @@ class _TaskFile:
             pieces = () if any(self.chats) else self.pieces
             return {
                 *asked,
-                *(name for name in pieces if name != "text"),
+                *(name for name in pieces if name not in DOUBTFUL),
                 *self.context,
                 *self.choices,
             }
@@ -284,16 +286,29 @@ class _TaskFile:
         return f"{prompt.rstrip()}\n{options}" if options else prompt
 
     def _pieces(self, row: Row, question: str, chat: Chat | None) -> list[str]:
-        """A `text` that quotes the question or is its answer, as in training files, is hidden."""
         cells = {name: prompts.as_text(row.fields.get(name)) for name in self.pieces}
         pieces = {name: text if text == question else text.strip() for name, text in cells.items()}
         if chat:
             return [*(pieces[name] for name in self.context), question]
-        golds = {str(row.fields.get(name)).strip() for name in self.gold.names}
-        text = pieces.get("text", "")
-        if text != question and (question.strip() in text or text in golds):
-            pieces.pop("text", None)
-        return list(pieces.values())
+        doubtful = (name for name in DOUBTFUL if name in pieces and name not in self.context)
+        hidden = [name for name in doubtful if not self._may_show(row, name, question)]
+        return [text for name, text in pieces.items() if name not in hidden]
+
+    def _may_show(self, row: Row, name: str, question: str) -> bool:
+        """In training files such a column quotes the question and its answer too."""
+        text = prompts.as_text(row.fields.get(name))
+        if text == question:
+            return True
+        words, asked = " ".join(text.split()), " ".join(question.split())
+        golds = {str(row.fields.get(gold)).strip() for gold in self.gold.names}
+        if asked in words or words in asked or words in golds:
+            return False
+        if self.prompt == "instruction":
+            return True
+        raise row.error(
+            f"{name} could be a part of the question, or its answer; give --columns context={name} "
+            f"to show it, or prompt={self.prompt} to hide it"
+        )
 
     def warn_of_unused_text(self, tasks: Sequence[Task]) -> None:
         unasked = ROLES.keys() - {"prompt", "context", "choices"}

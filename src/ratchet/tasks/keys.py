@@ -69,6 +69,12 @@ def suited_key(golds: Iterable[str | None]) -> Suited:
     return Suited(answers.phrase, "the gold answers are words")
 
 
+def hardest(golds: Sequence[str]) -> str | None:
+    """Of a task's right answers, the one to choose its key by: a key for words reads them all."""
+    words = (gold for gold in golds[1:] if suited_key([gold]).key is answers.phrase)
+    return next(words, golds[0] if golds else None)
+
+
 def keys_for(usual: Suited, golds: Sequence[str | None]) -> list[Suited]:
     """The key for each of a file's gold answers: the `usual` one, unless that would misread it."""
     known = {gold for gold in golds if gold}

@@ -70,7 +70,8 @@ def money_columns(frame: pd.DataFrame) -> dict[str, Format]:
 def cost_table(frame: pd.DataFrame, outcomes: Outcomes) -> Iterator[Block]:
     replies = outcomes.frame.groupby("arm")["reply_tokens"].mean(skipna=False)
     columns: dict[str, Format] = {**SOLVED, **COSTS}
-    if replies.any():
+    has_prompts = replies.any() and outcomes.frame["prompt_tokens"].any()
+    if has_prompts:
         columns["reply tokens"] = "{reply_tokens:.0f}"
     columns |= {name.replace("_", " "): f"{{{name}:.1f}}" for name in AIDS if name in frame}
     columns |= money_columns(frame)
@@ -78,7 +79,7 @@ def cost_table(frame: pd.DataFrame, outcomes: Outcomes) -> Iterator[Block]:
         columns["logs run out"] = lambda row: three_digits(row["ran_out"])
         columns["solved at most"] = "{rate_at_most:.1%}"
     yield table(frame.assign(reply_tokens=frame["arm"].map(replies)), columns)
-    prompts = " Model tokens include the prompt's." if replies.any() else ""
+    prompts = " Model tokens include the prompt's." if has_prompts else ""
     judge = " Money includes the judge's." if "judge_cost" in frame else ""
     apart = f" {outcomes._bill}" if isinstance(outcomes, Runs) else ""
     yield note(f"Costs are means for a task.{prompts}{judge}{apart}".rstrip())
