@@ -1,7 +1,9 @@
 """Replies as models write them. The cases in fixtures/replies.jsonl are model-written."""
 
+import ast
 import json
 import random
+import textwrap
 from fractions import Fraction
 
 import pytest
@@ -12,6 +14,7 @@ import ratchet as rt
 from ratchet import answers
 from ratchet.answers.figures import value_of
 from ratchet.answers.languages import LANGUAGES
+from ratchet.answers.programs import program
 from ratchet.answers.reasoning import split_reasoning
 
 AQUA = "data/aqua/test.json"
@@ -276,3 +279,29 @@ def test_no_key_raises_on_any_mixture_of_markup():
         reply = "".join(stream.choices(pieces, k=stream.randint(1, 14)))
         for key in answers.BY_NAME.values():
             assert isinstance(key(reply), str | None), reply
+
+
+WRAPPINGS = {
+    "a dedented body": lambda stub, body: f"```python\n{textwrap.dedent(body)}```",
+    "a stripped body": lambda stub, body: body.lstrip(),
+    "prose": lambda stub, body: f"Here's one:\n\n{stub}{body}\nThat's it.",
+    "fences in lines": lambda stub, body: f"Here: ```python\n{stub}{body.rstrip()}```",
+    "the stub last": lambda stub, body: f"```\n{stub}{body}```\nfor\n```\n{stub}```",
+    "an indent": lambda stub, body: f"So:\n\n{textwrap.indent(stub + body, '    ')}\nDone!",
+    "a list": lambda stub, body: "1. So:\n" + textwrap.indent(f"~~~\n{stub}{body}~~~", "   "),
+}
+
+
+@pytest.mark.parametrize("wrap", WRAPPINGS.values(), ids=WRAPPINGS)
+def test_humanevals_solutions_are_found_in_any_wrapping(public, wrap):
+    for row in rows(public / "data/humaneval/HumanEval.jsonl.gz"):
+        stub, body, name = row["prompt"], row["canonical_solution"], row["entry_point"]
+        found = program(wrap(stub, body), {name}, stub)
+        assert last_definition(found, name) == last_definition(stub + body, name), row["task_id"]
+
+
+def last_definition(source, name):
+    """Without its docstring, whose margin may differ."""
+    *_, last = (node for node in ast.parse(source).body if getattr(node, "name", "") == name)
+    steps = (ast.unparse(step) for step in last.body if not isinstance(step, ast.Expr))
+    return list(steps)

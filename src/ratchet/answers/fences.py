@@ -16,9 +16,9 @@ MOST_PARSES = 40
 """Attempts to find where bare code ends. The bound keeps the time linear."""
 
 _OPENS_IN_PROSE = re.compile(r"(?<=[^`\s\"'>])[ ]?(```++[A-Za-z][\w+#-]*+) *+$", re.M)
-_CLOSES_AFTER_CODE = re.compile(r"(?<=[^`\s\"'>])[ ]?(```++) *+$", re.M)
+_CLOSES_AFTER_CODE = re.compile(r"(?<=[^`\s>])[ ]?(```++) *+$", re.M)
 _IN_ONE_LINE = re.compile(r"(?<!`)`++(?:py(?:thon)?3? )?((?:def|class|import|from) [^`\n]++)`")
-_TAGS = re.compile(r"^ *+(?:<\w++>|\[[A-Z]++\])++|(?:</\w++>|\[/[A-Z]++\]){1,4}+ *+$", re.M)
+_OPENING_TAG = re.compile(r"(?:<(\w++)>|\[([A-Z]++)\])(?=\s*+(?:def|class|import|from) )")
 _STARTS_CODE = re.compile(
     r"(?:async )?def \w+ ?\(|class \w+ ?[(:]|import \w|from [\w.]+ import |@\w|print\("
     r"|[A-Za-z_]\w*+(?:, ?\w++)*+ ?= ?\S"
@@ -65,7 +65,7 @@ def _fences(text: str, is_indented: bool = False) -> Iterator[tuple[str, str]]:
 
 def unfenced(reply: str) -> list[str]:
     """Each run of lines that starts as code does, for as far as it parses."""
-    lines = _TAGS.sub("", reply).split("\n")
+    lines = _without_tags(reply).split("\n")
     found, start, parses = [], 0, iter(range(MOST_PARSES))
     while start < len(lines):
         end = _end_of_code(lines, start, parses) if _STARTS_CODE.match(lines[start].lstrip()) else 0
@@ -73,6 +73,14 @@ def unfenced(reply: str) -> list[str]:
             found.append(_without_words(textwrap.dedent("\n".join(lines[start:end]))))
         start = end or start + 1
     return found or _IN_ONE_LINE.findall(reply)
+
+
+def _without_tags(reply: str) -> str:
+    """Such as `<code>` or `[PYTHON]`, which may share a line with the code that they hold."""
+    if not (tag := _OPENING_TAG.search(reply)):
+        return reply
+    closing = f"</{tag[1]}>" if tag[1] else f"[/{tag[2]}]"
+    return "\n".join([reply[: tag.start()], *reply[tag.end() :].rsplit(closing, 1)])
 
 
 def _end_of_code(lines: list[str], start: int, parses: Iterator[int]) -> int:

@@ -54,9 +54,11 @@ def blocks_in(reply: str) -> list[str]:
     if not any(map(_can_be_tested, blocks)):
         return blocks
     parsed = list(filter(_tree, blocks))
-    written = {name for block in parsed if not _is_outline(block) for name in _defined(block)}
-    whole = [block for block in parsed if not (_is_outline(block) and _defined(block) & written)]
-    return _with_what_they_use(whole, _can_be_tested)
+    written = {name for block in parsed for name in _defined(block) - _stubs(block)}
+    outlines = [block for block in parsed if _stubs(block) & written]
+    with_helpers = [block for block in outlines if _defined(block) - _stubs(block)]
+    whole = [block for block in parsed if not _stubs(block) & written]
+    return _with_what_they_use([*with_helpers, *whole], _can_be_tested)  # the later replaces a stub
 
 
 def program(reply: str, needed: Set[str], prelude: str = "") -> str:
@@ -78,7 +80,9 @@ def script(reply: str) -> str:
 
 
 def _joined(prelude: str, body: str, is_whole: bool) -> Iterator[str]:
-    """The ways in which a reply can go on from the start of a file, the most literal first."""
+    """The ways in which a reply can go on from the start of a file, the likeliest first."""
+    if is_whole:  # left indented, it would be an inner function of the stub
+        yield f"{prelude}\n{textwrap.dedent(body)}"
     yield f"{prelude}\n{body}"
     futures, rest = "".join(_FUTURE.findall(body)), _FUTURE.sub("", body)
     last = prelude.rstrip().rpartition("\n")[2]
@@ -116,16 +120,20 @@ def _can_be_tested(block: str) -> bool:
     return bool((_DEFINITION.search(block) or _READS_INPUT.search(block)) and _tree(block))
 
 
-def _is_outline(block: str) -> bool:
-    """Whether it has functions, and none of them does anything."""
-    functions = [n for n in ast.walk(_tree(block) or ast.Pass()) if isinstance(n, _FUNCTIONS)]
-    statements = [statement for function in functions for statement in function.body]
-    return bool(functions) and all(map(_does_nothing, statements))
+def _stubs(block: str) -> set[str]:
+    """The functions of its top level that do nothing, and the classes whose methods all do."""
+    names = set()
+    for statement in (parse(textwrap.dedent(block)) or ast.Module([], [])).body:
+        functions = [node for node in ast.walk(statement) if isinstance(node, _FUNCTIONS)]
+        steps = [step for function in functions for step in function.body]
+        if functions and all(map(_does_nothing, steps)):
+            names.add(getattr(statement, "name", ""))
+    return names
 
 
 def _does_nothing(statement: ast.stmt) -> bool:
     match statement:
-        case ast.Pass() | ast.Expr(ast.Constant()):
+        case ast.Pass() | ast.Expr(ast.Constant()) | ast.Import() | ast.ImportFrom():
             return True
         case ast.Raise(ast.Name(name) | ast.Call(ast.Name(name))):
             return name == "NotImplementedError"
