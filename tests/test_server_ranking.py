@@ -181,7 +181,8 @@ def test_a_prefill_is_continued_where_the_server_is_known_to(serve, mock_server)
 
 def test_it_goes_on_by_rejection_when_the_listed_tokens_run_out(serve):
     table = {letter: 1 + i / 100 for i, letter in enumerate("abcdefg")}
-    receipt = rt.solve(serve(table, most_listed=5), never(), policy="best-first", calls=7)
+    model = serve(table, most_listed=5)
+    receipt = rt.solve(model, never(), policy="best-first", calls=7, generations=200, seed=0)
     assert checked(receipt)[:5] == tuple("gfedc") and set(checked(receipt)) == set(table)
 
 

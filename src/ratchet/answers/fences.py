@@ -80,7 +80,8 @@ def _without_tags(reply: str) -> str:
     if not (tag := _OPENING_TAG.search(reply)):
         return reply
     closing = f"</{tag[1]}>" if tag[1] else f"[/{tag[2]}]"
-    return "\n".join([reply[: tag.start()], *reply[tag.end() :].rsplit(closing, 1)])
+    held, *after = reply[tag.end() :].rsplit(closing, 1)
+    return "\n".join([reply[: tag.start()], held, *map(str.lstrip, after)])
 
 
 def _end_of_code(lines: list[str], start: int, parses: Iterator[int]) -> int:
