@@ -27,7 +27,7 @@ _SIGNS = str.maketrans(
     | {"。": ". ", "।": ".", "、": ",", "،": ",", "٫": ".", "٬": ",", "⁄": "/"}
 )
 _RAISED = re.compile("([⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺]+)")
-_WOULD_JOIN_DIGITS = re.compile(r"(?<=\d)(?:(?P<fraction>[¼-¾⅐-⅞])|(?=[₀-₉])(?<![₀-₉]))")
+_WOULD_JOIN_DIGITS = re.compile(r"(?<=\d)(?:[¼-¾⅐-⅞]|(?=[₀-₉])(?<![₀-₉]))")
 _OTHER_DIGIT = re.compile(r"[^\D0-9]")
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufe0f\ufeff]")
 

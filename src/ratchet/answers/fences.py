@@ -45,11 +45,11 @@ def fenced(reply: str) -> list[str]:
     if "```" not in reply and "~~~" not in reply:
         return []
     found = list(_fences(reply))
-    if not found or not any(parse(textwrap.dedent(body)) for _, body in found):
-        on_own_lines = _CLOSES_AFTER_CODE.sub(r"\n\1", _OPENS_IN_PROSE.sub(r"\n\1", reply))
-        found = list(_fences(on_own_lines))
-    elif _OPENS_IN_PROSE.search(reply):
-        found = list(_fences(_OPENS_IN_PROSE.sub(r"\n\1", reply)))
+    opened = _OPENS_IN_PROSE.sub(r"\n\1", reply)
+    if not any(parse(textwrap.dedent(body)) for _, body in found):
+        found = list(_fences(_CLOSES_AFTER_CODE.sub(r"\n\1", opened)))
+    elif opened != reply:
+        found = list(_fences(opened))
     python = [body for label, body in found if label.startswith("py")]
     return [body for body in python or [body for _, body in found] if body.strip()]
 

@@ -7,6 +7,7 @@ from ratchet.answers.cleaning import cleaned
 from ratchet.answers.key import Key
 from ratchet.answers.reasoning import without_reasoning
 from ratchet.answers.reply import (
+    PRONOUN,
     announcements,
     final_boxes,
     find_answer,
@@ -20,9 +21,8 @@ from ratchet.errors import InputError
 
 _MARKER = marker("^A:", r"^#### (?=.*+\Z)")
 _LEAD_UP = re.compile(r"\W*+(?:(?:the|my) )?(?:final |correct )?", re.I)
-_PRONOUN = r"(?:it|this|that|the|there|they|he|she|we|you|i|so|because|since)\b"
 EXPLANATION = re.compile(
-    rf"""\n|(?:(?<=[a-z]{{2}})|(?<="))\. (?=[A-Z])(?i:{_PRONOUN})"""
+    rf"""\n|(?:(?<=[a-z]{{2}})|(?<="))\. (?=[A-Z])(?i:{PRONOUN})"""
     r"|,? because |, (?:since|as|which) "
 )
 """Where an announced answer ends, and what is said about it begins."""

@@ -15,7 +15,7 @@ FIELDS = ("code", "solution", "program", "answer")
 """Where a JSON object may hold a program."""
 NEXT_BLOCK = "\n# next block\n"
 
-_FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef
+FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef
 _DEFINITION = re.compile(r"^[ \t]*+(?:(?:def|class|async)\s|\w++ ?= ?lambda\b)", re.M)
 _READS_INPUT = re.compile(r"\b(?:input\b|stdin\b|open\(0)")
 _BARE_FENCE = re.compile(r"``` *+$", re.M)
@@ -53,12 +53,16 @@ def blocks_in(reply: str) -> list[str]:
         blocks = bare if any(map(_can_be_tested, bare)) else blocks or [reply]
     if not any(map(_can_be_tested, blocks)):
         return blocks
-    parsed = list(filter(_tree, blocks))
-    written = {name for block in parsed for name in _defined(block) - _stubs(block)}
-    outlines = [block for block in parsed if _stubs(block) & written]
-    with_helpers = [block for block in outlines if _defined(block) - _stubs(block)]
-    whole = [block for block in parsed if not _stubs(block) & written]
-    return _with_what_they_use([*with_helpers, *whole], _can_be_tested)  # the later replaces a stub
+    return _with_what_they_use(_without_outlines(list(filter(_tree, blocks))), _can_be_tested)
+
+
+def _without_outlines(blocks: list[str]) -> list[str]:
+    """An outline with helpers of its own stays, and goes first, so that its stubs are replaced."""
+    stubs = {block: _stubs(block) for block in blocks}
+    writes = {block: _defined(block) - stubs[block] for block in blocks}
+    written = {name for names in writes.values() for name in names}
+    with_helpers = [block for block in blocks if stubs[block] & written and writes[block]]
+    return with_helpers + [block for block in blocks if not stubs[block] & written]
 
 
 def program(reply: str, needed: Set[str], prelude: str = "") -> str:
@@ -120,11 +124,16 @@ def _can_be_tested(block: str) -> bool:
     return bool((_DEFINITION.search(block) or _READS_INPUT.search(block)) and _tree(block))
 
 
+def _top_level(block: str) -> list[ast.stmt]:
+    tree = parse(textwrap.dedent(block))
+    return tree.body if tree else []
+
+
 def _stubs(block: str) -> set[str]:
     """The functions of its top level that do nothing, and the classes whose methods all do."""
     names = set()
-    for statement in (parse(textwrap.dedent(block)) or ast.Module([], [])).body:
-        functions = [node for node in ast.walk(statement) if isinstance(node, _FUNCTIONS)]
+    for statement in _top_level(block):
+        functions = [node for node in ast.walk(statement) if isinstance(node, FUNCTIONS)]
         steps = [step for function in functions for step in function.body]
         if functions and all(map(_does_nothing, steps)):
             names.add(getattr(statement, "name", ""))
@@ -143,7 +152,7 @@ def _does_nothing(statement: ast.stmt) -> bool:
 def _defined(block: str) -> set[str]:
     """The names that its top level defines or assigns. To import one is not to define it."""
     names = set()
-    for statement in (parse(textwrap.dedent(block)) or ast.Module([], [])).body:
+    for statement in _top_level(block):
         match statement:
             case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
                 names.add(name)

@@ -17,6 +17,8 @@ MARKER = rf"{_ANSWER}{_ASIDE}{_JOIN}|{_HEADING}"
 """What announces an answer. It is for patterns that ignore letter case and match in any line."""
 HASHES = r"(?<!#)####(?![ \t]*+(?:[a-z]{2}|#|\d++[.)] ))"
 """GSM8K's marker, unless it starts a heading."""
+PRONOUN = r"(?:it|this|that|the|there|they|he|she|we|you|i|so|because|since)\b"
+"""A word with which an explanation starts, after an answer."""
 CORRECTION = re.compile(
     r"\b(?:wait|oops|hmm+|actually|mistake|correction|on second thought|recomput|recalculat"
     r"|mis(?:count|read|calculat)|(?:is|was|'s) (?:wrong|incorrect|not (?:right|correct))|no[,:] )",

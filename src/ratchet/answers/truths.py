@@ -5,6 +5,7 @@ import re
 from ratchet.answers.cleaning import cleaned
 from ratchet.answers.reply import (
     CORRECTION,
+    PRONOUN,
     Unclear,
     announcements,
     final_boxes,
@@ -19,9 +20,8 @@ VERDICTS = TRUTHS | {"correct": "yes", "incorrect": "no", "wrong": "no"}
 
 _MARKER = marker("^A:")
 _VERDICT = re.compile(r"""\bverdict["']?(?: ?[:=]| is\b:?| [-—] | *+$)""", re.I | re.M)
-_PRONOUN = r"(?:it|this|that|the|there|they|he|she|we|you|i|so|because|since)\b"
 _FIRST_WORD = re.compile(
-    rf"[\W_]*+([a-z]++)[*_\"'$]*+[ \t]*+(?:[,.!;:()}}\]\n—]|- |\Z|{_PRONOUN})", re.I
+    rf"[\W_]*+([a-z]++)[*_\"'$]*+[ \t]*+(?:[,.!;:()}}\]\n—]|- |\Z|{PRONOUN})", re.I
 )
 _TRUTH = re.compile(r"\b(?:yes|no|true|false)\b", re.I)
 _ALONE = re.compile(
@@ -67,7 +67,7 @@ def _unannounced(text: str) -> str | None:
 
 def stated_verdict(reply: str) -> bool | None:
     """What follows a judge's last "Verdict:"."""
-    return _decision(_after(_VERDICT, cleaned(reply)))
+    return _decision(_stated(cleaned(reply)))
 
 
 def verdict(reply: str) -> bool | None:
@@ -77,7 +77,7 @@ def verdict(reply: str) -> bool | None:
     and is never contradicted.
     """
     text = cleaned(reply)
-    if stated := _after(_VERDICT, text):
+    if stated := _stated(text):
         return _decision(stated)
     if (held := _held(text)) is not None:
         return _decision(_opening(unstyled(held), VERDICTS))
@@ -105,8 +105,8 @@ def _held(text: str) -> str | None:
         return None
 
 
-def _after(pattern: re.Pattern[str], text: str) -> str | None:
-    line = unstyled(next(announcements(pattern, text), "").partition("\n")[0])
+def _stated(text: str) -> str | None:
+    line = unstyled(next(announcements(_VERDICT, text), "").partition("\n")[0])
     return None if _BOTH.search(text.rpartition("\n")[2]) else _opening(line, VERDICTS)
 
 

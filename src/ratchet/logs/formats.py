@@ -84,7 +84,7 @@ def _evalplus(row: Row) -> Iterator[Sample]:
         if isinstance(results, dict):
             raise row.error(
                 "these are evalplus's older results, which have no programs in them; evaluate "
-                "again with evalplus 0.2.1 or later, or replay its samples with --tasks"
+                "again with a current evalplus, or replay its samples with --tasks"
             )
         for result in results:
             base = {"pass": True, "fail": False, "timeout": None}[result["base_status"]]

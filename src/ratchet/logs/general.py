@@ -57,13 +57,13 @@ def read_general(rows: Iterator[Row], columns: Columns, verdicts: Row | None) ->
 
 
 def _samples(rows: Iterable[Row], layouts: Layouts, cells: Cells) -> Iterator[Sample]:
-    last: tuple[object, ...] = ()
+    last: list[str] = []
     golds: tuple[str, ...] = ()
     for row in rows:
         layout = layouts.of(row)
         text = row.fields[layout["text"]]
         column = layout.get("answers") or layout.get("answer")
-        written = (column, *(repr(row.fields.get(name)) for name in (column, *ALIASES) if name))
+        written = [column, *map(repr, map(row.fields.get, (column, *ALIASES)))] if column else []
         if written != last:  # a task's rows mostly come together
             cell = cell_of(row, column, any_of="answers" in layout)
             last, golds = written, cells.setdefault(cell.golds, cell).golds
@@ -113,7 +113,7 @@ def _listed_samples(row: Row, layout: Layout, golds: tuple[str, ...]) -> Iterato
     texts = row.nested(layout["text"])
     if not isinstance(texts, list) and layout["text"] in LISTED:
         raise row.error(f"{layout['text']} must be a list of replies")
-    if not is_listed(row, layout["text"]):
+    if not is_listed(texts, layout["text"]):
         text = _reply(row, texts) if are_messages(texts) else row.text(layout["text"])
         yield _sample(row, layout, text or "", golds)
         return
@@ -166,7 +166,7 @@ def _reply(row: Row, value: Any) -> str:
 
 
 def _last_of_assistant(messages: list[Any]) -> str:
-    *_, last = turns_of(messages[-1:])
+    (last,) = turns_of(messages[-1:])
     if last.role != "assistant":
         raise InputError("the reply is a list of messages that does not end with the assistant's")
     return last.content

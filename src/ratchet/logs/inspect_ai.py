@@ -66,12 +66,12 @@ def _samples(row: Row, columns: dict[str, str]) -> Iterator[Sample]:
             golds = ()  # it is unscored, and our key must not stand in for the scorer
         elif value is not None:
             verdict = value >= 1
+    tokens = (output.get("usage") or {}).get("output_tokens")
+    share = round(tokens / len(choices)) if tokens else None
     for place, choice in enumerate(choices):  # only the first choice is ever scored
         reply = _reply(choice["message"]["content"], fields.get("attachments", {}))
         reason = choice.get("stop_reason")
         finish = finish_of(None if reason == "unknown" else reason)  # that is its default
-        tokens = (output.get("usage") or {}).get("output_tokens")
-        share = round(tokens / len(choices)) if tokens else None
         yield Sample(task, reply, None if place else verdict, golds, finish, tokens=share)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import combinations
+from typing import Any
 
 from ratchet.records.columns import Columns, listing, rivals
 from ratchet.records.row import Row
@@ -120,9 +121,8 @@ class Layouts:
             )
 
 
-def is_listed(row: Row, column: str) -> bool:
-    """Whether it holds several replies. A conversation holds one."""
-    replies = row.nested(column)
+def is_listed(replies: Any, column: str) -> bool:
+    """Whether a column's cell holds several replies. A conversation holds one."""
     if not are_messages(replies):
         return isinstance(replies, list)
     return column in LISTED and len({str(message.get("role")) for message in replies}) == 1

@@ -35,11 +35,12 @@ def prefills_of(notes: Mapping[str, Any], dialect: Dialect) -> Prefills:
 
 
 async def try_prefills(ask: Ask, dialect: Dialect) -> Prefills:
-    whole = await ask("", NO_THINKING)
-    for way in dialect.ways_to_continue if whole else ():
+    if (whole := await ask("", NO_THINKING)) is None:
+        return Prefills(False)
+    for way in dialect.ways_to_continue:
         fields = merged(NO_THINKING, way)
         begun = await ask(START, fields)
-        if whole and begun and await _goes_on(ask, fields, whole, begun):
+        if begun and await _goes_on(ask, fields, whole, begun):
             return Prefills(True, fields, echoes=begun.text.startswith(START))
     return Prefills(False)
 

@@ -59,7 +59,8 @@ class Requests:
         limit = query.sampling.max_tokens or 0
         if "max_tokens" in self.model.chosen:
             return limit
-        return self.learned.fitted(limit + THINKING_ROOM * self.learned.thinks, self.bound(query))
+        limit += THINKING_ROOM * self.learned.thinks
+        return self.learned.fitted(limit, self.bound(query)) if self.learned.ceiling else limit
 
     def found_thinking(self) -> None:
         self.learned.thinks = True

@@ -85,8 +85,9 @@ async def cuts_prompt(requests: Requests, query: Query, counted: int) -> bool:
     """
     learned = requests.learned
     is_conversation = any(turn.role != "system" for turn in query.earlier)
-    most = requests.bound(query) if is_conversation else counted
-    if requests.bound(query) <= SMALLEST_CONTEXT or most <= learned.largest_whole:
+    bound = requests.bound(query)
+    most = bound if is_conversation else counted
+    if bound <= SMALLEST_CONTEXT or most <= learned.largest_whole:
         return False
     if query.id not in learned.cut:
         once = Sampling(temperature=0, max_tokens=1)

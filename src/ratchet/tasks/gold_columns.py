@@ -74,9 +74,8 @@ class GoldColumns:
         if not asked:
             return golds
         column = next(iter(self.names), "")
-        letters = gold_letters(
-            list(asked.values()), column, self._reading(column, [*asked.values()])
-        )
+        questions = list(asked.values())
+        letters = gold_letters(questions, column, self._reading(column, questions))
         lettered = dict(zip(asked, letters, strict=True))
         return [(lettered[place],) if place in asked else each for place, each in enumerate(golds)]
 

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-_FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef
-_DEFINITIONS = *_FUNCTIONS, ast.ClassDef
+from ratchet.answers.programs import FUNCTIONS
+
+_DEFINITIONS = *FUNCTIONS, ast.ClassDef
 _CHECKING_CALL = re.compile(r"assert\w*|raises|fail")
 _RUNNER_CALL = re.compile(r"((raise )?[\w.]*([eE]xit)\()?(unittest|pytest)\.main\(.*", re.S)
 _MAIN_GUARDS = ("__name__ == '__main__'", "'__main__' == __name__")
@@ -101,7 +102,7 @@ def _is_collected(node: ast.stmt, tree: ast.Module) -> bool:
     """By pytest's naming rule. A function that the tests call with arguments is their helper."""
     if isinstance(node, ast.ClassDef):
         return bool(_test_functions(node)) and (node.name.startswith("Test") or bool(node.bases))
-    if not isinstance(node, _FUNCTIONS) or not node.name.startswith("test"):
+    if not isinstance(node, FUNCTIONS) or not node.name.startswith("test"):
         return False
     calls = (call for call in ast.walk(tree) if isinstance(call, ast.Call) and call.args)
     return not any(_called(call) == node.name for call in calls)
@@ -109,7 +110,7 @@ def _is_collected(node: ast.stmt, tree: ast.Module) -> bool:
 
 def _test_functions(node: ast.AST) -> list[ast.FunctionDef]:
     members = node.body if isinstance(node, ast.ClassDef) else [node]
-    return [m for m in members if isinstance(m, _FUNCTIONS) and m.name.startswith("test")]  # type: ignore[misc]
+    return [m for m in members if isinstance(m, FUNCTIONS) and m.name.startswith("test")]  # type: ignore[misc]
 
 
 def _called(node: ast.AST) -> str:
