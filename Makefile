@@ -23,13 +23,13 @@ help: ## List these commands
 	@awk -F':.*## ' '/^[a-z%-]+:.*## /{sub("%", "NAME", $$1); printf "  make %-14s %s\n", $$1, $$2}' Makefile
 
 reports: $(READY) ## Build a report from every notebook. SHIP=1 replaces the shipped ones
-	@$(PY) -m ratchet.report.build
+	@$(PY) -m ratchet.build
 
 report-%: $(READY) ## Build one. Any of its parameters can be set: LIMIT=8. FRESH=1 draws anew
-	@$(PY) -m ratchet.report.build '$*'
+	@$(PY) -m ratchet.build '$*'
 
 check-reports: $(READY) ## Fail if the committed reports' figures are stale
-	@$(PY) -m ratchet.report.build --check
+	@$(PY) -m ratchet.build --check
 
 test: $(READY) ## Run the tests, and every notebook
 	$(PY) -m pytest --numprocesses 2 --dist loadfile --nbval-lax --nbval-current-env tests notebooks

@@ -22,7 +22,7 @@ from measuring import BATCH, CACHED, INSTALLED, LLAMA, OURS, PLAIN
 from peers import ROWS, Vocabulary
 
 import ratchet as rt
-from ratchet.models.local import LocalModel
+from ratchet.models.local.model import LocalModel
 
 TEMPERATURE = 0.7
 SUBJECTS = [

@@ -17,7 +17,7 @@ from peers import Vocabulary
 
 import ratchet as rt
 from ratchet.answers.key import settles
-from ratchet.models.draws import DEFAULT_MAX_TOKENS, before_stop
+from ratchet.draws.draw import DEFAULT_MAX_TOKENS, before_stop
 
 Peer = Callable[[Sequence[rt.Task], float], Drawer]
 

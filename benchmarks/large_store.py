@@ -8,9 +8,9 @@ import tempfile
 from pathlib import Path
 
 import ratchet as rt
-from ratchet.models.draws import Draw
-from ratchet.models.store_files import read_lines, store_files
-from ratchet.models.store_records import item_of, slot_of
+from ratchet.draws.draw import Draw
+from ratchet.draws.store_files import read_lines, store_files
+from ratchet.draws.store_records import item_of, slot_of
 
 REPLY_BYTES, DRAWS = 2_000, 16
 MEASURED = """

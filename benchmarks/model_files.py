@@ -13,7 +13,7 @@ from pathlib import Path
 from measuring import BUILD, HERE, output_of
 
 from ratchet.errors import InputError
-from ratchet.models.weights import download, folder_revision
+from ratchet.models.local.weights import download, folder_revision
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LARGER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -43,7 +43,9 @@ def gguf(folder: Path) -> Path:
 
     def convert(target: Path) -> None:
         exact = target.with_name("float32.gguf")
-        output_of(sys.executable, HERE.parent / "tests" / "gguf_weights.py", folder, exact)
+        output_of(
+            sys.executable, HERE.parent / "tests" / "support" / "gguf_weights.py", folder, exact
+        )
         output_of("llama-quantize", exact, target, "Q8_0")
 
     given = os.environ.get("GGUF")

@@ -16,10 +16,10 @@ import numpy as np
 from mlx_lm.utils import load_model, load_tokenizer
 
 import ratchet as rt
-from ratchet.models.draws import Sampling, Tokens
-from ratchet.models.law import Law
-from ratchet.models.networks import cpu, network_for, pools
-from ratchet.models.tree import Tree
+from ratchet.draws.draw import Sampling, Tokens
+from ratchet.models.local.networks import cpu, network_for, pools
+from ratchet.sampler.next_token import NextToken
+from ratchet.sampler.tree import Tree
 
 
 @contextmanager
@@ -64,7 +64,7 @@ def batched(model: Any, paths: list[Tokens]) -> np.ndarray:
 def gap(found: np.ndarray, expected: np.ndarray) -> str:
     """The largest change of a logit, and of a set of next tokens' probability."""
     moved = [
-        np.abs(Law(one, Sampling()).p - Law(other, Sampling()).p).sum() / 2
+        np.abs(NextToken(one, Sampling()).p - NextToken(other, Sampling()).p).sum() / 2
         for one, other in zip(found, expected, strict=True)
     ]
     return f"{np.abs(found - expected).max():.2g}; {100 * max(moved):.2g}"

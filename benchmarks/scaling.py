@@ -21,14 +21,14 @@ from typing import NamedTuple
 import ratchet as rt
 from ratchet.constraints import Range
 from ratchet.constraints.ratchet import Ratchet
-from ratchet.jobs import run
+from ratchet.draws.model import Model
 from ratchet.models.function import as_model
-from ratchet.models.model import Model
-from ratchet.models.tree import Network
 from ratchet.policies.lookup import BUILT_IN
 from ratchet.policies.policy import Policy
-from ratchet.search.budget import Budget
-from ratchet.search.loop import conduct
+from ratchet.runtime.jobs import run
+from ratchet.sampler.tree import Network
+from ratchet.search.limits import Budget
+from ratchet.search.loop import run_search
 from ratchet.search.search import Search
 
 PROMPT = "Guess."
@@ -108,7 +108,7 @@ def cost_of(model: Model, work: Work, policy: Policy, calls: int, seed: int) -> 
         enforced.require(Range(high=work.highest))
         search.constrain(enforced)
     began = time.process_time()
-    receipt = run(conduct(search, policy.function, policy.name))
+    receipt = run(run_search(search, policy.function, policy.name))
     seconds = time.process_time() - began
     if receipt.error:
         raise SystemExit(f"{policy.name}: {receipt.error}")

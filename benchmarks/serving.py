@@ -14,7 +14,7 @@ import tornado.httpserver
 import tornado.web
 
 import ratchet as rt
-from ratchet.models.model import Model
+from ratchet.draws.model import Model
 
 LATENCY, CONCURRENCY, REPEATS = 0.2, 32, 5
 

@@ -15,9 +15,9 @@ from measuring import BATCH, CACHED, OURS
 from solving import BLOCK, CALLS, MOST_ROUNDS, PILOT, SUMS, TEMPERATURES
 
 import ratchet as rt
+from ratchet.draws.model import Model
 from ratchet.experiment.workers import map_tasks
-from ratchet.jobs import gather
-from ratchet.models.model import Model
+from ratchet.runtime.jobs import gather
 
 ORDERS = 20
 WARM_UP = rt.Task("Hello.", answer="Hello.", max_tokens=2)

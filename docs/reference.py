@@ -16,17 +16,17 @@ INTRODUCTION = """# Reference
 Every public name, after `import ratchet as rt`. `make docs` writes this page from the docstrings.
 """
 RETURNED = {
-    "A model": "models.model.Model",
-    "A candidate": "models.draws.Draw",
+    "A model": "draws.model.Model",
+    "A candidate": "draws.draw.Draw",
     "A walk": "search.walk.AnswerWalk",
     "An event": "search.receipt.Event",
     "A comparison": "stats.comparison.Comparison",
     "Any result": "experiment.result.Result",
-    "An A/B": "studies.ab.AB",
-    "A replay": "studies.replay.Replay",
-    "A peakedness study": "studies.peakedness.Peakedness",
-    "A distribution": "studies.distribution.Distribution",
-    "A forecast": "studies.forecast.Forecast",
+    "An A/B": "studies.exclusion.ab.AB",
+    "A replay": "studies.exclusion.replay.Replay",
+    "A peakedness study": "studies.distributions.peakedness.Peakedness",
+    "A distribution": "studies.distributions.exact.Distribution",
+    "A forecast": "studies.distributions.forecast.Forecast",
     "Advice": "studies.advice.Advice",
 }
 """What public functions return, or hand to a policy."""

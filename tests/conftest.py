@@ -1,39 +1,15 @@
 import json
 import shutil
-import socket
-import time
-import urllib.request
 import warnings
-from pathlib import Path
 
 import pytest
-from chat_server import ChatServer
-from stand_in import gpt2_for_chat
+from support.chat_server import ChatServer
+from support.places import ROOT, SMALL
+from support.stand_in import gpt2_for_chat
 
 import ratchet as rt
 from ratchet.cli import main
-from ratchet.models.store_files import read_lines, store_files
-from ratchet.models.store_records import slot_of
-from ratchet.models.weights import download
-
-ROOT = Path(__file__).parent.parent
-FIXTURES = ROOT / "tests" / "fixtures"
-SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-def free_port():
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        return free.getsockname()[1]
-
-
-def wait_for(url):
-    for _ in range(240):
-        try:
-            return urllib.request.urlopen(url).close()
-        except OSError:
-            time.sleep(0.25)
-    pytest.fail(f"nothing answered at {url}")
+from ratchet.models.local.weights import download
 
 
 @pytest.fixture(scope="session")
@@ -65,7 +41,7 @@ def smol(small, small_name):
 
 @pytest.fixture
 def folder(tmp_path):
-    from tiny_models import save
+    from support.tiny_models import save
 
     return save(tmp_path)
 
@@ -73,7 +49,7 @@ def folder(tmp_path):
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
     """Local models take the path of Metal and CUDA, on whatever device there is."""
-    monkeypatch.setattr("ratchet.models.networks.cpu.needs_help", lambda: False)
+    monkeypatch.setattr("ratchet.models.local.networks.cpu.needs_help", lambda: False)
 
 
 @pytest.fixture
@@ -132,9 +108,3 @@ def mock_server():
 def other_server():
     with ChatServer() as server:
         yield server
-
-
-def saved_draws(folder):
-    """The slot of each draw in a store's files."""
-    records = (record for path in store_files(folder) for _, record in read_lines(path))
-    return sorted(slot_of(record) for record in records if "index" in record)

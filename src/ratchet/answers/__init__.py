@@ -12,7 +12,7 @@ from ratchet.answers.plain import cased_phrase, exact, pattern, phrase, text
 from ratchet.answers.programs import code
 from ratchet.answers.truths import boolean
 from ratchet.errors import InputError
-from ratchet.user_code import load_object
+from ratchet.runtime.user_code import load_object
 
 __all__ = [
     "boolean",

@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 
-class Unit(NamedTuple):
+class Measure(NamedTuple):
     measures: str
     size: Fraction
 
@@ -50,7 +50,7 @@ _SIZES = {
     "pounds sterling": {"£, GBP": "1"},
 }
 UNITS = {
-    name + plural: Unit(measures, Fraction(size))
+    name + plural: Measure(measures, Fraction(size))
     for measures, sizes in _SIZES.items()
     for names, size in sizes.items()
     for name in names.split(", ")

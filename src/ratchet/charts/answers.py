@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterator
 import altair as alt
 import pandas as pd
 
-from ratchet.charts.labels import label, labels
-from ratchet.charts.marks import (
+from ratchet.display.charts import (
     HEIGHT,
     LETTER_WIDTH,
     PERCENT,
@@ -18,9 +17,10 @@ from ratchet.charts.marks import (
     layers,
     width_beside,
 )
-from ratchet.charts.palette import BLUE, GREY, ORANGE, SKY
-from ratchet.studies.distribution import Distribution, Reply
-from ratchet.studies.peakedness import Peakedness, Tally
+from ratchet.display.labels import label, labels
+from ratchet.display.palette import BLUE, GREY, ORANGE, SKY
+from ratchet.studies.distributions.exact import Distribution, Reply
+from ratchet.studies.distributions.peakedness import AnswerCounts, Peakedness
 
 BARS, DEPTH, THINNEST, LABELLED = 12, 8, 0.004, 0.075
 TASKS_SHOWN, ANSWERS_SHOWN = 100, 6
@@ -167,7 +167,7 @@ def answers_by_task(result: Peakedness) -> Chart:
     )
 
 
-def _pieces(task: Tally) -> Iterator[tuple[str, int, str]]:
+def _pieces(task: AnswerCounts) -> Iterator[tuple[str, int, str]]:
     """The commonest answers and the right ones, and then all the rest as one."""
     rest = task.draws
     for rank, (answer, count) in enumerate(task.counts.items()):

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 import altair as alt
 import pandas as pd
 
-from ratchet.charts.marks import PERCENT, WHOLE, Chart, Single, intervals, lines, width_beside
-from ratchet.charts.palette import by_arm, colours
+from ratchet.display.charts import PERCENT, WHOLE, Chart, Single, intervals, lines, width_beside
+from ratchet.display.palette import by_arm, colours
 from ratchet.errors import InputError
 from ratchet.experiment.outcomes import Outcome, Outcomes
 from ratchet.experiment.runs import Runs
 from ratchet.stats.comparison import Comparison
 from ratchet.studies.advice import Advice
-from ratchet.studies.exclusion import ExclusionStudy
+from ratchet.studies.exclusion.study import ExclusionStudy
 
 PRICES = [0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000]
 

@@ -11,25 +11,32 @@ from typing import Any
 import ratchet as rt
 from ratchet.cli import output
 from ratchet.cli.flags import CALLS
-from ratchet.cli.inputs import aids_of, executor_of, model_of, other_model, tasks_of, typed_text
+from ratchet.cli.inputs import (
+    executor_of,
+    model_of,
+    other_model,
+    side_checks_of,
+    tasks_of,
+    typed_text,
+)
+from ratchet.draws.totals import UNFINISHED
 from ratchet.errors import InputError, RunError
 from ratchet.experiment.result import Result
 from ratchet.experiment.runs import Runs
 from ratchet.experiment.saved import is_saved
-from ratchet.jobs import run
 from ratchet.logs.log import Log
 from ratchet.logs.playback import Playback
 from ratchet.models.branching import gives_probabilities
-from ratchet.models.totals import UNFINISHED
-from ratchet.models.tree_model import TreeModel
 from ratchet.policies.lookup import able_to_verify
 from ratchet.records.writing import replacing
+from ratchet.runtime.jobs import run
+from ratchet.runtime.user_code import load_object
+from ratchet.sampler.tree_model import TreeModel
+from ratchet.studies.ablation.own_parts import PARTS
+from ratchet.studies.ablation.scorecard import Scorecard
 from ratchet.studies.check import Findings
-from ratchet.studies.lesions import PARTS
-from ratchet.studies.scorecard import Scorecard
 from ratchet.studies.solutions import solutions
 from ratchet.tasks import is_family
-from ratchet.user_code import load_object
 
 STATUS = {"SUPPORTED": 0, "REFUTED": 1, "INCONCLUSIVE": 2}
 LEFT_TO_DO = 75
@@ -120,13 +127,13 @@ def _log_of(options: Namespace) -> Log:
 
 
 def _replay(options: Namespace, _: Executor | None) -> Result:
-    aids, settings = aids_of(options), _pick(options, "calls order arms treatment seed pool")
+    aids, settings = side_checks_of(options), _pick(options, "calls order arms treatment seed pool")
     return rt.replay(_log_of(options), **aids, **settings)
 
 
 def _advise(options: Namespace, _: Executor | None) -> Result:
     prices = _pick(options, "call_price draw_price reward_price step_price run_price worth")
-    settings, aids = _pick(options, "calls pool seed"), aids_of(options)
+    settings, aids = _pick(options, "calls pool seed"), side_checks_of(options)
     if options.log and is_saved(options.log):
         named = [name.strip() for name in (options.arms or "").split(",") if name.strip()]
         return rt.advise(rt.read_runs(options.log), arms=named or None, **prices)

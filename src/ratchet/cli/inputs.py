@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from ratchet import tasks
+from ratchet.draws.model import Model
 from ratchet.errors import InputError, RunError
 from ratchet.models.loading import load
-from ratchet.models.model import Model
-from ratchet.models.server import ServerModel
+from ratchet.models.server.chat import ServerModel
+from ratchet.runtime.user_code import load_object
 from ratchet.tasks.task import Task
-from ratchet.user_code import load_object
 from ratchet.verifiers import Command, Judge, Parallel, Sandbox, UnitTests
 from ratchet.verifiers.verdict import Verifier
 from ratchet.verifiers.wrappers import AboutReply
@@ -147,7 +147,7 @@ def _verifier(options: Namespace) -> Verifier | None:
     return Parallel(function, options.workers) if options.workers else function
 
 
-def aids_of(options: Namespace) -> dict[str, Any]:
+def side_checks_of(options: Namespace) -> dict[str, Any]:
     """The reward and the step checker, of those that are given."""
     given = {
         name: reference for name in ("reward", "step") if (reference := getattr(options, name))
@@ -187,7 +187,9 @@ def tasks_of(options: Namespace) -> list[Task]:
             return replace(check, **limits)
         return check  # a copy would rehearse its tests again
 
-    more = aids_of(options) | ({} if options.prefill is None else {"prefill": options.prefill})
+    more = side_checks_of(options) | (
+        {} if options.prefill is None else {"prefill": options.prefill}
+    )
     found = [replace(t, verify=limited(t.verify), grade=limited(t.grade), **more) for t in found]
     if options.refutes == "answer":
         return found

@@ -11,10 +11,10 @@ from typing import Any
 
 import pandas as pd
 
+from ratchet.draws.spending import money
 from ratchet.errors import printable
 from ratchet.experiment.outcomes import MONEY
 from ratchet.experiment.result import Result
-from ratchet.models.spending import money
 from ratchet.records.writing import replacing
 from ratchet.stats.intervals import steady
 

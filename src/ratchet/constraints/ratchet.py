@@ -9,13 +9,13 @@ from ratchet.constraints.consistency import satisfiable
 from ratchet.constraints.kinds import Constraint
 
 
-class Candidate(NamedTuple):
+class Possible(NamedTuple):
     answer: str
     reply: str
     mass: float = 1.0
 
 
-Pool = Mapping[str, float] | Iterable[str | Candidate]
+Pool = Mapping[str, float] | Iterable[str | Possible]
 """Answers with their masses, or a sample of answers."""
 
 
@@ -89,15 +89,15 @@ class Ratchet:
         The live pool is the part of `pool` that is still admitted. Emptying it is no contradiction.
         With no live pool, narrowing is unmeasured.
         """
-        items = [Candidate(a, a, m) for a, m in pool.items()] if isinstance(pool, Mapping) else pool
+        items = [Possible(a, a, m) for a, m in pool.items()] if isinstance(pool, Mapping) else pool
         candidates = (
-            c if isinstance(c, Candidate) else Candidate(str(c), str(c)) for c in items or ()
+            c if isinstance(c, Possible) else Possible(str(c), str(c)) for c in items or ()
         )
         return self.commit_against(
             constraint, [c for c in candidates if self.admits(*c[:2])], source
         )
 
-    def commit_against(self, constraint: Constraint, live: list[Candidate], source: str) -> Commit:
+    def commit_against(self, constraint: Constraint, live: list[Possible], source: str) -> Commit:
         """As `commit`, where the caller knows which candidates are live."""
         live = [candidate for candidate in live if candidate.mass > 0]
         kept = [c for c in live if meets(constraint, c.answer, c.reply)]

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
+from ratchet.draws.model import Model
 from ratchet.errors import InputError
 from ratchet.models.function import Generate
-from ratchet.models.model import Model
-from ratchet.parts.controller import Controller
-from ratchet.parts.memory import Memory
-from ratchet.parts.solving import Solve
 from ratchet.policies.lookup import Named, policy_of
 from ratchet.search.loop import Part
+from ratchet.solving import Solve
+from ratchet.studies.ablation.controller import Controller
+from ratchet.studies.ablation.memory import Memory
 from ratchet.tasks.task import Task
 from ratchet.verifiers.verdict import Verifier
 

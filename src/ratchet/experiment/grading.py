@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from ratchet.draws.totals import Spent
 from ratchet.errors import PromptRefused
-from ratchet.jobs import gather
-from ratchet.models.totals import Spent
+from ratchet.runtime.jobs import gather
 from ratchet.search.receipt import CHECKS, Receipt
 from ratchet.tasks.task import Task
 from ratchet.verifiers.verdict import Verdict, Verifier, check_async, undecided

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from ratchet.errors import RunError
 from ratchet.experiment.plan import Plan
-from ratchet.search.budget import BLANK_DRAWS
+from ratchet.search.limits import BLANK_DRAWS
 from ratchet.search.receipt import CHECKS, UNFINISHED_CHECK, Receipt
 from ratchet.search.telemetry import is_blank, why_blank
 

@@ -10,7 +10,9 @@ from functools import partial
 from itertools import product
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ratchet import jobs
+from ratchet.draws.model import Model
+from ratchet.draws.spending import Amount
+from ratchet.draws.totals import Tab, Total
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment.arm import Arms, named_arms
 from ratchet.experiment.export import Asked
@@ -21,12 +23,10 @@ from ratchet.experiment.plan import Plan, plan
 from ratchet.experiment.result import describe
 from ratchet.experiment.runs import Paid, Runs
 from ratchet.experiment.workers import OPEN_TASKS, each_task, map_tasks
-from ratchet.jobs import Job, gather, on_shared_loop
 from ratchet.models.function import Generate, as_model
-from ratchet.models.local import LocalModel
-from ratchet.models.model import Model
-from ratchet.models.spending import Amount
-from ratchet.models.totals import Tab, Total
+from ratchet.models.local.model import LocalModel
+from ratchet.runtime import jobs
+from ratchet.runtime.jobs import Job, gather, on_shared_loop
 from ratchet.search.receipt import Receipt
 from ratchet.search.telemetry import warn_of_errors
 from ratchet.tasks import load

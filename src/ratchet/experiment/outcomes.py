@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from ratchet.answers.key import WITHHELD
+from ratchet.draws.spending import Prices
 from ratchet.errors import InputError
 from ratchet.experiment.grading import Grade
-from ratchet.models.spending import Prices
-from ratchet.search.receipt import AIDS, CHECKS, EXHAUSTED, Receipt
+from ratchet.search.receipt import CHECKS, EXHAUSTED, SIDE_CHECKS, Receipt
 from ratchet.stats.intervals import DECIMALS, mean_interval, steady
 
 COSTS = ["verifier_calls", "generations", "model_tokens"]
@@ -218,7 +218,7 @@ class Outcomes:
         include the `judge_cost`. Searches that are `ungraded` have no part in the rate.
         Reward calls, step checks and program runs have a column if there are any.
         """
-        rows, aids = [], [name for name in AIDS if self._frame[name].any()]
+        rows, aids = [], [name for name in SIDE_CHECKS if self._frame[name].any()]
         for arm in self.arms:
             tasks = self.by_task(arm)
             graded = tasks["solved"].dropna()

@@ -5,17 +5,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ratchet.draws.model import Model
 from ratchet.errors import InputError
 from ratchet.experiment.arm import Arm
 from ratchet.experiment.result import describe_model
-from ratchet.models.model import Model
-from ratchet.parts.solving import parts_for
 from ratchet.policies.lookup import policy_for
 from ratchet.policies.policy import Policy
-from ratchet.search.budget import LIMITS, Budget
-from ratchet.search.loop import conduct
+from ratchet.search.limits import LIMITS, Budget
+from ratchet.search.loop import run_search
 from ratchet.search.receipt import Receipt
 from ratchet.search.search import Search
+from ratchet.solving import parts_for
 from ratchet.tasks.task import Task
 
 SAMPLING = ("temperature", "top_p", "top_k", "min_p", "max_tokens", "stop")
@@ -40,7 +40,7 @@ class Plan:
         prompt = None if arm.prompt is None else self._prompt(arm.prompt, task)
         search = Search(model, checked, self.budget, seed, prompt, in_run=True)
         parts = [*parts_for(task, arm.solver, arm.screen, arm.controller, arm.memory), *arm.parts]
-        return await conduct(search, self.policy.function, self.policy.name, parts, self.name)
+        return await run_search(search, self.policy.function, self.policy.name, parts, self.name)
 
     def _prompt(self, given: str | Callable[[Task], str], task: Task) -> str:
         text = given.replace("{prompt}", task.prompt) if isinstance(given, str) else given(task)

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from ratchet.answers.key import name_of
-from ratchet.models.model import Model
+from ratchet.draws.model import Model
 from ratchet.records.writing import replacing
 from ratchet.tasks.misreading import MISREAD
 from ratchet.tasks.task import Task

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from ratchet.draws.spending import Prices, money
+from ratchet.draws.totals import UNFINISHED
 from ratchet.errors import InputError, warn_once
 from ratchet.experiment import saved
 from ratchet.experiment.export import Asked, export
@@ -15,8 +17,6 @@ from ratchet.experiment.fairness import exhaustible, unless_guessable
 from ratchet.experiment.grading import Grade
 from ratchet.experiment.outcomes import Outcomes, Within, brief, frame_of, outcome, with_cost
 from ratchet.experiment.result import Result, records, records_by_arm
-from ratchet.models.spending import Prices, money
-from ratchet.models.totals import UNFINISHED
 from ratchet.search.receipt import Receipt
 from ratchet.search.savings import best_saving
 from ratchet.search.telemetry import mixed_verdicts, trouble

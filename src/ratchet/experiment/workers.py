@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
-from ratchet.jobs import Job, gather, run
-from ratchet.models.model import Model
+from ratchet.draws.model import Model
+from ratchet.runtime.jobs import Job, gather, run
 from ratchet.tasks.task import Task
 
 T = TypeVar("T")

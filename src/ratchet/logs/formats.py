@@ -6,16 +6,16 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from ratchet.draws.draw import Draw, digest, finish_of, text_of
+from ratchet.draws.store import Store
+from ratchet.draws.store_files import read_lines, stored_models, warn_of_damage
+from ratchet.draws.store_records import Slot, item_of, slot_of
 from ratchet.errors import InputError
 from ratchet.logs import inspect_ai
 from ratchet.logs.general import read_general
 from ratchet.logs.layouts import ROLES
 from ratchet.logs.lm_eval import read_lm_eval
 from ratchet.logs.sample import Sample, Source, each
-from ratchet.models.draws import Draw, digest, finish_of, text_of
-from ratchet.models.store import Store
-from ratchet.models.store_files import read_lines, stored_models, warn_of_damage
-from ratchet.models.store_records import Slot, item_of, slot_of
 from ratchet.records import read_rows
 from ratchet.records.columns import Columns, Given
 from ratchet.records.row import Row

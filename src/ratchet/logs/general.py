@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
+from ratchet.draws.draw import finish_of, text_of
 from ratchet.errors import InputError, warn_once
 from ratchet.logs.layouts import (
     BY_SAMPLE,
@@ -17,7 +18,6 @@ from ratchet.logs.layouts import (
     is_listed,
 )
 from ratchet.logs.sample import Sample, Source
-from ratchet.models.draws import finish_of, text_of
 from ratchet.records.columns import Columns, listing
 from ratchet.records.row import Row, row_of
 from ratchet.tasks.gold_cells import ALIASES, Cell, cell_of

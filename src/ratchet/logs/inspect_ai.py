@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from ratchet.draws.draw import finish_of
 from ratchet.errors import InputError
 from ratchet.logs.sample import Sample, Source, each, targets
-from ratchet.models.draws import finish_of
 from ratchet.records import text
 from ratchet.records.row import Row, row_of
 

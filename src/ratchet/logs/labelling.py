@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from ratchet.answers.fitting import fitted
 from ratchet.answers.key import Key, read
-from ratchet.jobs import gather, run
 from ratchet.logs.sample import Sample
+from ratchet.runtime.jobs import gather, run
+from ratchet.runtime.threads import Workers
 from ratchet.tasks.keys import bound, is_users
 from ratchet.tasks.misreading import Misreadings, Read, misreadings
 from ratchet.tasks.task import Task
-from ratchet.threads import Workers
 
 AS_LOGGED, BY_GOLD = "as logged", "oracle: compares with the log's gold answer"
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
+from ratchet.draws.draw import Draw, Query, Sampling
+from ratchet.draws.model import Exhausted, Model
 from ratchet.errors import InputError
 from ratchet.logs.labelling import Logged
 from ratchet.logs.log import Log
-from ratchet.models.draws import Draw, Query, Sampling
-from ratchet.models.model import Exhausted, Model
 from ratchet.tasks.task import Task
 from ratchet.verifiers.verdict import ask, outputs_for
 

@@ -1,1 +1,1 @@
-"""Sources of draws: local models, servers, tables, functions and logs."""
+"""The kinds of model that `load` gives: a function, a table, a server's and a local one."""

@@ -1,14 +1,14 @@
 """Picks the way into a model's tree of replies: its own weights, or a server's figures."""
 
 from ratchet.answers.key import Key
+from ratchet.draws.draw import Query
+from ratchet.draws.model import Model
 from ratchet.errors import InputError
-from ratchet.models.continuing import INSTEAD, can_continue
-from ratchet.models.draws import Query
-from ratchet.models.model import Model
-from ratchet.models.server import ServerModel
-from ratchet.models.server_branches import ServerBranches, ServerExploration
-from ratchet.models.tree_branches import TreeBranches
-from ratchet.models.tree_model import Exploration, TreeModel
+from ratchet.models.server.branches import ServerBranches, ServerExploration
+from ratchet.models.server.chat import ServerModel
+from ratchet.models.server.continuing import INSTEAD, can_continue
+from ratchet.sampler.tree_branches import TreeBranches
+from ratchet.sampler.tree_model import Exploration, TreeModel
 
 
 def needs_probabilities(model: Model, what: str) -> TreeModel | ServerModel:

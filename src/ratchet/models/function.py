@@ -7,16 +7,16 @@ from functools import partial
 from threading import Lock
 from typing import Any
 
-from ratchet.clock import blocking
+from ratchet.draws.draw import Draw, Query, Sampling, finish_of, text_of
+from ratchet.draws.model import Folder, Model, without_echo
+from ratchet.draws.totals import NO_TOTAL, current_total
+from ratchet.draws.usage import with_usage
 from ratchet.errors import BadSetup, InputError, require_positive
-from ratchet.jobs import shares_loop
-from ratchet.models.draws import Draw, Query, Sampling, finish_of, text_of
-from ratchet.models.model import Folder, Model, without_echo
-from ratchet.models.totals import NO_TOTAL, current_total
-from ratchet.models.usage import with_usage
+from ratchet.runtime.clock import blocking
+from ratchet.runtime.jobs import shares_loop
+from ratchet.runtime.threads import Limit, Workers
+from ratchet.runtime.user_code import source_digest
 from ratchet.tasks.messages import as_messages
-from ratchet.threads import Limit, Workers
-from ratchet.user_code import source_digest
 
 CODE = "code "
 """Starts the name of a store's note of one version of the function."""

@@ -4,14 +4,14 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ratchet.draws.draw import Sampling
+from ratchet.draws.model import Folder, Model
+from ratchet.draws.spending import Prices
 from ratchet.errors import InputError
-from ratchet.models.draws import Sampling
-from ratchet.models.endpoint import Endpoint
 from ratchet.models.function import FunctionModel, Generate
-from ratchet.models.local import LocalModel
-from ratchet.models.model import Folder, Model
-from ratchet.models.server import ServerModel
-from ratchet.models.spending import Prices
+from ratchet.models.local.model import LocalModel
+from ratchet.models.server.chat import ServerModel
+from ratchet.models.server.endpoint import Endpoint
 
 
 def load(

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ratchet.draws.draw import Rendered, Sampling, Tokens
 from ratchet.errors import InputError
-from ratchet.models.draws import Rendered, Sampling, Tokens
-from ratchet.models.engine import Engine
-from ratchet.models.tree import Floats, Node
-from ratchet.models.tree_model import TreeModel
+from ratchet.sampler.engine import Engine
+from ratchet.sampler.tree import Floats, Node
+from ratchet.sampler.tree_model import TreeModel
 from ratchet.tasks.messages import Turn, transcript
 
 Table = Mapping[str, float]

@@ -4,14 +4,14 @@ import inspect
 from collections.abc import Container
 
 from ratchet import policies
+from ratchet.draws.model import Model
 from ratchet.errors import InputError
-from ratchet.jobs import run
 from ratchet.models.branching import gives_probabilities, needs_probabilities
-from ratchet.models.model import Model
-from ratchet.models.tree_model import TreeModel, needs_tree
 from ratchet.policies.policy import Policy
+from ratchet.runtime.jobs import run
+from ratchet.runtime.user_code import load_object
+from ratchet.sampler.tree_model import TreeModel, needs_tree
 from ratchet.search.loop import PolicyFunction
-from ratchet.user_code import load_object
 
 USUAL = ("iid", "iid-cached", "prompt", "rejection", "tree", "likeliest", "vote")
 """What an A/B runs and a forecast covers, unless they are given arms."""

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ratchet.policies.laws import Law
 from ratchet.search.loop import PolicyFunction
+from ratchet.studies.distributions.closed_forms import ClosedForm
 from ratchet.tasks.task import Task, require
 
 F = TypeVar("F", bound=PolicyFunction)
@@ -15,7 +15,7 @@ F = TypeVar("F", bound=PolicyFunction)
 class Policy:
     name: str
     function: PolicyFunction
-    law: Law | None = None
+    law: ClosedForm | None = None
     """Its rates and costs on a known distribution, from which it is forecast."""
     needs_tree: bool = False
     walks: bool = False

@@ -1,9 +1,9 @@
 """The policies that verify draws as they come. They use nothing that a user's own cannot."""
 
-from ratchet.policies import laws
 from ratchet.policies.policy import declared
 from ratchet.search.receipt import COMPLETE
 from ratchet.search.search import Search
+from ratchet.studies.distributions import closed_forms as laws
 from ratchet.verifiers.verdict import REFUTED, Verdict
 
 AGAIN = "Try again."

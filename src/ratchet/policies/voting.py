@@ -2,12 +2,12 @@
 
 import math
 
-from ratchet.models.draws import Draw
-from ratchet.policies import laws
+from ratchet.draws.draw import Draw
 from ratchet.policies.policy import declared
-from ratchet.policies.tally import Tally
+from ratchet.policies.vote_count import VoteCount
 from ratchet.search.receipt import COMPLETE, NO_ANSWERS
 from ratchet.search.search import Search
+from ratchet.studies.distributions import closed_forms as laws
 
 
 @declared(law=laws.PLURALITY, verifies=False)
@@ -24,7 +24,7 @@ async def vote(search: Search) -> None:
 @declared(law=laws.ADAPTIVE, verifies=False)
 async def adaptive_vote(search: Search) -> None:
     """Votes until the leader is 95% sure against the runner-up, or has had all its draws."""
-    tally, drawn = Tally(), 0
+    tally, drawn = VoteCount(), 0
     while True:
         fewest = min(tally.short_of_sure, search.budget.calls - drawn)
         if fewest <= 0:

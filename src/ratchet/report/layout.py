@@ -5,10 +5,11 @@ from typing import Any
 
 from markupsafe import Markup
 
-from ratchet.charts.marks import CONFIG, Chart
+from ratchet.display import browser as searches
+from ratchet.display import html, page, svg
+from ratchet.display.charts import CONFIG, Chart
 from ratchet.errors import InputError
 from ratchet.experiment.runs import Runs
-from ratchet.report import html, page, searches, svg
 from ratchet.report.views import answers, arms, commitment, exclusion, paired, parts, theory
 from ratchet.report.views.view import Block, Section, View
 

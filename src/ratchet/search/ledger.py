@@ -7,7 +7,7 @@ from typing import Any
 
 from ratchet.answers.key import WITHHELD, Key, read, settles
 from ratchet.constraints.ratchet import Ratchet
-from ratchet.models.draws import Draw, Tokens
+from ratchet.draws.draw import Draw, Tokens
 from ratchet.search.receipt import Event
 from ratchet.verifiers.verdict import Verdict
 

@@ -4,9 +4,9 @@ import inspect
 import math
 from collections.abc import Awaitable, Callable, Iterable
 
-from ratchet.clock import Clock
+from ratchet.draws.totals import UNFINISHED, Spent
 from ratchet.errors import InputError, PromptRefused
-from ratchet.models.totals import UNFINISHED, Spent
+from ratchet.runtime.clock import Clock
 from ratchet.search import receipt as stops
 from ratchet.search.receipt import Event, Receipt
 from ratchet.search.search import Ended, Search
@@ -17,7 +17,7 @@ Part = Callable[[Search], object]
 """Called once with the search, before the policy, to change its settings or add hooks."""
 
 
-async def conduct(
+async def run_search(
     search: Search, policy: PolicyFunction, name: str, parts: Iterable[Part] = (), arm: str = ""
 ) -> Receipt:
     """With an `arm`, it is one search of a run, which a refused prompt must not end."""

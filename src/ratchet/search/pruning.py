@@ -5,10 +5,10 @@ from typing import Any
 
 from ratchet.answers.key import identity, read, settles
 from ratchet.constraints import Constraint
-from ratchet.models.avoid import Avoid
-from ratchet.models.draws import Draw, Query, Tokens
-from ratchet.models.ranking import LIKELY_REPLY, SHORT_REPLY
-from ratchet.models.tree_model import TreeModel
+from ratchet.draws.draw import Draw, Query, Tokens
+from ratchet.sampler.avoid import Avoid
+from ratchet.sampler.ranking import LIKELY_REPLY, SHORT_REPLY
+from ratchet.sampler.tree_model import TreeModel
 from ratchet.search.ledger import Ledger
 
 

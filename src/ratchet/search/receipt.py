@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ratchet.constraints.ratchet import Commit
-from ratchet.models import totals
+from ratchet.draws import totals
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,7 +33,7 @@ STALLED = "policy stalled"
 
 CHECKS = frozenset({"accepted", "refuted", "undecided"})
 UNFINISHED_CHECK = "the search ended before its verdict came"
-AIDS = ("reward_calls", "step_checks", "program_runs")
+SIDE_CHECKS = ("reward_calls", "step_checks", "program_runs")
 
 
 class Event(NamedTuple):
@@ -198,7 +198,7 @@ class Receipt:
         names += " judge_tokens unused_tokens compliance ruled_out error votes tied"
         return {
             "id": self.task,
-            **{name: getattr(self, name) for name in [*names.split(), *AIDS]},
+            **{name: getattr(self, name) for name in [*names.split(), *SIDE_CHECKS]},
             "events": [event._asdict() for event in self.events],
             "commits": [{"at": at, **commit.to_dict()} for at, commit in self.commits],
             "decisions": [decision._asdict() for decision in self.decisions],
@@ -207,7 +207,7 @@ class Receipt:
     def __repr__(self) -> str:
         mass = f", {self.ruled_out:.1%} of the mass ruled out" if self.ruled_out else ""
         error = f" ({self.error})" if self.error else ""
-        spent = (name for name in (*AIDS, "judge_tokens") if getattr(self, name))
+        spent = (name for name in (*SIDE_CHECKS, "judge_tokens") if getattr(self, name))
         aids = "".join(f", {name.replace('_', ' ')} {getattr(self, name)}" for name in spent)
         share = ""
         if self.stop_reason == VOTED:

@@ -7,19 +7,19 @@ from dataclasses import replace
 from typing import NoReturn
 
 from ratchet.answers.key import read
-from ratchet.clock import Clock
 from ratchet.constraints.ratchet import Commit, Ratchet
-from ratchet.models.draws import Draw, Query
-from ratchet.models.model import Model
-from ratchet.models.tree_model import Exploration, TreeModel, needs_tree
+from ratchet.draws.draw import Draw, Query
+from ratchet.draws.model import Model
+from ratchet.runtime.clock import Clock
+from ratchet.sampler.tree_model import Exploration, TreeModel, needs_tree
 from ratchet.search import receipt as stops
-from ratchet.search.aids import Aids
-from ratchet.search.budget import Budget
 from ratchet.search.ledger import NO_ANSWER, Cost, Ledger
+from ratchet.search.limits import Budget
+from ratchet.search.next_best import Ranked
 from ratchet.search.pruning import Pruning
-from ratchet.search.ranked import Ranked
 from ratchet.search.receipt import CHECKS, Decision, Event
-from ratchet.search.supply import Source, Supply
+from ratchet.search.side_checks import SideChecks
+from ratchet.search.supply import Drawer, Supply
 from ratchet.search.walk import AnswerWalk
 from ratchet.tasks.messages import Turn
 from ratchet.tasks.task import Task, require
@@ -93,7 +93,7 @@ class Search:
         self._walks: dict[str, AnswerWalk] = {}
         self._pruning: Pruning | None = None
         self._ranked: Ranked | None = None
-        self._aids: Aids | None = None
+        self._aids: SideChecks | None = None
         self._drawing, self._verifying = asyncio.Lock(), asyncio.Lock()
         self._stop: str | None = None
         self._cut_short = False  # whether the latest step got fewer draws than it asked for
@@ -360,11 +360,11 @@ class Search:
         self._ledger.reprompted = bool(self._turns) or text != self._first_prompt
         return self._queries[asked]
 
-    def _aid(self) -> Aids:
-        self._aids = self._aids or Aids(self._model, self._task)
+    def _aid(self) -> SideChecks:
+        self._aids = self._aids or SideChecks(self._model, self._task)
         return self._aids
 
-    def _source(self, avoid_refuted: bool, by_steps: bool = False) -> Source:
+    def _source(self, avoid_refuted: bool, by_steps: bool = False) -> Drawer:
         if not (avoid_refuted or by_steps):
             return self._model
         if avoid_refuted and by_steps:
@@ -378,7 +378,7 @@ class Search:
             return self._pruning
 
     async def _round(
-        self, source: Source, n: int | None, prompt: str | None, suffix: str, heat: float | None
+        self, source: Drawer, n: int | None, prompt: str | None, suffix: str, heat: float | None
     ) -> None:
         await self._begin_round()
         query = self._query(prompt, suffix, heat)

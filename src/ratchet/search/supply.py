@@ -4,21 +4,21 @@ import math
 from collections import OrderedDict
 from typing import Protocol
 
+from ratchet.draws.draw import Draw, Query
+from ratchet.draws.model import Exhausted, Model
+from ratchet.draws.totals import NO_USAGE, SMALLER, Spent, Tab
 from ratchet.errors import InputError, PromptRefused
-from ratchet.jobs import gather
-from ratchet.models.draws import Draw, Query
-from ratchet.models.model import Exhausted, Model
-from ratchet.models.totals import NO_USAGE, SMALLER, Spent, Tab
-from ratchet.models.tree_model import TreeModel
+from ratchet.runtime.jobs import gather
+from ratchet.sampler.tree_model import TreeModel
 from ratchet.search import receipt as stops
-from ratchet.search.budget import BLANK_DRAWS, FREE_BLANK_DRAWS, REPEATED_DRAWS, Budget
 from ratchet.search.ledger import Cost, Ledger
+from ratchet.search.limits import BLANK_DRAWS, FREE_BLANK_DRAWS, REPEATED_DRAWS, Budget
 
 OPEN_DRAWS = 1024
 """A local model makes no more of a round at once, since each batch reads all that are waiting."""
 
 
-class Source(Protocol):
+class Drawer(Protocol):
     """The model, or a way to draw from it."""
 
     async def draw(self, query: Query, seed: int, index: int) -> Draw: ...
@@ -70,7 +70,7 @@ class Supply:
             return stops.ONE_REPLY
         return stops.ONLY_REFUTED if self._useless >= repeats else None
 
-    async def fill(self, source: Source, query: Query, count: int) -> str | None:
+    async def fill(self, source: Drawer, query: Query, count: int) -> str | None:
         """Add so many draws to `waiting`, or as many as the budgets allow. Says why, if none."""
         if self._is_greedy(query) and source is self.model:
             return await self._fill_once(query)
@@ -137,7 +137,7 @@ class Supply:
             raise PromptRefused(f"{said}; {SMALLER}")
         return max(0, draws if self._largest or not self.model.billed else min(draws, 1))
 
-    async def _draw_together(self, source: Source, query: Query, end: int) -> None:
+    async def _draw_together(self, source: Drawer, query: Query, end: int) -> None:
         """The draws before index `end`, or as many as the tokens left are sure to pay for."""
         first = self.generations
         if self.budget.tokens:
@@ -164,7 +164,7 @@ class Supply:
             for draw, cost in zip(draws, self.ledger.costs(draws), strict=True):
                 self._hold(draw, cost)
 
-    async def _one(self, source: Source, query: Query, index: int) -> Draw | None:
+    async def _one(self, source: Drawer, query: Query, index: int) -> Draw | None:
         try:
             return await source.draw(query, self.seed, index)
         except Exhausted:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from ratchet.answers.key import WITHHELD
 from ratchet.answers.reasoning import split_reasoning
+from ratchet.draws.totals import UNFINISHED
 from ratchet.errors import printable
-from ratchet.models.totals import UNFINISHED
 from ratchet.search.receipt import (
     COMPLETE,
     MODEL_ERROR,

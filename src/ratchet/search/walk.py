@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 
 from ratchet.answers.key import read
-from ratchet.models.draws import Draw
-from ratchet.models.tree_model import Exploration
+from ratchet.draws.draw import Draw
+from ratchet.sampler.tree_model import Exploration
 from ratchet.search.ledger import Cost, Ledger
 
 

@@ -1,4 +1,1 @@
-"""One module a study.
-
-Each returns a result with tidy frames and, where it tests a claim, a verdict.
-"""
+"""What the documented functions and commands compute. Each returns a `Result`."""

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ratchet.draws.spending import money
+from ratchet.draws.totals import UNFINISHED
 from ratchet.errors import InputError, require_above_zero
 from ratchet.experiment.result import Result, records
 from ratchet.experiment.runs import Runs
-from ratchet.models.spending import money
-from ratchet.models.totals import UNFINISHED
-from ratchet.search.receipt import AIDS
+from ratchet.search.receipt import SIDE_CHECKS
 from ratchet.stats.choosing import choose
-from ratchet.studies.exclusion import ExclusionStudy
-from ratchet.studies.forecast import Forecast
+from ratchet.studies.distributions.forecast import Forecast
+from ratchet.studies.exclusion.study import ExclusionStudy
 
 SURE = 0.95
 MUCH_MORE = 0.1
@@ -94,7 +94,7 @@ def advise(
             raise InputError(f"the {name} price must be 0 or more, not {price}")
     require_above_zero(worth=worth)
     prices = {"verifier_calls": call_price, "generations": draw_price}
-    prices |= dict(zip(AIDS, (reward_price, step_price, run_price), strict=True))
+    prices |= dict(zip(SIDE_CHECKS, (reward_price, step_price, run_price), strict=True))
 
     rows = _by_arm(source)
     if unknown := [arm for arm in arms or () if arm not in rows]:

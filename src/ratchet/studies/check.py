@@ -11,16 +11,16 @@ import pandas as pd
 
 from ratchet.answers.figures import spell, value_of
 from ratchet.answers.key import WITHHELD, name_of, read
+from ratchet.draws.draw import Draw
+from ratchet.draws.model import Model
+from ratchet.draws.spending import Prices, money
+from ratchet.draws.totals import Tab, tokens_of
 from ratchet.errors import require_positive
 from ratchet.experiment.result import Result, describe
-from ratchet.jobs import gather, run
-from ratchet.models.draws import Draw
 from ratchet.models.function import Generate, as_model
-from ratchet.models.model import Model
-from ratchet.models.server import ServerModel
-from ratchet.models.spending import Prices, money
-from ratchet.models.totals import Tab, tokens_of
-from ratchet.search.budget import GENERATIONS_PER_CALL
+from ratchet.models.server.chat import ServerModel
+from ratchet.runtime.jobs import gather, run
+from ratchet.search.limits import GENERATIONS_PER_CALL
 from ratchet.search.savings import saving_in
 from ratchet.search.telemetry import MIXED_CURE
 from ratchet.tasks.guessing import options_in

@@ -9,14 +9,14 @@ from typing import Any
 import pandas as pd
 
 from ratchet.answers.key import WITHHELD
+from ratchet.draws.model import Model
+from ratchet.draws.spending import money
 from ratchet.experiment.loop import run
 from ratchet.experiment.outcomes import FAULTS
 from ratchet.experiment.result import Result, describe, records
 from ratchet.experiment.runs import Runs
-from ratchet.models.model import Model
-from ratchet.models.spending import money
 from ratchet.policies.lookup import policy_for
-from ratchet.search.receipt import AIDS, Receipt
+from ratchet.search.receipt import SIDE_CHECKS, Receipt
 from ratchet.tasks.task import Task, task_list
 
 IN_FILES_ONLY = ["reply", "prompt_tokens", "reply_tokens", "reasoning_tokens", "unused_tokens"]
@@ -65,7 +65,7 @@ class Solutions(Result):
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
         failed = any(receipt.error for receipt in self.receipts)
-        frame, optional = self.frame, (*AIDS, "judge_tokens", "share_of_votes", "tied")
+        frame, optional = self.frame, (*SIDE_CHECKS, "judge_tokens", "share_of_votes", "tied")
         unused = [name for name in optional if not frame[name].any()]
         unused += [] if self._counts["failed_grading"] else ["solved"]
         hidden = [*IN_FILES_ONLY, *unused, *([] if failed else ["error"])]

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ratchet import theory
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment.arm import Arm
 from ratchet.experiment.loop import run
 from ratchet.experiment.result import Result, records
 from ratchet.models.table import TableModel
 from ratchet.policies import iid, prompt, rejection, tree
+from ratchet.stats import theory
 from ratchet.stats.intervals import steady, wilson
 from ratchet.tasks.task import Task
 

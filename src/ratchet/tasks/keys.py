@@ -13,7 +13,7 @@ from ratchet.answers.fitting import fitted
 from ratchet.answers.key import Key, Suited, name_of, settles
 from ratchet.answers.truths import TRUTHS
 from ratchet.errors import InputError, RunError, warn_once
-from ratchet.user_code import fingerprint
+from ratchet.runtime.user_code import fingerprint
 from ratchet.verifiers.verdict import takes_task
 
 _NUMBER = r"[-+]?[$€£]?-?(\d(?:[\d,]|\.\d{3}(?=[.,]\d))*+(\.\d*+|/\d++)?|\.\d++)([eE][-+]?\d++)?"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ratchet.verifiers.crashes import crash_in
-from ratchet.verifiers.process import Ended, require_process_groups, run_limited
+from ratchet.verifiers.process import Exit, require_process_groups, run_limited
 from ratchet.verifiers.sandbox import (
     DENIED,
     Sandbox,
@@ -55,7 +55,7 @@ class Command:
             return undecided(f"the verifier command crashed ({kind:.60})", output)
         return Verdict("refuted", output)
 
-    def _run(self, reply: str, task: Any) -> Ended:
+    def _run(self, reply: str, task: Any) -> Exit:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             described = Path(folder, ".ratchet-task.json")
             fields = {"id": task.id, "prompt": task.prompt, "answer": task.answer}

@@ -7,7 +7,7 @@ from typing import Any
 
 from ratchet.answers.key import WITHHELD
 from ratchet.answers.truths import stated_verdict, verdict
-from ratchet.jobs import run
+from ratchet.runtime.jobs import run
 from ratchet.verifiers.verdict import Verdict, call_async
 
 _CASE = """Question:

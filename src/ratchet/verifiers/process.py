@@ -16,7 +16,7 @@ MAX_OUTPUT = 1 << 20
 FEEDBACK = 2000
 
 
-class Ended(NamedTuple):
+class Exit(NamedTuple):
     status: int | None
     """None where the process was stopped at a limit, which `output` then names."""
     output: str
@@ -38,7 +38,7 @@ def run_limited(
     timeout: float,
     env: Mapping[str, str],
     cwd: str | None = None,
-) -> Ended:
+) -> Exit:
     with tempfile.TemporaryFile() as given:
         given.write(stdin.encode(errors="replace"))
         given.seek(0)
@@ -70,7 +70,7 @@ def _guard(group: int) -> subprocess.Popen[bytes]:
     )
 
 
-def _watch(child: subprocess.Popen[bytes], timeout: float) -> Ended:
+def _watch(child: subprocess.Popen[bytes], timeout: float) -> Exit:
     deadline, output, errors = time.monotonic() + timeout, b"", b""
     pipes = [pipe for pipe in (child.stdout, child.stderr) if pipe]
     while len(output) <= MAX_OUTPUT:
@@ -84,10 +84,10 @@ def _watch(child: subprocess.Popen[bytes], timeout: float) -> Ended:
             if not chunk:
                 pipes.remove(pipe)
         if status is not None and not readable:
-            return Ended(status, _text(output[-FEEDBACK:]), _text(errors))
+            return Exit(status, _text(output[-FEEDBACK:]), _text(errors))
         if time.monotonic() > deadline:
-            return Ended(None, f"stopped after {timeout:g} s")
-    return Ended(None, f"stopped after {MAX_OUTPUT >> 20} MiB of output")
+            return Exit(None, f"stopped after {timeout:g} s")
+    return Exit(None, f"stopped after {MAX_OUTPUT >> 20} MiB of output")
 
 
 def _text(output: bytes) -> str:

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from typing import Any, Literal
 
-from ratchet.clock import blocking, current_clock
 from ratchet.errors import RunError, warn_once
-from ratchet.jobs import run, shares_loop
-from ratchet.threads import Workers
+from ratchet.runtime.clock import blocking, current_clock
+from ratchet.runtime.jobs import run, shares_loop
+from ratchet.runtime.threads import Workers
 
 CORES = os.cpu_count() or 1
 TRACEBACK_FRAMES = 4

@@ -7,17 +7,17 @@ import altair as alt
 from markupsafe import Markup
 
 from ratchet.charts import answers
-from ratchet.charts.labels import labels
-from ratchet.charts.marks import PERCENT, WHOLE, Chart, lines
-from ratchet.report.html import fold, join, note, p, sample
-from ratchet.report.tables import RATE, Format, table
+from ratchet.display.charts import PERCENT, WHOLE, Chart, lines
+from ratchet.display.html import fold, join, note, p, sample
+from ratchet.display.labels import labels
+from ratchet.display.tables import RATE, Format, table
 from ratchet.report.views import keys, plain
 from ratchet.report.views.arms import COSTS, FRONTIER_TITLE, frontier_table
 from ratchet.report.views.view import Block, Section, View
 from ratchet.studies.check import Findings
-from ratchet.studies.distribution import Distribution, Distributions
-from ratchet.studies.forecast import Forecast, forecast
-from ratchet.studies.peakedness import Peakedness
+from ratchet.studies.distributions.exact import Distribution, Distributions
+from ratchet.studies.distributions.forecast import Forecast, forecast
+from ratchet.studies.distributions.peakedness import Peakedness
 
 REFUTATIONS = 3
 

@@ -8,20 +8,20 @@ import pandas as pd
 from markupsafe import Markup
 
 from ratchet.charts import arms
-from ratchet.charts.marks import Chart
+from ratchet.display import browser as searches
+from ratchet.display.charts import Chart
+from ratchet.display.html import fill, fold, join, note
+from ratchet.display.tables import RATE, Format, table
+from ratchet.draws.spending import money
 from ratchet.experiment.outcomes import FAULTS, Outcomes
 from ratchet.experiment.runs import Runs, by_task
-from ratchet.models.spending import money
-from ratchet.report import searches
-from ratchet.report.html import fill, fold, join, note
-from ratchet.report.tables import RATE, Format, table
 from ratchet.report.views import flips, keys, plain
 from ratchet.report.views.view import Block, Section, View
-from ratchet.search.receipt import AIDS
+from ratchet.search.receipt import SIDE_CHECKS
 from ratchet.stats.comparison import Comparison
 from ratchet.stats.intervals import three_digits
 from ratchet.studies.advice import Advice
-from ratchet.studies.exclusion import ExclusionStudy
+from ratchet.studies.exclusion.study import ExclusionStudy
 from ratchet.studies.solutions import Solutions
 
 FRONTIER_TITLE = "The best value, at each price of a verifier call"
@@ -73,7 +73,7 @@ def cost_table(frame: pd.DataFrame, outcomes: Outcomes) -> Iterator[Block]:
     has_prompts = replies.any() and outcomes.frame["prompt_tokens"].any()
     if has_prompts:
         columns["reply tokens"] = "{reply_tokens:.0f}"
-    columns |= {name.replace("_", " "): f"{{{name}:.1f}}" for name in AIDS if name in frame}
+    columns |= {name.replace("_", " "): f"{{{name}:.1f}}" for name in SIDE_CHECKS if name in frame}
     columns |= money_columns(frame)
     if "ran_out" in frame:
         columns["logs run out"] = lambda row: three_digits(row["ran_out"])

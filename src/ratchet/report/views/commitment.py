@@ -6,17 +6,17 @@ import pandas as pd
 from markupsafe import Markup
 
 from ratchet.charts.arms import rates_by_name
-from ratchet.charts.marks import Chart
-from ratchet.report import searches
-from ratchet.report.html import definitions, join, note, p, sample
-from ratchet.report.tables import table
+from ratchet.display import browser as searches
+from ratchet.display.charts import Chart
+from ratchet.display.html import definitions, join, note, p, sample
+from ratchet.display.tables import table
 from ratchet.report.views import flips, keys, plain
 from ratchet.report.views.arms import COSTS, SOLVED, comparison_table
 from ratchet.report.views.view import Block, Section, View
 from ratchet.search.receipt import CHECKS, Receipt
 from ratchet.search.telemetry import RED_DUPLICATES
-from ratchet.studies.claims import MEANINGS
-from ratchet.studies.commitment import Commitment
+from ratchet.studies.commitment.claims import MEANINGS
+from ratchet.studies.commitment.study import Commitment
 
 CONTROLS = {
     "real": "After each pass, the refutation and the verifier's hint are committed.",

@@ -6,9 +6,9 @@ import pandas as pd
 from markupsafe import Markup
 
 from ratchet.charts import answers, arms
-from ratchet.report import searches
-from ratchet.report.html import note, p
-from ratchet.report.tables import RATE, table
+from ratchet.display import browser as searches
+from ratchet.display.html import note, p
+from ratchet.display.tables import RATE, table
 from ratchet.report.views import flips, keys, plain
 from ratchet.report.views.arms import (
     COMPARISONS,
@@ -19,9 +19,9 @@ from ratchet.report.views.arms import (
     frontier_table,
 )
 from ratchet.report.views.view import Block, Section, View
-from ratchet.studies.ab import AB
-from ratchet.studies.exclusion import EXCLUDING, ExclusionStudy
-from ratchet.studies.replay import Replay
+from ratchet.studies.exclusion.ab import AB
+from ratchet.studies.exclusion.replay import Replay
+from ratchet.studies.exclusion.study import EXCLUDING, ExclusionStudy
 
 
 def _costs(result: ExclusionStudy) -> Iterator[Block]:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 from markupsafe import Markup
 
-from ratchet.charts.labels import labels
+from ratchet.display.html import bullets, details, fill, join, p, quotes, sample
+from ratchet.display.labels import labels
 from ratchet.experiment.outcomes import Outcomes
 from ratchet.experiment.runs import ByTask, by_task
-from ratchet.report.html import bullets, details, fill, join, p, quotes, sample
 from ratchet.search.receipt import CHECKS, Receipt
 from ratchet.stats.comparison import Comparison
-from ratchet.studies.replay import Replay
+from ratchet.studies.exclusion.replay import Replay
 
 TITLE = "Flipped tasks"
 MAX_FLIPS, MAX_DRAWS = 300, 40

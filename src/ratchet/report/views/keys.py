@@ -5,10 +5,10 @@ from typing import Any
 
 from markupsafe import Markup
 
-from ratchet.charts.palette import colours
+from ratchet.display import html
+from ratchet.display.palette import colours
 from ratchet.experiment.runs import Runs
 from ratchet.policies.lookup import BUILT_IN
-from ratchet.report import html
 
 _NAME = Markup('<span class="swatch" style="background:{}"></span>{}')
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 from markupsafe import Markup
 
 from ratchet.charts import arms
-from ratchet.charts.marks import Chart
+from ratchet.display import browser as searches
+from ratchet.display.charts import Chart
+from ratchet.display.html import fill, note
+from ratchet.display.tables import Format, table
 from ratchet.experiment.runs import by_task
-from ratchet.report import searches
-from ratchet.report.html import fill, note
-from ratchet.report.tables import Format, table
 from ratchet.report.views import flips, keys, plain
 from ratchet.report.views.arms import comparison_table, money_columns
 from ratchet.report.views.view import Block, Section, View

@@ -7,17 +7,17 @@ import pandas as pd
 from markupsafe import Markup
 
 from ratchet.charts.arms import rates_by_name
-from ratchet.charts.marks import WHOLE, Chart, intervals, lines
-from ratchet.charts.palette import by_arm
-from ratchet.report import searches
-from ratchet.report.html import bullets, definitions, details, fold, join, note, p
-from ratchet.report.tables import RATE, Format, table
+from ratchet.display import browser as searches
+from ratchet.display.charts import WHOLE, Chart, intervals, lines
+from ratchet.display.html import bullets, definitions, details, fold, join, note, p
+from ratchet.display.palette import by_arm
+from ratchet.display.tables import RATE, Format, table
 from ratchet.report.views import flips, keys, plain
 from ratchet.report.views.arms import comparison_table
 from ratchet.report.views.view import Block, Section, View
-from ratchet.studies.capability import Capability
-from ratchet.studies.recurrence import Recurrence
-from ratchet.studies.scorecard import CAPABILITY, MECHANISTIC, TAUTOLOGICAL, Scorecard
+from ratchet.studies.ablation.capability import Capability
+from ratchet.studies.ablation.scorecard import CAPABILITY, MECHANISTIC, TAUTOLOGICAL, Scorecard
+from ratchet.studies.commitment.recurrence import Recurrence
 
 CLASSES = {
     TAUTOLOGICAL: "the part is connected to the metric, or its gain was built in, and no more",

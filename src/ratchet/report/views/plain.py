@@ -5,23 +5,23 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from ratchet.charts.labels import labels
+from ratchet.display.html import fill
+from ratchet.display.labels import labels
+from ratchet.draws.spending import money
 from ratchet.experiment.result import records_by_arm
 from ratchet.experiment.runs import Runs
-from ratchet.models.spending import money
-from ratchet.report.html import fill
 from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SUPPORTED, Comparison
 from ratchet.stats.intervals import steady
+from ratchet.studies.ablation.capability import Capability
+from ratchet.studies.ablation.scorecard import CAPABILITY, Measured, Scorecard
 from ratchet.studies.advice import Advice
-from ratchet.studies.capability import Capability
-from ratchet.studies.claims import COMMITMENT, ORDER
-from ratchet.studies.commitment import Commitment
-from ratchet.studies.distribution import Distribution, Distributions
-from ratchet.studies.exclusion import ExclusionStudy
-from ratchet.studies.forecast import Forecast
-from ratchet.studies.peakedness import BEST_OF, Peakedness
-from ratchet.studies.recurrence import Recurrence
-from ratchet.studies.scorecard import CAPABILITY, Row, Scorecard
+from ratchet.studies.commitment.claims import COMMITMENT, ORDER
+from ratchet.studies.commitment.recurrence import Recurrence
+from ratchet.studies.commitment.study import Commitment
+from ratchet.studies.distributions.exact import Distribution, Distributions
+from ratchet.studies.distributions.forecast import Forecast
+from ratchet.studies.distributions.peakedness import BEST_OF, Peakedness
+from ratchet.studies.exclusion.study import ExclusionStudy
 from ratchet.studies.solutions import Solutions
 from ratchet.studies.theorem import Case, Theorem
 
@@ -244,7 +244,7 @@ def of_recurrence(result: Recurrence) -> str:
     )
 
 
-def _shown_by(row: Row) -> str:
+def _shown_by(row: Measured) -> str:
     if row.comparison is None:
         return "not measured"
     if row.finding == "load-bearing":

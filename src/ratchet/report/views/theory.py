@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import altair as alt
 import pandas as pd
 
-from ratchet.charts.marks import HEIGHT, PERCENT, WHOLE, WIDTH, Chart, layers, lines
-from ratchet.charts.palette import GREY, by_arm
-from ratchet.report.html import note
-from ratchet.report.tables import RATE, table
+from ratchet.display.charts import HEIGHT, PERCENT, WHOLE, WIDTH, Chart, layers, lines
+from ratchet.display.html import note
+from ratchet.display.palette import GREY, by_arm
+from ratchet.display.tables import RATE, table
 from ratchet.report.views import keys, plain
 from ratchet.report.views.view import Block, Section, View
 from ratchet.studies.theorem import MODE, RIGHT, Case, Theorem

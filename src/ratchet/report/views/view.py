@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-from ratchet.charts.marks import Chart
+from ratchet.display.charts import Chart
 
 Block = Markup | Chart | None
 

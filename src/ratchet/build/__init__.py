@@ -1,0 +1,1 @@
+"""Runs the notebooks with Papermill into the pages in reports/."""

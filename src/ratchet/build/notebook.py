@@ -1,0 +1,165 @@
+"""Runs a notebook with Papermill, and makes its page."""
+
+import logging
+import re
+import sys
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import nbformat
+import papermill
+from markupsafe import Markup
+from nbconvert import HTMLExporter
+from nbformat import NotebookNode
+from traitlets.config import Config
+
+from ratchet.display import html
+from ratchet.display.page import page as whole_page
+from ratchet.errors import InputError, RunError
+
+WIDGET = "application/vnd.jupyter.widget-view+json"
+KERNEL_FLAGS = [
+    "--ext=ratchet.build.kernel",
+    "--log-level=CRITICAL",  # or the interrupt that shuts it down may be logged as an error
+]
+TEMPLATE = """
+{%- extends "basic/index.html.j2" -%}
+{%- block input_group -%}{%- endblock input_group -%}
+{%- block codecell -%}
+{{ super() }}
+<details class="code"><summary>Code</summary>{{ cell.source | highlight_code }}</details>
+{%- endblock codecell -%}
+{%- block rawcell -%}
+{%- if cell.metadata.get("fold") == "start" -%}
+<details class="fold"><summary>{{ cell.source | markdown2html }}</summary>
+{%- elif cell.metadata.get("fold") == "end" -%}
+</details>
+{%- else -%}
+{{ super() }}
+{%- endif -%}
+{%- endblock rawcell -%}
+"""
+
+
+def read(source: Path) -> NotebookNode:
+    try:
+        notebook: NotebookNode = nbformat.read(source, as_version=4)
+    except (ValueError, AttributeError, nbformat.ValidationError) as error:
+        raise InputError(f"{source}: not a notebook: {error}") from None
+    return notebook
+
+
+def execute(source: Path, executed: Path, parameters: dict[str, Any]) -> NotebookNode:
+    """It runs in its own folder. Its warnings and progress bars reach the terminal."""
+    logging.getLogger("papermill").setLevel(logging.ERROR)  # or it would repeat them
+    sockets = TemporaryDirectory()
+    private = Config(KernelManager={"transport": "ipc", "ip": f"{sockets.name}/kernel"})
+    try:
+        notebook: NotebookNode = papermill.execute_notebook(
+            source,
+            executed,
+            parameters,
+            cwd=source.parent,
+            kernel_name="python3",
+            language="python",
+            extra_arguments=KERNEL_FLAGS,
+            config=private,
+            stderr_file=sys.stderr,
+            progress_bar=False,
+            request_save_on_cell_execute=False,
+        )
+    except papermill.PapermillExecutionError as error:
+        cause = f"{error.ename}: {error.evalue}"
+        raise RunError(f"{source}, cell {error.exec_count}: {cause} (see {executed})") from None
+    finally:
+        sockets.cleanup()
+    return notebook
+
+
+def page(notebook: NotebookNode, name: str, command: str) -> str:
+    """The question comes first, then the cells tagged `verdict`, and then the rest in order."""
+    cells = [cell for cell in notebook.cells if cell.source.strip()]
+    headings = (re.search(r"^# +(.*)", c.source, re.M) for c in cells if c.cell_type == "markdown")
+    question = next((heading[1] for heading in headings if heading), name)
+    for cell in cells:
+        if cell.cell_type == "code":
+            cell.outputs = _outputs(cell)
+    opening = [cell for cell in cells[:1] if cell.cell_type == "markdown"]
+    rest = sorted(cells[len(opening) :], key=lambda cell: not _is_verdict(cell))
+
+    exporter = HTMLExporter(
+        raw_template=TEMPLATE,
+        template_name="basic",
+        exclude_input_prompt=True,
+        exclude_output_prompt=True,
+        exclude_anchor_links=True,
+        embed_images=True,
+    )
+    ordered = nbformat.v4.new_notebook(cells=[*opening, *_folded(_code_joined(rest))])
+    body, _ = exporter.from_notebook_node(ordered, {"metadata": {"path": "notebooks"}})
+    body = re.sub(r' id="cell-id=[^"]*"', "", body)
+    back = Markup('<p class="note"><a href="index.html">All reports</a></p>')
+    return whole_page(question, back + Markup(body), command)
+
+
+def _code_joined(cells: list[NotebookNode]) -> list[NotebookNode]:
+    """Code that shows nothing joins the code after it, so that a reader meets one fold."""
+    joined: list[NotebookNode] = []
+    for cell in cells:
+        if joined and joined[-1].cell_type == cell.cell_type == "code" and not joined[-1].outputs:
+            cell.source = f"{joined.pop().source}\n\n{cell.source}"
+        joined.append(cell)
+    return joined
+
+
+def _folded(cells: list[NotebookNode]) -> Iterator[NotebookNode]:
+    """A heading in a cell tagged `detail` folds everything up to the next heading's cell."""
+    closing: list[NotebookNode] = []
+    for cell in cells:
+        heading = cell.cell_type == "markdown" and re.match(r"##? +(.*)", cell.source)
+        if heading:
+            yield from closing
+            closing = []
+        if heading and "detail" in cell.metadata.get("tags", ()):
+            yield nbformat.v4.new_raw_cell(heading[0], metadata={"fold": "start"})
+            closing = [nbformat.v4.new_raw_cell(metadata={"fold": "end"})]
+            cell.source = cell.source[heading.end() :]
+        yield cell
+    yield from closing
+
+
+def _is_verdict(cell: NotebookNode) -> bool:
+    return "verdict" in cell.metadata.get("tags", ())
+
+
+def _outputs(cell: NotebookNode) -> list[NotebookNode]:
+    """Warnings and widgets, such as a first download's progress bar, are not findings."""
+    shown = [
+        o for o in cell.outputs if o.get("name") != "stderr" and WIDGET not in o.get("data", {})
+    ]
+    outputs: list[NotebookNode] = []
+    for is_printed, run in groupby(shown, key=lambda output: output.output_type == "stream"):
+        if is_printed:
+            is_answer = _is_verdict(cell) and not any(map(_has_answer, outputs))
+            text = _printed("".join(output.text for output in run), is_answer)
+            outputs.append(nbformat.v4.new_output("display_data", {"text/html": str(text)}))
+        else:
+            outputs += run
+    return outputs
+
+
+def _has_answer(output: NotebookNode) -> bool:
+    return '<p class="finding' in output.get("data", {}).get("text/html", "")
+
+
+def _printed(text: str, is_verdict: bool) -> Markup:
+    """Lines become paragraphs, unless spaces align them in columns. A verdict is the first."""
+    if is_verdict:
+        answer, _, more = text.strip().partition("\n")
+        return html.join(html.finding(answer), _printed(more, is_verdict=False))
+    if "  " in text:
+        return Markup("<pre>{}</pre>").format(text)
+    return html.join(*map(html.p, filter(None, text.splitlines())))

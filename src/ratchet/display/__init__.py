@@ -1,0 +1,1 @@
+"""Pages, tables, charts and the browser of searches. It knows no study."""

@@ -1,0 +1,53 @@
+"""Draws charts when a page is made, so that they need no script: they show offline, and print."""
+
+import re
+from typing import Any
+from xml.etree import ElementTree
+
+import altair as alt
+import vl_convert
+from markupsafe import Markup
+
+from ratchet.display.charts import CONFIG, Chart
+from ratchet.display.page import fragment
+
+SVG = "http://www.w3.org/2000/svg"
+UNUSED = ("role", "aria-roledescription", "aria-hidden", "pointer-events", "class")
+MOST_ZOOM = 1.15
+AS_WIDE_AS_ARIAL = "font-size-adjust:ch-width 0.55"
+"""Labels are placed by Arial's widths, so a wider font, such as DejaVu, is scaled to match."""
+ElementTree.register_namespace("", SVG)
+
+
+def figure(chart: Chart) -> Markup:
+    with alt.data_transformers.disable_max_rows():
+        return figure_of_spec(chart.to_dict(validate=False))
+
+
+def render(spec: dict[str, Any]) -> dict[str, str]:
+    """Altair's renderer "ratchet", which draws any chart as a report does, with no network."""
+    return {"text/html": str(fragment(figure_of_spec(spec)))}
+
+
+def figure_of_spec(spec: dict[str, Any]) -> Markup:
+    """A Vega-Lite chart, with its description as the caption."""
+    caption = spec.get("description", "")
+    root = _svg(spec, caption or "A chart")
+    drawn = Markup(ElementTree.tostring(root, encoding="unicode"))
+    figure = Markup('<figure style="width:{:.0f}px">{}<figcaption>{}</figcaption></figure>')
+    return figure.format(MOST_ZOOM * float(root.attrib["width"]), drawn, caption)
+
+
+def _svg(spec: dict[str, Any], alt_text: str) -> ElementTree.Element:
+    """Each mark's description becomes a `<title>`, which browsers show as a tooltip."""
+    root = ElementTree.fromstring(vl_convert.vegalite_to_svg(spec, config=CONFIG))
+    for mark in list(root.iter()):
+        said = mark.attrib.pop("aria-label", None)
+        for name in UNUSED:
+            mark.attrib.pop(name, None)
+        for name in {"d", "transform"} & set(mark.attrib):  # a hundredth of a pixel is enough
+            mark.set(name, re.sub(r"(\.\d\d)\d+(?![\de])", r"\1", mark.attrib[name]))
+        if said and mark.tag != f"{{{SVG}}}g":
+            ElementTree.SubElement(mark, f"{{{SVG}}}title").text = said
+    root.attrib |= {"role": "img", "aria-label": alt_text, "style": AS_WIDE_AS_ARIAL}
+    return root

@@ -1,0 +1,114 @@
+"""Tables. One that is too wide for its screen shows each row as a block of labelled cells."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import pandas as pd
+from markupsafe import Markup
+
+from ratchet.display.html import LONG_TEXT, fill, join, note, quotes
+
+MAX_ROWS = 200
+MAX_LETTERS = 100_000
+"""A column of long texts that has more in all shows only where they differ."""
+LETTER_REM, PADDING_REM = 0.5, 1.1
+LONGEST_NUMBER, LONGEST_WORD, SHORT_LINE = 32, 22, 16
+
+Format = str | Callable[[dict[Any, Any]], object]
+"""A format string over a row's fields, or a function of the row."""
+
+RATE = "{rate:.1%} ({low:.1%} to {high:.1%})"
+
+_TABLE = Markup(
+    '<div class="table" style="font-size:{width:.1f}rem">'
+    "<table><thead><tr>{headings}</tr></thead><tbody>{rows}</tbody></table></div>"
+)
+_HEADING = Markup('<th class="{}" style="min-width:{}ch">{}</th>')
+_CELL = Markup('<td class="{}" data-label="{}">{}</td>')
+
+
+class _Column(NamedTuple):
+    heading: str
+    cells: Sequence[str]
+    kind: str
+    letters: int
+    """Its least width."""
+
+
+def table(frame: pd.DataFrame, columns: Mapping[str, Format] | None = None) -> Markup:
+    """`columns` maps headings to formats. By default every column is shown as it is."""
+    if frame.empty:
+        return Markup()
+    columns = columns or {name: itemgetter(name) for name in frame.columns}
+    rows = frame.head(MAX_ROWS).to_dict("records")
+    known = [{name: x for name, x in row.items() if not _is_missing(x)} for row in rows]
+    shown = [_column(name, [_cell(row, form) for row in known]) for name, form in columns.items()]
+    more = len(frame) > MAX_ROWS and note(f"The first {MAX_ROWS} of {len(frame):,} rows.")
+    return join(_laid_out(shown), more)
+
+
+def of_frame(frame: pd.DataFrame) -> Markup:
+    """Any frame. Its rows are labelled only by an index that has a meaning."""
+
+    def heading(name: object) -> str:
+        levels = name if isinstance(name, tuple) else (name,)
+        return " ".join(str(level) for level in levels if level is not None)
+
+    def value_at(place: int) -> Format:
+        return lambda row: fill("{:.6g}" if isinstance(row[place], float) else "{!s}", row[place])
+
+    numbered = frame.index.name is None and pd.api.types.is_integer_dtype(frame.index)
+    names = list(frame.columns) if numbered else [*frame.index.names, *frame.columns]
+    flat = frame.set_axis(range(frame.shape[1]), axis="columns")
+    flat = flat.reset_index(drop=numbered, allow_duplicates=True)
+    columns: dict[str, Format] = {}
+    for place, name in enumerate(map(heading, names)):
+        columns[f"{name} ({place + 1})" if name in columns else name] = value_at(place)
+    return table(flat.set_axis(range(len(names)), axis="columns"), columns) or note("No rows.")
+
+
+def _is_missing(value: Any) -> bool:
+    return pd.api.types.is_scalar(value) and bool(pd.isna(value))
+
+
+def _cell(row: dict[Any, Any], form: Format) -> str:
+    try:
+        value = form(row) if callable(form) else fill(form, **row)
+    except KeyError:
+        return "–"
+    return value if isinstance(value, str) else fill("{}", value)
+
+
+def _column(heading: str, cells: list[str]) -> _Column:
+    texts = [cell.striptags() if isinstance(cell, Markup) else cell for cell in cells]
+    longest = max(map(len, texts))
+    words = [*heading.split(), *(word for text in texts for word in text.split())]
+    letters = min(LONGEST_WORD, max(map(_letters, words), default=0))
+    if longest < LONGEST_NUMBER and all(map(_is_number, texts)):
+        return _Column(heading, cells, "number", max(letters, *map(_letters, texts)))
+    if longest > 2 * LONG_TEXT:
+        quoted = quotes(cells, whole=sum(map(len, cells)) <= MAX_LETTERS)
+        cells = [quoted[cell] for cell in cells]
+    kind = "long" if longest > LONGEST_NUMBER else "short"
+    return _Column(heading, cells, kind, max(letters, min(longest, SHORT_LINE)))
+
+
+def _is_number(text: str) -> bool:
+    """Such as "4.5 (2.6 to 6.7)" or "3 of 8", but not "135M factoring"."""
+    return text[:1] in "0123456789+-–<" and not re.search(r"[^\W\d]{3}", text)
+
+
+def _letters(text: str) -> int:
+    """Capitals are wider than the other letters, and so is the sign of a percentage."""
+    return round(len(text) + sum(letter.isupper() or letter == "%" for letter in text) / 4)
+
+
+def _laid_out(columns: list[_Column]) -> Markup:
+    """The style sheet compares the room that there is with the wrapper's font size."""
+    width = sum(LETTER_REM * column.letters + PADDING_REM for column in columns)
+    headings = Markup().join(_HEADING.format(c.kind, c.letters, c.heading) for c in columns)
+    by_column = [[_CELL.format(c.kind, c.heading, cell) for cell in c.cells] for c in columns]
+    rows = (Markup("<tr>{}</tr>").format(Markup().join(r)) for r in zip(*by_column, strict=True))
+    return _TABLE.format(width=width, headings=headings, rows=join(*rows))

@@ -1,0 +1,198 @@
+"""The model protocol: draw number i of a query under a seed, through the store."""
+
+import copy
+import os
+import re
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+from ratchet.answers.key import WITHHELD
+from ratchet.draws.draw import DEFAULT_MAX_TOKENS, Draw, Query, Rendered, Sampling, digest
+from ratchet.draws.spending import Prices, Size
+from ratchet.draws.store import Store
+from ratchet.draws.store_records import Slot
+from ratchet.draws.totals import amount_of, current_tabs, tokens_of
+from ratchet.errors import PromptRefused
+from ratchet.runtime.jobs import Job, run
+from ratchet.tasks.messages import Turn, as_prompt, with_system
+from ratchet.tasks.task import Task
+
+Folder = str | os.PathLike[str]
+
+
+class Exhausted(Exception):
+    """No draw is left: the tree has no mass, or the log has no more samples."""
+
+
+def without_echo(reply: str, query: Query) -> str:
+    """A model that was only shown a prefill tends to repeat it, and it is no part of the answer."""
+    signs = "".join(query.prefill.split())
+    if not signs or not "".join(reply.split()).startswith(signs):  # it may be spaced otherwise
+        return reply
+    ends = (sign.end() for sign in re.finditer(r"\S", reply))
+    return reply[next(islice(ends, len(signs) - 1, None)) :]
+
+
+def measurement_slot(query: Query, name: list[Any]) -> Slot:
+    return query.id, None, 0, digest(*name)
+
+
+class Model(ABC):
+    """A seeded stream of draws for every prompt."""
+
+    continues_prefill = False
+    immediate = False
+    """Whether a draw needs no waiting, so that nothing is gained by making several at once."""
+    has_rewards = False
+    """Whether its draws come with rewards, as a log's may."""
+    is_log = False
+    billed = False
+    """Whether somebody may charge for its draws, even if no prices were given."""
+    is_told_settings = True
+    """Whether the sampling settings reach it, as they do not reach a function."""
+    concurrency = 0
+    """The most requests at once, where it has such a limit."""
+
+    def __init__(self, identity: dict[str, Any], sampling: Sampling, store: Folder | None) -> None:
+        self.identity = identity
+        """What, besides the query, decides the draws: name, revision, template."""
+        self.sampling = sampling
+        self.chosen: frozenset[str] = frozenset()
+        """The settings that the user gave. A server's model may go without the others."""
+        self.prices: Prices | None = None
+        self.folder = None if store is None else Path(store).expanduser().absolute()
+        self.origin = uuid.uuid4().hex
+        """The same in every copy, so that a worker can tell which models share their draws."""
+
+    @property
+    def name(self) -> str:
+        return str(self.identity["name"])
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(self.folder, self.identity)
+
+    def using(self, **settings: Any) -> Self:
+        """The same model with other sampling settings. Weights, caches and store are shared."""
+        other = copy.copy(self)
+        other.__dict__.update(self.__dict__, store=self.store)
+        other.sampling = replace(self.sampling, **settings)
+        other.chosen = self.chosen.union(settings)
+        return other
+
+    def with_defaults(self, **settings: Any) -> Self:
+        """As `using`, for settings that suit a job and that the user did not choose."""
+        other = self.using(**settings)
+        other.chosen = self.chosen
+        return other
+
+    def query(
+        self, task: Task, prompt: str | None = None, temperature: float | None = None
+    ) -> Query:
+        echo = 0 if self.continues_prefill else len(task.prefill)  # room to repeat it
+        own_limit = task.max_tokens and task.max_tokens + echo
+        sampling = replace(
+            self.sampling,
+            temperature=self.sampling.temperature if temperature is None else temperature,
+            max_tokens=self.sampling.max_tokens or own_limit or DEFAULT_MAX_TOKENS,
+            stop=task.stop if self.sampling.stop is None else self.sampling.stop,
+        )
+        return Query(
+            task.prompt if prompt is None else prompt, task.prefill, sampling, task.earlier
+        )
+
+    async def draw(self, query: Query, seed: int, index: int) -> Draw:
+        await self.tie_store()
+        slot = (query.id, seed, index, "")
+        make = partial(self._new_draw, query, seed, index)
+        return await self.store.fetch(query, slot, make, self.render)
+
+    async def _new_draw(self, query: Query, seed: int, index: int) -> Draw:
+        return await self.generate(query, seed, index)
+
+    async def tie_store(self) -> None:  # noqa: B027
+        """For a model that can change under one name: serve only the draws of what it is now."""
+
+    def most(self, query: Query) -> Size:
+        """The largest that a request for this query can be, as far as that is known."""
+        return Size()
+
+    def remember(
+        self, task: Task, name: list[Any], compute: Callable[[], dict[str, Any]]
+    ) -> dict[str, Any]:
+        """What `compute()` gave for this task and name, kept in the store beside the draws.
+
+        It is for a costly measurement, such as a verdict on code. `name` must hold everything
+        else that the result depends on. Both are JSON values.
+        """
+
+        async def make() -> dict[str, Any]:
+            return compute()
+
+        return run(self.measured(self.query(task), name, make))
+
+    async def measured(
+        self, query: Query, name: list[Any], make: Callable[[], Job[dict[str, Any]]]
+    ) -> dict[str, Any]:
+        await self.tie_store()
+        return await self.store.fetch(query, measurement_slot(query, name), make, self.render)
+
+    def __call__(self, prompt: str) -> str:
+        """One reply to a prompt, so that a model serves wherever a function does, as a judge."""
+        return run(self.reply(prompt))
+
+    async def reply(self, prompt: str, index: int = 0) -> str:
+        """At temperature 0 a later draw could not differ, so it is made at the default one."""
+        draw = await self.reply_draw(prompt, index)
+        return "" if draw.finish in WITHHELD else draw.text
+
+    async def reply_draw(self, prompt: str, index: int) -> Draw:
+        query = self._reply_query(prompt, index)
+        draw = await self.draw(query, 0, index)
+        for tab in current_tabs():
+            tab.add_judged((self.origin, query.id, index), amount_of(self, *tokens_of([draw])))
+        if draw.finish == "error":
+            raise PromptRefused(draw.text)
+        return draw
+
+    async def has_reply(self, prompt: str, index: int) -> bool:
+        await self.tie_store()
+        return self.store.get((self._reply_query(prompt, index).id, 0, index, "")) is not None
+
+    def _reply_query(self, prompt: str, index: int) -> Query:
+        heat = (self.sampling.temperature or Sampling.temperature) if index else None
+        return self.query(Task(prompt), temperature=heat)
+
+    def describe(self) -> dict[str, Any]:
+        """What a report must say for a reader to repeat the run."""
+        return {**self.identity, **asdict(self.sampling), **self._priced()}
+
+    def _priced(self) -> dict[str, Any]:
+        return {"prices": self.prices._asdict()} if self.prices else {}
+
+    def turns(self, query: Query) -> list[Turn]:
+        """For a model that cannot continue a reply, so that a prefill ends the user's message."""
+        asked = f"{query.prompt}\n{query.prefill}" if query.prefill else query.prompt
+        return with_system(
+            self.identity.get("system") or None, [*query.earlier, Turn("user", asked)]
+        )
+
+    def render(self, query: Query) -> Rendered:
+        return Rendered(as_prompt(self.turns(query)))
+
+    @abstractmethod
+    async def generate(self, query: Query, seed: int, index: int) -> Draw:
+        """Make a draw that the store does not have."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy in another process opens its own writer."""
+        return {name: value for name, value in self.__dict__.items() if name != "store"}
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}, temperature {self.sampling.temperature:g}>"

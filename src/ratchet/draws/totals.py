@@ -1,0 +1,285 @@
+"""Limits on what new draws may cost. A request's most is set aside before it is sent."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from threading import Lock
+from typing import Protocol
+
+from ratchet.draws.draw import Draw
+from ratchet.draws.spending import Amount, Prices, Size, money
+from ratchet.errors import BadSetup, RunError, require_above_zero, require_positive, warn_once
+from ratchet.runtime.clock import queueing
+from ratchet.runtime.jobs import is_paused
+
+OUT_OF_TOKENS = "out of tokens"
+RUN_OUT_OF_TOKENS = "run out of tokens"
+RUN_OUT_OF_TIME = "run out of time"
+RUN_OUT_OF_MONEY = "run out of money"
+UNFINISHED = (RUN_OUT_OF_TOKENS, RUN_OUT_OF_TIME, RUN_OUT_OF_MONEY)
+NO_USAGE = "does not report its tokens, so a budget of tokens or money cannot bound it"
+SMALLER = "raise it, or lower max_tokens (--max-tokens)"
+LOOK_AGAIN = 0.005
+"""Seconds. Requests end on several threads and loops, so one that waits for them looks often."""
+
+_lock = Lock()
+
+
+class Spent(RunError):
+    """A total cannot pay for another request. The message is the stop reason."""
+
+
+class Payee(Protocol):
+    """A model, as its bill sees it."""
+
+    origin: str
+    prices: Prices | None
+    billed: bool
+
+    @property
+    def name(self) -> str: ...
+
+
+def amount_of(model: Payee, prompt: int, replies: int) -> Amount:
+    if model.prices:
+        return Amount(prompt + replies, model.prices.cost(prompt, replies))
+    return Amount(prompt + replies, math.nan if model.billed and prompt + replies else 0.0)
+
+
+def tokens_of(draws: Sequence[Draw]) -> tuple[int, int]:
+    """The prompt's and the replies', for the draws of one request."""
+    prompt = draws[0].prompt_usage or len(draws[0].prompt_tokens)
+    return prompt, sum(len(draw.tokens) or draw.usage - (draw.prompt_usage or 0) for draw in draws)
+
+
+@dataclass(eq=False)
+class Request:
+    model: Payee
+    most: Size
+    replies: int
+    """How many it may ask for."""
+    loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
+    held: dict["Total", Amount] = field(default_factory=dict)
+    is_trial: bool = False
+    """A tiny request, which shows nothing of how far others pass their stated size."""
+
+    def pay(self, draws: Sequence[Draw]) -> Amount:
+        """For the draws that it made."""
+        is_limited = any(total.limits_spending for total in self.held)
+        amount = self.pay_for(tokens_of(draws), len(draws))
+        if is_limited and not amount.tokens and draws[0].finish != "error":
+            raise BadSetup(f"{self.model.name} {NO_USAGE}")
+        return amount
+
+    def pay_for(self, tokens: tuple[int, int], replies: int = 1) -> Amount:
+        """From any thread. `tokens` are the prompt's, and those of all the replies."""
+        amount = amount_of(self.model, *tokens)
+        size = Size(tokens[0], math.ceil(tokens[1] / replies))
+        with _lock:
+            for total in self.held:
+                total._learn(self, size)
+                total.paid = total.paid.plus(amount)
+                total._release(self, amount)
+            self.held = {}
+        return amount
+
+    def end(self, maybe_billed: bool) -> None:
+        """If it is still unpaid, it is taken to have cost its most, or else nothing."""
+        with _lock:
+            for total, most in self.held.items():
+                lost = most if maybe_billed else Amount()
+                total.unsure = total.unsure.plus(lost)
+                total._release(self, lost)
+            self.held = {}
+
+
+class Total:
+    """What a run may still draw. Stored draws are free, so the same run, repeated, goes on.
+
+    A total `within` another is a part of it, such as one search's, and requests must fit both.
+    """
+
+    out_of_tokens = RUN_OUT_OF_TOKENS
+
+    def __init__(
+        self,
+        tokens: int | None = None,
+        seconds: float | None = None,
+        cost: float | None = None,
+        within: "Total | None" = None,
+    ) -> None:
+        require_positive(total_tokens=tokens)
+        require_above_zero(total_seconds=seconds, total_cost=cost)
+        self.bounded = any((tokens, seconds, cost))
+        self.in_money = cost is not None
+        self.chain: list[Total] = [self, *(within.chain if within else ())]
+        self.paid = Amount()
+        self.unsure = Amount()
+        """The most that failed and cancelled requests may have cost."""
+        self._tokens, self._money = tokens or math.inf, cost or math.inf
+        """What is left, before what is held."""
+        self._deadline = time.monotonic() + (seconds or math.inf)
+        self._deadline = min(total._deadline for total in self.chain)
+        self._in_flight: dict[Request, Amount] = {}
+        self._held = Amount()
+        self._excess: dict[str, Size] = {}
+        """By model, the most by which a request has passed its stated size."""
+
+    @property
+    def limits_spending(self) -> bool:
+        return self.in_money or self._tokens < math.inf
+
+    @asynccontextmanager
+    async def request(self, model: Payee, most: Size, replies: int = 1) -> AsyncIterator[Request]:
+        """Waits for requests in flight where they might leave enough, and may cut `replies`."""
+        request = await self.set_aside(model, most, replies)
+        try:
+            yield request
+        finally:
+            request.end(maybe_billed=True)
+
+    async def set_aside(self, model: Payee, most: Size, replies: int = 1) -> Request:
+        """As `request`, for a caller that ends it itself."""
+        while not (request := self._grant(Request(model, most, replies))):
+            with queueing():
+                await asyncio.sleep(LOOK_AGAIN)
+        return request
+
+    def require_time(self) -> None:
+        if time.monotonic() >= self._deadline:
+            raise Spent(RUN_OUT_OF_TIME)
+
+    def _grant(self, request: Request) -> Request | None:
+        self.require_time()
+        with _lock:
+            request.replies = min(total._affordable(request) for total in self.chain)
+            if not request.replies:
+                return None
+            for total in self.chain:
+                most = request.held[total] = total._most(request, request.replies)
+                if total.limits_spending:
+                    total._in_flight[request] = most
+                    total._held = total._held.plus(most)
+        return request
+
+    def _affordable(self, request: Request) -> int:
+        """How many of its replies, or 0 if it must wait."""
+        model = request.model
+        if not self.limits_spending:
+            return request.replies
+        if self.in_money and model.billed and not model.prices:
+            cure = "give prices= (--prices, or --judge-prices for a judge)"
+            raise BadSetup(f"a total cost needs the prices of {model.name}; {cure}")
+        going = (other for other in self._in_flight if not is_paused(other.loop))
+        is_untried = model.billed and model.origin not in self._excess
+        if is_untried and any(other.model.origin == model.origin for other in going):
+            return 0
+        for replies in range(1 if is_untried else request.replies, 0, -1):
+            if not self._lacks(self._most(request, replies).plus(self._held)):
+                return replies
+        most = self._most(request, 1)
+        if any(not is_paused(other.loop) for other in self._in_flight):
+            return 0
+        if self.bounded and not (self._excess or self.unsure.tokens or self._in_flight):
+            raise BadSetup(self._too_small(model, most))
+        raise Spent(self._lacks(most.plus(self._held)))
+
+    def _lacks(self, amount: Amount) -> str | None:
+        if amount.tokens > self._tokens or self._tokens <= 0:
+            return self.out_of_tokens
+        return RUN_OUT_OF_MONEY if amount.money > self._money or self._money < 0 else None
+
+    def _too_small(self, model: Payee, most: Amount) -> str:
+        left, needed = f"{self._tokens:,} tokens", f"{most.tokens:,}"
+        if self._lacks(most) == RUN_OUT_OF_MONEY:
+            left, needed = money(self._money), money(most.money)
+        said = f"a total of {left} is too small for one request to {model.name}"
+        return f"{said}, which may take {needed}; {SMALLER}"
+
+    def _most(self, request: Request, replies: int) -> Amount:
+        most, excess = request.most, self._excess.get(request.model.origin, Size())
+        prompt, reply = most.prompt + excess.prompt, most.reply + excess.reply
+        return amount_of(request.model, prompt, replies * reply)
+
+    def _learn(self, request: Request, size: Size) -> None:
+        if self.limits_spending and any(size) and not request.is_trial:
+            known, most = self._excess.get(request.model.origin, Size()), request.most
+            excess = size.prompt - most.prompt, size.reply - most.reply
+            self._excess[request.model.origin] = Size(*map(max, known, excess))
+
+    def _release(self, request: Request, spent: Amount) -> None:
+        held = self._in_flight.pop(request, Amount())
+        self._held = self._held.minus(held) if self._in_flight else Amount()
+        self._tokens -= spent.tokens
+        self._money -= spent.money if self.in_money else 0
+        if self.bounded and min(self._tokens, self._money) < 0:
+            name = request.model.name
+            warn_once(f"a request to {name} was larger than any before it, and passed the total")
+
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        """For the current job and those that it starts, and for no other call on the same model."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+
+class Tab(Total):
+    """What one search, or one task's grading, pays for besides its own draws."""
+
+    out_of_tokens = OUT_OF_TOKENS
+
+    def __init__(self) -> None:
+        super().__init__(within=current_total())
+        self.judged = Amount()
+        """Replies of models that its checks asked. A stored one counts as if it were new."""
+        self.unused = Amount()
+        """Replies that were thrown away, or that only tried what a server can do."""
+        self._asked: set[object] = set()
+
+    @property
+    def tokens(self) -> int:
+        return self.judged.tokens + self.unused.tokens + self.unsure.tokens
+
+    @property
+    def a_judgement(self) -> float:
+        """The mean cost of one, in money."""
+        return self.judged.money / (len(self._asked) or 1)
+
+    def allow(self, tokens: float) -> None:
+        """So many from now on."""
+        self._tokens = tokens
+
+    def add_judged(self, name: object, amount: Amount) -> None:
+        with _lock:
+            if name not in self._asked:
+                self._asked.add(name)
+                self.judged = self.judged.plus(amount)
+
+    def add_unused(self, amount: Amount) -> None:
+        with _lock:
+            self.unused = self.unused.plus(amount)
+
+
+NO_TOTAL = Total()
+_current: ContextVar[Total] = ContextVar("total", default=NO_TOTAL)
+
+
+def current_total() -> Total:
+    return _current.get()
+
+
+def current_tabs() -> list[Tab]:
+    """There are several where a verifier makes a search of its own."""
+    return [total for total in current_total().chain if isinstance(total, Tab)]
+
+
+def count_as_unused(amount: Amount) -> None:
+    for tab in current_tabs():
+        tab.add_unused(amount)

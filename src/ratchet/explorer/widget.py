@@ -1,0 +1,221 @@
+"""The explorer's controls, and what each of them does."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import ipywidgets as w
+import pandas as pd
+from markupsafe import Markup
+
+from ratchet.answers import resolve
+from ratchet.answers.key import name_of
+from ratchet.charts.answers import token_tree
+from ratchet.display import html, svg
+from ratchet.display.charts import Chart
+from ratchet.display.labels import labels
+from ratchet.display.page import STYLE, scoped
+from ratchet.draws.model import Model
+from ratchet.errors import InputError, RunError
+from ratchet.explorer import inquiry, jupyter
+from ratchet.explorer.form import Form, control, filling, row
+from ratchet.explorer.reading import Reading
+from ratchet.explorer.work import Work
+from ratchet.studies.distributions.exact import Distribution
+from ratchet.tasks.task import Task
+
+DRAWS, MOST_DRAWS = 16, 1024
+TREE_WIDTH = 260
+"""Less than a report's, since JupyterLab's own bars take a third of a phone's width."""
+
+
+class Explorer(w.VBox):
+    def __init__(self, model: Model, tasks: list[Task], temperatures: Sequence[float]) -> None:
+        self._work, self._form = Work(), Form(model, on_edit=self._edited)
+        self._reading: Reading | None = None
+        self._refuted: tuple[str, ...] = ()
+        """They outlast a change of temperature, a stop and a retry."""
+        self._make_controls(tasks, temperatures, model.sampling.temperature)
+        self._outlook, self._next = w.HTML(), w.HTML(layout={"min_height": "1.8rem"})
+        self._bars = w.VBox(layout=filling("18rem"))
+        self._tree = w.HTML(layout={"max_width": "98%"})
+        super().__init__(
+            [
+                w.HTML(str(STYLE), layout={"display": "none"}),
+                row(self._typed, self._listed),
+                self._form.widget,
+                row(self._heat, self._calls, self._draws),
+                row(self._run, self._work.stop, self._work.bar, self._work.status),
+                self._outlook,
+                self._next,
+                row(self._bars, self._tree),
+            ]
+        )
+        self._unhook = jupyter.on_rerun_or_interrupt(self._stopped)
+        self._view_count = 0  # so that the browser keeps it up to date
+        self.observe(lambda views: None if views["new"] else self._stopped(), "_view_count")
+        self._picked()
+
+    def close(self) -> None:
+        """Its work ends with it."""
+        if self.comm is not None:
+            self._stopped()
+            self._unhook()
+        super().close()
+
+    @property
+    def task(self) -> Task:
+        """The one in the form, with its key, gold answer and token limit."""
+        return self._form.task()
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """A row for each answer, with its `probability` and its chance in the `next_draw`."""
+        return self._finished().frame
+
+    @property
+    def chart(self) -> Chart:
+        """Of the answers that are not refuted."""
+        return self._finished().chart
+
+    def _finished(self) -> Reading:
+        try:
+            self._work.finish()
+        except KeyboardInterrupt:
+            self._stopped()
+            raise
+        if self._reading is None:
+            raise RunError(f"the explorer shows no answers: {self._why_none}")
+        return self._reading
+
+    def _make_controls(self, tasks: list[Task], temperatures: Sequence[float], own: float) -> None:
+        hint = "Type a prompt, and press Enter"
+        self._typed = control(w.Text, "Ask", "28rem", placeholder=hint, continuous_update=False)
+        names = labels((task.id for task in tasks), 60)
+        options = [*((names[task.id], task) for task in tasks), ("your own", "")]
+        self._listed = control(w.Dropdown, "Task", "16rem", options=options, index=0)
+        heats = {"options": sorted({*temperatures, own}), "value": own, "continuous_update": False}
+        self._heat = control(w.SelectionSlider, "Temperature", "17rem", **heats)
+        self._calls = control(w.BoundedIntText, "Calls", "7rem", value=6, min=1, max=64)
+        draws = {"value": DRAWS, "min": 1, "max": MOST_DRAWS}
+        self._draws = control(w.BoundedIntText, "Draws, if sampled", "12rem", **draws)
+        self._run = w.Button(description="Run", button_style="primary")
+
+        self._typed.observe(lambda _: self._asked(), "value")
+        self._listed.observe(lambda _: self._picked(), "index")
+        self._heat.observe(lambda _: self._explore(), "value")
+        self._calls.observe(lambda _: self._refute(None), "value")
+        self._draws.observe(lambda _: self._edited(), "value")
+        self._run.on_click(lambda _: self._explore())
+        jupyter.on_click_at_once(self._work.stop, self._stopped)
+
+    def _picked(self) -> None:
+        self._refuted = ()
+        self._form.fill(self._listed.value or None)
+        if self._listed.value:
+            self._explore()
+        else:
+            self._clear("Type a prompt, or write a conversation and press Run.")
+
+    def _asked(self) -> None:
+        if prompt := self._typed.value.strip():
+            self._typed.value, self._listed.value, self._refuted = "", "", ()
+            self._form.fill(None, prompt)
+            self._explore()
+
+    def _edited(self) -> None:
+        self._refuted = ()
+        self._clear("Press Run to see the answers.")
+
+    def _stopped(self) -> None:
+        """Answers that are on show are whole, and stay: only best-first was still at work."""
+        with self._work.lock:
+            if not self._work.is_going:
+                return
+            if self._reading is None:
+                self._clear("Stopped.", "Retry")
+            else:
+                self._work.cancel()
+                self._work.say("Stopped.")
+
+    def _clear(self, why: str, button: str = "Run", kind: str = "") -> None:
+        """What was found must never stand under another task, or under an error."""
+        with self._work.lock:
+            self._work.cancel()
+            self._work.say(why, kind)
+            self._reading, self._why_none, self._run.description = None, why, button
+            self._outlook.value = self._next.value = self._tree.value = ""
+            self._replace_bars([])
+
+    def _failed(self, error: Exception) -> None:
+        self._clear(f"Failed: {_cause(error)}", "Retry", "red")
+
+    def _explore(self) -> None:
+        self._clear("")
+        try:
+            self._subject = self._form.model(self._heat.value), self._form.task()
+        except InputError as error:
+            self._failed(error)
+            return
+        asking = partial(inquiry.answers_of, *self._subject, self._draws.value)
+        self._work.start(asking, self._show, self._failed)
+
+    def _refute(self, answer: str | None) -> None:
+        """Refute an answer or restore it, and show the rest again."""
+        with self._work.lock:
+            if self._reading is None:
+                return
+            if answer in self._refuted:
+                self._refuted = tuple(each for each in self._refuted if each != answer)
+            elif answer is not None:
+                self._refuted += (answer,)
+            self._show(self._reading.found)
+
+    def _show(self, found: Distribution) -> None:
+        self._reading = reading = Reading(found, self._refuted)
+        task, calls = self._subject[1], self._calls.value
+        said = " ".join(reading.sentences(calls, self._form.limit.value))
+        how = (
+            f"Answers are read with the key {name_of(resolve(task.key))}. Refute one, and its "
+            "share goes to the others. Open a bar to read its replies."
+        )
+        self._outlook.value = str(scoped(html.join(html.p(said), html.note(how))))
+        self._next.value = ""
+        self._replace_bars([self._bar(answer, bar) for answer, bar in reading.bars()])
+        if not found.draws:
+            tree = token_tree(found, self._refuted, TREE_WIDTH)
+            self._tree.value = str(scoped(svg.figure(tree)))
+        ranking = partial(inquiry.next_best, *self._subject, self._refuted, calls)
+        self._work.start(ranking, self._show_next, self._show_no_next)
+
+    def _show_next(self, answer: str | None) -> None:
+        said = Markup("best-first would find no new answer to verify.")
+        if answer is not None:
+            said = html.join("best-first would verify this next:", html.quotes([answer])[answer])
+        self._next.value = str(scoped(said))
+
+    def _show_no_next(self, error: Exception) -> None:
+        self._next.value = str(scoped(html.note(f"best-first cannot be run: {_cause(error)}")))
+
+    def _replace_bars(self, bars: list[Any]) -> None:
+        """A widget that is not closed stays in the kernel and in the browser."""
+        old, self._bars.children = self._bars.children, bars
+        for bar in old:
+            for widget in (*bar.children, bar):
+                widget.close()
+
+    def _bar(self, answer: str | None, bar: Markup) -> Any:
+        action = "Restore" if answer in self._refuted else "Refute"
+        layout = {
+            "width": "5.5rem",
+            "flex": "none",
+            "visibility": "hidden" if answer is None else None,
+        }
+        button = w.Button(description=action, tooltip=action, layout=layout)
+        button.on_click(lambda _: self._refute(answer))
+        return w.HBox([button, w.HTML(str(scoped(bar)), layout=filling("0"))])
+
+
+def _cause(error: Exception) -> str:
+    is_ours = isinstance(error, InputError | RunError)
+    return str(error) if is_ours else f"{type(error).__name__}: {error}"

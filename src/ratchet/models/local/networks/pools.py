@@ -1,0 +1,126 @@
+"""One layer's keys and values for mlx-lm's modules: in mlx on a GPU, and in numpy on a CPU.
+
+Arrays come and go in mlx-lm's layout, (rows, heads, positions, dim).
+"""
+
+import math
+
+import mlx.core as mx
+import numpy as np
+from mlx_lm.models.base import create_causal_mask
+
+from ratchet.models.local.networks.attention import Pool
+from ratchet.models.local.networks.batch import PAGE, Batch
+from ratchet.models.local.networks.matrix import as_numpy
+from ratchet.sampler.tree import Floats
+
+GROWTH = 1.25
+
+
+def mask_of(batch: Batch, window: int | None) -> mx.array:
+    """For the keys that `gather` gives."""
+    past = batch.visible.shape[1] - batch.length
+    mask: mx.array = create_causal_mask(batch.length, past, window, None, past - batch.offsets)
+    return mask
+
+
+def can_page(dtype: mx.Dtype) -> bool:
+    """On a CPU, mlx's `gather_mm` takes only float32."""
+    return mx.default_device() == mx.gpu or dtype == mx.float32
+
+
+class PagedPool:
+    """A step reads keys and values where they lie, a page at a time."""
+
+    def __init__(self) -> None:
+        self.arrays: list[mx.array] = []  # keys and values: (kv heads, slots, dim)
+
+    @property
+    def slot_bytes(self) -> int:
+        return sum(array.nbytes // array.shape[1] for array in self.arrays)
+
+    def write(self, batch: Batch, keys: mx.array, values: mx.array) -> None:
+        new = [x.swapaxes(0, 1).flatten(1, 2) for x in (keys, values)]
+        arrays = self.arrays or [mx.zeros((len(x), 0, x.shape[2]), x.dtype) for x in new]
+        needed, size = int(batch.own.max()) + 1, arrays[0].shape[1]
+        if size < needed:
+            more = PAGE * math.ceil(GROWTH * needed / PAGE) - size
+            arrays = [mx.pad(array, [(0, 0), (0, more), (0, 0)]) for array in arrays]
+        for array, x in zip(arrays, new, strict=True):
+            array[:, mx.array(batch.own)] = x
+        self.arrays = arrays
+
+    def gather(self, batch: Batch) -> tuple[mx.array, mx.array]:
+        """A copy for each row."""
+        keys, values = (array[:, mx.array(batch.visible)].swapaxes(0, 1) for array in self.arrays)
+        return keys, values
+
+    def attend(
+        self, batch: Batch, q: mx.array, scale: float, window: int | None, sinks: mx.array | None
+    ) -> mx.array:
+        if batch.length == 1 and can_page(q.dtype):
+            return self._attend_by_pages(q * scale, *batch.pages(window), sinks)
+        # One copy serves all the positions of a prompt.
+        return mx.fast.scaled_dot_product_attention(
+            q, *self.gather(batch), scale=scale, mask=mask_of(batch, window), sinks=sinks
+        )
+
+    def _attend_by_pages(
+        self, q: mx.array, pages: mx.array, mask: mx.array, sinks: mx.array | None
+    ) -> mx.array:
+        rows, heads, _, dim = q.shape
+        kv_heads, slots, _ = self.arrays[0].shape
+        keys, values = (array.reshape(-1, PAGE, array.shape[-1]) for array in self.arrays)
+        # (rows, kv heads, pages): the page of keys that each product takes
+        which = pages[:, None] + mx.arange(kv_heads, dtype=mx.uint32)[:, None] * (slots // PAGE)
+        q = q.reshape(rows, kv_heads, 1, -1, dim)
+        scores = mx.gather_mm(q, keys.swapaxes(1, 2), rhs_indices=which)
+        scores = mx.where(mask[:, None, :, None], scores, -math.inf)  # (…, pages, group, PAGE)
+        weights = _softmax(scores.swapaxes(2, 3).reshape(rows, heads, -1), sinks)
+        weights = weights.reshape(rows, kv_heads, heads // kv_heads, -1, PAGE).swapaxes(2, 3)
+        by_page = mx.gather_mm(weights, values, rhs_indices=which)
+        return by_page.sum(axis=2).reshape(rows, heads, 1, -1)
+
+
+def _softmax(scores: mx.array, sinks: mx.array | None) -> mx.array:
+    """scores: (rows, heads, keys). A sink is one more score, with no value behind it."""
+    if sinks is None:
+        return mx.softmax(scores, axis=-1, precise=True)
+    extra = mx.broadcast_to(sinks[:, None].astype(scores.dtype), (*scores.shape[:2], 1))
+    return mx.softmax(mx.concatenate([scores, extra], axis=-1), axis=-1, precise=True)[..., :-1]
+
+
+class NumpyPool:
+    """Rows that share a prefix read its keys once."""
+
+    arrays = ()  # nothing is left for mlx to evaluate
+
+    def __init__(self) -> None:
+        self.pool = Pool()
+
+    @property
+    def slot_bytes(self) -> int:
+        return self.pool.slot_bytes
+
+    def write(self, batch: Batch, keys: mx.array, values: mx.array) -> None:
+        mx.eval(keys, values)
+        self.pool.write(batch.own, _by_position(keys), _by_position(values))
+
+    def gather(self, batch: Batch) -> tuple[mx.array, mx.array]:
+        """A copy for each row."""
+        keys, values = (mx.array(array[batch.visible]).swapaxes(1, 2) for array in self.pool.arrays)
+        return keys, values
+
+    def attend(
+        self, batch: Batch, q: mx.array, scale: float, window: int | None, sinks: mx.array | None
+    ) -> mx.array:
+        rows, heads, length, _ = q.shape
+        extra = None if sinks is None else as_numpy(sinks)
+        mixed = self.pool.attend(_by_position(q) * scale, batch.blocks(window), extra)
+        return mx.array(mixed).reshape(rows, length, heads, -1).swapaxes(1, 2)
+
+
+def _by_position(x: mx.array) -> Floats:
+    """(rows × positions, heads, dim)"""
+    rows, heads, length, dim = x.shape
+    return np.swapaxes(as_numpy(x), 1, 2).reshape(rows * length, heads, dim)

@@ -1,1 +1,0 @@
-"""What steers a search, built on `Search` as a user would, and the ways to solve one task."""

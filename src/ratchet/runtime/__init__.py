@@ -1,0 +1,1 @@
+"""What any long job needs: running side by side, clocks, threads, and loading users' functions."""

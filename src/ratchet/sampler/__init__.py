@@ -1,0 +1,1 @@
+"""The token tree: drawing from it, excluding from it, ranking it and enumerating it."""

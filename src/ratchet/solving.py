@@ -1,0 +1,215 @@
+"""One task's verified answer. Each function here is a way to set up a `Search`."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from ratchet.answers.key import Key, name_of
+from ratchet.constraints import Constraint
+from ratchet.draws.draw import Draw
+from ratchet.draws.model import Model
+from ratchet.errors import require_positive, warn_once
+from ratchet.models.function import Generate, as_model
+from ratchet.policies.episode import Episode
+from ratchet.policies.lookup import policy_for
+from ratchet.policies.policy import Policy
+from ratchet.runtime.clock import blocking
+from ratchet.runtime.jobs import on_shared_loop, run
+from ratchet.search.limits import Budget
+from ratchet.search.loop import Part, PolicyFunction, run_search
+from ratchet.search.receipt import Receipt
+from ratchet.search.savings import best_saving
+from ratchet.search.search import Search
+from ratchet.search.telemetry import telemetry, warn_of_failures
+from ratchet.studies.ablation.controller import Controller, steer
+from ratchet.studies.ablation.memory import Memory, remind
+from ratchet.tasks.keys import UNNAMED
+from ratchet.tasks.task import Task, task_list
+from ratchet.verifiers.verdict import Verdict, Verifier, check
+
+REPAIR_GENERATIONS = 3
+KEPT_DRAWS = 10_000
+"""A service solves without end, so a model with no store keeps no more than this."""
+
+Solve = Callable[[str], str | None]
+
+
+def parts_for(
+    task: Task,
+    solver: Solve | None,
+    screen: Verifier | None,
+    controller: Controller | None,
+    memory: Memory | None,
+) -> list[Part]:
+    parts: list[Part] = []
+    if solver is not None:
+        parts.append(partial(_offer, solver=solver, question=task.prompt))
+    if screen is not None:
+        parts.append(partial(_screen, screen=screen, task=task))
+    if controller is not None:
+        parts.append(partial(steer, controller=controller))
+    if memory is not None:
+        parts.append(partial(remind, memory=memory, question=task.prompt))
+    return parts
+
+
+def _offer(search: Search, solver: Solve, question: str) -> None:
+    if (reply := solver(question)) is not None:
+        search.offer(reply)
+
+
+def _screen(search: Search, screen: Verifier, task: Task) -> None:
+    """Drop what a cheap partial verifier refutes, at no cost in calls."""
+
+    def hold(candidate: Draw) -> Verdict:
+        with blocking():
+            return check(screen, candidate.text, task)
+
+    search.before_verify.append(hold)
+
+
+def _seed_for(model: Model, seed: int | None) -> int:
+    """Draws that are kept, or that cost nothing, repeat. Others must not: a retry would be vain."""
+    if seed is None and model.billed and model.folder is None:
+        return _fresh_seed()
+    return seed or 0
+
+
+def _fresh_seed() -> int:
+    return secrets.randbits(48)
+
+
+async def _search(
+    model: Model, task: Task, policy: Policy, budget: Budget, seed: int, parts: Sequence[Part] = ()
+) -> Receipt:
+    task_list([task], checkable=policy.verifies)
+    policy.check(task)
+    model.store.forget_oldest(KEPT_DRAWS)
+    search = Search(model, task if policy.verifies else task.for_votes, budget, seed)
+    receipt = await run_search(search, policy.function, policy.name, parts)
+    warn_of_failures([receipt])
+    if task.refutes_replies and (saving := best_saving([receipt], name_of(task.key))):
+        warn_once(saving.cure, str(saving))
+    telemetry(receipt)
+    return receipt
+
+
+def solve(
+    model: Model | Generate,
+    task: Task,
+    *,
+    calls: int = 6,
+    policy: str | PolicyFunction | None = None,
+    generations: int | None = None,
+    confirm: int = 1,
+    tokens: int | None = None,
+    seconds: float | None = None,
+    patience: int | None = None,
+    pool: int | None = None,
+    seed: int | None = None,
+    solver: Solve | None = None,
+    screen: Verifier | None = None,
+    controller: Controller | None = None,
+    memory: Memory | None = None,
+) -> Receipt:
+    """Search for an answer that the task's verifier accepts, in at most `calls` verifier calls.
+
+    `policy` is a built-in's name, an async function of a `Search`, or "file.py:function". By
+    default it is `tree` on a local model and `rejection` on any other. The search also ends after
+    so many `tokens` or `seconds`, or after `patience` draws in a row with no new answer. `pool`
+    is how many draws `commonest` and the policies with a reward choose among.
+
+    A `seed` names the stream of draws. By default it is 0 on a local model or with a store, and
+    otherwise a new one, which the receipt keeps.
+
+    A `solver` is tried before the model, a `screen` drops hopeless replies unverified, a
+    `controller` sets each round from the search's state, and a `memory` adds the relevant earlier
+    turns to the prompt.
+    """
+    source = as_model(model)
+    budget = Budget.of(calls, generations, confirm, tokens, seconds, patience, pool)
+    parts = parts_for(task, solver, screen, controller, memory)
+    chosen = policy_for(source, policy)
+    return run(_search(source, task, chosen, budget, _seed_for(source, seed), parts))
+
+
+async def asolve(
+    model: Model | Generate,
+    task: Task,
+    *,
+    calls: int = 6,
+    policy: str | PolicyFunction | None = None,
+    generations: int | None = None,
+    confirm: int = 1,
+    tokens: int | None = None,
+    seconds: float | None = None,
+    patience: int | None = None,
+    pool: int | None = None,
+    seed: int | None = None,
+    solver: Solve | None = None,
+    screen: Verifier | None = None,
+    controller: Controller | None = None,
+    memory: Memory | None = None,
+) -> Receipt:
+    """`solve`, for an async program. Cancelling it stops its requests, and keeps what arrived.
+
+    With no `seed`, each call draws afresh.
+    """
+    source = as_model(model)
+    budget = Budget.of(calls, generations, confirm, tokens, seconds, patience, pool)
+    parts = parts_for(task, solver, screen, controller, memory)
+    chosen, seed = policy_for(source, policy), _fresh_seed() if seed is None else seed
+    return await on_shared_loop(_search(source, task, chosen, budget, seed, parts))
+
+
+def episode(
+    model: Model | Generate,
+    task: Task,
+    *,
+    calls: int = 8,
+    branches: int = 2,
+    channel: str = "enforce",
+    agreement: bool = False,
+    constraints: Sequence[Constraint] = (),
+    generations: int | None = None,
+    seed: int | None = None,
+) -> Receipt:
+    """Rounds of branches that share a ratchet. A round that commits nothing ends the episode.
+
+    Any `constraints`, refutations and the verifier's feedback are committed, and unanimous
+    `agreement` too if asked for. The channel "enforce" rejects or prunes what breaks them; "prompt"
+    shows them instead. Refuted answers are enforced and never shown, and requirements that are
+    guessed from the prompt are never enforced.
+    """
+    require_positive(branches=branches)
+    source = as_model(model)
+    rounds = Episode(channel, branches, agreement, constraints)
+    policy = replace(policy_for(source), function=rounds)
+    return run(
+        _search(source, task, policy, Budget.of(calls, generations), _seed_for(source, seed))
+    )
+
+
+def repair(
+    model: Model | Generate, task: Task, refuted: str, *, seed: int | None = None
+) -> Receipt:
+    """Redraw a reply that was refuted: at most three generations, and no repeat is verified."""
+    source, budget = as_model(model), Budget.of(REPAIR_GENERATIONS, REPAIR_GENERATIONS)
+    parts = [partial(Search.exclude, text=refuted)]
+    return run(_search(source, task, policy_for(source), budget, _seed_for(source, seed), parts))
+
+
+def best_of(
+    generate: Model | Generate,
+    prompt: str,
+    verify: Verifier,
+    *,
+    calls: int = 6,
+    key: Key | str = UNNAMED,
+    generations: int | None = None,
+) -> Receipt:
+    """Blind passes over the unchanged prompt, until one is accepted or the calls are spent."""
+    return solve(
+        generate, Task(prompt, verify=verify, key=key), calls=calls, generations=generations
+    )

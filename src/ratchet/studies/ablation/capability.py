@@ -1,0 +1,172 @@
+"""Does retrieving the relevant turns beat simply keeping the most recent ones?"""
+
+import random
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import pandas as pd
+
+from ratchet.draws.model import Model
+from ratchet.errors import InputError, require_positive
+from ratchet.experiment.arm import Arm
+from ratchet.experiment.loop import run
+from ratchet.experiment.result import Result, describe, records_by_arm
+from ratchet.experiment.runs import ByTask, Runs, by_task
+from ratchet.models.function import Generate, as_model
+from ratchet.policies import vote
+from ratchet.stats.comparison import INCONCLUSIVE, Comparison, adjusted, compare
+from ratchet.studies.ablation.conversations import conversations
+from ratchet.studies.ablation.memory import Memory, with_turns
+from ratchet.tasks.task import Task
+
+FULL, BASELINE = "full_architecture", "long_context"
+ARMS = ("stateless", BASELINE, FULL, "random")
+COLUMNS = ["arm", "rate", "low", "high", "model_tokens"]
+MIN_TASKS = 40
+BEYOND, WITHIN = "history beyond the window", "history within the window"
+
+
+@dataclass(frozen=True, repr=False)
+class Capability(Result):
+    """The first regime carries the verdict."""
+
+    regimes: dict[str, Runs]
+    budgets: dict[str, int]
+    """The turns that each arm may see."""
+    setup: dict[str, Any]
+
+    null = (
+        "Under one budget of turns, the most relevant turns answer no more questions than the "
+        "most recent."
+    )
+
+    @property
+    def receipts(self) -> dict[str, ByTask]:
+        """By regime and task."""
+        return {regime: by_task(runs.receipts) for regime, runs in self.regimes.items()}
+
+    @property
+    def void(self) -> bool:
+        return len({self.budgets[arm] for arm in ARMS[1:]}) > 1
+
+    @cached_property
+    def comparisons(self) -> dict[str, list[Comparison]]:
+        """The full architecture against long context, then against the other arms. None if void."""
+        if self.void:
+            return {}
+        return {regime: _against_full(runs) for regime, runs in self.regimes.items()}
+
+    def judge(self, regime: str) -> tuple[str, str]:
+        if self.void:
+            budgets = ", ".join(f"{arm} {turns}" for arm, turns in self.budgets.items())
+            return INCONCLUSIVE, f"void: the arms have unequal budgets of turns: {budgets}"
+        primary = self.comparisons[regime][0]
+        return primary.verdict, primary.reason
+
+    @property
+    def verdict(self) -> str:
+        return self.judge(next(iter(self.regimes)))[0]
+
+    @property
+    def headline(self) -> str:
+        said = ("With {}, {}: {}.".format(regime, *self.judge(regime)) for regime in self.regimes)
+        return " ".join(said)
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        frames = [runs.summary().assign(regime=regime) for regime, runs in self.regimes.items()]
+        return pd.concat(frames, ignore_index=True)[["regime", *COLUMNS]]
+
+    def to_dict(self) -> dict[str, Any]:
+        regimes = {regime: self._regime_dict(regime) for regime in self.regimes}
+        first = next(iter(regimes.values()))
+        whole = {"null": self.null, "void": self.void, "regimes": regimes, "setup": self.setup}
+        return first | whole
+
+    def _regime_dict(self, regime: str) -> dict[str, Any]:
+        verdict, reason = self.judge(regime)
+        comparisons = [comparison.to_dict() for comparison in self.comparisons.get(regime, ())]
+        primary = comparisons[0] if comparisons else {}
+        return {
+            "verdict": verdict,
+            "reason": reason,
+            **{name: primary.get(name) for name in ("delta", "low", "high")},
+            "arms": records_by_arm(self.regimes[regime].summary()[COLUMNS]),
+            "comparisons": comparisons,
+        }
+
+
+def _against_full(runs: Runs) -> list[Comparison]:
+    """The first stands alone, and Holm's method binds the rest."""
+    plain = [
+        compare(runs.scores(FULL), runs.scores(arm), (FULL, arm), bootstrap=True)
+        for arm in (BASELINE, "random", "stateless")
+    ]
+    return [plain[0], *adjusted(plain)[1:]]
+
+
+def capability(
+    model: Model | Generate,
+    *,
+    history_turns: int = 40,
+    window: int = 8,
+    limit: int = 48,
+    seeds: int = 4,
+    seed: int = 0,
+    budgets: Mapping[str, int] | None = None,
+    executor: Executor | None = None,
+) -> Capability:
+    """Each arm sees `window` turns and gives one answer. `budgets` sets single arms' windows.
+
+    Both regimes are run: the history asked for, and one on the other side of the window.
+    """
+    require_positive(history_turns=history_turns, window=window, seeds=seeds, **(budgets or {}))
+    if limit < MIN_TASKS:
+        raise InputError(f"the capability study needs at least {MIN_TASKS} tasks, not {limit}")
+    if unknown := set(budgets or ()) - set(ARMS[1:]):
+        raise InputError(f"a budget is for one of {', '.join(ARMS[1:])}, not {min(unknown)!r}")
+    model = as_model(model)
+    allowed = {"stateless": 1} | dict.fromkeys(ARMS[1:], window) | dict(budgets or {})
+    if history_turns > window:
+        lengths = {BEYOND: history_turns, WITHIN: window}
+    else:
+        lengths = {WITHIN: history_turns, BEYOND: 5 * window}
+    arms, regimes = recall_arms(allowed), {}
+    for regime, turns in lengths.items():
+        tasks = conversations(turns, limit)
+        regimes[regime] = run(
+            model, tasks, arms, calls=1, generations=1, seeds=seeds, seed=seed, executor=executor
+        )
+    setup = describe(model, tasks, turns=lengths, window=window, seeds=seeds, seed=seed)
+    return Capability(regimes, allowed, setup)
+
+
+def recall_arms(budgets: Mapping[str, int]) -> dict[str, Arm]:
+    """Each arm answers once, unverified, from the turns that its prompt shows."""
+    choices = {FULL: _relevant, "random": _random}
+    return {
+        arm: Arm(vote, prompt=partial(_prompt, choose=choices.get(arm, _latest), turns=turns))
+        for arm, turns in budgets.items()
+    }
+
+
+def _prompt(task: Task, choose: Callable[[Task, int], list[str]], turns: int) -> str:
+    shown = choose(task, min(turns, len(task.data["history"])))
+    return with_turns(shown, task.prompt)
+
+
+def _relevant(task: Task, turns: int) -> list[str]:
+    return Memory(task.data["history"], turns).recall(task.prompt)
+
+
+def _random(task: Task, turns: int) -> list[str]:
+    history = task.data["history"]
+    places = random.Random(task.id).sample(range(len(history)), turns)
+    return [history[place] for place in sorted(places)]
+
+
+def _latest(task: Task, turns: int) -> list[str]:
+    return list(task.data["history"][-turns:]) if turns else []

@@ -1,0 +1,1 @@
+"""Whether hints that are committed as constraints help the tries after them."""

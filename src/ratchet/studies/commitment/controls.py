@@ -1,0 +1,140 @@
+"""The commitment study's arms. The controls are built from what the real arm committed."""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, product
+
+from ratchet.answers.figures import value_of
+from ratchet.constraints import Constraint
+from ratchet.constraints.ratchet import Commit
+from ratchet.experiment.arm import Arm
+from ratchet.policies import iid
+from ratchet.policies.episode import Episode, Script, true_of
+from ratchet.search.receipt import CHECKS, Receipt
+from ratchet.search.search import Search
+from ratchet.tasks.task import Task
+from ratchet.verifiers.verdict import Verdict
+
+GENERATIONS_PER_PASS = 8
+NEVER = 10**9
+
+Scripts = Mapping[tuple[str, int], Script]
+"""What is committed after each pass, by task and seed."""
+
+
+@dataclass(frozen=True)
+class Hinting:
+    task: Task
+    kind = "the verifier's own, or else too high / too low against the gold answer"
+
+    @property
+    def workers(self) -> int:
+        return getattr(self.task.verify, "workers", 1)
+
+    def sees_only(self, key: object) -> bool:
+        return not self.task.refutes_replies
+
+    def __call__(self, reply: str) -> Verdict:
+        verdict = self.task.verdict(reply)
+        given, gold = value_of(self.task.reader(reply) or ""), value_of(self.task.gold or "")
+        if verdict.outcome != "refuted" or verdict.feedback:
+            return verdict
+        if given is None or gold is None or given == gold:
+            return verdict
+        return Verdict("refuted", "too high" if given > gold else "too low")
+
+
+def hinted_task(task: Task) -> Task:
+    """A hint toward the gold answer is true only where that answer is the only right one."""
+    return task if task.grade or task.answer is None else replace(task, verify=Hinting(task))
+
+
+def real_arm(channel: str, passes: int) -> Arm:
+    return Arm(Episode(channel), generations=GENERATIONS_PER_PASS * passes)
+
+
+@dataclass(frozen=True)
+class Scripted:
+    """A policy: an episode that commits what its task's script says."""
+
+    episode: Episode
+    scripts: Scripts
+
+    async def __call__(self, search: Search) -> None:
+        script = self.scripts[search.task_id, search.seed]
+        await replace(self.episode, script=script)(search)
+
+
+def control_arms(
+    channel: str, tasks: Sequence[Task], real: Sequence[Receipt], passes: int
+) -> dict[str, Arm]:
+    """`real` has the real arm's receipts, of every channel."""
+    vocabulary = [c for receipt in real for step in script_of(receipt) for c in step]
+    own = {(r.task, r.seed): script_of(r) for r in real if r.arm == f"{channel}/real"}
+    seeds = sorted({seed for _, seed in own})
+    scripts: dict[str, dict[tuple[str, int], Script]] = {}
+    for (place, task), seed in product(enumerate(tasks), seeds):
+        stream = random.Random(f"{task.id}/{(channel, seed)}")
+        others = (own[tasks[(place + n) % len(tasks)].id, seed] for n in range(1, len(tasks)))
+        made = {
+            "shuffle": _shuffled(own[task.id, seed], stream),
+            "random": _random(own[task.id, seed], vocabulary, passes, stream),
+            "oracle": [true_of(task.gold or "")],
+            "swapped": next(filter(None, others), []),
+        }
+        for arm, script in made.items():
+            scripts.setdefault(arm, {})[task.id, seed] = script
+
+    arms = {"vanilla": Arm(iid, calls=1), "depth_only": Arm(iid)}
+    for arm, each in scripts.items():
+        # A control's own refutations exclude nothing. Where the real arm won early and left a
+        # short script, the shuffle goes on to learn as the real arm would have.
+        policy = Scripted(Episode(channel, learn=arm == "shuffle"), each)
+        arms[arm] = replace(real_arm(channel, passes), policy=policy, confirm=NEVER)
+    late, bare = Episode(channel, delay=1), Episode(channel, feedback=False)
+    arms["delayed"] = replace(real_arm(channel, passes), policy=late, confirm=NEVER)
+    arms["exclusion_only"] = replace(real_arm(channel, passes), policy=bare)
+    return arms
+
+
+def had_early(shuffle: Receipt, real: Receipt) -> list[bool]:
+    """For each constraint dealt to the shuffle, whether the real arm learnt it only later."""
+    learnt = {commit.constraint: passes for passes, commit in _by_pass(real)}
+    dealt = [(passes, commit) for passes, commit in _by_pass(shuffle) if commit.source == "script"]
+    return [passes < learnt[commit.constraint] for passes, commit in dealt]
+
+
+def _by_pass(receipt: Receipt) -> list[tuple[int, Commit]]:
+    """The commits that held, each with the number of passes before it."""
+    passes = [0, *accumulate(event.outcome in CHECKS for event in receipt.events)]
+    return [(passes[at], c) for at, c in receipt.commits if c and at < len(receipt.events)]
+
+
+def script_of(receipt: Receipt) -> Script:
+    """Commits made after the last pass conditioned nothing, and are left out."""
+    steps: dict[int, list[Constraint]] = {}
+    for at, commit in receipt.commits:
+        if commit and commit.source != "requirement" and at < len(receipt.events):
+            steps.setdefault(at, []).append(commit.constraint)
+    return list(steps.values())
+
+
+def _random(
+    own: Script, vocabulary: list[Constraint], passes: int, stream: random.Random
+) -> Script:
+    sizes = [len(step) for step in own] or [1]
+    steps = range(passes - 1 if vocabulary else 0)
+    return [stream.choices(vocabulary, k=sizes[step % len(sizes)]) for step in steps]
+
+
+def _shuffled(script: Script, stream: random.Random) -> Script:
+    """The same number of constraints at each step, with at least one of them moved."""
+    dealt = [constraint for step in script for constraint in step]
+    while len(script) > 1:
+        stream.shuffle(dealt)
+        deck = iter(dealt)
+        steps = [[next(deck) for _ in step] for step in script]
+        if any({*new} != {*old} for new, old in zip(steps, script, strict=True)):
+            return steps
+    return script

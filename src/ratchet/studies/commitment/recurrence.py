@@ -1,0 +1,141 @@
+"""What extra passes through the same layers do when nothing narrows them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from ratchet.draws.model import Model
+from ratchet.errors import InputError, require_positive
+from ratchet.experiment.result import Result, describe, records
+from ratchet.models.local.backend import require_mlx
+from ratchet.models.local.model import LocalModel
+from ratchet.models.local.text import Text
+from ratchet.sampler.tree import Floats
+from ratchet.stats.intervals import wilson
+from ratchet.tasks.task import Task, task_list
+
+UNRELATED = [
+    "Name a river in South America.",
+    "Write one line of a poem about snow.",
+    "How do I boil an egg?",
+    "Translate 'good morning' into French.",
+    "Who wrote Hamlet?",
+    "Why is the sky blue?",
+    "Suggest a name for a cat.",
+    "What does a compiler do?",
+]
+
+
+@dataclass(frozen=True, repr=False)
+class Recurrence(Result):
+    """A row for each pass, measured at the prompt's last position and averaged over tasks.
+
+    `cosine` is between the block's input and output, which from pass 2 are consecutive passes.
+    `centred` first takes away the mean over prompts. `control` and `control_centred` set a task
+    against unrelated prompts. `step` is the length of the move, `norm` that of the state, and
+    `shift` the total variation of the next token's distribution from the pass before. `accuracy`
+    is the share of tasks on which every token of the gold answer is the likeliest.
+    """
+
+    passes: pd.DataFrame
+    setup: dict[str, Any]
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        return self.passes
+
+    @property
+    def headline(self) -> str:
+        first, last = self.passes.iloc[0], self.passes.iloc[-1]
+        ratio = last["step"] / first["step"]
+        shrinks = "shrinks, as in a contraction" if ratio < 0.5 else "does not die away"
+        return (
+            f"At pass {last['pass']:.0f} the cosine with the pass before is {last['cosine']:.4f} "
+            f"raw and {last['centred']:.4f} centred, against {last['control']:.4f} raw for "
+            f"unrelated prompts. The step {shrinks} ({first['step']:.3g} to {last['step']:.3g}), "
+            f"and accuracy goes from {first['accuracy']:.0%} to {last['accuracy']:.0%}."
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"passes": records(self.passes), "setup": self.setup}
+
+
+def recurrence(
+    model: Model, tasks: Iterable[Task], *, passes: int = 8, layers: tuple[int, int] | None = None
+) -> Recurrence:
+    """Feed `layers` (start, end; by default the middle four) their own output, 1…`passes` times."""
+    require_positive(passes=passes)
+    if not isinstance(model, LocalModel):
+        raise InputError("recurrence needs the layers of a local model")
+    listed = task_list(tasks)
+    if any(task.answer is None for task in listed):
+        raise InputError("recurrence needs a gold answer for every task")
+    asked = [(task.transcript, task.prefill, task.answer) for task in listed]
+    name = ["recurrence", asked, UNRELATED, passes, layers]
+    found = model.remember(listed[0], name, partial(_measure, model, listed, passes, layers))
+    return Recurrence(
+        pd.DataFrame(found["passes"]), describe(model, listed, layers=found["layers"])
+    )
+
+
+def _measure(
+    model: LocalModel, tasks: Sequence[Task], passes: int, layers: tuple[int, int] | None
+) -> dict[str, Any]:
+    require_mlx(model.name)
+    from ratchet.models.local.networks import cpu
+    from ratchet.models.local.networks.looped import looped
+
+    network, tokenizer, _ = model.open()
+    depth = len(network.layers)
+    start, end = layers or (max(0, depth // 2 - 2), min(depth, depth // 2 + 2))
+    if not 0 <= start < end <= depth:
+        raise InputError(
+            f"layers must be a start and an end from 0 to {depth}, not {start} and {end}"
+        )
+    if cpu.needs_help():
+        cpu.speed_up(network)
+    text = Text(tokenizer, model.identity)
+    states, shifts, right = [], [], []
+    for task in tqdm(
+        [*tasks, *(Task(p, answer="") for p in UNRELATED)], "recurrence", delay=2, leave=False
+    ):
+        prompt = text.render(task.prompt, task.prefill, task.earlier).tokens
+        gold = tokenizer.encode(task.answer, add_special_tokens=False)
+        before, after, logits = map(
+            np.array, zip(*looped(network, prompt, gold, (start, end), passes), strict=True)
+        )
+        states.append((before, after))
+        if task.answer:
+            first = np.exp(logits[:, 0] - logits[:, 0].max(axis=1, keepdims=True))
+            first /= first.sum(axis=1, keepdims=True)
+            shifts.append(np.abs(np.diff(first, axis=0)).sum(axis=1) / 2)
+            right.append((logits.argmax(axis=2) == gold).all(axis=1))
+    every, n, rows = np.array(states, float), len(tasks), []  # (prompts, 2, passes, width)
+    for k in range(passes):
+        raw = every[:, :, k]
+        centred = raw - raw.mean(axis=0)
+        accuracy = wilson(float(np.array(right)[:, k].sum()), n)
+        rows.append(
+            {
+                "pass": k + 1,
+                "cosine": _cosine(raw[:n, 0], raw[:n, 1]),
+                "centred": _cosine(centred[:n, 0], centred[:n, 1]),
+                "control": _cosine(raw[:n, None, 1], raw[n:, 1]),
+                "control_centred": _cosine(centred[:n, None, 1], centred[n:, 1]),
+                "step": float(np.linalg.norm(raw[:n, 1] - raw[:n, 0], axis=-1).mean()),
+                "norm": float(np.linalg.norm(raw[:n, 1], axis=-1).mean()),
+                "shift": float(np.array(shifts)[:, k - 1].mean()) if k else None,
+                **dict(zip(("accuracy", "low", "high"), accuracy, strict=True)),
+            }
+        )
+    return {"layers": [start, end], "passes": rows}
+
+
+def _cosine(a: Floats, b: Floats) -> float:
+    products = (a * b).sum(axis=-1)
+    return float(np.mean(products / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)))

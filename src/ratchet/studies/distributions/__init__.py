@@ -1,0 +1,1 @@
+"""What a model answers, counted or computed, and the forecasts that follow from it."""

@@ -1,0 +1,168 @@
+"""What each policy will solve and spend, worked out before any search is run."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ratchet.errors import InputError, require_positive
+from ratchet.experiment.arm import split
+from ratchet.experiment.result import Result, records
+from ratchet.logs.log import Log
+from ratchet.policies.lookup import BUILT_IN, USUAL, Named, policy_of
+from ratchet.policies.policy import Policy
+from ratchet.search.limits import Budget
+from ratchet.stats.beta_binomial import BetaBinomial
+from ratchet.stats.comparison import SMALLEST_EFFECT
+from ratchet.stats.frontier import FRONTIER, frontier
+from ratchet.stats.intervals import Estimate, mean_interval, tasks_needed
+from ratchet.stats.theory import Array
+from ratchet.studies.distributions.exact import Distribution, Distributions
+from ratchet.studies.distributions.peakedness import Peakedness, of_log
+from ratchet.studies.distributions.prediction import law_of, predict, predict_from_draws
+
+
+@dataclass(frozen=True, repr=False)
+class Forecast(Result):
+    """Each policy's solve rate and costs at each budget, with their `frontier`."""
+
+    by_task: pd.DataFrame
+    exact: bool
+    setup: dict[str, Any]
+    _fit: BetaBinomial | None = None
+
+    def pass_at(self, k: int) -> Estimate:
+        """From pilot draws, pass@k for any k, with `value`, `low` and `high`."""
+        require_positive(k=k)
+        if self._fit is None:
+            raise InputError("pass@k is forecast from a pilot or a log; here, read the arm iid")
+        return self._fit.pass_at(k)
+
+    @property
+    def _passes(self) -> pd.DataFrame:
+        ks = sorted({1, 10, 100, self.setup["calls"]}) if self._fit else []
+        rows = [(k, *self.pass_at(k)) for k in ks]
+        return pd.DataFrame(rows, columns=["k", "rate", "low", "high"])
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """Each arm at each budget. From pilot draws, the bounds allow for sampling error too."""
+        groups = self.by_task.drop(columns="task").groupby(["arm", "calls"], sort=False)
+        frame = groups.mean()
+        if not self.exact:
+            frame["low"] = groups["low"].agg(lambda x: mean_interval(x.clip(0, 1)).low)
+            frame["high"] = groups["high"].agg(lambda x: mean_interval(x.clip(0, 1)).high)
+        return pd.DataFrame(frame.reset_index())
+
+    @property
+    def final(self) -> pd.DataFrame:
+        frame = self.frame
+        return frame.query("calls == calls.max()").reset_index(drop=True)
+
+    @property
+    def frontier(self) -> pd.DataFrame:
+        return frontier(self.final)
+
+    def _rates(self, arm: str) -> Array:
+        last = self.by_task[self.by_task["calls"] == self.by_task["calls"].max()]
+        return np.asarray(last.loc[last["arm"] == arm, "rate"])
+
+    def gains(self, arm: str = "tree", baseline: str = "iid") -> Array:
+        """For each task, at the full budget."""
+        return self._rates(arm) - self._rates(baseline)
+
+    def variance(self, arm: str = "tree", baseline: str = "iid", seeds: int = 1) -> float:
+        """Of a task's observed gain. It takes the arms' luck as independent, and so errs high."""
+        a, b = self._rates(arm), self._rates(baseline)
+        return float(np.var(a - b) + np.mean(a * (1 - a) + b * (1 - b)) / seeds)
+
+    def tasks_needed(self, arm: str = "tree", baseline: str = "iid", seeds: int = 1) -> int:
+        """For 80% power at the forecast effect, or at 2 points if that is larger."""
+        effect = max(abs(float(self.gains(arm, baseline).mean())), SMALLEST_EFFECT)
+        return tasks_needed(effect, self.variance(arm, baseline, seeds))
+
+    @property
+    def headline(self) -> str:
+        final = self.final.set_index("arm")
+        rates = ", ".join(f"{arm} {rate:.1%}" for arm, rate in final["rate"].items())
+        return f"Forecast solve rates at {final['calls'].max()} verifier calls: {rates}."
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"": self.final, FRONTIER: self.frontier, "pass@k": self._passes}
+
+    def to_dict(self) -> dict[str, Any]:
+        has_both = {"tree", "iid"} <= set(self.by_task["arm"])
+        return {
+            "forecast": records(self.frame),
+            "frontier": records(self.frontier),
+            "pass_at": records(self._passes),
+            "exact": self.exact,
+            "tasks_needed": self.tasks_needed() if has_both else None,
+            "setup": self.setup,
+        }
+
+
+def forecast(
+    source: Any,
+    *,
+    calls: int = 6,
+    generations: int | None = None,
+    arms: str | Sequence[Named] | None = None,
+    pool: int | None = None,
+) -> Forecast:
+    """From what `rt.distribution` returns, or the draws of `rt.peakedness`, `rt.replay` or a log.
+
+    `arms` may also name best-first, commonest and adaptive-vote. `prompt` has no forecast of its
+    own, since it changes the distribution. If asked for, it is forecast as if the model obeyed it.
+    """
+    if arms:
+        policies = [policy_of(arm) for arm in (split(arms) if isinstance(arms, str) else arms)]
+    else:
+        policies = [BUILT_IN[name] for name in USUAL if not BUILT_IN[name].live]
+    budget = Budget.of(calls, generations, pool=pool)
+    if isinstance(source, Log):
+        of_source = {"log": source.path, "key": source.key, "tasks": len(source.tasks)}
+        source = of_log(source, of_source | dict(source._about_key))
+    source = getattr(source, "peakedness", source)
+    if not isinstance(source, Peakedness | Distribution | Distributions):
+        raise InputError(f"a {type(source).__name__} is no distribution, pilot or log")
+    setup = source.setup | {"calls": calls} | ({"pool": pool} if pool else {})
+    if isinstance(source, Peakedness):
+        if any(t.right is None for t in source.tasks) or not any(t.graded for t in source.tasks):
+            raise InputError(
+                "these draws have no verdicts; give their tasks a gold answer or verifier"
+            )
+        fit = BetaBinomial(
+            Counter((task.graded, task.solved) for task in source.tasks if task.graded)
+        )
+        frames = list(_from_pilot(source, fit, policies, budget))
+        return Forecast(pd.concat(frames, ignore_index=True), False, setup, fit)
+
+    found = [source] if isinstance(source, Distribution) else source.items
+    if len({d.temperature for d in found}) > 1:
+        raise InputError("a forecast is for one temperature; pick it with .at(temperature)")
+    frames = [predict(d, p, budget).assign(arm=p.name) for d in found for p in policies]
+    return Forecast(pd.concat(frames, ignore_index=True), all(d.positions for d in found), setup)
+
+
+def _from_pilot(
+    pilot: Peakedness, fit: BetaBinomial, policies: list[Policy], budget: Budget
+) -> Iterator[pd.DataFrame]:
+    """Tasks with the same counts are worked out once."""
+    chances = cache(fit.chances)
+
+    @cache
+    def curve(policy: Policy, draws: int, solved: int, blank: int, *wrong: int) -> pd.DataFrame:
+        odds = chances(draws, solved)
+        return predict_from_draws(wrong, blank, draws, odds, law_of(policy), budget)
+
+    for task in (task for task in pilot.tasks if task.graded):
+        blank = task.draws - sum(task.counts.values())
+        for policy in policies:
+            frame = curve(policy, task.graded, task.solved, blank, *sorted(task.wrong))
+            yield frame.assign(task=task.id, arm=policy.name)[["task", *frame, "arm"]]

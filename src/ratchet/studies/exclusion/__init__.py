@@ -1,0 +1,1 @@
+"""Exclusion against best-of-N: on a live model, and on a log."""

@@ -1,0 +1,270 @@
+"""The A/B: every policy on the same tasks, draws and budget of verifier calls."""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import cached_property, partial
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from ratchet.draws.model import Model
+from ratchet.errors import InputError, PromptRefused, RunError, require_positive
+from ratchet.experiment.arm import Arm, Arms, named_arms
+from ratchet.experiment.loop import Experiment, seeds_from
+from ratchet.experiment.plan import Plan
+from ratchet.experiment.result import describe, records
+from ratchet.experiment.runs import ByTask, Runs, by_task
+from ratchet.models.function import Generate, as_model
+from ratchet.policies import iid
+from ratchet.policies.lookup import BUILT_IN, USUAL
+from ratchet.runtime.jobs import gather
+from ratchet.sampler.tree_model import TreeModel
+from ratchet.stats.comparison import SMALLEST_EFFECT
+from ratchet.stats.intervals import Z
+from ratchet.studies.distributions.closed_forms import ClosedForm
+from ratchet.studies.distributions.exact import enumerate_answers
+from ratchet.studies.distributions.forecast import Forecast
+from ratchet.studies.distributions.prediction import predict
+from ratchet.studies.exclusion import pilot as pilots
+from ratchet.studies.exclusion.study import LOW_COMPLIANCE, ExclusionStudy, roles
+from ratchet.tasks import is_family, load
+from ratchet.tasks.misreading import MISREAD
+from ratchet.tasks.task import Task, task_list
+
+TUNED = "iid-tuned"
+logger = logging.getLogger("ratchet")
+
+
+@dataclass(frozen=True, repr=False)
+class AB(ExclusionStudy):
+    """The arms' results and the verdict. `runs` has every search, as `rt.run` gives them."""
+
+    runs: Runs
+    forecast: Forecast | None
+    pilot: pd.DataFrame | None
+
+    @cached_property
+    def receipts(self) -> ByTask:
+        return by_task(self.runs.receipts)
+
+    @property
+    def warning(self) -> str | None:
+        return self.runs.warning
+
+    @cached_property
+    def calibration(self) -> pd.DataFrame | None:
+        """Each arm's observed rate beside its forecast, with the likely cause of any gap.
+
+        `low` to `high` is the forecast with its sampling error alone, which is the strict test.
+        `at_most` is the rate if all unexplored mass were right.
+        """
+        if self.forecast is None:
+            return None
+        rows = []
+        for name, curves in self.forecast.by_task.groupby("arm", sort=False):
+            arm, plan = self.arms[str(name)], self.plans[str(name)]
+            tasks = curves[curves["calls"] == plan.budget.calls]
+            p, bound = tasks["rate"].clip(0, 1), tasks["high"].mean()
+            error = Z * math.sqrt((p * (1 - p)).sum() / self.setup["seeds"]) / len(p)
+            low, high = max(0, p.mean() - error), min(1, p.mean() + error)
+            agrees = bool(low - 1e-9 <= arm["rate"] <= high + 1e-9)
+            within_bound = high < arm["rate"] <= bound + error
+            cause = "" if agrees else _cause(plan.policy.law, arm, within_bound)
+            rows.append((name, p.mean(), low, high, bound, arm["rate"], agrees, cause))
+        columns = ["arm", "forecast", "low", "high", "at_most", "observed", "agrees", "cause"]
+        return pd.DataFrame(rows, columns=columns)
+
+    @property
+    def priced(self) -> pd.DataFrame:
+        """An arm that walks the tree draws little, so its positions are priced as draws."""
+        paid = [self.runs._draws_paid(arm).mean() for arm in self.frame["arm"]]
+        return self.frame.assign(generations=paid)
+
+    def to_dict(self) -> dict[str, Any]:
+        tables = {"forecast": self.calibration, "pilot": self.pilot}
+        return super().to_dict() | {n: None if t is None else records(t) for n, t in tables.items()}
+
+
+def _cause(law: ClosedForm | None, arm: Mapping[str, Any], within_bound: bool) -> str:
+    if arm["gold_exclusions"] or arm["false_accepts"] or arm["undecided"]:
+        return "soundness: the verifier and the gold answers disagree"
+    if law and law.if_obeyed:
+        repeats = arm["compliance"] < LOW_COMPLIANCE
+        how = "repeats refuted answers" if repeats else "changes its distribution"
+        return f"compliance: told what to avoid, the model {how}"
+    if law and law.by_rank:
+        return "support: the walk reached its limit before the order was certain"
+    if within_bound:
+        return "support: right answers may lie in the unexplored mass"
+    return "no premise failed; chance does this to 1 arm in 20"
+
+
+class _Foreseen(NamedTuple):
+    """What is worked out for a task beside its searches."""
+
+    forecasts: list[pd.DataFrame]
+    prompt_tokens: int
+    reply_tokens: int
+
+
+def ab(
+    model: Model | Generate,
+    tasks: str | Iterable[Task],
+    *,
+    calls: int = 6,
+    seeds: int = 4,
+    arms: Arms | None = None,
+    generations: int | None = None,
+    confirm: int = 1,
+    seed: int = 0,
+    limit: int | None = None,
+    pilot: Sequence[Task] | None = None,
+    forecast: bool | None = None,
+    smallest: float = SMALLEST_EFFECT,
+    executor: Executor | None = None,
+    treatment: str | None = None,
+    tokens: int | None = None,
+    seconds: float | None = None,
+    patience: int | None = None,
+    pool: int | None = None,
+) -> AB:
+    """Does exclusion solve more tasks than best-of-N, at the same number of verifier calls?
+
+    `arms` are as in `rt.run`: by default iid, iid-cached, prompt, rejection, tree, likeliest and
+    vote. `treatment` names the one that carries the verdict: by default the first that has a policy
+    of your own, or else the first of tree, rejection, likeliest, prompt, best-first, commonest,
+    reward-first, stepwise and refine.
+
+    `tasks` may name a file or a family; plain "multiplication" lets a pilot pick the digits. The
+    arm "iid-tuned" is i.i.d. at the best temperature on `pilot` tasks: a family's own pilot tasks,
+    or else the first fifth of `tasks`, which are then left out. A family's pilot has a fifth of
+    `limit`, from 4 to 32 tasks. Exact forecasts are made if `likeliest` runs, which walks the same
+    tree, unless `forecast` says otherwise.
+    """
+    require_positive(calls=calls, seeds=seeds, limit=limit)
+    model = as_model(model)
+    named, tuned = _arms(model, arms)
+    limits: dict[str, Any] = {"tokens": tokens, "seconds": seconds, "patience": patience}
+    limits |= {"calls": calls, "generations": generations, "confirm": confirm, "pool": pool}
+    roles(Experiment(model, named, **limits).plans, treatment)  # found before the pilot draws
+    if pilot is not None and not tuned:
+        logger.warning("pilot tasks serve only to tune %s, which is not among the arms", TUNED)
+
+    measure = partial(pilots.measure, model, calls=calls, seed=seed, executor=executor)
+    measured, source = [], tasks if isinstance(tasks, str) else None
+    if source == "multiplication":
+        bands = {band: load(band, pilots.size(limit), pilot=True) for band in pilots.BANDS}
+        measured.append(measure(bands, [model.sampling.temperature]))
+        source = pilots.middle_band(measured[0])
+    listed = task_list(load(source, limit) if source else tasks, checkable=True)[:limit]  # type: ignore[arg-type]
+    if tuned:
+        if pilot is None and source and is_family(source):
+            pilot = load(source, pilots.size(limit), pilot=True)
+        pilot, listed = _hold_out(pilot, listed)
+        heats = sorted({*pilots.TEMPERATURES, model.sampling.temperature})
+        measured.append(measure({source or "pilot": pilot}, heats))
+        best = pilots.best_temperature(measured[-1])
+        named |= dict.fromkeys(tuned, Arm(iid, temperature=best))
+
+    experiment = Experiment(model, named, **limits)
+    plans = list(experiment.plans.values())
+    foreseen = _foreseeable(plans, listed, forecast)
+    beside = partial(_foresee, plans=plans, foreseen=foreseen, seed=seed)
+    runs, found = experiment.run_beside(beside, listed, seeds_from(seed, seeds), executor)
+    _check_sampling(runs)
+
+    draws = plans[0].budget.generations
+    setup = describe(model, listed, calls=calls, generations=draws, seeds=seeds, seed=seed)
+    setup |= {name: runs.setup[name] for name in ("graded", MISREAD) if name in runs.setup}
+    setup["source"] = source
+    if tuned:
+        setup["tuned temperature"] = best
+    if all(each.prompt_tokens for each in found):
+        setup["prompt tokens"] = round(fmean(each.prompt_tokens for each in found), 1)
+        setup["reply tokens"] = round(fmean(each.reply_tokens for each in found), 1)
+    forecasts = [frame for each in found for frame in each.forecasts]
+    return AB(
+        runs,
+        setup,
+        smallest,
+        experiment.plans,
+        roles(experiment.plans, treatment),
+        runs,
+        Forecast(pd.concat(forecasts, ignore_index=True), True, setup) if forecasts else None,
+        pilots.joined(measured),
+    )
+
+
+def _arms(model: Model, arms: Arms | None) -> tuple[dict[str, Arm], list[str]]:
+    """The arms by name, and the names of those whose temperature a pilot is to choose."""
+    if arms is None:
+        local = isinstance(model, TreeModel)
+        arms = [name for name in USUAL if local or not BUILT_IN[name].needs_tree]
+    named = named_arms(arms)
+    tuned = [name for name, arm in named.items() if arm == Arm(TUNED)]
+    return named | dict.fromkeys(tuned, Arm(iid)), tuned
+
+
+def _hold_out(pilot: Sequence[Task] | None, tasks: list[Task]) -> tuple[Sequence[Task], list[Task]]:
+    if pilot is None:
+        pilot, tasks = tasks[: len(tasks) // 5], tasks[len(tasks) // 5 :]
+    if not pilot or {t.transcript for t in pilot} & {t.transcript for t in tasks}:
+        raise InputError(
+            f"{TUNED} needs pilot tasks other than the study's own, or at least 5 tasks"
+        )
+    return pilot, tasks
+
+
+def _foreseeable(plans: list[Plan], tasks: list[Task], asked: bool | None) -> list[str]:
+    """The arms to forecast: a known law, on the task's own prompt, with a sound verifier."""
+    if not (any(plan.policy.walks for plan in plans) if asked is None else asked):
+        return []
+    simple = [p for p in plans if p.budget.is_plain]
+    lawful = [p.name for p in simple if p.policy.law and not p.steered]
+    arms = lawful if all(task.gradable for task in tasks) else []
+    if asked and not arms:
+        logger.warning("no forecast: it needs gold answers, a built-in policy and a plain budget")
+    return arms
+
+
+async def _foresee(task: Task, *models: Model, **settings: Any) -> _Foreseen:
+    try:
+        return await _work_out(task, *models, **settings)
+    except PromptRefused:  # the task's searches report it
+        return _Foreseen([], 0, 0)
+
+
+async def _work_out(
+    task: Task, *models: Model, plans: list[Plan], foreseen: list[str], seed: int
+) -> _Foreseen:
+    arms = [(p, model) for p, model in zip(plans, models, strict=True) if p.name in foreseen]
+    sources = {(model.origin, model.sampling): model for _, model in arms}
+    found = await gather(enumerate_answers(model, task, None) for model in sources.values())
+    exact = dict(zip(sources, found, strict=True))
+    forecasts = [
+        predict(exact[model.origin, model.sampling], p.policy, p.budget).assign(arm=p.name)
+        for p, model in arms
+    ]
+    typical = min(zip(plans, models, strict=True), key=lambda arm: not arm[0].plain)[1]
+    if not isinstance(typical, TreeModel):
+        return _Foreseen(forecasts, 0, 0)
+    first = await typical.draw(typical.query(task), seed, 0)
+    return _Foreseen(forecasts, len(first.prompt_tokens), len(first.tokens))
+
+
+def _check_sampling(runs: Runs) -> None:
+    events = [event for receipt in runs.receipts for event in receipt.events]
+    if events and all(event.outcome == "error" for event in events):
+        raise RunError(f"every draw failed: {events[0].text}")
+    texts: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for receipt in runs.receipts:
+        texts[receipt.arm, receipt.task].update(e.text for e in receipt.events if e.drawn)
+    repeating = {r.arm for r in runs.receipts if r.duplicates and not r.explored}
+    varying = {arm for (arm, _), seen in texts.items() if len(seen) > 1}
+    if repeating and not repeating & varying:
+        logger.warning("every draw of each task is the same text, so the model may not be sampling")

@@ -1,0 +1,331 @@
+"""Runs the sampling policies on a log, with no model."""
+
+import logging
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ratchet.draws.store_files import stored_models
+from ratchet.errors import InputError, require_positive
+from ratchet.experiment.arm import Arms
+from ratchet.experiment.grading import grade
+from ratchet.experiment.loop import Experiment, search_task
+from ratchet.experiment.outcomes import FAULTS, Outcome, Outcomes, frame_of, outcome
+from ratchet.experiment.plan import Plan
+from ratchet.experiment.result import records, records_by_arm
+from ratchet.experiment.runs import Runs
+from ratchet.logs.labelling import Disagreement
+from ratchet.logs.log import Log, read_log
+from ratchet.logs.playback import Playback, alike_tasks, in_standard_order
+from ratchet.logs.shuffling import Shuffler
+from ratchet.policies.lookup import BUILT_IN
+from ratchet.policies.policy import Policy
+from ratchet.runtime.jobs import run
+from ratchet.search.receipt import Receipt
+from ratchet.search.telemetry import warn_of_errors
+from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SMALLEST_EFFECT
+from ratchet.stats.intervals import steady, three_digits
+from ratchet.studies.distributions.exact import Distributions
+from ratchet.studies.distributions.peakedness import Peakedness, of_log
+from ratchet.studies.exclusion.examples import Examples
+from ratchet.studies.exclusion.study import ExclusionStudy, roles
+from ratchet.tasks.task import Task
+
+ARMS = ("iid", "iid-cached", "rejection", "vote")
+EXAMPLES = 20
+SEARCHES, MAX_ORDERS = 5000, 200
+"""Shuffled orders are shared out among the tasks: at least one each, and about this many in all."""
+logger = logging.getLogger("ratchet")
+
+
+@dataclass(frozen=True, repr=False)
+class Replay(ExclusionStudy):
+    """The arms' results on a log and the verdict, with its `peakedness` and `pass_at`."""
+
+    log: Log
+    peakedness: Peakedness
+    _examples: Runs | None = None
+    """For some tasks, the searches of one order of their samples."""
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """A row for each arm. Replies with no answer are counted in the log, and other faults for
+        one search of each task, so that no count grows with the number of shuffles."""
+        frame = self.outcomes.summary()
+        if frame.empty:
+            return frame
+        per_pass = [self.outcomes.by_task(arm)[FAULTS].sum() for arm in frame["arm"]]
+        frame[FAULTS] = pd.DataFrame(per_pass).map(lambda mean: math.ceil(steady(mean)))
+        tallies = self.peakedness.tasks
+        truncated, errors = sum(t.truncated for t in tallies), sum(t.errors for t in tallies)
+        blank = sum(t.draws - sum(t.counts.values()) for t in tallies) - truncated - errors
+        return frame.assign(truncated=truncated, errors=errors, unanswered=blank)
+
+    @cached_property
+    def arms(self) -> dict[str, dict[str, Any]]:
+        """A search that outlasts its log counts as unsolved, so `rate` is a lower bound."""
+        found = records_by_arm(self.frame)
+        for name, arm in found.items():
+            exhausted = self.outcomes.by_task(name)["exhausted"]
+            arm["ran_out"] = float(exhausted.sum())
+            arm["rate_at_most"] = arm["rate"] + exhausted.mean()
+            arm["model_tokens"] = arm["model_tokens"] if self.log.has_tokens else None
+        return found
+
+    @property
+    def warning(self) -> str | None:
+        return "; ".join(filter(None, [self.log.warning, self.peakedness._about_draws])) or None
+
+    @property
+    def reading(self) -> str:
+        """How the log was read, and how far its own labels agree with the key."""
+        log = self.log
+        said = f"Read as {log.format}, with the key {log.key}"
+        if log.filter:
+            said += f", the filter {log.filter}"
+        if log.columns:
+            said += " and the columns " + ", ".join(map("=".join, log.columns.items()))
+        if log.left_out:
+            said += f". Samples that it marks as invalid are left out: {log.left_out}"
+        if log.compared:
+            said += (
+                f". The key disagrees with {len(log.disagreements)} of its {log.compared} labels"
+            )
+        return f"{said}."
+
+    @property
+    def disagreements(self) -> pd.DataFrame:
+        """The first few, with the end of each reply."""
+        examples = [d._replace(text=d.text[-200:]) for d in self.log.disagreements[:EXAMPLES]]
+        return pd.DataFrame(examples, columns=Disagreement._fields)
+
+    @property
+    def estimated(self) -> Distributions:
+        """Each task's distribution, as counted."""
+        return self.peakedness.estimated
+
+    @property
+    def _censored(self) -> bool:
+        """Whether the logs that ran out could be hiding a useful gain."""
+        if (first := self.primary) is None:
+            return False
+        return bool(first.high + self.arms[first.a]["ran_out"] / first.tasks >= self.smallest)
+
+    @property
+    def verdict(self) -> str:
+        verdict = super().verdict
+        return INCONCLUSIVE if verdict == REFUTED and self._censored else verdict
+
+    @property
+    def reason(self) -> str:
+        if self.log.verifier is None:
+            lack = "the log has no verdicts or gold answers"
+            return f"{lack}, so only peakedness is measured; give --tasks"
+        first = self.primary
+        if first is None or not self.arms[first.a]["ran_out"]:
+            return super().reason
+        ran_out = f"{three_digits(self.arms[first.a]['ran_out'])} of {len(self.log.tasks)} logs"
+        note = f"{ran_out} run out first, so the gain is a lower bound"
+        if self.verdict != first.verdict:
+            return f"censored: the gain is {first.effect}, but {note}"
+        return f"{super().reason}; {note}"
+
+    @cached_property
+    def pass_at(self) -> dict[str, float]:
+        most = self.peakedness.draws
+        ks = {*range(1, 11), 16, 20, 32, 50, 64, 100, 128, 256, 1000, self.setup["calls"], most}
+        rates = {str(k): self.peakedness.pass_at(k) for k in sorted(ks)}
+        return {k: rate for k, rate in rates.items() if rate is not None}
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        index = self.peakedness.herfindahl
+        log = {
+            "samples": self.log.samples,
+            "tasks": len(self.log.tasks),
+            "key": self.log.key,
+            "herfindahl": index and index.value,
+        }
+        conflicts = pd.DataFrame(self.log.conflicts, columns=["task", "answer"])
+        return super().tables | {
+            "The log": pd.DataFrame([log]),
+            "pass@k": pd.DataFrame([self.pass_at] if self.pass_at else []),
+            "Answers both accepted and refuted": conflicts,
+            "Labels that the key disagrees with": self.disagreements.drop(columns="text"),
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        index = self.peakedness.herfindahl
+        return super().to_dict() | {
+            "samples": self.log.samples,
+            "herfindahl": index and index.value,
+            "pass_at": self.pass_at,
+            "conflicts": [{"task": task, "answer": answer} for task, answer in self.log.conflicts],
+            "labels_compared": self.log.compared,
+            "labels_disagreeing": len(self.log.disagreements),
+            "disagreements": records(self.disagreements),
+            "errors": sum(t.errors for t in self.peakedness.tasks),
+            "warning": self.warning,
+        }
+
+
+def replay(
+    log: Log | str | os.PathLike[str],
+    *,
+    calls: int = 6,
+    order: str = "shuffled",
+    arms: Arms = ARMS,
+    seed: int = 0,
+    smallest: float = SMALLEST_EFFECT,
+    treatment: str | None = None,
+    pool: int | None = None,
+    reward: Callable[..., Any] | None = None,
+    step: Callable[..., Any] | None = None,
+) -> Replay:
+    """What exclusion would have given, had these samples been drawn one at a time.
+
+    `arms` and `treatment` are as in `rt.ab`. A policy gets the log's samples and verdicts, and
+    cannot ask for another prompt or for the token tree. `reward` and `step` are as in a `Task`,
+    and a `reward` replaces the log's own.
+    """
+    require_positive(calls=calls)
+    if order not in ("shuffled", "logged"):
+        raise InputError(f"order must be shuffled or logged, not {order!r}")
+    experiment = Experiment(Playback(), arms, calls=calls, pool=pool)
+    plans = experiment.plans
+    for plan in plans.values():
+        if not plan.plain or plan.policy.live:
+            raise InputError(
+                f"{plan.name} needs a live model; on a log, rejection gives the result of exclusion"
+            )
+    chosen = roles(plans, treatment)
+    log = log if isinstance(log, Log) else read_log(log)
+
+    def task_of(name: str) -> Task:
+        task = log._task(name)
+        return replace(task, reward=reward or task.reward, step=step or task.step)
+
+    policies = [plan.policy for plan in plans.values()]
+    for policy in policies:
+        if policy.needs and not (policy.needs == "reward" and log.has_rewards):
+            _check_functions(policy, map(task_of, log.tasks), log.path)
+    _warn_of_small_logs(log, plans)
+
+    blind = not log.has_tokens and all(_is_blind(policy, log) for policy in policies)
+    alike = alike_tasks(log, order == "logged") if blind else {t: [t] for t in sorted(log.tasks)}
+    alike = alike if log.verifier else {}
+    examples = Examples(chosen.treatment, chosen.baseline)
+    playing = _play(log, task_of, alike, list(plans.values()), order, calls, seed, examples)
+    rows, weights = run(playing)
+
+    setup = {
+        "log": log.path,
+        "format": log.format,
+        "models": stored_models(Path(log.path)) if Path(log.path).is_dir() else None,
+        **({"logged models": log.models} if log.models else {}),
+        **({"invalid samples left out": log.left_out} if log.left_out else {}),
+        "samples": log.samples,
+        "tasks": len(log.tasks),
+        "columns": dict(log.columns) or None,
+        "filter": log.filter,
+        "key": log.key,
+        "verifier": log.verifier,
+        "calls": calls,
+        **({"pool": pool} if pool else {}),
+        "order": order,
+        "seed": seed,
+        **log._about_key,
+    }
+    outcomes = Outcomes(frame_of(rows), alike, weights)
+    return Replay(outcomes, setup, smallest, plans, chosen, log, of_log(log, setup), examples.runs)
+
+
+def _check_functions(policy: Policy, tasks: Iterable[Task], path: str) -> None:
+    try:
+        for task in tasks:
+            policy.check(task)
+    except InputError:
+        lacking = "rewards, and the log has none" if policy.needs == "reward" else "a step checker"
+        column = "name their column with --columns reward=NAME, or " * (policy.needs == "reward")
+        raise InputError(
+            f"{path}: the {policy.name} policy needs {lacking}; "
+            f"{column}give a function with --{policy.needs} ({policy.needs}= in Python)"
+        ) from None
+
+
+def _warn_of_small_logs(log: Log, plans: Mapping[str, Plan]) -> None:
+    pool = max(plan.budget.pool or 0 for plan in plans.values())
+    if short := sum(len(samples) < pool for samples in log.tasks.values()):
+        logger.warning(
+            "%d tasks have fewer than %d samples, so their pools are smaller", short, pool
+        )
+
+
+def _is_blind(policy: Policy, log: Log) -> bool:
+    """Whether it never reads a reply, so that tasks with one pattern of samples fare alike."""
+    may_run_code = policy.runs_programs and bool(log._joined)
+    rereads = not policy.verifies and any(task.refutes_replies for task in log._joined.values())
+    return policy in BUILT_IN.values() and not (policy.needs or may_run_code or rereads)
+
+
+async def _play(
+    log: Log,
+    task_of: Callable[[str], Task],
+    alike: Mapping[str, list[str]],
+    plans: list[Plan],
+    order: str,
+    calls: int,
+    seed: int,
+    examples: Examples,
+) -> tuple[list[Outcome], list[float]]:
+    """Receipts are summed up task by task, since a large log's would not fit in memory."""
+    rows: list[Outcome] = []
+    weights: list[float] = []
+    failed: list[Receipt] = []
+    shuffler = Shuffler(calls, seed)
+    for_length = cache(lambda samples: [_for_samples(plan, samples) for plan in plans])
+    for task, group in alike.items():
+        samples = log.tasks[task]
+        if order == "logged":
+            orders, shares = [samples], [1.0]
+        else:
+            fair_share = SEARCHES * len(group) // len(log.tasks)
+            count = min(MAX_ORDERS * len(group), max(fair_share, min(2, len(group))))
+            orders, shares = shuffler.orders(task, in_standard_order(samples), count)
+        model = Playback(orders)
+        whole_log = for_length(len(samples))
+        seeds = range(len(model.orders))
+        receipts = await search_task(
+            model.task(task_of(task)), [model] * len(plans), whole_log, seeds, 1
+        )
+        grades = [grade(receipt, _truths(receipt, model)) for receipt in receipts]
+        rows += map(outcome, receipts, grades)
+        examples.offer(task_of(task), receipts, grades)
+        weights += [shares[receipt.seed] for receipt in receipts]
+        failed += [receipt for receipt in receipts if receipt.error]
+    warn_of_errors(failed)
+    return rows, weights
+
+
+def _truths(receipt: Receipt, model: Playback) -> list[bool | None]:
+    """Whether each event's reply is right. It goes by sample: a log may grade a text both ways."""
+    samples, latest = iter(model.orders[receipt.seed]), dict[str, bool | None]()
+    truths = []
+    for event in receipt.events:
+        if event.drawn:
+            latest[event.text] = next(samples).correct
+        truths.append(latest.get(event.text, False))
+    return truths
+
+
+def _for_samples(plan: Plan, samples: int) -> Plan:
+    """Unless an arm limits its generations, only the end of the log does."""
+    if plan.arm.generations:
+        return plan
+    return replace(plan, budget=replace(plan.budget, generations=samples + 1))

@@ -1,0 +1,184 @@
+"""`make` in a small checkout with notebooks of its own, through a real kernel."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from bs4 import BeautifulSoup
+from nbformat import v4
+from support.places import ROOT
+
+from ratchet.build.parameters import defaults, value_of
+from ratchet.errors import InputError
+
+PARAMETERS = 'calls = 2\nnote = "a = b # c"\nstore = "../reports/draws/study"\n'
+
+
+def notebook(*sources):
+    """The first source is Markdown, as is any with a heading. A pair is a tag and a source."""
+    cells = [v4.new_markdown_cell(sources[0])]
+    for source in sources[1:]:
+        tags, code = ([source[0]], source[1]) if isinstance(source, tuple) else ([], source)
+        new_cell = v4.new_markdown_cell if code.startswith("## ") else v4.new_code_cell
+        cells.append(new_cell(code, metadata={"tags": tags}))
+    return v4.new_notebook(cells=cells)
+
+
+class Checkout:
+    def __init__(self, folder):
+        self.folder = folder
+        (folder / "notebooks").mkdir()
+        (folder / "reports/draws").mkdir(parents=True)
+        (folder / "reports/shipped.txt").write_text("study\n")
+        for name in ("Makefile", "reports/draws/read-only.json"):
+            shutil.copy(ROOT / name, folder / name)
+
+    def add(self, name, *sources):
+        nbformat.write(notebook(*sources), self.folder / "notebooks" / f"{name}.ipynb")
+
+    def make(self, *words):
+        env = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("MAKE", "RATCHET"))
+        }
+        command = ["make", f"PY={sys.executable}", "READY=", *words]
+        done = subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True)
+        return done.returncode, done.stderr
+
+    def page(self, pattern):
+        (path,) = self.folder.glob(f"reports/{pattern}.html")
+        return path.read_text()
+
+    def shipped(self):
+        files = (path for path in self.folder.glob("reports/**/*") if path.is_file())
+        return {path: path.read_bytes() for path in files if "local" not in path.parts[-4:]}
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    return Checkout(tmp_path)
+
+
+def test_a_users_notebook_becomes_a_page_and_a_card(checkout):
+    checkout.add(
+        "my study",
+        "# Is <b> bold?\n\nWe ask.",
+        "import altair as alt, pandas as pd, sys\nprint('a warning', file=sys.stderr)",
+        "from tqdm.notebook import trange\nlist(trange(3));",  # as in a first download
+        "frame = pd.DataFrame({'said': ['<script>x</script>'], 'gain': [-1e-17]})\nframe",
+        "alt.Chart(frame.loc[[0] * 6000], description='My caption').mark_bar().encode(x='count()')",
+        ("verdict", "print('It', 'is', '<i>not</i>.')"),
+        ("detail", "## Aside\n\nA seed."),
+        "print('folded too')",
+        "## After",
+    )
+    status, said = checkout.make("reports")
+    page, index = checkout.page("my study"), checkout.page("index")
+    assert (status, said.count("a warning")) == (0, 1), said
+    verdict = "It is &lt;i&gt;not&lt;/i&gt;."
+    assert page.index("We ask") < page.index(verdict) < page.index(">0</td>") < page.index("<svg")
+    fold = BeautifulSoup(page, "html.parser").select_one("details.fold")
+    assert fold.summary.h2.text == "Aside" and "After" not in fold.text
+    assert "folded too" in fold.text and fold.select_one(".terms dt").text == "seed"
+    assert "<figcaption>My caption" in page and "<script" not in page
+    assert all(part in index for part in ('"my%20study.html">Is &lt;b&gt; bold?', verdict, "<svg"))
+
+
+def test_other_runs_get_their_own_page_and_draws(checkout, mock_server):
+    study = f"""
+import ratchet as rt
+model = rt.load("m", server="{mock_server.url}", store=store)
+print("note:", note)
+rt.run(model, rt.Task("?", answer="x"), "iid", calls=calls)"""
+    checkout.add("study", "# Why?", ("parameters", PARAMETERS), study)
+    assert checkout.make("reports", "SHIP=1")[0] == 0
+    shipped = checkout.shipped()
+    assert len(mock_server.requests) == 2 and any(path.suffix == ".gz" for path in shipped)
+    assert "On 1 task, “iid” solves 0.0%" in checkout.page("index")
+
+    status, said = checkout.make("report-study", "CALLS=3", "note=it's $5; `ls`")
+    assert (status, len(mock_server.requests)) == (0, 3), said
+    assert "reports/local/study-" in said and "reports/local/draws/study" in said
+    assert "note: it's $5; `ls`" in checkout.page("local/study-*")
+
+    checkout.add("study", "# Why?", ("parameters", PARAMETERS.replace("2", "3")), study)
+    status, said = checkout.make("reports")
+    assert (status, "reports/local/study.html" in said, len(mock_server.requests)) == (0, True, 3)
+
+    assert checkout.make("report-study", "FRESH=1")[0] == 0
+    assert len(mock_server.requests) == 6 and checkout.shipped() == shipped
+
+
+def test_a_failure_keeps_the_old_page_and_a_changed_figure_is_stale(checkout):
+    figure = checkout.folder / "notebooks/figure.txt"
+    checkout.add("study", "# Why?", "1 / float(open('figure.txt').read())")
+    figure.write_text("4")
+    assert (checkout.make("reports")[0], checkout.make("check-reports")[0]) == (0, 0)
+    shipped = checkout.shipped()
+    figure.write_text("4.001")
+    status, said = checkout.make("check-reports")
+    assert status and "stale pages or draws: study.html" in said
+    figure.write_text("0")
+    status, said = checkout.make("reports", "SHIP=1")
+    assert status and "ZeroDivisionError" in said
+    assert checkout.page("study").encode() in shipped.values()
+
+
+def test_shipped_notebooks_run_side_by_side_and_one_failure_spares_the_other(checkout):
+    meet = """
+import pathlib, time
+pathlib.Path("{}").touch()
+for _ in range(1200):
+    if met := pathlib.Path("{}").exists():
+        break
+    time.sleep(0.05)
+print("met:", met)"""
+    (checkout.folder / "reports/shipped.txt").write_text("one\ntwo\n")
+    checkout.add("one", "# One?", meet.format("a", "b"))
+    checkout.add("two", "# Two?", meet.format("b", "a"), "1 / 0")
+    status, said = checkout.make("reports")
+    assert status and "ZeroDivisionError" in said and "met: True" in checkout.page("one")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("report-study CALS=3", "unknown parameter CALS; choose from CALLS, NOTE, STORE"),
+        ("reports CALLS=3 SHIP=1", "own parameters"),
+        ("report-study CALLS=many", "CALLS must be a whole number"),
+        ("report-stdy", "no stdy.ipynb; it has study"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_runs(checkout, words, message):
+    checkout.add("study", "# Why?", ("parameters", PARAMETERS))
+    status, said = checkout.make(*words.split())
+    assert status and message in said
+    assert not list(checkout.folder.glob("reports/**/*.html"))
+
+
+def test_a_typed_value_takes_the_type_of_its_default(tmp_path, monkeypatch):
+    cell = "a: int = 1\nb = [0.5,\n 1.0]  # two\nc = None\nd = False\ne = ''\nf = max(1, 2)"
+    known = defaults(notebook("", ("parameters", cell), "g = 1"))
+    assert known == {"a": 1, "b": [0.5, 1.0], "c": None, "d": False, "e": "", "f": None}
+
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").touch()
+    for name, typed, expected in [
+        ("a", "-3", -3),
+        ("b", "[1, 0.2]", [1.0, 0.2]),
+        ("b", "0.7", [0.7]),
+        ("c", "12", 12),
+        ("c", "a word", "a word"),
+        ("d", "yes", True),
+        ("e", "007", "007"),
+        ("e", "mine.py", "../mine.py"),
+        ("e", "iid,mine.py:policy", "iid,../mine.py:policy"),
+    ]:
+        assert value_of(name, typed, known[name], Path("notebooks")) == expected
+    with pytest.raises(InputError, match="B must be a number"):
+        value_of("b", "0.5,hot", known["b"], Path("notebooks"))

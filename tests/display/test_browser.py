@@ -1,0 +1,140 @@
+"""The browser of searches, used in a real Chromium."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from bs4 import BeautifulSoup
+from playwright.sync_api import expect
+from support.browsing import PHONE, layout_faults, opened
+from support.every_result import PREAMBLE
+from support.toys import by_prompt
+
+import ratchet as rt
+
+# "0" is right. In 3 calls iid solves a and c, and rejection b too.
+REPLIES = {"a": "0", "b": "11110", "c": "120", "d": "123"}
+
+
+def page_of(browser, result, folder, **options):
+    result.to_html(folder / "page.html")
+    page, faults = opened(browser, folder / "page.html", **options)
+    assert faults == []
+    return page
+
+
+def test_picking_a_task_shows_each_arms_draws_verdicts_and_costs(browser, tmp_path):
+    def verify(reply):
+        return reply == "0" or rt.Verdict("refuted", f"{reply} is too high")
+
+    tasks = [rt.Task(p, id=f"task {p}", answer="0", verify=verify) for p in REPLIES]
+    rt.run(by_prompt(REPLIES), tasks, "iid,rejection", calls=3).save(tmp_path / "runs.jsonl")
+    page = page_of(browser, rt.read_runs(tmp_path / "runs.jsonl"), tmp_path)
+    page.get_by_role("button", name="task b").click()
+    iid, rejection = page.locator(".search").all()
+    assert iid.bounding_box()["y"] == rejection.bounding_box()["y"]
+    expect(page.locator(".task")).to_contain_text("gold answer: 0")
+    expect(iid).to_contain_text("Not solved: out of calls3 calls, 3 draws")
+    expect(iid.locator("li > b")).to_have_text(["✗ refuted"] * 3)
+    expect(rejection).to_contain_text("Solved: accepted2 calls, 5 draws")
+    expect(rejection.locator("li > b")).to_have_text(["✗ refuted", *["rejected"] * 3, "✓ accepted"])
+    expect(rejection.locator("li").first).to_contain_text("the verifier said: 1 is too high")
+
+    listed = page.locator(".tasks samp")
+    for shown, names in {
+        "the arms differ": "b",
+        "never solved": "d",
+        "always solved": "ac",
+    }.items():
+        page.get_by_label("Show").select_option(shown)
+        expect(listed).to_have_text([f"task {name}" for name in names])
+    page.get_by_label("Show").select_option("all tasks")
+    page.get_by_label("Order").select_option("most draws")
+    expect(listed).to_have_text([f"task {name}" for name in "bcda"])
+    page.get_by_label("Find").fill("3 IS TOO")
+    expect(listed).to_have_text(["task d"])
+    page.get_by_role("checkbox", name="iid").uncheck()
+    expect(page.locator(".search")).to_have_count(1)
+    page.get_by_label("Find").fill("nowhere")
+    expect(page.get_by_role("status")).to_have_text("No task matches.")
+
+
+def test_an_ungraded_search_is_listed_as_neither_solved_nor_failed(browser, tmp_path):
+    def grade(reply, task):
+        return {"right": True, "wrong": False}.get(task.id)
+
+    names = "right", "wrong", "unknown"
+    tasks = [rt.Task(name, verify=lambda reply: True, grade=grade) for name in names]
+    page = page_of(browser, rt.run(rt.TableModel({"7": 1}), tasks, ["iid"]), tmp_path)
+    scores = page.locator(".tasks button > span")
+    expect(scores).to_have_text(["iid 1/1", "iid 0/1", "iid ungraded"])
+    page.get_by_label("Show").select_option("never solved")
+    expect(page.locator(".tasks samp")).to_have_text(["wrong"])
+
+
+def test_a_task_opens_on_a_seed_where_the_arms_differ_with_its_replies_whole(browser, tmp_path):
+    reply = f"{PREAMBLE * 20}\n\nSo it is 7."
+
+    async def lucky(search):
+        if search.seed == 2:
+            await search.verify(await search.draw())
+
+    async def idle(search):
+        pass
+
+    task = rt.Task("?", answer="7", key="number")
+    runs = rt.run(lambda prompt: reply, task, [idle, lucky], seeds=4)
+    page = page_of(browser, runs, tmp_path, viewport=PHONE)
+    expect(page.get_by_label("Seed")).to_have_value("2: the arms differ")
+    whole = page.locator(".search .quote pre")
+    expect(whole).to_be_hidden()
+    page.get_by_label("Unfold long replies").check()
+    expect(whole).to_be_visible()
+    assert whole.text_content() == reply and layout_faults(page.locator("html")) == []
+    page.get_by_label("Seed").select_option("0")
+    expect(whole).to_have_count(0)
+
+
+@pytest.fixture(scope="module")
+def many():
+    """10,000 tasks with long replies. Rejection alone solves every tenth."""
+    replies = {p: [f"{PREAMBLE}{x}" for x in REPLIES[p]] for p in "bd"}
+    tasks = [rt.Task(prompt, answer=f"{PREAMBLE}0") for prompt in replies]
+    few = rt.run(by_prompt(replies), tasks, "iid,rejection", calls=3)
+    searches = list(zip(few.receipts, few._grades, strict=True))
+    copies = [
+        (replace(receipt, task=f"task {n}"), grade)
+        for n in range(10_000)
+        for receipt, grade in (searches[2:] if n % 10 else searches[:2])
+    ]
+    return rt.Runs(*zip(*copies, strict=True), few.setup)
+
+
+def test_a_page_of_10000_tasks_is_small_and_says_what_it_left_out(browser, many, tmp_path):
+    page = page_of(browser, many, tmp_path)
+    assert 5e6 < (tmp_path / "page.html").stat().st_size < 10e6
+    held = int(page.get_by_role("status").text_content().split()[2].replace(",", ""))
+    said = page.get_by_text("To keep the page small").text_content()
+    assert f"{held:,} of 10,000 tasks are here" in said
+    assert f"Left out: {10_000 - held:,} that no arm solves." in said
+    expect(page.get_by_text("on 1000 of 10000 tasks (the first")).to_be_visible()
+    page.get_by_label("Show").select_option("the arms differ")
+    page.get_by_role("button", name="Next page").click()
+    expect(page.get_by_role("status")).to_have_text("9 of 1,000 tasks")
+    expect(page.locator(".task samp").first).to_have_text("task 80")
+
+
+def test_a_task_that_was_left_out_can_be_named(many):
+    data = BeautifulSoup(many.browse("task 9999"), "html.parser").select_one(".searches script")
+    (task,) = json.loads(data.text)["tasks"]
+    assert "task 9999" in task[-1]
+    with pytest.raises(rt.InputError, match="no task has the id 'task x'"):
+        many.browse("task x")
+
+
+def test_a_log_that_counts_no_tokens_shows_no_count_of_them(browser, tmp_path, write):
+    log = write("log.csv", "task,text,correct\na,1,false\na,2,false\n")
+    page = page_of(browser, rt.replay(log, calls=2), tmp_path)
+    search = page.locator(".search").first
+    expect(search).to_contain_text("2 calls, 2 draws")
+    expect(search).not_to_contain_text("token")

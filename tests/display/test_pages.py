@@ -1,0 +1,157 @@
+"""The shipped reports, and the pages of users' own results, in a real Chromium."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+from support.browsing import (
+    DESK,
+    HOSTILE,
+    PHONE,
+    drop_the_unread,
+    layout_faults,
+    opened,
+    serious_faults,
+    unfold,
+)
+from support.every_result import every_result
+from support.places import ROOT
+
+import ratchet as rt
+
+SHIPPED = (ROOT / "reports/shipped.txt").read_text().split()
+SCREENS = pytest.mark.parametrize("screen", [PHONE, DESK], ids=["phone", "desk"])
+BY_COLOUR = ["color-contrast", "link-in-text-block"]
+LIGHTNESS = """e => ["backgroundColor", "color"].map(
+  name => getComputedStyle(e)[name].match(/\\d+/g).slice(0, 3).reduce((a, b) => a + +b, 0) / 765)"""
+
+
+def report(name):
+    return ROOT / "reports" / f"{name}.html"
+
+
+def assert_reads_well(page, faults):
+    """In the machine's own font and the widest common one, and in both themes."""
+    unfold(page)
+    assert layout_faults(page.locator("html")) == []
+    page.add_style_tag(content="body, .ratchet, text { font-family: DejaVu Sans !important }")
+    page.emulate_media(color_scheme="dark")
+    assert layout_faults(page.locator("html")) == []
+    drop_the_unread(page)
+    paper, ink = page.locator("body").evaluate(LIGHTNESS)
+    assert ink - paper > 0.7 and serious_faults(page) == []
+    page.emulate_media(color_scheme="light")
+    paper, ink = page.locator("body").evaluate(LIGHTNESS)
+    assert paper - ink > 0.7 and serious_faults(page, rules=BY_COLOUR) == []
+    assert faults == []
+    page.close()
+
+
+def assert_opens_with_the_answer(page):
+    answer = page.locator(".finding").first
+    for part in (page.locator("h1"), answer):
+        expect(part).to_be_in_viewport(ratio=0.99)
+    expect(page.locator("figure svg").first).to_be_in_viewport(ratio=0.75)
+    assert ". " not in re.sub("“.*?”", "", answer.text_content())
+
+
+@SCREENS
+@pytest.mark.parametrize("name", ["index", *SHIPPED])
+def test_a_shipped_page_reads_well(browser, name, screen):
+    page, faults = opened(browser, report(name), viewport=screen)
+    if name != "index":
+        assert_opens_with_the_answer(page)
+    described = (
+        "c => c.map(svg => svg.ariaLabel.length > 20 && !!svg.querySelector('path > title'))"
+    )
+    assert set(page.locator("figure svg").evaluate_all(described)) == {True}
+    assert_reads_well(page, faults)
+
+
+@SCREENS
+def test_the_page_of_each_kind_of_result_reads_well(browser, screen, own_pages, subtests):
+    for path in own_pages:
+        with subtests.test(path.stem):
+            page, faults = opened(browser, path, viewport=screen)
+            assert_opens_with_the_answer(page)
+            assert_reads_well(page, faults)
+
+
+@pytest.fixture(scope="module")
+def own_pages(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pages")
+    for name, result in every_result(folder).items():
+        result.to_html(folder / f"{name}.html")
+    return sorted(folder.glob("*.html"))
+
+
+def test_the_checks_can_fail(browser, tmp_path):
+    chart = '<text x="80" y="20" font-size="12">cut off at the edge</text>' * 2
+    (tmp_path / "bad.html").write_text(
+        f'<figure><svg viewBox="0 0 100 50" width="100">{chart}</svg></figure>'
+        '<div style="overflow:auto"><p style="width:900px;color:#eee">wide and faint</p></div>'
+    )
+    page, _ = opened(browser, tmp_path / "bad.html", viewport=PHONE)
+    found = " ".join(layout_faults(page.locator("html")))
+    assert all(fault in found for fault in ("wide and faint", "clipped", "overlaps"))
+    assert "color-contrast" in [fault for fault, *_ in serious_faults(page)]
+
+
+def test_the_index_says_what_ratchet_is_and_each_finding_in_a_sentence(browser):
+    page, _ = opened(browser, report("index"), viewport=PHONE)
+    about = page.locator("h1 + p")
+    expect(about).to_be_in_viewport(ratio=0.99)
+    assert about.text_content().startswith("Ratchet is") and about.text_content().count(".") == 2
+    findings = page.locator("article .finding").all_text_contents()
+    assert len(findings) == len(SHIPPED)
+    assert all(". " not in finding and len(finding.split()) < 45 for finding in findings)
+
+
+def test_a_phone_shows_each_verdict_and_cost_with_its_label(browser):
+    page, _ = opened(browser, report("ab"), viewport=PHONE)
+    for heading in ("verdict", "verifier calls", "model tokens"):
+        cell = page.locator(f"td[data-label='{heading}']").first
+        cell.evaluate("cell => scrollTo(0, scrollY + cell.getBoundingClientRect().top - 100)")
+        expect(cell).to_be_in_viewport(ratio=0.99)
+        assert heading in cell.evaluate("cell => getComputedStyle(cell, '::before').content")
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_paper_is_light_and_has_the_folded_sections_but_no_code(browser, name):
+    page, _ = opened(browser, report(name), viewport={"width": 720, "height": 1000})
+    folded, code = page.locator(".fold > .cell").last, page.locator("details.code").first
+    expect(folded).to_be_hidden()
+    expect(code.locator("pre")).to_be_hidden()
+    expect(code).to_be_visible()
+    page.emulate_media(media="print", color_scheme="dark")
+    assert folded.evaluate("e => e.checkVisibility()") and not code.is_visible()
+    assert page.locator("body").evaluate(LIGHTNESS)[0] == 1
+    assert layout_faults(page.locator("html")) == []
+
+
+@pytest.mark.parametrize("name", ["ab", "evidence", "commitment", "ablation", "replay"])
+def test_a_reviewer_can_open_a_flipped_task(browser, name):
+    page, _ = opened(browser, report(name), viewport=PHONE)
+    draws = page.locator("details details li", has_text="(solved)").first
+    expect(draws).to_be_hidden()
+    for summary in draws.locator("xpath=ancestor::details/summary").all():
+        summary.click()
+    expect(draws.locator("samp").first).to_be_visible()
+
+
+def test_a_reply_with_a_script_appears_as_text(browser, tmp_path):
+    model = rt.TableModel({HOSTILE: 0.8, "4": 0.2})
+    tasks = [rt.Task(f"{HOSTILE} {i}", answer="4") for i in range(4)]
+    results = [
+        rt.ab(model, tasks, calls=2, seeds=1),
+        rt.run(model, tasks, {HOSTILE: "iid", "other": "rejection"}, calls=2),
+        rt.peakedness(model, tasks),
+        rt.distribution(model, tasks[0]),
+        rt.commitment(model, tasks[:2], draws=2),
+    ]
+    for result in results:
+        result.to_html(tmp_path / "r.html", HOSTILE)
+        page, faults = opened(browser, tmp_path / "r.html", bypass_csp=True)
+        assert HOSTILE in page.locator("main").text_content()
+        assert (page.locator("main script, img").count(), faults) == (0, [])
+        assert page.title() != "ran"

@@ -1,0 +1,219 @@
+"""The explorer's widgets, driven as a user would drive them, on models whose answers are known."""
+
+import asyncio
+import re
+import threading
+
+import ipywidgets as w
+import pytest
+from bs4 import BeautifulSoup
+from support.browsing import HOSTILE
+from support.every_result import PREAMBLE
+from support.table_server import TableReplies
+from support.toys import orderings
+
+import ratchet as rt
+from ratchet.explorer.reading import Reading
+from ratchet.studies.distributions.exact import Distribution
+
+TABLE = {"41": 0.5, "42": 0.2, "43": 0.3}
+TASK = rt.Task("6 * 7?", answer="42")
+
+
+def widgets(root, kind, description=None):
+    for child in getattr(root, "children", ()):
+        if type(child) is kind and description in (None, child.description):
+            yield child
+        yield from widgets(child, kind, description)
+
+
+def one(root, kind, description=None):
+    return next(widgets(root, kind, description))
+
+
+def shown(explorer, wait=True):
+    if wait:
+        explorer._work.finish()
+    markup = " ".join(each.value for each in list(widgets(explorer, w.HTML))[1:])
+    return " ".join(BeautifulSoup(markup, "html.parser").get_text(" ").split())
+
+
+def ask(explorer, prompt):
+    one(explorer, w.Text, "Ask").value = prompt
+
+
+def test_refuting_moves_the_mass_and_best_firsts_next_answer():
+    explorer = rt.explore(rt.TableModel(TABLE), [TASK])
+    assert "would verify this next: 41" in shown(explorer)
+    solves = sum(p for order, p in orderings(TABLE, 2).items() if "42" in order)
+    one(explorer, w.BoundedIntText, "Calls").value = 2
+    assert f"exclusion solves {solves:.1%}, and iid (best-of-N) 36.0%" in shown(explorer)
+
+    one(explorer, w.Button, "Refute").click()
+    assert "would verify this next: 43" in shown(explorer)
+    assert "Refuted: 50.0% of the mass. The next draw is right with probability 40.0%" in shown(
+        explorer
+    )
+    frame = explorer.frame.set_index("answer")
+    assert frame["next_draw"].to_dict() == pytest.approx({"41": 0, "43": 0.6, "42": 0.4})
+    assert frame["refuted"].tolist() == [True, False, False] and not frame["sampled"].any()
+    assert "1. 43" in explorer.chart.to_json()
+    assert rt.solve(rt.TableModel(TABLE), explorer.task, policy="best-first").verifier_calls == 3
+
+    one(explorer, w.Button, "Restore").click()
+    assert "would verify this next: 41" in shown(explorer)
+
+
+def test_best_first_goes_by_replies_where_the_bars_go_by_answers():
+    model = rt.TableModel({"1": 0.3, "1.": 0.3, "2": 0.4})
+    explorer = rt.explore(model, rt.Task("?", key="number"))
+    assert explorer.frame["answer"][0] == "1" and "verify this next: 2" in shown(explorer)
+
+
+def test_unexplored_mass_gives_both_bounds():
+    found = Distribution("t", "?", 1, {"1": 0.5, "0": 0.1}, 0, 0.4, frozenset("0"))
+    said = " ".join(Reading(found, ("1",)).sentences(calls=2, limit=9))
+    # Of the half that is left, a fifth is known to be right, and the rest may be.
+    assert "right with probability 20.0% to 100.0%" in said
+    assert "exclusion solves 36.0% to 100.0%, and iid (best-of-N) 19.0% to 75.0%" in said
+
+
+def test_the_bounds_of_one_call_are_those_of_the_next_draw():
+    found = Distribution("t", "?", 1, {"1": 0.5, "2": 0.2, "0": 0.1}, 0, 0.2, frozenset("0"))
+    said = " ".join(Reading(found, ("1",)).sentences(calls=1, limit=9))
+    assert "probability 20.0% to 60.0%. In 1 more call, exclusion solves 20.0% to 60.0%" in said
+
+
+def test_replies_and_errors_stay_text():
+    def table(prompt):
+        if prompt == "fail":
+            raise ValueError(HOSTILE)
+        return {HOSTILE: 1}
+
+    explorer = rt.explore(rt.TableModel(table))
+    for prompt in ("reply", "fail"):
+        ask(explorer, prompt)
+        assert HOSTILE in shown(explorer)
+        assert not any("<img" in each.value for each in widgets(explorer, w.HTML))
+
+
+def test_the_token_limit_is_in_view_and_replies_past_it_have_a_bar():
+    sentence = "Because the air scatters blue light more than it scatters red. " * 3
+    explorer = rt.explore(rt.TableModel({sentence: 0.75, "Why not?": 0.25}))
+    ask(explorer, "Why is the sky blue?")
+    limit = one(explorer, w.BoundedIntText, "Token limit")
+    assert f"75% of replies have no answer within {limit.value} tokens" in shown(explorer)
+    assert "no answer 75.0%" in shown(explorer) and sentence[:99] in shown(explorer)
+    assert "no answer" in explorer.chart.to_json()
+
+    limit.value = 200
+    assert "%" not in shown(explorer)
+    one(explorer, w.Button, "Run").click()
+    assert explorer.frame["probability"].tolist() == pytest.approx([0.75, 0.25])
+    assert "no answer" not in shown(explorer) and explorer.task.max_tokens == 200
+
+
+def test_replies_too_many_to_list_are_sampled_and_said_to_be():
+    model = rt.TableModel({f"{PREAMBLE[:n]}{n}{PREAMBLE[:40]}": 1 for n in range(40)})
+    explorer = rt.explore(model, rt.Task("?"))
+    assert "Sampled: these are shares of 16 draws" in shown(explorer)
+    draws = explorer.frame["probability"] * 16
+    assert explorer.frame["sampled"].all() and draws.tolist() == pytest.approx(draws.round())
+    assert draws.sum() == pytest.approx(16) and "sampled shares" in explorer.chart.description
+    names = [re.search("<samp>(.*?)</samp>", bar.value) for bar in widgets(explorer._bars, w.HTML)]
+    assert len({name[1] for name in names if name}) == 8
+
+
+def test_a_conversation_goes_to_a_server_with_its_key_and_gold_answer(mock_server):
+    mock_server.respond = lambda body: "It is 4." if body.get("seed", 0) % 2 else "5"
+    explorer = rt.explore(rt.load("m", server=mock_server.url))
+    for _ in range(2):
+        one(explorer, w.Button, "Add a message").click()
+    for box, text in zip(widgets(explorer, w.Textarea), ["Hi.", "Hello.", "2 + 2?"], strict=True):
+        box.value = text
+    one(explorer, w.Text, "Gold answer").value = "4"
+    one(explorer, w.Button, "Run").click()
+    said, frame = shown(explorer), explorer.frame.set_index("answer")
+    assert frame["kind"].to_dict() == {"4": "right", "5": "wrong"}
+    assert f"{16 * frame['probability']['4']:.0f} of the 16 draws left are right" in said
+    assert "with the key number" in said and "best-first cannot be run" in said
+    sent = [tuple(turn.values()) for turn in mock_server.requests[-1]["messages"]]
+    assert sent[:3] == [("user", "Hi."), ("assistant", "Hello."), ("user", "2 + 2?")]
+
+
+def test_a_server_that_ranks_gives_exact_answers(mock_server):
+    mock_server.respond = TableReplies(TABLE)
+    explorer = rt.explore(rt.load("m", server=mock_server.url, temperature=1), TASK)
+    assert "Exact" in shown(explorer) and "verify this next: 41" in shown(explorer)
+    assert explorer.frame["probability"][:3].tolist() == pytest.approx([0.5, 0.3, 0.2], abs=1e-4)
+
+
+def test_a_failure_leaves_no_stale_answers_and_can_be_retried():
+    broken = {"second"}
+
+    def table(prompt):
+        if prompt in broken:
+            raise OSError("the disk is full")
+        return {f"answer to {prompt}": 1}
+
+    tasks = [rt.Task("first"), rt.Task("second")]
+    explorer = rt.explore(rt.TableModel(table), tasks)
+    assert "answer to first" in shown(explorer)
+    one(explorer, w.Dropdown, "Task").value = tasks[1]
+    assert shown(explorer) == "Failed: OSError: the disk is full"
+    with pytest.raises(rt.RunError, match="the disk is full"):
+        _ = explorer.frame
+    broken.clear()
+    one(explorer, w.Button, "Retry").click()
+    assert explorer.frame["answer"].tolist() == ["answer to second"]
+
+
+def test_stop_cancels_the_draws_and_shows_nothing_of_them():
+    waiting, cancelled, replies = threading.Event(), threading.Event(), iter("abc")
+
+    async def three_and_no_more(prompt):
+        if reply := next(replies, None):
+            return reply
+        try:
+            await asyncio.sleep(0.01)
+            waiting.set()
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    explorer = rt.explore(three_and_no_more, TASK)
+    assert waiting.wait(60) and "Sampling replies: 3 of 16" in shown(explorer, wait=False)
+    assert one(explorer, w.FloatProgress).value == 3 / 16
+    one(explorer, w.Button, "Stop").click()
+    assert cancelled.wait(60) and shown(explorer) == "Stopped."
+    replies = iter("d" * 13)
+    one(explorer, w.Button, "Retry").click()
+    assert explorer.frame["probability"].tolist() == [13 / 16, 1 / 16, 1 / 16, 1 / 16]
+
+
+def test_a_typed_prompt_takes_nothing_from_the_task_before_it():
+    listed = rt.Task("6 * 7?", answer="42", prefill="It is ", max_tokens=3, stop=("1",))
+    explorer = rt.explore(rt.TableModel(TABLE), listed)
+    assert (explorer.task.prefill, explorer.task.stop, explorer.task.id) == (
+        "It is ",
+        ("1",),
+        "6 * 7?",
+    )
+    ask(explorer, "Another?")
+    task = explorer.task
+    assert (task.prompt, task.answer, task.prefill, task.stop) == ("Another?", None, "", ())
+    assert explorer.frame["answer"].tolist() == ["41", "43", "42"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value", "message"),
+    [
+        (w.Textarea, None, " ", "there is no prompt"),
+        (w.Dropdown, "Key", "boolean", "the boolean key finds no answer in '42'"),
+    ],
+)
+def test_a_mistake_in_the_form_is_named(kind, name, value, message):
+    explorer = rt.explore(rt.TableModel({"yes": 1}), TASK)
+    one(explorer, kind, name).value = value
+    one(explorer, w.Button, "Run").click()
+    assert message in shown(explorer)

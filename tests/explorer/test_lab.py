@@ -1,0 +1,219 @@
+"""The explorer and results in a running JupyterLab, with every other host out of reach."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import nbformat
+import pytest
+from nbformat import v4
+from playwright.sync_api import expect
+from support.browsing import PHONE, layout_faults, serious_faults
+from support.places import ROOT, free_port, wait_for
+
+from ratchet.models.local.weights import download
+
+FLAGS = [
+    "--ip=127.0.0.1",
+    "--no-browser",
+    "--allow-root",
+    "--IdentityProvider.token=t",
+    "--expose-app-in-browser",
+    "--LabApp.news_url=None",
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    "--LabApp.extension_manager=readonly",
+]
+PATIENCE = 180_000
+DOLLARS = "Is it $5 and $6?"
+
+
+class Lab:
+    def __init__(self, browser, folder, url):
+        self.browser, self.folder, self.url = browser, folder, url
+
+    def open(self, name, *cells):
+        """A notebook with these cells, or else one that is there already."""
+        if cells:
+            kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+            notebook = v4.new_notebook(cells=list(map(v4.new_code_cell, cells)), metadata=kernel)
+            nbformat.write(notebook, self.folder / "notebooks" / f"{name}.ipynb")
+        for context in self.browser.contexts:
+            context.close()
+        page = self.browser.new_page(viewport={"width": 1280, "height": 2400})
+        page.set_default_timeout(PATIENCE)
+        page.route(lambda url: not url.startswith(self.url), lambda route: route.abort())
+        page.goto(f"{self.url}/lab/workspaces/{name}/tree/notebooks/{name}.ipynb?token=t")
+        page.get_by_text("| Idle").wait_for()
+        return page
+
+
+def command(page, name, **arguments):
+    page.evaluate(
+        "([name, given]) => { jupyterapp.commands.execute(name, given) }", [name, arguments]
+    )
+
+
+def sees(page, text):
+    page.locator(".jp-OutputArea").get_by_text(text).first.wait_for()
+
+
+def ask(page, prompt):
+    page.get_by_label("Ask", exact=True).fill(prompt)
+    page.keyboard.press("Enter")
+
+
+def press(page, name):
+    page.locator(".jp-OutputArea").get_by_role("button", name=name, exact=True).first.click()
+
+
+@pytest.fixture(scope="module")
+def lab(browser, tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("lab"), free_port()
+    shutil.copytree(ROOT / "reports/draws/distribution", folder / "reports/draws/distribution")
+    shutil.copytree(ROOT / "notebooks", folder / "notebooks")
+    env = os.environ | {
+        "JUPYTER_CONFIG_DIR": str(folder / "config"),
+        "JUPYTER_RUNTIME_DIR": str(folder / "run"),
+        "JUPYTER_DATA_DIR": str(folder / "data"),
+        "HF_HUB_OFFLINE": "1",
+        "HF_HUB_CACHE": str(folder / "no models"),
+    }
+    words = [sys.executable, "-m", "jupyterlab", f"--port={port}", *FLAGS]
+    with subprocess.Popen(words, cwd=folder, env=env, stderr=subprocess.DEVNULL) as server:
+        try:
+            wait_for(f"http://127.0.0.1:{port}/api")
+            yield Lab(browser, folder, f"http://127.0.0.1:{port}")
+        finally:
+            server.terminate()
+
+
+def test_the_shipped_explorer_needs_no_model_until_a_prompt_is_typed(lab):
+    page = lab.open("explore")
+    command(page, "notebook:run-all-cells")
+    sees(page, "best-first would verify this next")
+    sees(page, "Receipt answer=")
+    tree = page.locator(".jupyter-widgets figure svg").first
+    before = tree.text_content()
+    press(page, "Refute")
+    sees(page, "% of the mass. The next draw")
+    expect(tree).not_to_have_text(before, timeout=PATIENCE)
+    sees(page, "best-first would verify this next")
+    press(page, "Restore")
+    expect(tree).to_have_text(before, timeout=PATIENCE)
+
+    ask(page, "Something new?")
+    sees(page, "Failed: ")
+    expect(page.locator(".jupyter-widgets :is(figure, .bar)")).to_have_count(0)
+
+
+@pytest.mark.model
+def test_a_typed_prompt_a_stop_a_failure_and_a_retry(lab, smol, small_name):
+    weights = str(download(small_name, None))
+    page = lab.open(
+        "typed",
+        f"import ratchet as rt\nexplorer = rt.explore(rt.load({weights!r}, store='disk/draws'))"
+        "\nexplorer",
+        "print(explorer.task.prompt, 'has', explorer.frame['probability'].sum().round(3))",
+    )
+    command(page, "notebook:run-cell-and-select-next")
+    sees(page, "Type a prompt, or write")
+    in_the_way = lab.folder / "notebooks/disk"
+    in_the_way.touch()  # so that no draw can be saved
+    ask(page, "What is the capital of France?")
+    sees(page, "Failed: ")
+    in_the_way.unlink()
+    press(page, "Retry")
+    sees(page, "best-first would verify this next")
+    expect(page.locator(".jupyter-widgets summary").first).to_contain_text("paris")
+    page.locator(".jp-CodeCell .cm-content").last.click()
+    command(page, "notebook:run-cell")
+    sees(page, "What is the capital of France? has 1.0")
+
+    ask(page, "Tell me a long story.")
+    sees(page, "Listing the likeliest replies")
+    press(page, "Stop")
+    sees(page, "Stopped.")
+    expect(page.locator(".jupyter-widgets .bar")).to_have_count(0)
+    press(page, "Retry")
+    sees(page, "Listing the likeliest replies")
+    press(page, "Stop")
+
+
+def test_results_are_text_and_readable_in_both_themes_with_no_network(lab):
+    page = lab.open(
+        "results",
+        f"import ratchet as rt\nmodel = rt.TableModel({{{DOLLARS!r}: 3, 'no': 1}})\n"
+        f"task = rt.Task({DOLLARS!r}, answer='no')\n"
+        "runs = rt.run(model, task, 'iid,tree', seeds=4)",
+        "rt.explore(model, task)",
+        "display(rt.distribution(model, task), runs.receipts[0], runs, runs.browse())",
+        "rt.figure(runs)",
+        "from IPython.display import HTML\nHTML('<p class=control>$5 and $6</p>')",
+    )
+    page.set_viewport_size({"width": 1280, "height": 4000})
+    command(page, "notebook:run-all-cells")
+    page.locator(".control mjx-container").wait_for()  # so mathematics is being typeset
+    sees(page, "best-first would verify this next")
+    assert page.locator("mjx-container").count() == 1
+    expect(page.locator(".jp-CodeCell").nth(3).locator("figure svg")).to_be_visible()
+    # Outside a field, these keys add and delete cells.
+    page.get_by_label("Find").press_sequentially("a dd")
+    expect(page.locator(".searches").get_by_role("status")).to_have_text("No task matches.")
+    page.get_by_label("Find").fill("")
+    expect(page.locator(".search").first).to_contain_text("iid")
+    assert page.locator(".jp-CodeCell").count() == 5
+
+    for theme in ("Light", "Dark"):
+        command(page, "apputils:change-theme", theme=f"JupyterLab {theme}")
+        page.locator(f"body[data-jp-theme-name='JupyterLab {theme}']").wait_for(state="attached")
+        page.locator("#jupyterlab-splash").wait_for(state="detached")
+        assert serious_faults(page, ".ratchet") == []
+
+    command(page, "application:toggle-left-area")
+    page.set_viewport_size(PHONE | {"height": 4000})
+    explorer = page.locator(".jp-OutputArea .widget-vbox").first
+    page.wait_for_function(
+        "e => e.clientWidth > 200 && e.clientWidth < 390", arg=explorer.element_handle()
+    )
+    assert layout_faults(explorer) == []
+
+
+SLOW = """import asyncio, ratchet as rt
+asked = []
+async def slow(prompt):
+    asked.append(prompt)
+    await asyncio.sleep(600 if len(asked) > 1 else 0)
+    return "7"
+"""
+
+
+@pytest.mark.parametrize("how", ["stop", "interrupt"])
+def test_run_all_is_stopped_by_the_button_and_by_an_interrupt(lab, how):
+    page = lab.open(
+        how, SLOW, "explorer = rt.explore(slow, rt.Task('?'))\nexplorer", "explorer.frame"
+    )
+    command(page, "notebook:run-all-cells")
+    sees(page, "Sampling replies: 1 of 16")
+    page.wait_for_timeout(500)  # for the last cell to begin
+    press(page, "Stop") if how == "stop" else command(page, "notebook:interrupt-kernel")
+    sees(page, "shows no answers: Stopped." if how == "stop" else "KeyboardInterrupt")
+    expect(page.locator(".jupyter-widgets .status")).to_have_text("Stopped.")
+
+
+@pytest.mark.parametrize("again", ["notebook:run-cell", "notebook:clear-cell-output"])
+def test_work_ends_with_its_widget(lab, again):
+    page = lab.open(
+        again.rpartition("-")[2],
+        SLOW + "made = []",
+        "made.append(rt.explore(slow, rt.Task('?')))\nmade[-1]",
+        "import time; time.sleep(1); print('The first is at work:', made[0]._work.is_going)",
+    )
+    command(page, "notebook:run-all-cells")
+    sees(page, "The first is at work: True")
+    page.locator(".jp-CodeCell .cm-content").nth(1).click()
+    command(page, again)
+    page.wait_for_timeout(500)
+    page.locator(".jp-CodeCell .cm-content").last.click()
+    command(page, "notebook:run-cell")
+    sees(page, "The first is at work: False")

@@ -1,0 +1,58 @@
+"""Runs every example in the README and the docs.
+
+A block whose fence names a file is saved as it. A page's other Python blocks run as one program.
+"""
+
+import re
+import runpy
+import shlex
+
+import pytest
+from support.chat_server import anthropic_message
+from support.places import ROOT, free_port
+
+BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```$", re.S | re.M)
+PAGES = [
+    path
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```python" in path.read_text()
+]
+
+
+@pytest.mark.model
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_examples(page, cli, small, mock_server, other_server, write, monkeypatch, small_name):
+    monkeypatch.setattr("ratchet.cli.flags.MODEL", small_name)
+    mock_server.respond = lambda body: str(body["seed"] % 500)
+    guesses = iter(["3", "3", "It is 9.", "13"])
+    other_server.respond = lambda body: anthropic_message(next(guesses))
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", other_server.url.removesuffix("/v1"))
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "none")
+    text = re.sub(r"HuggingFaceTB/SmolLM2-\w+-Instruct", small_name, page.read_text())
+    text = text.replace("8888", str(free_port()))
+    names = {}
+    for language, name, body in BLOCK.findall(
+        text.replace("http://localhost:8080/v1", mock_server.url)
+    ):
+        if name:
+            write(name, body)
+        elif language == "python":
+            exec(body, names)
+        for line in re.findall(r"^ratchet (.*)", body, re.M) if language == "sh" else ():
+            status, out, err = cli(*shlex.split(line, comments=True))
+            has_verdict = line.startswith(("ab ", "compare", "versus"))
+            assert status in ((0, 1, 2) if has_verdict else (0,)), err
+            assert out
+
+
+def test_the_reference_matches_the_docstrings():
+    written = runpy.run_path(ROOT / "docs/reference.py")["page"]()
+    assert written == (ROOT / "docs/reference.md").read_text("utf-8"), "run `make docs`"
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
+        for script in re.findall(r"\b(?:benchmarks|tests)/\w+\.py", page.read_text()):
+            assert (ROOT / script).exists(), (page.name, script)

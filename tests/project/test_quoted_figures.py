@@ -1,0 +1,173 @@
+"""The figures that the README and the docs quote, against the tables and pages that they are from.
+
+`make check-reports` ties those pages to the shipped draws. Other figures name their benchmark.
+"""
+
+import re
+from functools import cache
+
+import pandas as pd
+from bs4 import BeautifulSoup
+from support.places import ROOT
+
+
+def assert_says(doc, *quotes):
+    """Line breaks and the kind of minus sign do not count."""
+    text = " ".join((ROOT / doc).read_text("utf-8").replace("−", "-").split())
+    assert quotes
+    assert [quote for quote in quotes if quote not in text] == []
+
+
+def row(*cells):
+    return " ".join(f"| {' | '.join(map(str, cells))} |".split())
+
+
+@cache
+def report(name):
+    return BeautifulSoup((ROOT / "reports" / f"{name}.html").read_text("utf-8"), "html.parser")
+
+
+def table(name, heading):
+    """The first of a report's tables with this heading, by its first column."""
+    found = report(name).find("th", string=heading).find_parent("table")
+    lines = [[cell.get_text().strip() for cell in line(["th", "td"])] for line in found("tr")]
+    headings, *rows = lines
+    return pd.DataFrame(rows, columns=headings, index=[cells[0] for cells in rows])
+
+
+def number(text):
+    return float(re.search(r"[-+]?\d+(\.\d+)?", text)[0])
+
+
+def data(name):
+    return pd.read_csv(ROOT / "reports" / "data" / f"{name}.csv")
+
+
+def gain(found):
+    return "{:+z.1f} ({:+z.1f} to {:+z.1f})".format(*(100 * found[["gain", "low", "high"]]))
+
+
+def test_the_readmes_table_of_policies():
+    arms, gains = table("ab", "reply tokens"), table("ab", "tasks up")
+    for arm in ("best-first", "likeliest", "tree", "rejection", "iid", "iid-cached", "prompt"):
+        line = re.search(rf"^\| \W*{arm}`.*", (ROOT / "README.md").read_text("utf-8"), re.M)[0]
+        cells = [cell.strip(" *").replace("−", "-") for cell in line.split("|")[2:-1]]
+        assert cells == [
+            arms["solved (95% interval)"][arm].split()[0],
+            gains["points (95% interval)"].get(f"{arm} − iid", ""),
+            f"{number(arms['verifier calls'][arm]):.2f}",
+            arms["reply tokens"][arm],
+        ]
+
+
+def test_the_share_of_wasted_calls():
+    wasted = number(table("ab", "premise")["measured"]["repetition"])
+    assert_says("README.md", f"{wasted:.0f}% of best-of-6's verifier calls")
+
+
+def test_the_gains_of_best_first_on_other_tasks():
+    heading = "best-first − iid, points"
+    products, factoring = table("policies", heading)[heading].map(number)
+    said = f"{products:.0f} points on more products and {factoring:.0f} on factoring"
+    assert_says("README.md", said)
+
+
+def test_the_cost_of_likeliest():
+    tokens = table("policies", "aids")["reply tokens"]
+    ratio = number(tokens["likeliest"]) / number(tokens["best-first"])
+    assert_says("docs/choosing.md", f"costs {ratio:.0f} times the positions")
+
+
+def test_the_evidence_grid():
+    overview = table("evidence", "least gain")
+    over_obvious = [f"{arm} over obvious" for arm in ("obvious+tree", "tree", "best-first")]
+    for contest in ("tree over iid", *over_obvious):
+        found = overview.loc[contest]
+        span = f"{found['least gain']} to {found['greatest']}"
+        assert_says("README.md", row(span, found["median"], found["SUPPORTED"], found["REFUTED"]))
+
+
+def test_the_largest_gain_and_its_baselines():
+    rates = table("evidence", "tuned to").loc["1.7B factoring:3"]
+    iid, obvious, tree = (f"{number(rates[arm]):.0f}%" for arm in ("iid", "obvious", "tree"))
+    assert_says("README.md", f"solves {iid}, the obvious baseline {obvious}, and `tree` {tree}")
+
+
+def test_the_harm_of_false_refutations():
+    noise = table("evidence", "confirmed").set_index(["error", "rate"])
+    loss = number(noise["rejection"]["false refutations", "0.2"])
+    assert_says("README.md", f"20% of right answers refuted, exclusion lost {-loss:.0f} points")
+
+
+def test_the_worst_forecast():
+    forecasts = table("evidence", "from counts alone")[["forecast", "observed"]].map(number)
+    worst = forecasts.loc[(forecasts["observed"] - forecasts["forecast"]).idxmax()]
+    assert_says("docs/models.md", "{:.0f} points for an observed {:.0f}".format(*worst))
+
+
+def test_the_readmes_speeds_are_the_benchmarks():
+    page = (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
+    free, slow = re.findall(r"\*\*([\d.]+)×\*\*", page)
+    drawing = page.partition("## Drawing")[2].partition("With top-p")[0]
+    few, more, most, long = map(float, re.findall(r"([\d.]+)× \|$", drawing, re.M))
+    assert_says(
+        "README.md",
+        f"takes {free} times as long",
+        f"or {slow} times if",
+        f"is {few:.0f}, {more:.0f} and {most:.0f} times as fast",
+        f"long replies {long} times",
+    )
+
+
+def logs_rows():
+    for _, log in data("public-logs").groupby(["tasks", "answers"], sort=False):
+        first, policies = log.iloc[0], log.set_index("policy")
+        pool = policies.filter(like="commonest", axis=0).iloc[-1]
+        yield row(
+            f"{first['model']}: {first['tasks']}",
+            first["answers"],
+            f"{first['among_wrong']:.2f}",
+            f"{policies['rate']['iid']:.1%}",
+            gain(policies.loc["rejection"]),
+            gain(pool),
+        )
+
+
+def test_the_published_logs():
+    assert_says("docs/logs.md", *logs_rows())
+    exclusion = data("public-logs").query("policy == 'rejection'").groupby("model")["gain"]
+    least, most = 100 * exclusion.min(), 100 * exclusion.max()
+    assert_says(
+        "README.md",
+        f"{least['GPT-4']:.1f} to {most['GPT-4']:.1f} points for GPT-4",
+        f"{most['CodeGen-16B']:.1f} for CodeGen-16B",
+        f"{most['Qwen2.5-Math']:.1f} for Qwen2.5-Math",
+    )
+
+
+def simulated(column):
+    return data("coverage").pivot_table(column, ["design", "tasks", "seeds"], "method", sort=False)
+
+
+def coverage_rows():
+    coverage, power, false = map(simulated, ("coverage", "power", "false_supported"))
+    for design in coverage.index:
+        name, tasks, seeds = design
+        methods = ["ours", "bootstrap alone", "sign flips alone", "Student's t"]
+        cells = [f"{coverage[m][design]:.1%}, {power[m][design]:.0%}" for m in methods]
+        yield row(name, f"{tasks} × {seeds}", f"{false['ours'][design]:.1%}", *cells)
+
+
+def test_the_table_of_coverage_and_power():
+    (runs,) = set(data("coverage")["runs"])
+    assert_says("docs/statistics.md", f"{runs:,} seeded studies", *coverage_rows())
+
+
+def test_the_method_is_the_keenest_that_covers():
+    least = pd.concat([simulated("coverage"), simulated("null_coverage")]).min()
+    assert list(least.index[least >= 0.94]) == ["ours", "bootstrap alone"]
+    assert simulated("false_supported")["ours"].max() <= 0.05
+    power = simulated("power")
+    assert (power["ours"] >= power["bootstrap alone"]).all()
+    for design in (("several seeds", 20, 8), ("several seeds", 40, 4)):
+        assert power["ours"][design] > power["bootstrap alone"][design] + 0.1

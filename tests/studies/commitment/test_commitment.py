@@ -1,0 +1,195 @@
+"""The commitment study's two verdicts, its controls, and the words that it uses for them."""
+
+import re
+
+import pytest
+
+import ratchet as rt
+from ratchet.studies.commitment.study import ARMS
+
+UNIFORM = rt.TableModel({str(n): 1 for n in range(1, 33)})
+
+
+def guesses(n, **more):
+    return [rt.Task(f"Guess {i}", answer=str(i % 32 + 1), key="number", **more) for i in range(n)]
+
+
+@pytest.fixture(scope="module")
+def guessing():
+    return rt.commitment(UNIFORM, guesses(400), draws=5, channels="enforce")
+
+
+def found_in(size, passes):
+    """The chance of a uniform guesser, each of whose guesses splits what is left."""
+    if not size or not passes:
+        return 0
+    parts = sum(part * found_in(part, passes - 1) for part in range(size))
+    return (size + 2 * parts) / size**2
+
+
+def test_guessing_a_number_has_the_rates_that_arithmetic_gives(guessing):
+    rates = guessing.frame.set_index("arm")["rate"]
+    expected = {"real": found_in(32, 5), "exclusion_only": 5 / 32, "depth_only": 1 - (31 / 32) ** 5}
+    assert rates[list(expected)].to_dict() == pytest.approx(expected, abs=0.05)
+    assert rates["exclusion_only"] < rates["delayed"] < rates["real"]
+
+
+def test_guessing_a_number_supports_commitment_and_not_order(guessing):
+    assert guessing.verdicts == {"order": "REFUTED", "commitment": "SUPPORTED"}
+    assert guessing.verdict == guessing.to_dict()["verdict"] == "REFUTED"
+    early, dealt = guessing.early["enforce"]
+    assert "shuffle did better" in guessing.reason and f"{early} of {dealt}" in guessing.reason
+    assert "matches" not in guessing.reason and "no information" not in guessing.reason
+    assert ("enforce", "random", "depth_only") in guessing.comparisons
+
+
+def test_bisection_finds_31_of_32_numbers_in_five_guesses(guessing):
+    searches = guessing.bisection.frame
+    missed = set(searches["task"][~searches["solved"]])
+    assert missed == {f"Guess {i}" for i in range(31, 400, 32)}
+    assert searches["generations"].sum() == 0 and "solves 97.0%" in guessing.headline
+    assert "bisection" in str(guessing.show("arms"))
+
+
+def test_bisection_is_left_out_where_answers_are_not_whole_numbers():
+    tasks = [rt.Task(f"q{i}", answer=answer) for i, answer in enumerate(["2.5", "3"])]
+    found = rt.commitment(UNIFORM, tasks, draws=2)
+    assert found.to_dict()["bisection"] is None and "Bisection" not in found.headline
+
+
+def searches(found, arm):
+    return [dict(runs)[f"enforce/{arm}"] for runs in found.receipts.values()]
+
+
+def passes(receipt):
+    return [e for e in receipt.events if e.outcome in ("refuted", "accepted")]
+
+
+def breaks(later, earlier):
+    gap = int(later.answer) - int(earlier.answer)
+    return gap >= 0 if earlier.feedback == "too high" else gap <= 0
+
+
+def test_a_delayed_constraint_binds_every_pass_but_the_next(guessing):
+    broken = {arm: set() for arm in ("real", "delayed", "exclusion_only")}
+    for arm, gaps in broken.items():
+        for made in map(passes, searches(guessing, arm)):
+            pairs = ((i, j) for j in range(len(made)) for i in range(j))
+            gaps.update(j - i for i, j in pairs if breaks(made[j], made[i]))
+    assert broken == {"real": set(), "delayed": {1}, "exclusion_only": {1, 2, 3, 4}}
+
+
+def test_a_delayed_search_goes_on_after_a_repeat_and_exclusion_has_none(guessing):
+    def repeats(arm):
+        return [
+            r
+            for r in searches(guessing, arm)
+            if len({e.answer for e in passes(r)}) < len(passes(r))
+        ]
+
+    assert not repeats("exclusion_only")
+    assert repeats("delayed")
+    assert {r.stop_reason for r in searches(guessing, "delayed")} <= {
+        r.stop_reason for r in searches(guessing, "real")
+    }
+
+
+def test_early_constraints_are_those_that_the_real_arm_had_yet_to_learn(guessing):
+    def known_after(receipt, source):
+        for at, commit in receipt.commits:
+            if commit and at < len(receipt.events) and source in (None, commit.source):
+                yield commit.constraint, sum(e.outcome == "refuted" for e in receipt.events[:at])
+
+    early = 0
+    for real, shuffle in zip(*(searches(guessing, a) for a in ("real", "shuffle")), strict=True):
+        learnt = dict(known_after(real, None))
+        early += sum(at < learnt[constraint] for constraint, at in known_after(shuffle, "script"))
+    assert 0 < early == guessing.early["enforce"][0] < guessing.early["enforce"][1] / 2
+
+
+def test_hints_that_say_nothing_refute_commitment():
+    tasks = guesses(
+        160, verify=lambda reply, task: reply == task.answer or rt.Verdict("refuted", "no")
+    )
+    found = rt.commitment(UNIFORM, tasks, draws=5, channels="enforce")
+    assert found.verdicts["commitment"] == "REFUTED"
+    assert found.comparisons["enforce", "real", "exclusion_only"].delta == 0
+
+
+def test_a_right_answer_that_only_the_oracle_gave_is_no_support():
+    def copies(prompt):
+        told = re.search(r"The answer is (\d+)\.", prompt)
+        return {told[1]: 1} if told else {str(n): 1 for n in range(50, 60)}
+
+    found = rt.commitment(rt.TableModel(copies), guesses(20), draws=4, channels="prompt")
+    assert found.frame.set_index("arm")["rate"]["oracle"] == 1
+    assert found.support == {"prompt": 0} and "cause: support" in found.reason
+
+
+def ladder(order_matters):
+    """Guesses a rung at a time, and is right once it has been told that all three are too low.
+
+    A quarter of the tasks are easy and a quarter beyond it. Where order matters, it is lost as soon
+    as its bounds are not in the order that its own climb would give.
+    """
+
+    def table(prompt):
+        n = int(re.match(r"Task (\d+)", prompt)[1])
+        rungs, noise = [10 * n + 100, 10 * n + 103, 10 * n + 106], dict.fromkeys("123456789", 1e-9)
+        shown = [
+            r for x in re.findall(r"than (\d+)", prompt) for r in rungs if r - int(x) in (0, 1)
+        ]
+        if n % 4 == 0 or f"is {10 * n + 109}." in prompt:
+            return {str(10 * n + 109): 1}
+        if n % 4 == 1 or (order_matters and shown != rungs[: len(shown)]):
+            return noise
+        return noise | {str(next((r for r in rungs if r not in shown), 10 * n + 109)): 1}
+
+    return table
+
+
+def study(order_matters, n, **options):
+    tasks = [rt.Task(f"Task {i}", answer=str(10 * i + 109), key="number") for i in range(n)]
+    model = rt.TableModel(ladder(order_matters))
+    return rt.commitment(model, tasks, draws=4, channels="prompt", **options)
+
+
+def test_commitment_can_return_each_verdict():
+    assert study(True, 60).verdicts == {"order": "SUPPORTED", "commitment": "SUPPORTED"}
+    refuted = study(False, 80)
+    assert refuted.verdict == "REFUTED"
+    assert "shuffle matches the real arm within 5 points, so order carries no" in refuted.reason
+    assert study(False, 12).verdict == "INCONCLUSIVE"  # equal, but not shown to match
+
+
+@pytest.mark.parametrize("dropped", ARMS)
+def test_a_verdict_is_inconclusive_without_any_one_of_its_arms(dropped):
+    found = study(True, 24, arms=[arm for arm in ARMS if arm != dropped])
+    needs = {
+        "order": dropped not in ("delayed", "exclusion_only"),
+        "commitment": dropped not in ("vanilla", "shuffle", "random", "oracle"),
+    }
+    for claim, is_needed in needs.items():
+        assert (f"missing arms: {dropped}" in found.reasons[claim]) == is_needed
+        assert found.verdicts[claim] == "INCONCLUSIVE" or not is_needed
+    assert found.show() and found.to_dict()
+
+
+def test_the_shuffle_has_the_real_arms_constraints_in_another_order():
+    wide = rt.TableModel({str(n): 1 for n in range(100, 400, 3)})
+    found = rt.commitment(
+        wide,
+        [rt.Task(f"q{i}", answer="250.5", key="number") for i in range(4)],
+        draws=4,
+        channels="prompt",
+    )
+    for runs in found.receipts.values():
+        real, shuffle = (
+            [c.constraint for at, c in dict(runs)[f"prompt/{arm}"].commits if c]
+            for arm in ("real", "shuffle")
+        )
+        scripted = [
+            c.constraint for _, c in dict(runs)["prompt/shuffle"].commits if c.source == "script"
+        ]
+        assert scripted != real[: len(scripted)]
+        assert set(scripted) == set(real[: len(scripted)]) <= set(shuffle)

@@ -1,0 +1,1 @@
+"""What several test modules share: mocks, toy models, and independent truths."""
