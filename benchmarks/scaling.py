@@ -29,7 +29,6 @@ from ratchet.runtime.jobs import run
 from ratchet.sampler.tree import Network
 from ratchet.search.limits import Budget
 from ratchet.search.loop import run_search
-from ratchet.search.search import Search
 
 PROMPT = "Guess."
 STEP = 10
@@ -102,13 +101,13 @@ def cost_of(model: Model, work: Work, policy: Policy, calls: int, seed: int) -> 
         reward=lambda reply: sum(reply.encode()),
         step=lambda reply: True,
     )
-    search = Search(model, task, Budget.of(calls, pool=calls), seed)
+    enforced = Ratchet()
     if work.highest:
-        enforced = Ratchet()
         enforced.require(Range(high=work.highest))
-        search.constrain(enforced)
+    parts = [lambda search: search.constrain(enforced)] if work.highest else []
+    budget = Budget.of(calls=calls, pool=calls)
     began = time.process_time()
-    receipt = run(run_search(search, policy.function, policy.name))
+    receipt = run(run_search(model, task, policy.function, policy.name, budget, seed, parts=parts))
     seconds = time.process_time() - began
     if receipt.error:
         raise SystemExit(f"{policy.name}: {receipt.error}")

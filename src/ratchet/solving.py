@@ -1,72 +1,34 @@
 """One task's verified answer. Each function here is a way to set up a `Search`."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from ratchet.answers.key import Key, name_of
 from ratchet.constraints import Constraint
-from ratchet.draws.draw import Draw
 from ratchet.draws.model import Model
 from ratchet.errors import require_positive, warn_once
 from ratchet.models.function import Generate, as_model
 from ratchet.policies.episode import Episode
 from ratchet.policies.lookup import policy_for
 from ratchet.policies.policy import Policy
-from ratchet.runtime.clock import blocking
 from ratchet.runtime.jobs import on_shared_loop, run
-from ratchet.search.limits import Budget
-from ratchet.search.loop import Part, PolicyFunction, run_search
+from ratchet.search.limits import Budget, takes_limits
+from ratchet.search.loop import PolicyFunction, run_search
+from ratchet.search.parts import Part, Reminds, Solve, Steers, parts_for
 from ratchet.search.receipt import Receipt
 from ratchet.search.savings import best_saving
 from ratchet.search.search import Search
-from ratchet.search.telemetry import telemetry, warn_of_failures
-from ratchet.studies.ablation.controller import Controller, steer
-from ratchet.studies.ablation.memory import Memory, remind
+from ratchet.search.telemetry import telemetry
+from ratchet.search.trouble import warn_of_failures
 from ratchet.tasks.keys import UNNAMED
 from ratchet.tasks.task import Task, task_list
-from ratchet.verifiers.verdict import Verdict, Verifier, check
+from ratchet.verifiers.verdict import Verifier
 
 REPAIR_GENERATIONS = 3
 KEPT_DRAWS = 10_000
 """A service solves without end, so a model with no store keeps no more than this."""
-
-Solve = Callable[[str], str | None]
-
-
-def parts_for(
-    task: Task,
-    solver: Solve | None,
-    screen: Verifier | None,
-    controller: Controller | None,
-    memory: Memory | None,
-) -> list[Part]:
-    parts: list[Part] = []
-    if solver is not None:
-        parts.append(partial(_offer, solver=solver, question=task.prompt))
-    if screen is not None:
-        parts.append(partial(_screen, screen=screen, task=task))
-    if controller is not None:
-        parts.append(partial(steer, controller=controller))
-    if memory is not None:
-        parts.append(partial(remind, memory=memory, question=task.prompt))
-    return parts
-
-
-def _offer(search: Search, solver: Solve, question: str) -> None:
-    if (reply := solver(question)) is not None:
-        search.offer(reply)
-
-
-def _screen(search: Search, screen: Verifier, task: Task) -> None:
-    """Drop what a cheap partial verifier refutes, at no cost in calls."""
-
-    def hold(candidate: Draw) -> Verdict:
-        with blocking():
-            return check(screen, candidate.text, task)
-
-    search.before_verify.append(hold)
 
 
 def _seed_for(model: Model, seed: int | None) -> int:
@@ -86,8 +48,10 @@ async def _search(
     task_list([task], checkable=policy.verifies)
     policy.check(task)
     model.store.forget_oldest(KEPT_DRAWS)
-    search = Search(model, task if policy.verifies else task.for_votes, budget, seed)
-    receipt = await run_search(search, policy.function, policy.name, parts)
+    asked = task if policy.verifies else task.for_votes
+    receipt = await run_search(
+        model, asked, policy.function, policy.name, budget, seed, parts=parts
+    )
     warn_of_failures([receipt])
     if task.refutes_replies and (saving := best_saving([receipt], name_of(task.key))):
         warn_once(saving.cure, str(saving))
@@ -95,70 +59,62 @@ async def _search(
     return receipt
 
 
+@takes_limits
 def solve(
     model: Model | Generate,
     task: Task,
     *,
-    calls: int = 6,
     policy: str | PolicyFunction | None = None,
-    generations: int | None = None,
-    confirm: int = 1,
-    tokens: int | None = None,
-    seconds: float | None = None,
-    patience: int | None = None,
-    pool: int | None = None,
     seed: int | None = None,
+    parts: Sequence[Part] = (),
     solver: Solve | None = None,
     screen: Verifier | None = None,
-    controller: Controller | None = None,
-    memory: Memory | None = None,
+    controller: Steers | None = None,
+    memory: Reminds | None = None,
+    **limits: float | None,
 ) -> Receipt:
     """Search for an answer that the task's verifier accepts, in at most `calls` verifier calls.
 
     `policy` is a built-in's name, an async function of a `Search`, or "file.py:function". By
-    default it is `tree` on a local model and `rejection` on any other. The search also ends after
-    so many `tokens` or `seconds`, or after `patience` draws in a row with no new answer. `pool`
-    is how many draws `commonest` and the policies with a reward choose among.
+    default it is `tree` on a local model and `rejection` on any other. `calls` to `pool` are the
+    search's limits.
 
     A `seed` names the stream of draws. By default it is 0 on a local model or with a store, and
     otherwise a new one, which the receipt keeps.
 
-    A `solver` is tried before the model, a `screen` drops hopeless replies unverified, a
-    `controller` sets each round from the search's state, and a `memory` adds the relevant earlier
-    turns to the prompt.
+    `parts` are functions of the `Search`, called before the policy to add hooks to it. Four have
+    arguments of their own: a `solver` is tried before the model, a `screen` drops hopeless replies
+    unverified, a `controller` sets each round from the search's state, and a `memory` adds the
+    relevant earlier turns to the prompt.
     """
     source = as_model(model)
-    budget = Budget.of(calls, generations, confirm, tokens, seconds, patience, pool)
-    parts = parts_for(task, solver, screen, controller, memory)
+    budget = Budget.of(**limits)
+    parts = [*parts_for(task, solver, screen, controller, memory), *parts]
     chosen = policy_for(source, policy)
     return run(_search(source, task, chosen, budget, _seed_for(source, seed), parts))
 
 
+@takes_limits
 async def asolve(
     model: Model | Generate,
     task: Task,
     *,
-    calls: int = 6,
     policy: str | PolicyFunction | None = None,
-    generations: int | None = None,
-    confirm: int = 1,
-    tokens: int | None = None,
-    seconds: float | None = None,
-    patience: int | None = None,
-    pool: int | None = None,
     seed: int | None = None,
+    parts: Sequence[Part] = (),
     solver: Solve | None = None,
     screen: Verifier | None = None,
-    controller: Controller | None = None,
-    memory: Memory | None = None,
+    controller: Steers | None = None,
+    memory: Reminds | None = None,
+    **limits: float | None,
 ) -> Receipt:
     """`solve`, for an async program. Cancelling it stops its requests, and keeps what arrived.
 
     With no `seed`, each call draws afresh.
     """
     source = as_model(model)
-    budget = Budget.of(calls, generations, confirm, tokens, seconds, patience, pool)
-    parts = parts_for(task, solver, screen, controller, memory)
+    budget = Budget.of(**limits)
+    parts = [*parts_for(task, solver, screen, controller, memory), *parts]
     chosen, seed = policy_for(source, policy), _fresh_seed() if seed is None else seed
     return await on_shared_loop(_search(source, task, chosen, budget, seed, parts))
 
@@ -186,16 +142,16 @@ def episode(
     source = as_model(model)
     rounds = Episode(channel, branches, agreement, constraints)
     policy = replace(policy_for(source), function=rounds)
-    return run(
-        _search(source, task, policy, Budget.of(calls, generations), _seed_for(source, seed))
-    )
+    budget = Budget.of(calls=calls, generations=generations)
+    return run(_search(source, task, policy, budget, _seed_for(source, seed)))
 
 
 def repair(
     model: Model | Generate, task: Task, refuted: str, *, seed: int | None = None
 ) -> Receipt:
     """Redraw a reply that was refuted: at most three generations, and no repeat is verified."""
-    source, budget = as_model(model), Budget.of(REPAIR_GENERATIONS, REPAIR_GENERATIONS)
+    source = as_model(model)
+    budget = Budget.of(calls=REPAIR_GENERATIONS, generations=REPAIR_GENERATIONS)
     parts = [partial(Search.exclude, text=refuted)]
     return run(_search(source, task, policy_for(source), budget, _seed_for(source, seed), parts))
 

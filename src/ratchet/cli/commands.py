@@ -10,7 +10,6 @@ from typing import Any
 
 import ratchet as rt
 from ratchet.cli import output
-from ratchet.cli.flags import CALLS
 from ratchet.cli.inputs import (
     executor_of,
     model_of,
@@ -26,12 +25,13 @@ from ratchet.experiment.runs import Runs
 from ratchet.experiment.saved import is_saved
 from ratchet.logs.log import Log
 from ratchet.logs.playback import Playback
-from ratchet.models.branching import gives_probabilities
 from ratchet.policies.lookup import able_to_verify
 from ratchet.records.writing import replacing
 from ratchet.runtime.jobs import run
 from ratchet.runtime.user_code import load_object
+from ratchet.sampler.ranking import can_rank
 from ratchet.sampler.tree_model import TreeModel
+from ratchet.search import limits
 from ratchet.studies.ablation.own_parts import PARTS
 from ratchet.studies.ablation.scorecard import Scorecard
 from ratchet.studies.check import Findings
@@ -40,7 +40,7 @@ from ratchet.tasks import is_family
 
 STATUS = {"SUPPORTED": 0, "REFUTED": 1, "INCONCLUSIVE": 2}
 LEFT_TO_DO = 75
-LIMITS = "calls generations confirm tokens seconds patience pool"
+LIMITS = " ".join(limits.LIMITS)
 TOTALS = "total_tokens total_seconds total_cost"
 JUDGED = ("ab", "versus", "commitment", "compare", "capability")
 PILOT_DRAWS = 32
@@ -88,7 +88,6 @@ def _versus(options: Namespace, executor: Executor | None) -> Result:
     if not (has_verifier or options.calls or options.policy or options.b_policy):
         # The gold answer would pick the right draw, which no user of either side could do.
         settings |= {"calls": 1, "generations": options.generations or 1}
-    settings["calls"] = settings["calls"] or CALLS
     arms = {
         "A": rt.Arm(policy, prompt=typed_text(options.a_prompt)),
         "B": rt.Arm(
@@ -105,7 +104,7 @@ def _forecast(options: Namespace, executor: Executor | None) -> Result:
     tasks, model = tasks_of(options), model_of(options)
     settings = _pick(options, "calls arms pool")
     gradable = all(task.gradable for task in tasks)
-    if gradable and not options.draws and run(gives_probabilities(model)):
+    if gradable and not options.draws and run(can_rank(model)):
         found = rt.distribution(model, tasks, executor=executor)
         if isinstance(model, TreeModel) or found.frame["unexplored"].mean() < 0.5:
             return rt.forecast(found, **settings)

@@ -4,9 +4,10 @@ import argparse
 import json
 from typing import Any
 
+from ratchet.search.limits import LIMITS
+
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 STORE = ".ratchet"
-CALLS = 6
 
 
 def count(text: str) -> int:
@@ -207,21 +208,17 @@ def add_tasks(
     )
 
 
-def add_budget(parser: argparse.ArgumentParser, calls: int | None = CALLS) -> None:
-    unless = "" if calls else f" (default {CALLS}; one draw where only gold answers verify)"
-    add_count(parser, "--calls", calls, f"the budget of verifier calls{unless}")
-    add_count(parser, "--generations", None, "the budget of draws (default 20 for each call)")
-    add_count(parser, "--confirm", 1, "refutations needed before an answer is excluded")
-    add_count(parser, "--tokens", None, "the budget of model tokens for each search")
-    parser.add_argument("--seconds", type=float, metavar="S", help="the time for each search")
-    add_count(parser, "--patience", None, "end a search after N draws in a row with no new answer")
-    add_pool(parser)
+def add_limit(parser: argparse.ArgumentParser, name: str) -> None:
+    if name == "seconds":
+        parser.add_argument("--seconds", type=float, metavar="S", help=LIMITS[name])
+    else:
+        add_count(parser, f"--{name}", None, LIMITS[name])
 
 
-def add_pool(parser: argparse.ArgumentParser) -> None:
-    add_count(
-        parser, "--pool", None, "draws to choose among (default 20; --calls with no verifier)"
-    )
+def add_limits(parser: argparse.ArgumentParser) -> None:
+    group: Any = parser.add_argument_group("the limits of each search")
+    for name in LIMITS:
+        add_limit(group, name)
 
 
 def add_log(parser: argparse.ArgumentParser) -> None:
@@ -263,7 +260,7 @@ def add_prices(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--worth", help="of a solved task: choose by net gain, not by cost", **price)
 
 
-def add_run(parser: argparse.ArgumentParser, calls: int | None = CALLS) -> None:
+def add_run(parser: argparse.ArgumentParser) -> None:
     """For a command whose result is a set of runs."""
     parser.add_argument(
         "--policy",
@@ -273,7 +270,7 @@ def add_run(parser: argparse.ArgumentParser, calls: int | None = CALLS) -> None:
             "(default tree; rejection on a server)"
         ),
     )
-    add_budget(parser, calls)
+    add_limits(parser)
     group = parser.add_argument_group("the whole run; the same command goes on where it stopped")
     add_count(group, "--total-tokens", None, "the most tokens in new draws")
     group.add_argument("--total-seconds", type=float, metavar="S")

@@ -14,7 +14,7 @@ from ratchet import tasks
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, RunError
 from ratchet.models.loading import load
-from ratchet.models.server.chat import ServerModel
+from ratchet.models.server.model import ServerModel
 from ratchet.runtime.user_code import load_object
 from ratchet.tasks.task import Task
 from ratchet.verifiers import Command, Judge, Parallel, Sandbox, UnitTests

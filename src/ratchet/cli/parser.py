@@ -76,7 +76,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--tasks tasks.csv --temperature 1 --b-temperature 0.3",
     )
     flags.add_count(parser, "--seeds", 1, "searches for each task and side")
-    flags.add_run(parser, calls=None)
+    flags.add_run(parser)
     flags.add_other_side(parser)
 
     parser = live(
@@ -128,14 +128,14 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--arms", metavar="A,B", help="may name best-first, commonest and adaptive-vote too"
     )
-    flags.add_pool(parser)
+    flags.add_limit(parser, "pool")
 
     parser = live(
         "ab",
         "test exclusion against best-of-N",
         "--tasks multiplication:3x1 --limit 40 --seeds 1 --html ab.html",
     )
-    flags.add_budget(parser)
+    flags.add_limits(parser)
     flags.add_count(parser, "--seeds", 4, "searches for each task and arm")
     parser.add_argument(
         "--arms",
@@ -176,7 +176,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("log", metavar="LOG")
     flags.add_count(parser, "--calls", 6, "the budget of verifier calls")
-    flags.add_pool(parser)
+    flags.add_limit(parser, "pool")
     parser.add_argument(
         "--arms",
         default="iid,iid-cached,rejection,vote",
@@ -201,7 +201,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     flags.add_prices(parser)
     flags.add_count(parser, "--calls", 6, "the budget of verifier calls")
-    flags.add_pool(parser)
+    flags.add_limit(parser, "pool")
     parser.add_argument("--arms", metavar="A,B", help="(default: all that verify and can run)")
     flags.add_log(parser)
     flags.add_tasks(parser, None, 40)

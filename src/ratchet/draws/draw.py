@@ -121,8 +121,31 @@ class Rendered(NamedTuple):
     tokens: Tokens = ()
 
 
+class Usage(NamedTuple):
+    """The tokens that a server or a function billed for a draw."""
+
+    total: int = 0
+    prompt: int | None = None
+    """The part that was the prompt, where it was reported."""
+    reasoning: int = 0
+    request: int | None = None
+    """Names the request, where one made several draws. The usage of each has the whole prompt."""
+
+    @property
+    def output(self) -> int:
+        """The reply with its reasoning."""
+        return self.total - (self.prompt or 0)
+
+
+class Label(NamedTuple):
+    """What a log recorded of a draw."""
+
+    correct: bool | None
+    reward: float | None
+
+
 class Draw(NamedTuple):
-    """One reply, from the model to the policy. A policy reads its `text` and `answer`.
+    """One reply, as a model gives it and a store keeps it.
 
     `finish` is "stop", "length" (cut off), "error" (`text` holds the cause), a server's
     "content_filter", "abort" or "refusal", or "dropped" (at a wrong step). In a walk it may be
@@ -133,25 +156,15 @@ class Draw(NamedTuple):
     finish: str = "stop"
     tokens: Tokens = ()
     probability: float | None = None
-    usage: int = 0
-    """Tokens as a server billed them; a local model's are counted from `tokens`."""
-    prompt_usage: int | None = None
-    """The part of `usage` that was the prompt, where the server said."""
-    correct: bool | None = None
-    """The verdict that a log recorded. A policy is never shown it."""
     prompt_tokens: Tokens = ()
-    answer: str | None = None
-    """What the task's key read in it, once a search has it."""
-    place: int = -1
-    """Where that search's events have it."""
     reasoning: str = ""
-    """What a server's model thought before it replied."""
-    reasoning_usage: int = 0
-    """The part of `usage` that was reasoning."""
-    request: int | None = None
-    """Names the request, where one made several draws. The `usage` of each has the whole prompt."""
-    reward: float | None = None
-    """The reward that a log recorded. A policy must ask for it."""
+    usage: Usage = Usage()
+    """Empty on a local model, whose cost is counted from its tokens."""
+    label: Label | None = None
+
+    @property
+    def has_thought(self) -> bool:
+        return bool(self.reasoning or self.usage.reasoning)
 
 
 class Round(NamedTuple):

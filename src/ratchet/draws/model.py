@@ -52,6 +52,8 @@ class Model(ABC):
     has_rewards = False
     """Whether its draws come with rewards, as a log's may."""
     is_log = False
+    is_batched = False
+    """Whether it draws faster the more draws are asked of it at once."""
     billed = False
     """Whether somebody may charge for its draws, even if no prices were given."""
     is_told_settings = True

@@ -3,12 +3,19 @@
 from dataclasses import asdict
 from typing import Any
 
-from ratchet.draws.draw import Draw, Query, Rendered, Round, text_of
+from ratchet.draws.draw import Draw, Query, Rendered, Round, Usage, text_of
 
 Slot = tuple[str, int | None, int, str]
 """Query id, seed (None for a round of a walk or a measurement), index, and the name of any
 condition."""
 NOTES, PREFILLED = "notes", "prefilled"
+USAGE = {
+    "total": "usage",
+    "prompt": "prompt_usage",
+    "reasoning": "reasoning_usage",
+    "request": "request",
+}
+"""What a record calls each field of a `Usage`."""
 
 
 def name_of(slot: Slot) -> str:
@@ -46,16 +53,14 @@ def item_of(record: dict[str, Any]) -> Any:
         ]
         pieces = {int(token): piece for token, piece in record["pieces"].items()}
         return Round(leaves, record["positions"], record["finished"], pieces, record["vocabulary"])
+    usage = {field: record[name] for field, name in USAGE.items() if name in record}
     return Draw(
         text_of(record["text"]),
         record["finish"],
         tuple(record.get("tokens", ())),
         record.get("probability"),
-        record.get("usage", 0),
-        record.get("prompt_usage"),
         reasoning=text_of(record.get("reasoning")),
-        reasoning_usage=record.get("reasoning_usage", 0),
-        request=record.get("request"),
+        usage=Usage(**usage),
     )
 
 
@@ -72,6 +77,7 @@ def item_record(slot: Slot, item: Draw | Round | dict[str, Any]) -> dict[str, An
     if isinstance(item, Round):
         leaves = [(x.tokens, x.text, x.finish, x.probability) for x in item.leaves]
         return record | {"round": index, **item._asdict(), "leaves": leaves}
-    extras = ("tokens", "probability", "usage", "prompt_usage", "reasoning", "reasoning_usage")
     record |= {"seed": seed, "index": index, "text": item.text, "finish": item.finish}
-    return record | {name: value for name in (*extras, "request") if (value := getattr(item, name))}
+    extras = {"tokens": item.tokens, "probability": item.probability, "reasoning": item.reasoning}
+    extras |= {name: getattr(item.usage, field) for field, name in USAGE.items()}
+    return record | {name: value for name, value in extras.items() if value}

@@ -52,8 +52,8 @@ def amount_of(model: Payee, prompt: int, replies: int) -> Amount:
 
 def tokens_of(draws: Sequence[Draw]) -> tuple[int, int]:
     """The prompt's and the replies', for the draws of one request."""
-    prompt = draws[0].prompt_usage or len(draws[0].prompt_tokens)
-    return prompt, sum(len(draw.tokens) or draw.usage - (draw.prompt_usage or 0) for draw in draws)
+    prompt = draws[0].usage.prompt or len(draws[0].prompt_tokens)
+    return prompt, sum(len(draw.tokens) or draw.usage.output for draw in draws)
 
 
 @dataclass(eq=False)

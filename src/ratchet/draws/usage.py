@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-from ratchet.draws.draw import Draw
+from ratchet.draws.draw import Draw, Usage
 
 PROMPT = ("prompt_tokens", "input_tokens", "prompt_token_count")
 REPLY = ("completion_tokens", "output_tokens", "reply_tokens", "candidates_token_count")
@@ -47,12 +47,8 @@ def with_usage(draws: Sequence[Draw], usage: object) -> list[Draw]:
     reasoning = min(reasoning, output)
     shares = zip(draws, _shares(reasoning, thought), _shares(output - reasoning, said), strict=True)
     return [
-        draw._replace(
-            usage=(prompt or 0) + of_reasoning + of_reply,
-            prompt_usage=prompt or None,
-            reasoning_usage=of_reasoning,
-        )
-        for draw, of_reasoning, of_reply in shares
+        draw._replace(usage=Usage((prompt or 0) + thinking + saying, prompt or None, thinking))
+        for draw, thinking, saying in shares
     ]
 
 

@@ -7,24 +7,22 @@ from ratchet.draws.model import Model
 from ratchet.errors import InputError
 from ratchet.models.function import Generate
 from ratchet.policies.lookup import Named, policy_of
-from ratchet.search.loop import Part
-from ratchet.solving import Solve
-from ratchet.studies.ablation.controller import Controller
-from ratchet.studies.ablation.memory import Memory
+from ratchet.search.limits import Limits
+from ratchet.search.parts import Part, Reminds, Solve, Steers
 from ratchet.tasks.task import Task
 from ratchet.verifiers.verdict import Verifier
 
 
 @dataclass(frozen=True)
-class Arm:
+class Arm(Limits):
     """One way to solve the tasks. Whatever it leaves unset comes from the run and its tasks.
 
-    - `policy` is as in `rt.solve`, and so are `solver`, `screen`, `controller` and `memory`.
+    - `policy` is as in `rt.solve`, and so are the limits, `parts`, `solver`, `screen`,
+      `controller` and `memory`.
     - `prompt` is a function of the task, or text in which `{prompt}` stands for the task's own.
       In a conversation it replaces the last user message.
     - `temperature` to `stop` change the sampling settings of `model`, or of the run's model.
     - `verify` replaces the task's verifier in the search. Grading still uses the task's.
-    - `parts` are functions of the `Search`, called before the policy to add hooks to it.
     """
 
     policy: Named | None = None
@@ -37,18 +35,11 @@ class Arm:
     min_p: float | None = None
     max_tokens: int | None = None
     stop: Sequence[str] | None = None
-    calls: int | None = None
-    generations: int | None = None
-    confirm: int | None = None
-    tokens: int | None = None
-    seconds: float | None = None
-    patience: int | None = None
-    pool: int | None = None
     verify: Verifier | None = None
     solver: Solve | None = None
     screen: Verifier | None = None
-    controller: Controller | None = None
-    memory: Memory | None = None
+    controller: Steers | None = None
+    memory: Reminds | None = None
     parts: Sequence[Part] = ()
 
     def __post_init__(self) -> None:

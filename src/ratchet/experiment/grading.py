@@ -1,6 +1,7 @@
 """Grades receipts. It comes after searching, so that no search ever sees a gold answer."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ratchet.draws.totals import Spent
@@ -8,6 +9,7 @@ from ratchet.errors import PromptRefused
 from ratchet.runtime.jobs import gather
 from ratchet.search.receipt import CHECKS, Receipt
 from ratchet.tasks.task import Task
+from ratchet.verifiers.gate import OPEN, Call, Gate
 from ratchet.verifiers.verdict import Verdict, Verifier, check_async, undecided
 
 EXCLUDING = ("refuted", "rejected", "cached")
@@ -47,12 +49,15 @@ def grader_of(task: Task) -> Verifier | None:
     return task.grade or (task.verify if task.answer is None else None)
 
 
-async def truths_of(task: Task, replies: Iterable[str]) -> dict[str, bool | None]:
+async def truths_of(
+    task: Task, replies: Iterable[str], gate: Gate = OPEN
+) -> dict[str, bool | None]:
     """Each distinct reply is graded once, side by side where the grader is slow."""
     distinct, grader = list(dict.fromkeys(replies)), grader_of(task)
     if grader is None:
         return {reply: bool(task.truth(reply)) for reply in distinct}
-    verdicts = await gather(_graded(grader, reply, task) for reply in distinct)
+    calls = (Call(task.id, reply, partial(_graded, grader, reply, task)) for reply in distinct)
+    verdicts = await gather(map(gate.verdict, calls))
     return {reply: verdict.decision for reply, verdict in zip(distinct, verdicts, strict=True)}
 
 
@@ -77,7 +82,7 @@ async def right_answers(task: Task, wording: Mapping[str, str]) -> frozenset[str
 
 
 async def grade_all(
-    task: Task, receipts: Sequence[Receipt], own_verifier: Collection[str]
+    task: Task, receipts: Sequence[Receipt], own_verifier: Collection[str], gate: Gate
 ) -> tuple[list[Grade], int]:
     """The grades, and the calls that were made for them.
 
@@ -85,7 +90,7 @@ async def grade_all(
     """
     if task.gradable:
         replies = (e.text for receipt in receipts for e in receipt.events if e.answer is not None)
-        truths = await truths_of(task, replies)
+        truths = await truths_of(task, replies, gate)
         calls = len(truths) if grader_of(task) else 0
         return [_by_text(receipt, truths) for receipt in receipts], calls
 
@@ -96,7 +101,7 @@ async def grade_all(
     checks = [e for r in receipts if trusted(r) for e in r.events if e.outcome in CHECKS]
     said = {e.text: e.outcome == "accepted" for e in checks if e.outcome != "undecided"}
     unseen = [r.reply for r in receipts if r.reply is not None and r.reply not in said]
-    asked = await truths_of(task, unseen) if task.checkable else {}
+    asked = await truths_of(task, unseen, gate) if task.checkable else {}
     known = said | asked
 
     def graded(receipt: Receipt) -> Grade:

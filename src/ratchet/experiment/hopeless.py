@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from ratchet.errors import RunError
 from ratchet.experiment.plan import Plan
-from ratchet.search.limits import BLANK_DRAWS
 from ratchet.search.receipt import CHECKS, UNFINISHED_CHECK, Receipt
-from ratchet.search.telemetry import is_blank, why_blank
+from ratchet.search.stops import BLANK_DRAWS
+from ratchet.search.trouble import is_blank, why_blank
 
 
 def require_hope(receipts: Sequence[Receipt], plans: Mapping[str, Plan]) -> None:

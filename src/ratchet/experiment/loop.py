@@ -24,14 +24,15 @@ from ratchet.experiment.result import describe
 from ratchet.experiment.runs import Paid, Runs
 from ratchet.experiment.workers import OPEN_TASKS, each_task, map_tasks
 from ratchet.models.function import Generate, as_model
-from ratchet.models.local.model import LocalModel
 from ratchet.runtime import jobs
 from ratchet.runtime.jobs import Job, gather, on_shared_loop
+from ratchet.search.limits import Budget, takes_limits
 from ratchet.search.receipt import Receipt
-from ratchet.search.telemetry import warn_of_errors
+from ratchet.search.trouble import warn_of_errors
 from ratchet.tasks import load
 from ratchet.tasks.misreading import Misreadings, Read, key_warning, of_task
 from ratchet.tasks.task import Task, task_list
+from ratchet.verifiers.gate import OPEN, Gate
 
 T = TypeVar("T")
 
@@ -51,24 +52,19 @@ class _Done(NamedTuple, Generic[T]):
     unsure: Amount
 
 
+@takes_limits
 def run(
     model: Model | Generate,
     tasks: str | Task | Iterable[Task],
     arms: Arms,
     *,
-    calls: int = 6,
     seeds: int = 1,
-    generations: int | None = None,
-    confirm: int = 1,
-    tokens: int | None = None,
-    seconds: float | None = None,
-    patience: int | None = None,
-    pool: int | None = None,
     total_tokens: int | None = None,
     total_seconds: float | None = None,
     total_cost: float | None = None,
     seed: int = 0,
     executor: Executor | None = None,
+    **limits: float | None,
 ) -> Runs:
     """Search every task with every arm, under each of `seeds` seeds from `seed` on, and grade.
 
@@ -80,37 +76,28 @@ def run(
     run's new draws; with a store, the same call goes on where it stopped.
     """
     listed = load(tasks) if isinstance(tasks, str) else tasks
-    limits: dict[str, Any] = {"tokens": tokens, "seconds": seconds, "patience": patience}
-    limits |= {"calls": calls, "generations": generations, "confirm": confirm, "pool": pool}
     total = Total(total_tokens, total_seconds, total_cost)
-    experiment = Experiment(model, arms, total, **limits)
+    experiment = Experiment(model, arms, total, OPEN, **limits)
     return experiment.run(listed, seeds_from(seed, seeds), executor)
 
 
+@takes_limits
 async def arun(
     model: Model | Generate,
     tasks: str | Task | Iterable[Task],
     arms: Arms,
     *,
-    calls: int = 6,
     seeds: int = 1,
-    generations: int | None = None,
-    confirm: int = 1,
-    tokens: int | None = None,
-    seconds: float | None = None,
-    patience: int | None = None,
-    pool: int | None = None,
     total_tokens: int | None = None,
     total_seconds: float | None = None,
     total_cost: float | None = None,
     seed: int = 0,
+    **limits: float | None,
 ) -> Runs:
     """`run`, for an async program. Cancelling it stops its requests, and keeps what arrived."""
     listed = load(tasks) if isinstance(tasks, str) else tasks
-    limits: dict[str, Any] = {"tokens": tokens, "seconds": seconds, "patience": patience}
-    limits |= {"calls": calls, "generations": generations, "confirm": confirm, "pool": pool}
     total = Total(total_tokens, total_seconds, total_cost)
-    experiment = Experiment(model, arms, total, **limits)
+    experiment = Experiment(model, arms, total, OPEN, **limits)
     runs, _ = await on_shared_loop(
         experiment.arun_beside(_nothing, listed, seeds_from(seed, seeds))
     )
@@ -126,10 +113,15 @@ class Experiment:
     """Arms that are ready to run, so that a mistake in one is found before anything is drawn."""
 
     def __init__(
-        self, model: Model | Generate, arms: Arms, total: Total | None = None, **limits: Any
+        self,
+        model: Model | Generate,
+        arms: Arms,
+        total: Total | None = None,
+        gate: Gate = OPEN,
+        **limits: Any,
     ) -> None:
-        """`limits` are those of `Budget.of`."""
-        self.model, self.calls, self.total = as_model(model), limits["calls"], total or Total()
+        self.model, self.calls = as_model(model), Budget.of(**limits).calls
+        self.total, self.gate = total or Total(), gate
         self.plans: dict[str, Plan] = {}
         self.models: dict[str, Model] = {}
         known = {model: self.model}  # one function is one model, whose draws its arms share
@@ -157,7 +149,8 @@ class Experiment:
         if self.total.bounded:
             raise InputError("an executor's workers cannot share a total; bound each search")
         listed = self._listed(tasks)
-        job = partial(_one_task, plans=list(self.plans.values()), seeds=seeds, beside=beside)
+        plans = list(self.plans.values())
+        job = partial(_one_task, plans=plans, seeds=seeds, beside=beside, gate=self.gate)
         found = map_tasks(
             job, list(self.models.values()), listed, "searches", executor, self._review
         )
@@ -167,7 +160,9 @@ class Experiment:
         self, beside: Callable[..., Job[T]], tasks: Task | Iterable[Task], seeds: range
     ) -> tuple[Runs, list[T]]:
         listed, plans = self._listed(tasks), list(self.plans.values())
-        job = partial(_one_task, plans=plans, seeds=seeds, beside=beside, total=self.total)
+        job = partial(
+            _one_task, plans=plans, seeds=seeds, beside=beside, gate=self.gate, total=self.total
+        )
         models = list(self.models.values())
         found = await each_task(job, models, listed, "searches", self._width(seeds), self._review)
         return self._collect(found, listed, seeds)
@@ -193,7 +188,7 @@ class Experiment:
         searches = len(self.plans) * len(seeds)
         if timed or self.total.bounded:
             return max(1, places // searches) if places else None
-        if all(isinstance(model, LocalModel) for model in self.models.values()):
+        if all(model.is_batched for model in self.models.values()):
             return max(OPEN_TASKS, LOCAL_SEARCHES // searches)
         return None
 
@@ -237,11 +232,17 @@ def _grading(found: list[_Done[Any]]) -> dict[str, Any]:
 
 
 async def search_task(
-    task: Task, models: Sequence[Model], plans: Sequence[Plan], seeds: range, width: int | None
+    task: Task,
+    models: Sequence[Model],
+    plans: Sequence[Plan],
+    seeds: range,
+    gate: Gate,
+    width: int | None = None,
 ) -> list[Receipt]:
     """A search for every arm and seed."""
     arms = zip(plans, models, strict=True)
-    return await gather((p.search(model, task, seed) for p, model in arms for seed in seeds), width)
+    searches = (p.search(model, task, seed, gate) for p, model in arms for seed in seeds)
+    return await gather(searches, width)
 
 
 async def _one_task(
@@ -250,14 +251,16 @@ async def _one_task(
     plans: list[Plan],
     seeds: range,
     beside: Callable[..., Job[T]],
+    gate: Gate,
     total: Total | None = None,
 ) -> _Done[T]:
-    both: list[Job[Any]] = [search_task(task, models, plans, seeds, None), beside(task, *models)]
+    both: list[Job[Any]] = [search_task(task, models, plans, seeds, gate), beside(task, *models)]
     share = Total(within=total)
     with share.in_force():
         receipts, extra = await gather(both)
         with (grading := Tab()).in_force():
-            grades, calls = await grade_all(task, receipts, [p.name for p in plans if p.arm.verify])
+            own_verifier = [p.name for p in plans if p.arm.verify]
+            grades, calls = await grade_all(task, receipts, own_verifier, gate)
     return _Done(receipts, grades, extra, calls, grading.judged, share.paid, share.unsure)
 
 

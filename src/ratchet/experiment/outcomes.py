@@ -2,17 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ratchet.answers.key import WITHHELD
-from ratchet.draws.spending import Prices
 from ratchet.errors import InputError
 from ratchet.experiment.grading import Grade
-from ratchet.search.receipt import CHECKS, EXHAUSTED, SIDE_CHECKS, Receipt
+from ratchet.search.receipt import CHECKS, SIDE_CHECKS, Receipt
+from ratchet.search.stops import EXHAUSTED
 from ratchet.stats.intervals import DECIMALS, mean_interval, steady
 
 COSTS = ["verifier_calls", "generations", "model_tokens"]
@@ -114,20 +114,14 @@ def frame_of(rows: Iterable[Outcome]) -> pd.DataFrame:
 
 
 def with_cost(
-    frame: pd.DataFrame, receipts: Sequence[Receipt], prices: Mapping[str, Prices]
+    frame: pd.DataFrame, receipts: Sequence[Receipt], priced: Container[str]
 ) -> pd.DataFrame:
-    """`prices` are by arm. A cost is whole, or missing where any prices or token counts are."""
-    if not prices:
+    """Only the `priced` arms have a cost. It is whole, or else missing."""
+    if not priced:
         return frame
-    cost = pd.Series(math.nan, frame.index)
-    counted = (frame["model_tokens"] > 0) | (frame["generations"] <= frame["errors"])
-    for arm, price in prices.items():
-        rows = frame[counted & (frame["arm"] == arm)]
-        others = rows["reply_tokens"] + rows["reasoning_tokens"]
-        cost[rows.index] = price.cost(rows["prompt_tokens"], others)
+    costs = [receipt.cost if receipt.arm in priced else None for receipt in receipts]
+    frame = frame.assign(cost=pd.Series(costs, frame.index, float))
     judging = pd.Series([receipt.judge_cost for receipt in receipts], frame.index, float)
-    unused = pd.Series([receipt.unused_cost for receipt in receipts], frame.index, float)
-    frame = frame.assign(cost=cost + judging + unused)
     return frame.assign(judge_cost=judging) if frame["judge_tokens"].any() else frame
 
 

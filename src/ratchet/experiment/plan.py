@@ -11,12 +11,13 @@ from ratchet.experiment.arm import Arm
 from ratchet.experiment.result import describe_model
 from ratchet.policies.lookup import policy_for
 from ratchet.policies.policy import Policy
-from ratchet.search.limits import LIMITS, Budget
+from ratchet.runtime.places import counted
+from ratchet.search.limits import Budget
 from ratchet.search.loop import run_search
+from ratchet.search.parts import parts_for
 from ratchet.search.receipt import Receipt
-from ratchet.search.search import Search
-from ratchet.solving import parts_for
 from ratchet.tasks.task import Task
+from ratchet.verifiers.gate import Gate
 
 SAMPLING = ("temperature", "top_p", "top_k", "min_p", "max_tokens", "stop")
 OWN = ("prompt", "verify", "solver", "screen", "controller", "memory")
@@ -33,14 +34,25 @@ class Plan:
     budget: Budget
     has_model: bool
 
-    async def search(self, model: Model, task: Task, seed: int) -> Receipt:
+    async def search(self, model: Model, task: Task, seed: int, gate: Gate) -> Receipt:
         arm = self.arm
         checked = replace(task, verify=arm.verify) if arm.verify else task
         checked = checked if self.policy.verifies else checked.for_votes
         prompt = None if arm.prompt is None else self._prompt(arm.prompt, task)
-        search = Search(model, checked, self.budget, seed, prompt, in_run=True)
         parts = [*parts_for(task, arm.solver, arm.screen, arm.controller, arm.memory), *arm.parts]
-        return await run_search(search, self.policy.function, self.policy.name, parts, self.name)
+        with counted(searches=1):
+            return await run_search(
+                model,
+                checked,
+                self.policy.function,
+                self.policy.name,
+                self.budget,
+                seed,
+                parts=parts,
+                prompt=prompt,
+                arm=self.name,
+                gate=gate,
+            )
 
     def _prompt(self, given: str | Callable[[Task], str], task: Task) -> str:
         text = given.replace("{prompt}", task.prompt) if isinstance(given, str) else given(task)
@@ -68,7 +80,7 @@ class Plan:
         given = {name: getattr(self.arm, name) for name in (*SAMPLING, *OWN)}
         return {
             "policy": self.policy.name,
-            **self.budget.to_dict(),
+            **self.budget.limits(),
             **({"model": describe_model(model, task)} if self.has_model else {}),
             **{name: _said(value) for name, value in given.items() if value is not None},
             **({"parts": [_said(part) for part in self.arm.parts]} if self.arm.parts else {}),
@@ -83,8 +95,7 @@ def _said(value: Any) -> Any:
 
 def plan(name: str, arm: Arm, model: Model, limits: Mapping[str, Any]) -> tuple[Plan, Model]:
     """`model` is the arm's own, if it has one. `limits` are the run's, for each search."""
-    own = {limit: getattr(arm, limit) for limit in LIMITS}
-    budget = Budget.of(**{**limits, **{key: x for key, x in own.items() if x is not None}})
+    budget = Budget.of(**{**limits, **arm.limits()})
     settings = {key: value for key in SAMPLING if (value := getattr(arm, key)) is not None}
     if settings and not model.is_told_settings:
         logger.warning("arm %s: a function is never told of %s", name, " or ".join(settings))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ratchet.draws.spending import Prices, money
+from ratchet.draws.spending import money
 from ratchet.draws.totals import UNFINISHED
 from ratchet.errors import InputError, warn_once
 from ratchet.experiment import saved
@@ -19,7 +19,7 @@ from ratchet.experiment.outcomes import Outcomes, Within, brief, frame_of, outco
 from ratchet.experiment.result import Result, records, records_by_arm
 from ratchet.search.receipt import Receipt
 from ratchet.search.savings import best_saving
-from ratchet.search.telemetry import mixed_verdicts, trouble
+from ratchet.search.trouble import mixed_verdicts, trouble
 from ratchet.stats.comparison import (
     SMALLEST_EFFECT,
     Comparison,
@@ -51,7 +51,7 @@ class Runs(Outcomes, Result):
         paid: Paid | None = None,
     ) -> None:
         frame = frame_of(map(outcome, receipts, grades))
-        super().__init__(with_cost(frame, receipts, _prices(setup, receipts)))
+        super().__init__(with_cost(frame, receipts, _priced(setup, receipts)))
         self._frame.attrs["arms"] = tuple(self.arms)
         self.receipts = list(receipts)
         """A receipt for each row of `frame`, in the same order."""
@@ -186,14 +186,11 @@ def _models(setup: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return {name: arm.get("model", setup.get("model", {})) for name, arm in setup["arms"].items()}
 
 
-def _prices(setup: dict[str, Any], receipts: Sequence[Receipt]) -> dict[str, Prices]:
-    """Beside a judge that has prices, a model on this machine is free."""
-    models = _models(setup)
-    prices = {arm: Prices.of(model["prices"]) for arm, model in models.items() if "prices" in model}
+def _priced(setup: dict[str, Any], receipts: Sequence[Receipt]) -> list[str]:
+    """The arms that have a cost. Beside a judge that has prices, a local model is free."""
     if any(receipt.judge_cost for receipt in receipts):
-        local = (arm for arm, model in models.items() if "settings" not in model)
-        return dict.fromkeys(local, Prices(0, 0)) | prices
-    return prices
+        return list(setup["arms"])
+    return [arm for arm, model in _models(setup).items() if "prices" in model]
 
 
 def by_task(receipts: Sequence[Receipt]) -> ByTask:

@@ -1,4 +1,4 @@
-"""The file of saved runs: a header, then a line for each search. docs/experiments.md has it."""
+"""The file of saved runs: a header, then a line for each search. docs/formats.md has it."""
 
 import json
 import os
@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 
 from ratchet.constraints.kinds import from_dict
 from ratchet.constraints.ratchet import Commit
+from ratchet.draws.spending import Prices
 from ratchet.errors import InputError
 from ratchet.experiment.export import Asked
 from ratchet.experiment.grading import Grade
@@ -21,7 +22,7 @@ from ratchet.records.writing import replacing
 from ratchet.search.receipt import Decision, Event, Receipt
 from ratchet.tasks.messages import as_messages
 
-FORMAT, VERSION = "ratchet-runs", 4
+FORMAT, VERSION = "ratchet-runs", 5
 """Earlier formats only lack fields."""
 
 
@@ -122,7 +123,9 @@ def read(
             cause = str(error).removeprefix(f"{path}:{number}: ")
             raise InputError(f"{path}:{number}: {cause}") from None
         if header["version"] < 4:
-            _bring_up_to_date(line, header["setup"])
+            _add_fields_of_4(line, header["setup"])
+        if header["version"] < 5:
+            _add_fields_of_5(line, header["setup"], f"{path}:1")
         grades.append(line.pop("grade"))
         if "asked" in line:
             asked[line["task"]] = line.pop("asked")
@@ -133,7 +136,7 @@ def read(
     return receipts, grades, header["setup"], asked
 
 
-def _bring_up_to_date(line: dict[str, Any], setup: dict[str, Any]) -> None:
+def _add_fields_of_4(line: dict[str, Any], setup: dict[str, Any]) -> None:
     """What an earlier format does not say, as far as it follows from the rest."""
     own = setup["arms"].get(line["arm"], {})
     has_told, events = "prompt" in own or "memory" in own, []
@@ -143,6 +146,31 @@ def _bring_up_to_date(line: dict[str, Any], setup: dict[str, Any]) -> None:
     line["events"] = tuple(events)
     if "verifier" in setup and setup["verifier"] is None and "verify" not in own:
         line["grade"] = line["grade"]._replace(ungraded=not setup.get("graded"))
+
+
+def _add_fields_of_5(line: dict[str, Any], setup: dict[str, Any], header: str) -> None:
+    """Each event's model and cost, from its arm's model."""
+    model = setup["arms"].get(line["arm"], {}).get("model", setup.get("model", {}))
+    try:
+        prices = Prices.of(model["prices"]) if "prices" in model else None
+    except InputError as error:
+        raise InputError(f"{header}: {error}") from None
+    has_tokens = any(event.tokens for event in line["events"])
+
+    def cost(event: Event) -> float | None:
+        if prices is None:
+            return None if "settings" in model else 0.0  # only a server's has those
+        is_uncounted = event.drawn and not has_tokens and event.outcome != "error"
+        if is_uncounted or event.prompt_tokens is None:
+            return None
+        return float(prices.cost(event.prompt_tokens, event.tokens - event.prompt_tokens))
+
+    line["events"] = tuple(
+        event._replace(model=model.get("name", ""), cost=cost(event))
+        if event.drawn or event.tokens
+        else event
+        for event in line["events"]
+    )
 
 
 def _header(path: str, lines: Iterator[tuple[int, str]]) -> dict[str, Any]:

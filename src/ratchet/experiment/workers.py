@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 from tqdm import tqdm
 
 from ratchet.draws.model import Model
-from ratchet.runtime.jobs import Job, gather, run
+from ratchet.runtime.jobs import Job, run
+from ratchet.runtime.places import gather_in_places
 from ratchet.tasks.task import Task
 
 T = TypeVar("T")
@@ -82,7 +83,7 @@ async def each_task(
             return found
 
         width = width or max(OPEN_TASKS, *(2 * model.concurrency for model in models))
-        return await gather(starmap(counted, enumerate(tasks)), width)
+        return await gather_in_places(starmap(counted, enumerate(tasks)), width)
 
 
 def progress(tasks: int, label: str) -> "tqdm[Any]":
@@ -118,4 +119,4 @@ def _run_chunk(job: Callable[..., Job[T]], sent: Sequence[Model], tasks: Sequenc
             first.store.refresh()  # a chunk that is run again finds what a dead worker saved
             models.append(first.with_defaults(**vars(model.sampling)))
             models[-1].chosen = model.chosen
-        return run(gather((job(task, *models) for task in tasks), OPEN_TASKS))
+        return run(gather_in_places((job(task, *models) for task in tasks), OPEN_TASKS))

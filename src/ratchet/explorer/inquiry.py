@@ -9,9 +9,9 @@ from ratchet.draws.draw import Draw
 from ratchet.draws.model import Model
 from ratchet.errors import RunError
 from ratchet.experiment.grading import right_answers
-from ratchet.models.branching import gives_probabilities
 from ratchet.policies import best_first
 from ratchet.runtime.jobs import gather
+from ratchet.sampler.ranking import can_rank
 from ratchet.solving import asolve
 from ratchet.studies.distributions.exact import POSITIONS, Distribution, Reply, enumerate_answers
 from ratchet.tasks.task import Task
@@ -31,7 +31,7 @@ async def answers_of(model: Model, task: Task, draws: int, progress: Progress) -
         progress(said, max(covered, positions / POSITIONS))
 
     progress("Starting. A model's first use downloads and loads it", 0)
-    if await gives_probabilities(model):
+    if await can_rank(model):
         exact = await enumerate_answers(model, task, None, watch=walked)
         if exact.unexplored <= MOST_UNEXPLORED:
             return exact

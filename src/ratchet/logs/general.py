@@ -177,9 +177,12 @@ def _tokens(row: Row, value: Any) -> int | None:
         return None
     if isinstance(value, list):
         return len(value)
-    if not re.fullmatch(r"\d{1,12}([.,]0+)?|\d{1,3}([,.'\s]\d{3})+", count := str(value).strip()):
-        raise row.error(f"{count[:40]!r} is no count of tokens; --columns tokens= leaves them out")
-    return int(re.sub(r"[.,]0{1,2}$|\D", "", count))
+    count = str(value).strip()
+    if re.fullmatch(r"[1-9]\d{0,2}([,.'\s]\d{3})+", count):
+        return int(re.sub(r"\D", "", count))
+    if whole := re.fullmatch(r"(\d{1,12})([.,]0+)?", count):
+        return int(whole[1])
+    raise row.error(f"{count[:40]!r} is no count of tokens; --columns tokens= leaves them out")
 
 
 def _reward(row: Row, value: Any) -> float | None:

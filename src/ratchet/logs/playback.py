@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
-from ratchet.draws.draw import Draw, Query, Sampling
+from ratchet.draws.draw import Draw, Label, Query, Sampling, Usage
 from ratchet.draws.model import Exhausted, Model
 from ratchet.errors import InputError
 from ratchet.logs.labelling import Logged
@@ -89,10 +89,10 @@ def _draw(sample: Logged) -> Draw:
     """A failed request was one draw with no answer, and did not end the run that was logged."""
     if sample.finish == "error":
         return Draw("")
-    draw = Draw(sample.text, sample.finish, usage=sample.tokens or 0, prompt_usage=0)
+    draw = Draw(sample.text, sample.finish, usage=Usage(sample.tokens or 0, prompt=0))
     if sample.answer is None:
         return draw
-    return draw._replace(finish="stop", correct=sample.verdict, reward=sample.reward)
+    return draw._replace(finish="stop", label=Label(sample.verdict, sample.reward))
 
 
 def alike_tasks(log: Log, ordered: bool) -> dict[str, list[str]]:

@@ -10,15 +10,15 @@ from ratchet.draws.spending import Prices
 from ratchet.errors import InputError
 from ratchet.models.function import FunctionModel, Generate
 from ratchet.models.local.model import LocalModel
-from ratchet.models.server.chat import ServerModel
 from ratchet.models.server.endpoint import Endpoint
+from ratchet.models.server.model import ServerModel
 
 
 def load(
-    model: str | os.PathLike[str] | Generate | None = None,
+    model: str | os.PathLike[str] | Generate,
     /,
     *,
-    name: str | os.PathLike[str] | None = None,
+    name: str | None = None,
     revision: str | None = None,
     chat_template: bool | str = True,
     system: str | None = None,
@@ -63,22 +63,20 @@ def load(
             raise InputError("a function has its own server and sampling settings; set them in it")
         if store is not None and not name:
             raise InputError("a function's draws are stored under its name; give name=")
-        named = str(name) if name else None
-        loaded = FunctionModel(model, named, system, store, concurrency, same_model)
-    elif same_model:
-        raise InputError("same_model is for a function whose code was edited")
-    elif (model is None) == (name is None):
-        raise InputError("give one model: its name, its folder or a function")
+        loaded = FunctionModel(model, name or None, system, store, concurrency, same_model)
+    elif name or same_model:
+        raise InputError("name and same_model are for a function, whose draws they identify")
+    elif not isinstance(model, str | os.PathLike):
+        raise InputError(f"a model is a name, a folder or a function, not {model!r:.60}")
     elif server:
         if continue_prefill is not None:
             options["continue_prefill"] = continue_prefill
         endpoint = Endpoint(server, api_key, dict(headers or {}), concurrency, timeout)
         loaded = ServerModel(
-            str(model or name), endpoint, system, sampling, store, extra_body or {}, options
+            str(model), endpoint, system, sampling, store, extra_body or {}, options
         )
     else:
-        source = str(model if name is None else name)
-        loaded = LocalModel(source, revision, chat_template, system, sampling, store, options)
+        loaded = LocalModel(str(model), revision, chat_template, system, sampling, store, options)
     given = {"temperature": temperature, "max_tokens": max_tokens}
     loaded.chosen = frozenset(setting for setting, value in given.items() if value is not None)
     loaded.prices = None if prices is None else Prices.of(prices)

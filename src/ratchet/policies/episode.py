@@ -9,8 +9,9 @@ from ratchet.constraints import Constraint, Digits, NotEqual, Residue, from_feed
 from ratchet.constraints.kinds import Equals, NotReply, whole
 from ratchet.constraints.ratchet import Commit, Possible, Ratchet
 from ratchet.errors import InputError
-from ratchet.search.receipt import CHECKS, NOTHING_NARROWED, Event
+from ratchet.search.receipt import CHECKS, Event
 from ratchet.search.search import Search
+from ratchet.search.stops import NOTHING_NARROWED
 
 CHANNELS = ("enforce", "prompt")
 HEADINGS = {"requirement": "Requirements:", "agreement": "Earlier attempts agree that:"}

@@ -6,15 +6,13 @@ from collections.abc import Container
 from ratchet import policies
 from ratchet.draws.model import Model
 from ratchet.errors import InputError
-from ratchet.models.branching import gives_probabilities, needs_probabilities
 from ratchet.policies.policy import Policy
 from ratchet.runtime.jobs import run
 from ratchet.runtime.user_code import load_object
+from ratchet.sampler.ranking import can_rank, needs_probabilities
 from ratchet.sampler.tree_model import TreeModel, needs_tree
 from ratchet.search.loop import PolicyFunction
 
-USUAL = ("iid", "iid-cached", "prompt", "rejection", "tree", "likeliest", "vote")
-"""What an A/B runs and a forecast covers, unless they are given arms."""
 _DECLARED = [getattr(policies, name).policy for name in policies.__all__]
 BUILT_IN: dict[str, Policy] = {policy.name: policy for policy in _DECLARED}
 
@@ -53,14 +51,14 @@ def policy_for(model: Model, named: Named | None = None) -> Policy:
     return policy
 
 
+def can_run(policy: Policy, model: Model) -> bool:
+    """A server is asked whether it can rank."""
+    if policy.needs_tree:
+        return isinstance(model, TreeModel)
+    return not policy.needs_probabilities or run(can_rank(model))
+
+
 def able_to_verify(model: Model, functions: Container[str]) -> list[Policy]:
     """The built-in policies that verify, and can run given this model and these task functions."""
-    local, ranks = isinstance(model, TreeModel), run(gives_probabilities(model))
-    return [
-        policy
-        for policy in BUILT_IN.values()
-        if policy.verifies
-        and (local or not policy.needs_tree)
-        and (ranks or not policy.needs_probabilities)
-        and (policy.needs is None or policy.needs in functions)
-    ]
+    equipped = [p for p in BUILT_IN.values() if p.needs is None or p.needs in functions]
+    return [policy for policy in equipped if policy.verifies and can_run(policy, model)]

@@ -1,21 +1,20 @@
 """The policies that choose what to verify first. They use nothing that a user's own cannot."""
 
-from ratchet.draws.draw import Draw
 from ratchet.policies.policy import declared
 from ratchet.policies.queues import Commonest, Likeliest, Tried
 from ratchet.policies.sampling import rejection, tree
+from ratchet.search.candidate import Candidate
 from ratchet.search.limits import POOL
-from ratchet.search.receipt import EXHAUSTED, OUT_OF_POSITIONS
 from ratchet.search.search import Search
+from ratchet.search.stops import EXHAUSTED, OUT_OF_POSITIONS
 from ratchet.search.walk import AnswerWalk
-from ratchet.studies.distributions import closed_forms as laws
 from ratchet.verifiers.verdict import Verdict
 
 POSITIONS_PER_CALL = 48
 """`likeliest` takes the best known answer once it has explored this much for each call so far."""
 
 
-@declared(law=laws.BEST_FIRST, needs_probabilities=True)
+@declared(needs_probabilities=True)
 async def best_first(search: Search) -> None:
     """Verifies replies from the likeliest down, and samples where they are too long to rank."""
     while candidate := await search.next_best():
@@ -23,7 +22,7 @@ async def best_first(search: Search) -> None:
     await (tree if search.has_tree else rejection)(search)
 
 
-@declared(law=laws.COMMONEST, runs_programs=True)
+@declared(runs_programs=True)
 async def commonest(search: Search) -> None:
     """Draws a pool, and verifies its answers from the commonest down."""
     pool = await _pool(search)
@@ -46,7 +45,7 @@ async def reward_first(search: Search) -> None:
     await rejection(search)
 
 
-async def _pool(search: Search) -> list[Draw]:
+async def _pool(search: Search) -> list[Candidate]:
     """Offers, such as a solver's, are verified before anything is drawn."""
     for _ in [event for event in search.events if not event.drawn and event.outcome == "unchecked"]:
         await search.verify(await search.draw())
@@ -54,7 +53,7 @@ async def _pool(search: Search) -> list[Draw]:
     return [candidate for candidate in drawn if candidate.answer is not None]
 
 
-async def _settle(search: Search, candidate: Draw) -> Verdict:
+async def _settle(search: Search, candidate: Candidate) -> Verdict:
     """Verify it until it is ruled out, which may take several calls, or is undecided."""
     verdict = Verdict("refuted", about="answer" if candidate.answer in search.refuted else "reply")
     while verdict.outcome == "refuted" and not search.rules_out(candidate):
@@ -62,7 +61,7 @@ async def _settle(search: Search, candidate: Draw) -> Verdict:
     return verdict
 
 
-@declared(law=laws.RANKED, needs_tree=True, walks=True)
+@declared(needs_tree=True, walks=True)
 async def likeliest(search: Search) -> None:
     """Verifies answers from the likeliest down, adding up all the wordings of each."""
     passed_over: set[str] = set()

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ratchet.search.loop import PolicyFunction
-from ratchet.studies.distributions.closed_forms import ClosedForm
 from ratchet.tasks.task import Task, require
 
 F = TypeVar("F", bound=PolicyFunction)
@@ -15,8 +14,6 @@ F = TypeVar("F", bound=PolicyFunction)
 class Policy:
     name: str
     function: PolicyFunction
-    law: ClosedForm | None = None
-    """Its rates and costs on a known distribution, from which it is forecast."""
     needs_tree: bool = False
     walks: bool = False
     """Whether it enumerates the tree, so that an exact forecast costs little more."""

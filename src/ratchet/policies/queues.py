@@ -4,7 +4,7 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
-from ratchet.draws.draw import Draw
+from ratchet.search.candidate import Candidate
 from ratchet.search.walk import AnswerWalk
 from ratchet.verifiers.verdict import Verdict
 
@@ -16,13 +16,13 @@ class Tried:
         self._replies: set[str] = set()
         self._answers: set[str | None] = set()
 
-    def add(self, candidate: Draw, verdict: Verdict) -> None:
+    def add(self, candidate: Candidate, verdict: Verdict) -> None:
         if verdict.about == "reply":
             self._replies.add(candidate.text)
         else:
             self._answers.add(candidate.answer)
 
-    def __contains__(self, candidate: Draw) -> bool:
+    def __contains__(self, candidate: Candidate) -> bool:
         return candidate.text in self._replies or candidate.answer in self._answers
 
 
@@ -32,7 +32,7 @@ class Commonest:
     Programs that agree with a refuted one wait until the others have had their turn.
     """
 
-    def __init__(self, pool: Sequence[Draw], outputs: Sequence[str | None]) -> None:
+    def __init__(self, pool: Sequence[Candidate], outputs: Sequence[str | None]) -> None:
         self._pool, self._outputs = pool, outputs
         self._agreeing = Counter(outputs)
         self._repeats = Counter(candidate.answer for candidate in pool)
@@ -44,7 +44,7 @@ class Commonest:
             self._queues[outputs[place]].append(place)
         self._heads = sorted(self._rank(queue[-1]) for queue in self._queues.values())
 
-    def first(self) -> Draw | None:
+    def first(self) -> Candidate | None:
         while self._heads:
             place = self._heads[0][-1]
             if self._pool[place] not in self._tried:

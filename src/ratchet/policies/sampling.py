@@ -1,22 +1,21 @@
 """The policies that verify draws as they come. They use nothing that a user's own cannot."""
 
 from ratchet.policies.policy import declared
-from ratchet.search.receipt import COMPLETE
 from ratchet.search.search import Search
-from ratchet.studies.distributions import closed_forms as laws
+from ratchet.search.stops import COMPLETE
 from ratchet.verifiers.verdict import REFUTED, Verdict
 
 AGAIN = "Try again."
 
 
-@declared(law=laws.INDEPENDENT)
+@declared()
 async def iid(search: Search) -> None:
     """Best-of-N: verifies each new draw, even if it repeats a refuted answer."""
     while True:
         await search.verify(await search.draw())
 
 
-@declared(law=laws.CACHED)
+@declared()
 async def iid_cached(search: Search) -> None:
     """The same draws as iid, but a repeat is not verified again."""
     cached = 0
@@ -30,7 +29,7 @@ async def iid_cached(search: Search) -> None:
     search.stop(COMPLETE)
 
 
-@declared(law=laws.IF_OBEYED, live=True)
+@declared(live=True)
 async def prompt(search: Search) -> None:
     """Tells the model, in the prompt, which answers were refuted."""
     while True:
@@ -39,7 +38,7 @@ async def prompt(search: Search) -> None:
         await search.verify(await search.draw(suffix=note))
 
 
-@declared(law=laws.REDRAWN)
+@declared()
 async def rejection(search: Search) -> None:
     """Discards refuted answers unverified, and draws again."""
     while True:
@@ -48,7 +47,7 @@ async def rejection(search: Search) -> None:
             await search.verify(candidate)
 
 
-@declared(law=laws.PRUNED, needs_tree=True)
+@declared(needs_tree=True)
 async def tree(search: Search) -> None:
     """Steers each draw around the answers that were refuted."""
     while True:

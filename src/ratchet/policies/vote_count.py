@@ -1,8 +1,7 @@
 """A running count of votes, and how far its leader is from being sure."""
 
 from collections import Counter
-
-from ratchet.stats.theory import safe_leads
+from collections.abc import Iterator
 
 
 class VoteCount:
@@ -26,3 +25,23 @@ class VoteCount:
         self._leader = max(self._leader, count)
         if self._reached[count] == 2:  # the runner-up has gained a vote
             self._safe_lead = next(self._safe_leads)
+
+
+def safe_leads() -> Iterator[int]:
+    """The fewest votes with which a leader is 95% sure to beat a runner-up with 0, 1, 2… votes.
+
+    Its share of the two has a Beta posterior under a flat prior, and the chance that the share is
+    over a half is that of at most `leader` heads in leader + runner_up + 1 tosses. Each count of
+    tosses comes from the one before, by Pascal's rule.
+    """
+    runner_up, tosses = 0, 1
+    exactly = at_most = 1  # the ways to toss `runner_up` tails, and that many or fewer
+    while True:
+        if 20 * at_most <= 1 << tosses:
+            yield tosses - runner_up - 1
+            exactly = exactly * (tosses - runner_up) // (runner_up + 1)
+            at_most += exactly
+            runner_up += 1
+        at_most = 2 * at_most - exactly
+        tosses += 1
+        exactly = exactly * tosses // (tosses - runner_up)

@@ -2,15 +2,14 @@
 
 import math
 
-from ratchet.draws.draw import Draw
 from ratchet.policies.policy import declared
 from ratchet.policies.vote_count import VoteCount
-from ratchet.search.receipt import COMPLETE, NO_ANSWERS
+from ratchet.search.candidate import Candidate
 from ratchet.search.search import Search
-from ratchet.studies.distributions import closed_forms as laws
+from ratchet.search.stops import COMPLETE, NO_ANSWERS
 
 
-@declared(law=laws.PLURALITY, verifies=False)
+@declared(verifies=False)
 async def vote(search: Search) -> None:
     """Takes the commonest of as many draws as there are calls, with no verifier."""
     drawn = 0
@@ -21,7 +20,7 @@ async def vote(search: Search) -> None:
     search.stop(COMPLETE)
 
 
-@declared(law=laws.ADAPTIVE, verifies=False)
+@declared(verifies=False)
 async def adaptive_vote(search: Search) -> None:
     """Votes until the leader is 95% sure against the runner-up, or has had all its draws."""
     tally, drawn = VoteCount(), 0
@@ -54,7 +53,7 @@ async def weighted_vote(search: Search) -> None:
     search.stop(COMPLETE)
 
 
-async def _rewarded(search: Search) -> dict[Draw, float]:
+async def _rewarded(search: Search) -> dict[Candidate, float]:
     """The draws of a pool that have an answer and a reward."""
     drawn = await search.draws(search.budget.pool or search.budget.calls)
     answered = [candidate for candidate in drawn if candidate.answer is not None]

@@ -135,10 +135,15 @@ async def _all(tasks: list[asyncio.Task[T]]) -> list[T]:
     try:
         return await asyncio.gather(*tasks)
     except (Exception, asyncio.CancelledError):
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel(tasks)
         raise
+
+
+async def cancel(tasks: list[asyncio.Task[T]]) -> None:
+    """And wait until they have all unwound."""
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 class Batched(Protocol):

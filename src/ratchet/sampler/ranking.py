@@ -1,13 +1,18 @@
 """Gives a model's replies from the likeliest down, by a heap of prefixes."""
 
 import heapq
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from ratchet.draws.draw import Draw
+from ratchet.answers.key import Key
+from ratchet.draws.draw import Draw, Query
+from ratchet.draws.model import Model
+from ratchet.errors import InputError
 
 SHORT_REPLY, LIKELY_REPLY = 32, 1e-3
 """A reply with more tokens and less probability than these would hardly ever recur."""
+INSTEAD = "the commonest policy ranks answers from draws alone, and peakedness counts them"
 NEAR_TOP = 31
 """The first five levels of a heap."""
 
@@ -33,6 +38,8 @@ class Branches(Protocol):
 
     by_position: bool
     """Whether one position can be had without a whole reply."""
+    work: list[Draw]
+    """What has been computed or requested, until a search takes it to be charged."""
 
     async def after(self, prefix: Prefix, ahead: Sequence[Prefix] = ()) -> list[Prefix]:
         """Its children, the likeliest first, or none if they cannot be known.
@@ -41,6 +48,54 @@ class Branches(Protocol):
         """
 
     async def greedy_reply(self, prefix: Prefix) -> Draw: ...
+
+
+class Exploration(Protocol):
+    """The finished replies of one query that are known so far, found likeliest first."""
+
+    leaves: dict[tuple[Any, ...], Draw]
+    covered: float
+    positions: int
+    prompt_positions: int
+    vocabulary: int
+
+    @property
+    def finished(self) -> bool: ...
+
+    @property
+    def unexplored(self) -> float: ...
+
+    def pieces_of(self, path: tuple[Any, ...]) -> tuple[str, ...]: ...
+
+    async def advance(self) -> object: ...
+
+
+class RankingModel(Model):
+    """A kind of model that may give token probabilities."""
+
+    async def can_rank(self) -> bool:
+        """A server has to be asked."""
+        return True
+
+    @abstractmethod
+    def branches(self, query: Query) -> Branches: ...
+
+    @abstractmethod
+    def exploration(self, query: Query, key: Key) -> Exploration: ...
+
+
+async def can_rank(model: Model) -> bool:
+    return isinstance(model, RankingModel) and await model.can_rank()
+
+
+def needs_probabilities(model: Model, what: str) -> RankingModel:
+    """A server is asked for its own at its first use."""
+    if not isinstance(model, RankingModel):
+        raise InputError(
+            f"{what} needs the token probabilities of a local model or a server, which "
+            f"{model.name} does not give; {INSTEAD}"
+        )
+    return model
 
 
 Settled = Callable[[str], bool] | None

@@ -10,7 +10,7 @@ from ratchet.draws.spending import Size
 from ratchet.draws.totals import current_total
 from ratchet.sampler.ranking import Prefix
 from ratchet.sampler.tree import Node
-from ratchet.sampler.tree_model import TreeModel
+from ratchet.sampler.tree_sampler import TreeSampler
 
 FIRST_LISTED, MOST_LISTED = 8, 2048
 """Tokens listed at a position. Four times as many are listed whenever the last is reached."""
@@ -19,7 +19,7 @@ FIRST_LISTED, MOST_LISTED = 8, 2048
 class TreeBranches:
     by_position = True
 
-    def __init__(self, model: TreeModel, query: Query) -> None:
+    def __init__(self, model: TreeSampler, query: Query) -> None:
         self.model, self.query = model, query
         self.work: list[Draw] = []
         """What it has used, as draws that cost the same. Whoever pays takes them out."""

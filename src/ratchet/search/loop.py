@@ -4,71 +4,118 @@ import inspect
 import math
 from collections.abc import Awaitable, Callable, Iterable
 
+from ratchet.draws.model import Model
 from ratchet.draws.totals import UNFINISHED, Spent
 from ratchet.errors import InputError, PromptRefused
-from ratchet.runtime.clock import Clock
-from ratchet.search import receipt as stops
+from ratchet.search import stops
+from ratchet.search.checking import Checking
+from ratchet.search.control import Control, Ended
+from ratchet.search.drawing import Drawing
+from ratchet.search.ledger import Ledger
+from ratchet.search.limits import Budget
+from ratchet.search.parts import Part
 from ratchet.search.receipt import Event, Receipt
-from ratchet.search.search import Ended, Search
+from ratchet.search.refuted import Refuted
+from ratchet.search.search import Search
+from ratchet.search.supply import Supply
 from ratchet.tasks.task import Task
+from ratchet.verifiers.gate import OPEN, Gate
 
 PolicyFunction = Callable[[Search], Awaitable[object]]
-Part = Callable[[Search], object]
-"""Called once with the search, before the policy, to change its settings or add hooks."""
 
 
 async def run_search(
-    search: Search, policy: PolicyFunction, name: str, parts: Iterable[Part] = (), arm: str = ""
+    model: Model,
+    task: Task,
+    policy: PolicyFunction,
+    name: str,
+    budget: Budget,
+    seed: int,
+    *,
+    parts: Iterable[Part] = (),
+    prompt: str | None = None,
+    arm: str = "",
+    gate: Gate = OPEN,
 ) -> Receipt:
     """With an `arm`, it is one search of a run, which a refused prompt must not end."""
+    ledger = Ledger(Refuted(task.new_reader(), budget.confirm))
+    supply = Supply(model, seed, budget, ledger)
+    control = Control(supply, in_run=bool(arm))
+    drawing = Drawing(control, task, prompt or task.prompt)
+    search = Search(drawing, Checking(control, task, gate, arm or name))
     for part in parts:
         part(search)
-    running = _outcome_of(policy, search, name)
-    tab = search._supply.tab
-    with tab.in_force():
-        error = await (_in_time(running, search, search._clock) if search._clock else running)
-    fault = search._own_faults.error
+    raised: list[str] = []
+    with supply.tab.in_force():
+        if not await control.in_time(_play(policy, name, search, control, raised)):
+            control.reason = control.reason or stops.OUT_OF_TIME
+    _take_fault(control, in_run=bool(arm))
+    # `a, b = await search.draws(2)` raises at the end of the budget, through no fault of its own.
+    error = raised[0] if raised and not control.cut_short else None
+    reason = control.reason or (error and stops.POLICY_ERROR) or control.out_of_calls()
+    control.reason = reason or supply.obstacle() or stops.RETURNED
+    drawing.walks.settle(with_prompt=not supply.generations)
+    return _receipt(drawing, control.reason, error, name, arm or name)
+
+
+async def _play(
+    policy: PolicyFunction, name: str, search: Search, control: Control, raised: list[str]
+) -> None:
+    """Adds to `raised` what the policy raised, if anything."""
+    try:
+        running = policy(search)
+        if inspect.isawaitable(running):
+            await running
+        else:
+            control.guard.error = InputError(f"the policy {name} must be defined with `async def`")
+    except* Ended:
+        pass
+    except* (Exception, SystemExit) as group:
+        first = group.exceptions[0]
+        raised.append(f"{type(first).__name__}: {first}")
+
+
+def _take_fault(control: Control, in_run: bool) -> None:
+    """A failure of the model, the key or a part ends this search alone, or else is raised."""
+    fault = control.guard.error
     if isinstance(fault, Spent):
-        search._stop = search._stop or str(fault)
-    elif isinstance(fault, PromptRefused) and arm:
-        search._ledger.append(Event("error", None, str(fault), drawn=False))
-        search._stop = search._stop or stops.MODEL_ERROR
+        control.reason = control.reason or str(fault)
+    elif isinstance(fault, PromptRefused) and in_run:
+        control.supply.ledger.append(Event("error", None, str(fault), drawn=False))
+        control.reason = control.reason or stops.MODEL_ERROR
     elif fault:
         raise fault
-    if search._cut_short:  # as when `a, b = await search.draws(2)` meets the end of the budget
-        error = None
-    reason = search._stop or (error and stops.POLICY_ERROR) or search._out_of_calls()
-    search._stop = reason = reason or search._supply.obstacle() or stops.RETURNED
-    search._charge_walks(prompt=not search._supply.generations)
 
-    events = search.events
-    winner = next((event for event in events if event.outcome == "accepted"), None)
-    finished = error is None and reason not in UNFINISHED
-    if winner is None and finished and (winner := _most_voted(events)):
+
+def _receipt(drawing: Drawing, reason: str, error: str | None, policy: str, arm: str) -> Receipt:
+    task, supply, checks = drawing.task, drawing.supply, drawing.side_checks
+    ledger, tab = supply.ledger, supply.tab
+    winner = next((event for event in ledger.events if event.outcome == "accepted"), None)
+    is_finished = error is None and reason not in UNFINISHED
+    if winner is None and is_finished and (winner := _most_voted(ledger.events)):
         reason = stops.VOTED
-    aids, walked = search._aids, sum(walk._charged for walk in search._walks.values())
     return Receipt(
-        search._task.id,
-        name,
-        search.seed,
-        events,
+        task.id,
+        policy,
+        supply.seed,
+        tuple(ledger.events),
         reason,
-        answer=winner and _answer_of(winner, search._task),
+        answer=winner and _answer_of(winner, task),
         reply=winner and winner.text,
-        ruled_out=None if winner else _ruled_out(search),
-        commits=tuple(search._commits),
-        decisions=search.decisions,
-        arm=arm or name,
+        ruled_out=None if winner else drawing.ruled_out(),
+        commits=tuple(ledger.commits),
+        decisions=tuple(ledger.decisions),
+        arm=arm,
         error=error,
-        explored=walked + (search._ranked.positions if search._ranked else 0),
-        reward_calls=len(aids.rewarded) if aids else 0,
-        step_checks=len(aids.checked) if aids else 0,
-        program_runs=len(aids.run) if aids else 0,
+        explored=drawing.explored,
+        reward_calls=len(checks.rewarded),
+        step_checks=len(checks.checked),
+        program_runs=len(checks.run),
         judge_tokens=tab.judged.tokens,
         judge_cost=_known(tab.judged.money),
         unused_tokens=tab.unused.tokens,
         unused_cost=_known(tab.unused.money),
-        prompt=None if search._first_prompt == search._task.prompt else search._first_prompt,
+        prompt=None if drawing.first_prompt == task.prompt else drawing.first_prompt,
     )
 
 
@@ -83,33 +130,6 @@ def _answer_of(winner: Event, task: Task) -> str | None:
     return winner.answer
 
 
-async def _in_time(running: Awaitable[str | None], search: Search, clock: Clock) -> str | None:
-    try:
-        async with clock.limit():
-            return await running
-    except TimeoutError:
-        search._stop = search._stop or stops.OUT_OF_TIME
-        return None
-
-
-async def _outcome_of(policy: PolicyFunction, search: Search, name: str) -> str | None:
-    """What the policy raised, if anything."""
-    error = None
-    try:
-        running = policy(search)
-        if inspect.isawaitable(running):
-            await running
-        else:
-            said = f"the policy {name} must be defined with `async def`"
-            search._own_faults.error = InputError(said)
-    except* Ended:
-        pass
-    except* (Exception, SystemExit) as raised:
-        first = raised.exceptions[0]
-        error = f"{type(first).__name__}: {first}"
-    return error
-
-
 def _most_voted(events: Iterable[Event]) -> Event | None:
     """The heaviest vote for the answer with most weight. The first seen wins a tie."""
     votes = [event for event in events if event.outcome == "voted"]
@@ -117,12 +137,3 @@ def _most_voted(events: Iterable[Event]) -> Event | None:
     for vote in votes:
         tally[vote.answer] = tally.get(vote.answer, 0) + vote.weight
     return max(votes, key=lambda vote: (tally[vote.answer], vote.weight), default=None)
-
-
-def _ruled_out(search: Search) -> float | None:
-    if search._pruning:
-        return search._pruning.ruled_out()
-    if len(search._walks) != 1:  # masses under different prompts do not add up
-        return None
-    (walk,) = search._walks.values()
-    return min(1.0, float(sum(walk.answers.get(answer, 0) for answer in search.refuted)))

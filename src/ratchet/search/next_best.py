@@ -6,10 +6,10 @@ from ratchet.answers.key import read, settles
 from ratchet.draws.draw import Draw, Query
 from ratchet.draws.totals import Spent
 from ratchet.errors import PromptRefused
-from ratchet.models.branching import branches_of
-from ratchet.sampler.ranking import Prefix, Ranking
-from ratchet.search.ledger import Cost
-from ratchet.search.receipt import OUT_OF_TOKENS
+from ratchet.sampler.ranking import Prefix, Ranking, needs_probabilities
+from ratchet.search.candidate import Candidate
+from ratchet.search.meter import Charge
+from ratchet.search.stops import OUT_OF_TOKENS
 from ratchet.search.supply import Supply
 
 SPARE_PER_CALL, LEAST_SPARE = 16, 64
@@ -21,9 +21,10 @@ class _Metered:
 
     def __init__(self, supply: Supply, query: Query) -> None:
         self.supply, self.query = supply, query
-        self.branches = branches_of(supply.model, query)
+        self.branches = needs_probabilities(supply.model, "ranking replies").branches(query)
         self.by_position = self.branches.by_position
-        self.costs: list[Cost] = []
+        self.work = self.branches.work
+        self._charges: list[Charge] = []
         """Of work that no event accounts for yet."""
         self._tokens = 0
 
@@ -36,10 +37,10 @@ class _Metered:
             await self._require_room()
         return await self.branches.greedy_reply(prefix)
 
-    def take_costs(self) -> list[Cost]:
+    def take_charges(self) -> list[Charge]:
         self._meter()
-        costs, self.costs, self._tokens = self.costs, [], 0
-        return costs
+        charges, self._charges, self._tokens = self._charges, [], 0
+        return charges
 
     async def _require_room(self) -> None:
         self._meter()
@@ -47,49 +48,52 @@ class _Metered:
             raise Spent(OUT_OF_TOKENS)
 
     def _meter(self) -> None:
-        work, self.branches.work = self.branches.work, []
+        work = self.work.copy()
+        self.work.clear()
         for draw in work:
             self.supply.require_usage(draw)
-            self.costs.append(self.supply.ledger.cost(draw))
-            self._tokens += self.costs[-1][0]
+            self._charges.append(self.supply.meter.of_draw(draw))
+            self._tokens += self._charges[-1].tokens
 
 
-class Ranked:
+class NextBest:
     def __init__(self, supply: Supply) -> None:
-        self.supply, self.ledger = supply, supply.ledger
+        self.supply, self.ledger, self.refuted = supply, supply.ledger, supply.ledger.refuted
         self.rankings: dict[str, tuple[Ranking, _Metered]] = {}
         self.positions = 0
         """What a local model has computed for them."""
 
-    async def next(self, query: Query) -> Draw | None:
+    async def next(self, query: Query) -> Candidate | None:
         if query.id not in self.rankings:
             spare = max(LEAST_SPARE, SPARE_PER_CALL * self.supply.budget.calls)
             branches = _Metered(self.supply, query)
-            self.rankings[query.id] = Ranking(branches, settles(self.ledger.key), spare), branches
+            self.rankings[query.id] = Ranking(branches, settles(self.refuted.key), spare), branches
         (ranking, branches), reply = self.rankings[query.id], None
         try:
             reply = await ranking.next(self._is_closed)
         except PromptRefused:
             pass  # a plain draw will report it
         finally:  # when time runs out, what was computed is still on the receipt
-            cost, asked = self._charge(branches)
-            if reply is None and cost[0]:
-                self.ledger.explored(cost)
+            charge, asked = self._charge(branches)
+            if reply is None and charge.tokens:
+                self.ledger.explored(charge)
         if reply is None:
             return None
         if asked or branches.by_position:
-            return self.supply.count(reply, cost)
-        return self.ledger.enter(reply, cost, drawn=False)  # an earlier request showed all of it
+            return self.supply.count(reply, charge)
+        return self.ledger.enter(reply, charge, drawn=False)  # an earlier request showed it all
 
     def _is_closed(self, prefix: Prefix) -> bool:
         if prefix.finish is None:
-            return self.ledger.dooms(prefix.text)
-        answer = read(self.ledger.key, prefix.text, prefix.finish)
-        return answer is None or self.ledger.excludes(answer, prefix.text)
+            return self.refuted.dooms(prefix.text)
+        answer = read(self.refuted.key, prefix.text, prefix.finish)
+        return answer is None or self.refuted.excludes(answer, prefix.text)
 
-    def _charge(self, branches: _Metered) -> tuple[Cost, bool]:
+    def _charge(self, branches: _Metered) -> tuple[Charge, bool]:
         """What its new work costs, and whether there was any."""
-        costs = branches.take_costs()
-        tokens, prompts = sum(cost[0] for cost in costs), [cost[1] for cost in costs]
+        charges = branches.take_charges()
+        tokens = sum(charge.tokens for charge in charges)
+        prompts = [charge.prompt_tokens for charge in charges]
+        of_prompt = None if None in prompts else sum(filter(None, prompts))
         self.positions += tokens * branches.by_position
-        return (tokens, None if None in prompts else sum(filter(None, prompts))), bool(costs)
+        return self.supply.meter.of_tokens(tokens, of_prompt), bool(charges)

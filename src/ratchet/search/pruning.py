@@ -1,4 +1,4 @@
-"""Draws from the token tree, around the mass that a search has ruled out."""
+"""Draws from one model's token tree, around the mass that a search has ruled out."""
 
 from itertools import islice
 from typing import Any
@@ -10,35 +10,40 @@ from ratchet.sampler.avoid import Avoid
 from ratchet.sampler.ranking import LIKELY_REPLY, SHORT_REPLY
 from ratchet.sampler.tree_model import TreeModel
 from ratchet.search.ledger import Ledger
+from ratchet.search.refuted import Refuted
 
 
 class _Rules:
-    """The ledger's exclusions, for the tree. Only a key that settles is used on what is undrawn."""
+    """What is refuted, for the tree. Only a key that settles is used on what is undrawn."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger, self.settled = ledger, settles(ledger.key)
-        self.key = identity(ledger.key)
-        self.constraints = [constraint.to_dict() for constraint in ledger.enforced or ()]
+    def __init__(self, refuted: Refuted) -> None:
+        self.refuted, self.settled = refuted, settles(refuted.key)
+        self.key = identity(refuted.key)
+        self.constraints = [constraint.to_dict() for constraint in refuted.enforced or ()]
 
     def excludes(self, text: str, finish: str | None) -> bool:
         if finish is None:
-            return self.ledger.dooms(text)
-        return self.ledger.excludes(self.answer(text, finish), text)
+            return self.refuted.dooms(text)
+        return self.refuted.excludes(self.answer(text, finish), text)
 
     def answer(self, text: str, finish: str | None) -> str | None:
         if self.settled is None:
             return None
         if finish is None:
-            return self.ledger.key(text) if self.settled(text) else None
-        return read(self.ledger.key, text, finish)
+            return self.refuted.key(text) if self.settled(text) else None
+        return read(self.refuted.key, text, finish)
 
 
 class Pruning:
     def __init__(self, model: TreeModel, ledger: Ledger) -> None:
-        self.model, self.ledger = model, ledger
-        self.settled = settles(ledger.key)
+        self.model, self.ledger, self.refuted = model, ledger, ledger.refuted
+        self.settled = settles(self.refuted.key)
         self.memory: dict[str, Any] = {}
         self.queries: set[str] = set()
+        self._dead_ends: dict[Tokens, Draw] = {}
+        """This model's replies that are ruled out, by their paths."""
+        self._read = 0
+        self._read_ledger()
         self._begin()
 
     async def draw(self, query: Query, seed: int, index: int) -> Draw:
@@ -48,23 +53,28 @@ class Pruning:
 
     def _begin(self) -> None:
         """Start from the whole ledger, under the constraints that it now has."""
-        self._constraints: list[Constraint] = list(self.ledger.enforced or ())
-        rules = _Rules(self.ledger) if self.settled or self._constraints else None
+        self._constraints: list[Constraint] = list(self.refuted.enforced or ())
+        rules = _Rules(self.refuted) if self.settled or self._constraints else None
         self._avoid = Avoid(rules, self.memory)
         self._closed: set[Tokens] = set()
-        self._closings = len(self.ledger.closings)
-        for draw in self.ledger.dead_ends.values():
+        for draw in self._dead_ends.values():
             self._close(draw)
+
+    def _read_ledger(self) -> list[Draw]:
+        """The dead ends that it has gained. Another model's tokens would mean nothing here."""
+        ledger, places = self.ledger, self.ledger.dead_ends[self._read :]
+        self._read += len(places)
+        own = [ledger.draws[at] for at in places if ledger.events[at].model == self.model.name]
+        self._dead_ends.update((draw.tokens, draw) for draw in own if draw.tokens)
+        return [self._dead_ends[draw.tokens] for draw in own if draw.tokens]
 
     def _update(self) -> None:
         """Take in what the ledger has gained since the last draw."""
-        new = self.ledger.closings[self._closings :]
-        self._closings += len(new)
-        for draw in (self.ledger.dead_ends[tokens] for tokens in new):
+        for draw in self._read_ledger():
             if draw.tokens in self._closed and not self._is_worth_closing(draw):
                 self._begin()  # it came again at another temperature, where it is unlikely
             self._close(draw)
-        if list(self.ledger.enforced or ()) != self._constraints:
+        if list(self.refuted.enforced or ()) != self._constraints:
             self._begin()
         if self._avoid.rules:
             self._take_refutations()
@@ -82,13 +92,14 @@ class Pruning:
 
     def _take_refutations(self) -> None:
         """Refuted replies are no part of a stored draw's name, so they wait until it changes."""
-        avoid, refuted = self._avoid, self.ledger.refuted
+        avoid, refuted = self._avoid, self.refuted.answers
         if new := len(refuted) - len(avoid.answers):
             for answer in islice(reversed(refuted), new):
                 avoid.add_answer(answer)
-            avoid.replies += self.ledger.refuted_replies[len(avoid.replies) :]
+            avoid.replies += self.refuted.replies[len(avoid.replies) :]
 
     def ruled_out(self) -> float | None:
         if len(self.queries) > 1:  # masses under different prompts do not add up
             return None
-        return min(1.0, sum(draw.probability or 0 for draw in self.ledger.dead_ends.values()))
+        self._read_ledger()
+        return min(1.0, sum(draw.probability or 0 for draw in self._dead_ends.values()))

@@ -1,35 +1,15 @@
 """The record of one search. Every counter derives from its events."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ratchet.constraints.ratchet import Commit
-from ratchet.draws import totals
+from ratchet.search.stops import ACCEPTED, VOTED
 
 if TYPE_CHECKING:
     import pandas as pd
-
-ACCEPTED = "accepted"
-OUT_OF_CALLS = "out of calls"
-OUT_OF_GENERATIONS = "out of generations"
-OUT_OF_TOKENS = totals.OUT_OF_TOKENS
-OUT_OF_TIME = "out of time"
-NOTHING_NEW = "no new answer"
-NO_ANSWERS = "replies have no answer"
-ONE_REPLY = "always the same reply"
-ONLY_REFUTED = "only refuted answers"
-EXHAUSTED = "distribution exhausted"
-VOTED = "voted"
-NOTHING_NARROWED = "nothing narrowed"
-STOPPED = "stopped by the governor"
-ABSTAINED = "abstained"
-MODEL_ERROR = "model error"
-OUT_OF_POSITIONS = "out of positions"
-COMPLETE = "best-of-N complete"
-RETURNED = "policy returned"
-POLICY_ERROR = "policy error"
-STALLED = "policy stalled"
 
 CHECKS = frozenset({"accepted", "refuted", "undecided"})
 UNFINISHED_CHECK = "the search ended before its verdict came"
@@ -68,6 +48,12 @@ class Event(NamedTuple):
     """Whether the reply reached the token limit, even if its answer came before that."""
     reprompted: bool = False
     """Whether the model was told more than its arm's prompt, such as a verifier's feedback."""
+    model: str = ""
+    """The name of the model that it came from. An offer has none."""
+    cost: float | None = 0.0
+    """Of its `tokens`, in money. None where a paid model has no prices, or counted no tokens."""
+    probability: float | None = None
+    """Of the reply, where the model gives it."""
 
 
 class Decision(NamedTuple):
@@ -172,6 +158,12 @@ class Receipt:
         return (
             None if of_prompts is None else self.model_tokens - of_prompts - self.reasoning_tokens
         )
+
+    @property
+    def cost(self) -> float | None:
+        """In money, with the judge's part. None where any of it is unknown."""
+        parts = [*(event.cost for event in self.events), self.judge_cost, self.unused_cost]
+        return None if None in parts else math.fsum(filter(None, parts))
 
     @property
     def duplicates(self) -> int:

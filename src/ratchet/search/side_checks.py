@@ -15,6 +15,7 @@ from ratchet.draws.model import Model
 from ratchet.errors import RunError, warn_once
 from ratchet.runtime.jobs import gather
 from ratchet.sampler.tree_model import TreeModel
+from ratchet.search.candidate import Candidate
 from ratchet.tasks.task import Task
 from ratchet.verifiers.verdict import ask, check_async, outputs_for
 
@@ -32,7 +33,7 @@ class SideChecks:
         self._checking = asyncio.Lock()
 
     async def rewards(self, draws: Sequence[Draw]) -> list[float | None]:
-        names = [(draw.text, draw.reward) for draw in draws]
+        names = [(draw.text, draw.label.reward if draw.label else None) for draw in draws]
         await _fill(self.rewarded, names, self._reward)
         return [self.rewarded[name] for name in names]
 
@@ -52,7 +53,7 @@ class SideChecks:
         warn_once(f"the reward gave {reward}; such replies rank last")
         return None
 
-    async def outputs(self, candidates: Sequence[Draw]) -> list[str | None]:
+    async def outputs(self, candidates: Sequence[Candidate]) -> list[str | None]:
         answers = [candidate.answer for candidate in candidates]
         if (run := outputs_for(self.task.verify, self.task.prompt)) is None:
             if self.task.refutes_replies:

@@ -4,15 +4,19 @@ import math
 from collections import OrderedDict
 from typing import Protocol
 
-from ratchet.draws.draw import Draw, Query
+from ratchet.draws.draw import Draw, Query, Usage
 from ratchet.draws.model import Exhausted, Model
 from ratchet.draws.totals import NO_USAGE, SMALLER, Spent, Tab
 from ratchet.errors import InputError, PromptRefused
 from ratchet.runtime.jobs import gather
 from ratchet.sampler.tree_model import TreeModel
-from ratchet.search import receipt as stops
-from ratchet.search.ledger import Cost, Ledger
-from ratchet.search.limits import BLANK_DRAWS, FREE_BLANK_DRAWS, REPEATED_DRAWS, Budget
+from ratchet.search import stops
+from ratchet.search.candidate import Candidate
+from ratchet.search.ledger import Ledger
+from ratchet.search.limits import Budget
+from ratchet.search.meter import Charge, Meter
+from ratchet.search.receipt import CHECKS
+from ratchet.search.stops import BLANK_DRAWS, FREE_BLANK_DRAWS, REPEATED_DRAWS
 
 OPEN_DRAWS = 1024
 """A local model makes no more of a round at once, since each batch reads all that are waiting."""
@@ -27,9 +31,9 @@ class Drawer(Protocol):
 class Supply:
     def __init__(self, model: Model, seed: int, budget: Budget, ledger: Ledger) -> None:
         self.model, self.seed, self.budget, self.ledger = model, seed, budget, ledger
-        self.tab = Tab()
+        self.tab, self.meter = Tab(), Meter(model)
         self.generations = 0
-        self.waiting: OrderedDict[int, Draw] = OrderedDict()
+        self.waiting: OrderedDict[int, Candidate] = OrderedDict()
         """Candidates that the policy has not been given, by place."""
         self.dry: str | None = None
         """Why the model can give no more."""
@@ -43,6 +47,9 @@ class Supply:
     @property
     def tokens_left(self) -> float:
         return (self.budget.tokens or math.inf) - self.ledger.tokens - self.tab.tokens
+
+    def next_waiting(self) -> Candidate:
+        return self.waiting.popitem(last=False)[1]
 
     def obstacle(self) -> str | None:
         """Why there can be no more draws, if there cannot."""
@@ -70,14 +77,14 @@ class Supply:
             return stops.ONE_REPLY
         return stops.ONLY_REFUTED if self._useless >= repeats else None
 
-    async def fill(self, source: Drawer, query: Query, count: int) -> str | None:
+    async def fill(self, drawer: Drawer, query: Query, count: int) -> str | None:
         """Add so many draws to `waiting`, or as many as the budgets allow. Says why, if none."""
-        if self._is_greedy(query) and source is self.model:
+        if self._is_greedy(query) and drawer is self.model:
             return await self._fill_once(query)
         end = min(self.generations + count, self.budget.generations)
-        await self._draw_together(source, query, end)
+        await self._draw_together(drawer, query, end)
         while self.generations < end and not self.obstacle():
-            await self._draw_together(source, query, end)
+            await self._draw_together(drawer, query, end)
         return self.dry
 
     def _is_greedy(self, query: Query) -> bool:
@@ -93,27 +100,28 @@ class Supply:
                 self._greedy[query.id] = next(reversed(self.waiting))
             return self.dry
         event = ledger.events[place]
-        if event.outcome not in stops.CHECKS or ledger.excludes(event.answer, event.text):
+        if event.outcome not in CHECKS or ledger.refuted.excludes(event.answer, event.text):
             return stops.ONE_REPLY
-        again = ledger.enter(ledger.draws[place]._replace(reasoning_usage=0), (0, 0), drawn=False)
+        unpaid = ledger.draws[place]._replace(usage=Usage())
+        again = ledger.enter(unpaid, Charge(model=event.model), drawn=False)
         self.waiting[again.place], self._greedy[query.id] = again, again.place
         return None
 
-    def count(self, draw: Draw, cost: Cost) -> Draw:
+    def count(self, draw: Draw, charge: Charge) -> Candidate:
         self.generations += 1
         if draw.finish == "error":
             self.dry = stops.MODEL_ERROR
-        candidate = self.ledger.enter(draw, cost)
+        candidate = self.ledger.enter(draw, charge)
         is_blank = candidate.answer is None and draw.finish != "dropped"
         self._blank = self._blank + 1 if is_blank else 0
         is_refuted = self.ledger.events[candidate.place].outcome == "rejected"
         self._useless = self._useless + 1 if is_blank or is_refuted else 0
         self._equal = self._equal + 1 if draw.text == self._last_text else 1
-        self._last_text, self._largest = draw.text, max(self._largest, draw.usage)
+        self._last_text, self._largest = draw.text, max(self._largest, draw.usage.total)
         return candidate
 
     def require_usage(self, draw: Draw) -> None:
-        if self.budget.tokens and not (draw.usage or draw.tokens or draw.finish == "error"):
+        if self.budget.tokens and not (draw.usage.total or draw.tokens or draw.finish == "error"):
             raise InputError(f"{self.model.name} {NO_USAGE}")
 
     async def affordable(self, query: Query, pending: int = 0) -> float:
@@ -128,7 +136,7 @@ class Supply:
         left = self.tokens_left - pending
         self.tab.allow(left if self.model.billed else math.inf)
         if isinstance(self.model, TreeModel):  # it computes a prompt once for a search
-            is_new = not self.ledger.has_prompt(self.model.prompt_of(query))
+            is_new = not self.meter.has_prompt(self.model.prompt_of(query))
             draws = (left - prompt * is_new) // reply
         else:
             draws = left // max(prompt + reply, self._largest, 1)
@@ -137,7 +145,7 @@ class Supply:
             raise PromptRefused(f"{said}; {SMALLER}")
         return max(0, draws if self._largest or not self.model.billed else min(draws, 1))
 
-    async def _draw_together(self, source: Drawer, query: Query, end: int) -> None:
+    async def _draw_together(self, drawer: Drawer, query: Query, end: int) -> None:
         """The draws before index `end`, or as many as the tokens left are sure to pay for."""
         first = self.generations
         if self.budget.tokens:
@@ -146,34 +154,34 @@ class Supply:
             self.dry = self.dry or stops.OUT_OF_TOKENS
         if end <= first + 1 or self.model.immediate:
             for index in range(first, end):
-                if not (draw := await self._one(source, query, index)):
+                if not (draw := await self._one(drawer, query, index)):
                     return
-                self._hold(draw, self.ledger.cost(draw))
+                self._hold(draw, self.meter.of_draw(draw))
             return
         is_crowded = isinstance(self.model, TreeModel) and end - first > OPEN_DRAWS
         width = OPEN_DRAWS if is_crowded else None
         arrived: dict[int, Draw | None] = {}
 
         async def one(index: int) -> None:
-            arrived[index] = await self._one(source, query, index)
+            arrived[index] = await self._one(drawer, query, index)
 
         try:
             await gather(map(one, range(first, end)), width)
         finally:  # when time runs out, what has arrived is still on the receipt
             draws = [draw for index in sorted(arrived) if (draw := arrived[index])]
-            for draw, cost in zip(draws, self.ledger.costs(draws), strict=True):
-                self._hold(draw, cost)
+            for draw, charge in zip(draws, self.meter.of_draws(draws), strict=True):
+                self._hold(draw, charge)
 
-    async def _one(self, source: Drawer, query: Query, index: int) -> Draw | None:
+    async def _one(self, drawer: Drawer, query: Query, index: int) -> Draw | None:
         try:
-            return await source.draw(query, self.seed, index)
+            return await drawer.draw(query, self.seed, index)
         except Exhausted:
             self.dry = self.dry or stops.EXHAUSTED
         except Spent as spent:
             self.dry = self.dry or str(spent)
         return None
 
-    def _hold(self, draw: Draw, cost: Cost) -> None:
+    def _hold(self, draw: Draw, charge: Charge) -> None:
         self.require_usage(draw)
-        candidate = self.count(draw, cost)
+        candidate = self.count(draw, charge)
         self.waiting[candidate.place] = candidate

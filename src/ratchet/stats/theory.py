@@ -6,7 +6,7 @@ but is never verified or excluded. Every function gives one value for each budge
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -90,26 +90,6 @@ def cached_calls(correct: float, wrong: Sequence[float], calls: int, tail: float
     masses = np.array([*wrong, correct], float)
     absent = np.clip(1 - correct - np.array([*wrong, 0.0]), 0, 1) ** stay
     return np.cumsum(absent @ masses + tail * (1 - correct) ** stay[:, 0])
-
-
-def safe_leads() -> Iterator[int]:
-    """The fewest votes with which a leader is 95% sure to beat a runner-up with 0, 1, 2… votes.
-
-    Its share of the two has a Beta posterior under a flat prior, and the chance that the share is
-    over a half is that of at most `leader` heads in leader + runner_up + 1 tosses. Each count of
-    tosses comes from the one before, by Pascal's rule.
-    """
-    runner_up, tosses = 0, 1
-    exactly = at_most = 1  # the ways to toss `runner_up` tails, and that many or fewer
-    while True:
-        if 20 * at_most <= 1 << tosses:
-            yield tosses - runner_up - 1
-            exactly = exactly * (tosses - runner_up) // (runner_up + 1)
-            at_most += exactly
-            runner_up += 1
-        at_most = 2 * at_most - exactly
-        tosses += 1
-        exactly = exactly * tosses // (tosses - runner_up)
 
 
 def _unsolved(correct: float, wrong: Sequence[float], calls: int, draws: int, tail: float) -> Array:

@@ -18,11 +18,11 @@ from ratchet.draws.totals import Tab, tokens_of
 from ratchet.errors import require_positive
 from ratchet.experiment.result import Result, describe
 from ratchet.models.function import Generate, as_model
-from ratchet.models.server.chat import ServerModel
+from ratchet.models.server.model import ServerModel
 from ratchet.runtime.jobs import gather, run
 from ratchet.search.limits import GENERATIONS_PER_CALL
 from ratchet.search.savings import saving_in
-from ratchet.search.telemetry import MIXED_CURE
+from ratchet.search.trouble import MIXED_CURE
 from ratchet.tasks.guessing import options_in
 from ratchet.tasks.misreading import MISREAD, Read, key_warning, of_task
 from ratchet.tasks.task import Task, task_list
@@ -175,7 +175,7 @@ def _replies(tasks: Sequence[Task], drawn: list[list[Draw]]) -> Iterator[Finding
     ]
     total = sum(map(len, drawn))
     withheld = [name for name in WITHHELD if any(draw.finish == name for draw in blank)]
-    thought = any(draw.reasoning or draw.reasoning_usage for draw in blank)
+    thought = any(draw.has_thought for draw in blank)
     more_room = "thinking used the limit, so " * thought + "raise --max-tokens"
     for check, finish, cure in (
         ("truncated", "length", more_room),

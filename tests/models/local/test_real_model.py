@@ -9,7 +9,6 @@ from support.places import FIXTURES, SMALL
 import ratchet as rt
 from ratchet.models.local.networks import cpu
 from ratchet.runtime.jobs import run
-from ratchet.sampler.tree_model import Exploration
 
 pytestmark = pytest.mark.model
 REFERENCE = json.loads((FIXTURES / "transformers.json").read_text())
@@ -21,7 +20,7 @@ def test_probabilities_match_transformers(name, request):
         request.getfixturevalue("smol")
     case, model = REFERENCE["models"][name], rt.load(name, **REFERENCE["settings"])
     task = rt.Task(case["prompt"], prefill=case["prefill"], key="number")
-    walk = Exploration(model, model.query(task), task.reader)
+    walk = model.exploration(model.query(task), task.reader)
     wanted = {tuple(reply["tokens"]): reply["probability"] for reply in case["replies"]}
     while not wanted.keys() <= walk.leaves.keys() and walk.positions < 2000:
         run(walk.advance())

@@ -134,7 +134,7 @@ def assert_same_reply(server, there, here):
     """mlx-lm's server drops a reply's first space."""
     is_llama = server.describe().get("kind") == "llama.cpp"
     text = here.text if is_llama else here.text.removeprefix(" ")
-    assert (there.text, there.prompt_usage) == (text, len(here.prompt_tokens))
+    assert (there.text, there.usage.prompt) == (text, len(here.prompt_tokens))
 
 
 def test_it_samples_and_keeps_to_the_limit(url, small_name):
@@ -142,7 +142,7 @@ def test_it_samples_and_keeps_to_the_limit(url, small_name):
     rt.peakedness(model, rt.Task("Name any animal."), draws=6)
     draws = model.store.items.values()
     assert len(draws) == 6 and len({draw.text for draw in draws}) > 2
-    assert max(draw.usage - draw.prompt_usage for draw in draws) == 5
+    assert max(draw.usage.output for draw in draws) == 5
     assert "length" in {draw.finish for draw in draws}
 
 
@@ -160,7 +160,7 @@ def test_llama_cpp_continues_a_prefill(llama, small, small_name):
     model = rt.load(small_name, server=llama, temperature=0)
     here, there = first_draw(small.using(temperature=0), task), first_draw(model, task)
     assert there.text.startswith(here.text)
-    assert there.prompt_usage == len(here.prompt_tokens)
+    assert there.usage.prompt == len(here.prompt_tokens)
     assert (model.describe()["kind"], model.describe()["prefill"]) == ("llama.cpp", "continued")
 
 

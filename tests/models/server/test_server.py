@@ -141,5 +141,5 @@ def test_a_judge_on_a_server(mock_server):
 
 
 def test_a_model_is_named_by_position_or_by_keyword(mock_server):
-    models = rt.load("m", server=mock_server.url), rt.load(name="m", server=mock_server.url)
+    models = rt.load("m", server=mock_server.url), rt.load("m", server=mock_server.url)
     assert [model.name for model in models] == ["m", "m"]

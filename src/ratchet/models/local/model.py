@@ -35,6 +35,8 @@ def context_of(config: Mapping[str, Any]) -> int | None:
 class LocalModel(TreeModel):
     """The weights are loaded at the first draw that the store does not have."""
 
+    is_batched = True
+
     def __init__(
         self,
         name: str,

@@ -53,7 +53,7 @@ async def find_abilities(ask: Ask, dialect: Dialect) -> Abilities:
         second = await unless_refused(ask(one_more, token, {**to_list, **to_continue}))
         if second and _goes_on(first, second, token):
             echoes = second.draw.text == token + spelt(second.positions)
-            counts = second.draw.prompt_usage == (first.draw.prompt_usage or 0) + 1
+            counts = second.draw.usage.prompt == (first.draw.usage.prompt or 0) + 1
             return Abilities(to_list, dict(to_continue), echoes or dialect.echoes, counts)
     if token.isspace():  # a server may trim it, or join it to the end of the chat template
         raise Unable("could not be shown to continue a reply that starts with white space")
@@ -64,7 +64,7 @@ async def _listing(ask: Ask) -> tuple[dict[str, Any], Answer]:
     for listed in LISTED:
         to_list = {"logprobs": True, "top_logprobs": listed}
         if first := await unless_refused(ask(TRIAL, "", to_list)):
-            if first.draw.reasoning or first.draw.reasoning_usage:
+            if first.draw.has_thought:
                 raise Unable("thinks before it replies, unless thinking=False stops that")
             if first.positions:
                 return to_list, first

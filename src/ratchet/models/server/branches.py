@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ratchet.answers.key import Key, settles
-from ratchet.draws.draw import Draw, Query, Sampling, before_stop, short_of_stop
+from ratchet.draws.draw import Draw, Query, Sampling, Usage, before_stop, short_of_stop
 from ratchet.draws.model import measurement_slot, without_echo
 from ratchet.errors import PromptRefused, warn_once
-from ratchet.models.server.chat import ServerModel
+from ratchet.models.server.chat import ChatModel
 from ratchet.models.server.continuing import continued
 from ratchet.models.server.logprobs import VOCABULARY, Listed, at_least, is_end, is_text
 from ratchet.runtime.jobs import gather
@@ -37,7 +37,7 @@ class _Place(NamedTuple):
 class ServerBranches:
     by_position = False
 
-    def __init__(self, model: ServerModel, query: Query, send_stop: bool) -> None:
+    def __init__(self, model: ChatModel, query: Query, send_stop: bool) -> None:
         """A server hides the positions of a stop string, so a distribution must not send one."""
         self.model, self.query = model, query
         stop = query.sampling.stop if send_stop else ()
@@ -99,8 +99,8 @@ class ServerBranches:
         draw, positions = await continued(self.model, asked, "".join(path))
         if draw.finish in ("error", "abort"):
             raise PromptRefused(draw.text or "the server aborted the reply")
-        found = {field: getattr(draw, field) for field in ("text", "finish", "usage")}
-        found |= {"prompt_usage": draw.prompt_usage, "positions": positions[:POSITIONS_KEPT]}
+        found = {"text": draw.text, "finish": draw.finish, "usage": draw.usage.total}
+        found |= {"prompt_usage": draw.usage.prompt, "positions": positions[:POSITIONS_KEPT]}
         slot = measurement_slot(self._greedy, name)
         self.model.store.keep(self._greedy, slot, found, self.model.render)
         return found
@@ -111,8 +111,7 @@ class ServerBranches:
         stopped = before_stop(whole, self.query.sampling.stop or ()) != whole
         reply = Draw(text, "stop" if stopped else found["finish"])
         positions, of_prompt = found["positions"], found["prompt_usage"]
-        usage = found["usage"]
-        self.work.append(reply._replace(usage=usage, prompt_usage=of_prompt))
+        self.work.append(reply._replace(usage=Usage(found["usage"], of_prompt)))
         if not path:
             self._prompt_tokens = of_prompt
         # The server splits the text into tokens anew. If into others, its figures are not ours.
@@ -123,11 +122,11 @@ class ServerBranches:
 
 
 class ServerExploration:
-    """As `Exploration`, but every mass is a lower bound: the rest stays `unexplored`."""
+    """As `TreeExploration`, but every mass is a lower bound: the rest stays `unexplored`."""
 
     prompt_positions, vocabulary = 1, VOCABULARY
 
-    def __init__(self, model: ServerModel, query: Query, key: Key) -> None:
+    def __init__(self, model: ChatModel, query: Query, key: Key) -> None:
         self.branches, self.settled = ServerBranches(model, query, send_stop=False), settles(key)
         self.leaves: dict[tuple[Any, ...], Draw] = {}
         self.positions, self.covered = 0, 0.0
@@ -162,5 +161,5 @@ class ServerExploration:
                         f"some replies of {name} stay unexplored: the server hides their end, "
                         "or splits them into other tokens, as after a prefill that ends in a space"
                     )
-        replies = (draw.usage - (draw.prompt_usage or 0) for draw in self.branches.work)
+        replies = (draw.usage.output for draw in self.branches.work)
         self.positions = sum(max(1, tokens) for tokens in replies)

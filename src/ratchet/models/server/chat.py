@@ -1,4 +1,4 @@
-"""A model on any OpenAI-compatible chat endpoint."""
+"""Draws from any OpenAI-compatible chat endpoint."""
 
 import asyncio
 import json
@@ -42,7 +42,7 @@ class _Together:
     waiting: int = 0
 
 
-class ServerModel(Model):
+class ChatModel(Model):
     """Every request has its own seed, and all settings spelt out.
 
     Servers differ in their defaults and ignore what they do not know, so a report gives the
@@ -114,7 +114,7 @@ class ServerModel(Model):
         if len(sizes) >= KEPT_SIZES:
             sizes.clear()
             self._learned.cut.clear()
-        sizes[query.id] = draw.prompt_usage
+        sizes[query.id] = draw.usage.prompt
         return draw
 
     async def tie_store(self) -> None:
@@ -179,7 +179,7 @@ class ServerModel(Model):
             async with self.endpoint.place():
                 draws = await self._replies(query, own_seed, len(indices))
                 if len(draws) > 1:
-                    draws = [draw._replace(request=own_seed) for draw in draws]
+                    draws = [d._replace(usage=d.usage._replace(request=own_seed)) for d in draws]
                 drawn = dict(zip(indices, draws, strict=False))
                 for index, draw in drawn.items() if keep else ():
                     self.store.keep(query, (query.id, seed, index, ""), draw, self.render)
@@ -210,7 +210,7 @@ class ServerModel(Model):
 
     async def _was_cut(self, query: Query, draw: Draw) -> bool:
         listing = self._learned.listing
-        if not (listing and (counted := draw.prompt_usage)):
+        if not (listing and (counted := draw.usage.prompt)):
             return False
         is_suspect = listing.dialect.may_cut or counted % ROUND_CONTEXT == 0
         return is_suspect and await cuts_prompt(self.requests, query, counted)
@@ -222,7 +222,7 @@ class ServerModel(Model):
         is_cut = any(draw.finish == "length" for draw in draws)
         is_cut = is_cut and not had_room and "max_tokens" not in self.chosen
         stops = "stop" in body
-        if any(draw.reasoning or draw.reasoning_usage for draw in draws):
+        if any(draw.has_thought for draw in draws):
             self.requests.found_thinking()
             is_stopped = stops and not all(draw.text for draw in draws)
         else:
@@ -258,7 +258,7 @@ def _as_continued(draw: Draw) -> Draw:
     """A reasoning parser that waits for a closing tag takes the whole of such a reply."""
     if draw.text or not draw.reasoning or draw.finish != "stop":
         return draw
-    return draw._replace(text=draw.reasoning, reasoning="", reasoning_usage=0)
+    return draw._replace(text=draw.reasoning, reasoning="", usage=draw.usage._replace(reasoning=0))
 
 
 def _checked(extra_body: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Requests for a greedy reply that goes on from a given start, with its log-probabilities."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,17 +9,16 @@ from ratchet.draws.draw import Query
 from ratchet.draws.totals import count_as_unused
 from ratchet.errors import InputError, PromptRefused, RunError
 from ratchet.models.server.abilities import Abilities, Answer, Unable, find_abilities
-from ratchet.models.server.chat import ServerModel
+from ratchet.models.server.chat import ChatModel
 from ratchet.models.server.fields import Dialect, merged
 from ratchet.models.server.logprobs import matched, positions_of
 from ratchet.models.server.responses import Failure
 from ratchet.models.server.trials import settle_prefills
 from ratchet.runtime.threads import in_background
+from ratchet.sampler.ranking import INSTEAD
 
-INSTEAD = "the commonest policy ranks answers from draws alone, and peakedness counts them"
 
-
-async def continued(model: ServerModel, query: Query, begun: str) -> Answer:
+async def continued(model: ChatModel, query: Query, begun: str) -> Answer:
     """The answer's text is what follows `begun`. It runs on the background loop."""
     able = await _abilities(model)
     try:
@@ -35,7 +35,7 @@ async def continued(model: ServerModel, query: Query, begun: str) -> Answer:
     return Answer(draw._replace(text=text), positions)
 
 
-async def can_continue(model: ServerModel) -> bool:
+async def can_continue(model: ChatModel) -> bool:
     try:
         await in_background(_abilities(model))
     except InputError:
@@ -43,7 +43,7 @@ async def can_continue(model: ServerModel) -> bool:
     return True
 
 
-async def _abilities(model: ServerModel) -> Abilities:
+async def _abilities(model: ChatModel) -> Abilities:
     """A store keeps what a server can do. What it cannot is asked anew by each process."""
     endpoint, learned = model.endpoint, model.requests.learned
     await model.tie_store()
@@ -66,15 +66,14 @@ async def _abilities(model: ServerModel) -> Abilities:
 
 
 async def _ask(
-    model: ServerModel, query: Query, begun: str, fields: Mapping[str, Any], is_trial: bool = False
+    model: ChatModel, query: Query, begun: str, fields: Mapping[str, Any], is_trial: bool = False
 ) -> Answer:
     def body_for(dialect: Dialect) -> dict[str, Any]:
         return merged(model.requests.body(query, 1, 1, dialect, begun), fields)
 
+    requests = replace(model.requests, are_trials=is_trial)
     async with model.endpoint.place():
-        _, (choice,), (draw,), paid = await model.requests.respond(
-            body_for, insist_on="temperature"
-        )
+        _, (choice,), (draw,), paid = await requests.respond(body_for, insist_on="temperature")
     if is_trial:
         count_as_unused(paid)
     return Answer(draw, positions_of(choice))

@@ -50,8 +50,8 @@ async def _goes_on(ask: Ask, fields: Mapping[str, Any], whole: Draw, begun: Draw
 
     Where the counts say nothing, the server must finish its own reply from the middle.
     """
-    if whole.prompt_usage and begun.prompt_usage and whole.prompt_usage != begun.prompt_usage:
-        return begun.prompt_usage <= whole.prompt_usage + 1
+    if whole.usage.prompt and begun.usage.prompt and whole.usage.prompt != begun.usage.prompt:
+        return begun.usage.prompt <= whole.usage.prompt + 1
     words = whole.text.split(" ")
     start, rest = " ".join(words[: len(words) // 2]), " ".join(words[len(words) // 2 :])
     if not (start.strip() and rest.strip()):

@@ -70,7 +70,7 @@ async def thinks_unseen(requests: Requests) -> bool:
             roomy = replace(TRIAL, sampling=Sampling(max_tokens=own or THINKING_ROOM))
             with suppress(Failure, Spent):
                 draw = await _tried(requests, roomy)
-                if draw.reasoning or draw.reasoning_usage:
+                if draw.has_thought:
                     requests.found_thinking()
                 elif draw.finish == "stop":
                     store.note(NO_THOUGHT, True)
@@ -91,13 +91,13 @@ async def cuts_prompt(requests: Requests, query: Query, counted: int) -> bool:
         return False
     if query.id not in learned.cut:
         once = Sampling(temperature=0, max_tokens=1)
-        longer = (await _tried(requests, replace(_padded(query), sampling=once))).prompt_usage or 0
+        longer = (await _tried(requests, replace(_padded(query), sampling=once))).usage.prompt or 0
         if longer > counted:
             learned.largest_whole = max(learned.largest_whole, counted)
             learned.cut[query.id] = False
         else:
             short = await _tried(requests, replace(TRIAL, sampling=once))
-            learned.cut[query.id] = short.prompt_usage != counted  # or its counts mean nothing
+            learned.cut[query.id] = short.usage.prompt != counted  # or its counts mean nothing
     return learned.cut[query.id]
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ratchet.draws.draw import Draw
+from ratchet.search.candidate import Candidate
 from ratchet.search.search import Search
 
 
@@ -64,32 +64,31 @@ class Controller:
         )
         return self.fixed or Setting(round(heat, 1), *map(round, counts))
 
+    def steer(self, search: Search) -> None:
+        """Set each round, and hold back what is too rare or over its allowance."""
+        setting, calls_before = self(Situation()), 0
+
+        async def decide() -> None:
+            nonlocal setting, calls_before
+            situation = _situation(search, self.stakes)
+            setting, calls_before = self(situation), search.calls
+            search.temperature, search.branches = setting.temperature, setting.draws
+            search.record((situation._asdict(), setting._asdict()))
+
+        def hold(candidate: Candidate) -> str | None:
+            so_far = search.events[: candidate.place + 1]
+            rare = sum(event.answer == candidate.answer for event in so_far) < setting.threshold
+            return "unchecked" if rare or search.calls - calls_before >= setting.allowance else None
+
+        search.before_round.append(decide)
+        search.before_verify.append(hold)
+
 
 def distance(a: Setting, b: Setting) -> float:
     """The L1 distance with each setting scaled to its range, over the number of settings."""
     return sum(
         abs(x - y) / (high - low) for x, y, low, high in zip(a, b, LEAST, MOST, strict=True)
     ) / len(a)
-
-
-def steer(search: Search, controller: Controller) -> None:
-    """Let the controller set each round, and hold back what is too rare or over its allowance."""
-    setting, calls_before = controller(Situation()), 0
-
-    async def decide() -> None:
-        nonlocal setting, calls_before
-        situation = _situation(search, controller.stakes)
-        setting, calls_before = controller(situation), search.calls
-        search.temperature, search.branches = setting.temperature, setting.draws
-        search.record((situation._asdict(), setting._asdict()))
-
-    def hold(candidate: Draw) -> str | None:
-        so_far = search.events[: candidate.place + 1]
-        rare = sum(event.answer == candidate.answer for event in so_far) < setting.threshold
-        return "unchecked" if rare or search.calls - calls_before >= setting.allowance else None
-
-    search.before_round.append(decide)
-    search.before_verify.append(hold)
 
 
 def _situation(search: Search, stakes: float) -> Situation:

@@ -12,8 +12,9 @@ from ratchet.policies.lookup import policy_for
 from ratchet.runtime.jobs import gather, run
 from ratchet.search.limits import GENERATIONS_PER_CALL, Budget
 from ratchet.search.loop import run_search
-from ratchet.search.receipt import ABSTAINED, STOPPED, Receipt
+from ratchet.search.receipt import Receipt
 from ratchet.search.search import Search
+from ratchet.search.stops import ABSTAINED, STOPPED
 from ratchet.tasks.task import Task, task_list
 
 STAKES = {"critical": 5.0, "routine": 2.0, "optional": 1.0}
@@ -48,13 +49,13 @@ class Governor:
             self, {task.id: weight(stakes.get(task.id, "routine")) for task in listed}
         )
         policy = policy_for(source)
-        budget = Budget.of(self.calls, GENERATIONS_PER_CALL * min(self.calls, 10))
+        budget = Budget.of(calls=self.calls, generations=GENERATIONS_PER_CALL * min(self.calls, 10))
         budget = replace(budget, gives_up=True)
 
         async def governed(task: Task) -> Receipt:
-            search = Search(source, task, budget, seed)
-            search.before_round.append(partial(shared.wait, search))
-            receipt = await run_search(search, policy.function, policy.name)
+            receipt = await run_search(
+                source, task, policy.function, policy.name, budget, seed, parts=[shared.join]
+            )
             shared.leave(task.id, receipt.verifier_calls)
             return receipt
 
@@ -76,7 +77,10 @@ class _SharedBudget:
         self.granted = dict.fromkeys(stakes, 0)
         self.asking: dict[str, asyncio.Future[bool]] = {}
 
-    async def wait(self, search: Search) -> None:
+    def join(self, search: Search) -> None:
+        search.before_round.append(partial(self._wait, search))
+
+    async def _wait(self, search: Search) -> None:
         if search.calls >= self.granted[search.task_id]:
             granted = self.asking[search.task_id] = asyncio.Future()
             self._grant()

@@ -28,6 +28,17 @@ class Memory:
         ranked = sorted(range(len(scores)), key=lambda i: (-round(scores[i], 9), -i))
         return [self.history[i] for i in sorted(ranked[: turns or self.turns])]
 
+    def remind(self, search: Search, question: str) -> None:
+        """Start each round's prompt with the relevant turns, as many as a controller last chose."""
+        prompt = search.prompt
+
+        async def recall() -> None:
+            chosen = search.decisions[-1].chosen if search.decisions else {}
+            turns = self.recall(question, int(chosen.get("turns", self.turns)))
+            search.prompt = with_turns(turns, prompt)
+
+        search.before_round.append(recall)
+
 
 def _terms(text: str) -> list[str]:
     return re.findall(r"\w+", text.lower())
@@ -35,15 +46,3 @@ def _terms(text: str) -> list[str]:
 
 def with_turns(turns: Sequence[str], question: str) -> str:
     return "\n- ".join(["Earlier I told you:", *turns]) + f"\n\n{question}" if turns else question
-
-
-def remind(search: Search, memory: Memory, question: str) -> None:
-    """Start each round's prompt with the relevant turns, as many as a controller last chose."""
-    prompt = search.prompt
-
-    async def recall() -> None:
-        chosen = search.decisions[-1].chosen if search.decisions else {}
-        turns = memory.recall(question, int(chosen.get("turns", memory.turns)))
-        search.prompt = with_turns(turns, prompt)
-
-    search.before_round.append(recall)

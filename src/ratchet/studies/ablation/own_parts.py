@@ -18,8 +18,9 @@ from ratchet.experiment.runs import Runs
 from ratchet.models.function import Generate, as_model
 from ratchet.policies import iid, rejection, vote
 from ratchet.search.limits import GENERATIONS_PER_CALL
-from ratchet.search.receipt import ABSTAINED, Decision, Receipt
+from ratchet.search.receipt import Decision, Receipt
 from ratchet.search.search import Search
+from ratchet.search.stops import ABSTAINED
 from ratchet.stats.intervals import steady
 from ratchet.studies.ablation import wiring
 from ratchet.studies.ablation.battery import battery

@@ -8,7 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ratchet.search.limits import FREE_BLANK_DRAWS, POOL, Budget
+from ratchet import policies
+from ratchet.policies.policy import Policy
+from ratchet.policies.vote_count import safe_leads
+from ratchet.search.limits import POOL, Budget
+from ratchet.search.loop import PolicyFunction
+from ratchet.search.stops import FREE_BLANK_DRAWS
 from ratchet.stats import theory
 from ratchet.stats.theory import Curve
 
@@ -63,12 +68,12 @@ def _limit(masses: Masses, budget: Budget) -> int | None:
     return budget.generations if masses.unanswered > 1e-3 else None
 
 
-def independent(masses: Masses, budget: Budget) -> Curve:
+def _independent(masses: Masses, budget: Budget) -> Curve:
     return theory.iid(masses.correct, budget.calls, masses.answered, _limit(masses, budget))
 
 
 def _cached(masses: Masses, budget: Budget) -> Curve:
-    plain, answered = independent(masses, budget), masses.answered
+    plain, answered = _independent(masses, budget), masses.answered
     shares = [mass / answered for mass in masses.wrong]
     tail = masses.tail / answered
     calls = theory.cached_calls(masses.correct / answered, shares, budget.calls, tail)
@@ -139,7 +144,7 @@ def _wins(cast: Answers, tally: Answers, right: int) -> NDArray[np.bool_]:
 
 def _adaptive(masses: Masses, budget: Budget) -> Curve:
     cast, right = _simulated(masses, budget.calls)
-    safe = np.fromiter(theory.safe_leads(), int, budget.calls // 2 + 1)
+    safe = np.fromiter(safe_leads(), int, budget.calls // 2 + 1)
     voting = np.ones(len(cast), bool)
     won, spent, curve = np.zeros_like(voting), 0.0, []
     for tally in _tallies(cast):
@@ -174,13 +179,21 @@ def _commonest(masses: Masses, budget: Budget) -> Curve:
     return Curve(*(np.pad(each.mean(axis=0), (0, short), "edge") for each in curve))
 
 
-INDEPENDENT = ClosedForm(partial(_giving_up, independent))
-CACHED = ClosedForm(partial(_giving_up, _cached))
-REDRAWN = ClosedForm(partial(_giving_up, _redrawn))
-PRUNED = ClosedForm(partial(_giving_up, _pruned))
-IF_OBEYED = ClosedForm(partial(_giving_up, _pruned), if_obeyed=True)
-RANKED = ClosedForm(_ranked, by_rank=True)
-PLURALITY = ClosedForm(_plurality)
-BEST_FIRST = ClosedForm(_best_first, by_rank=True, by_reply=True)
-COMMONEST = ClosedForm(_commonest)
-ADAPTIVE = ClosedForm(_adaptive)
+INDEPENDENT = ClosedForm(partial(_giving_up, _independent))
+_BY_POLICY: dict[PolicyFunction, ClosedForm] = {
+    policies.iid: INDEPENDENT,
+    policies.iid_cached: ClosedForm(partial(_giving_up, _cached)),
+    policies.rejection: ClosedForm(partial(_giving_up, _redrawn)),
+    policies.tree: ClosedForm(partial(_giving_up, _pruned)),
+    policies.prompt: ClosedForm(partial(_giving_up, _pruned), if_obeyed=True),
+    policies.likeliest: ClosedForm(_ranked, by_rank=True),
+    policies.best_first: ClosedForm(_best_first, by_rank=True, by_reply=True),
+    policies.commonest: ClosedForm(_commonest),
+    policies.vote: ClosedForm(_plurality),
+    policies.adaptive_vote: ClosedForm(_adaptive),
+}
+
+
+def closed_form(policy: Policy) -> ClosedForm | None:
+    """A user's policy may be an object that has no hash."""
+    return next((form for f, form in _BY_POLICY.items() if f is policy.function), None)

@@ -17,9 +17,9 @@ from ratchet.errors import InputError, require_positive
 from ratchet.experiment.grading import right_answers
 from ratchet.experiment.result import Result, describe
 from ratchet.experiment.workers import map_tasks
-from ratchet.models.branching import exploration_of, needs_probabilities
 from ratchet.models.function import as_model
 from ratchet.runtime.jobs import gather
+from ratchet.sampler.ranking import needs_probabilities
 from ratchet.tasks.misreading import MANY, MISREAD, Misreadings, Read, key_warning, of_task
 from ratchet.tasks.task import Task, task_list
 
@@ -281,7 +281,7 @@ async def enumerate_answers(
     watch: Callable[[int, float], None] = lambda positions, covered: None,
 ) -> Distribution:
     query, key = model.query(task, temperature=temperature), task.search_reader
-    tree = exploration_of(model, query, key)
+    tree = needs_probabilities(model, "an exact distribution").exploration(query, key)
     while not tree.finished and (mass == 1 or tree.covered < mass):
         await tree.advance()
         walked = tree.positions - tree.prompt_positions + 1

@@ -13,7 +13,7 @@ from ratchet.errors import InputError, require_positive
 from ratchet.experiment.arm import split
 from ratchet.experiment.result import Result, records
 from ratchet.logs.log import Log
-from ratchet.policies.lookup import BUILT_IN, USUAL, Named, policy_of
+from ratchet.policies.lookup import Named, policy_of
 from ratchet.policies.policy import Policy
 from ratchet.search.limits import Budget
 from ratchet.stats.beta_binomial import BetaBinomial
@@ -23,7 +23,9 @@ from ratchet.stats.intervals import Estimate, mean_interval, tasks_needed
 from ratchet.stats.theory import Array
 from ratchet.studies.distributions.exact import Distribution, Distributions
 from ratchet.studies.distributions.peakedness import Peakedness, of_log
-from ratchet.studies.distributions.prediction import law_of, predict, predict_from_draws
+from ratchet.studies.distributions.prediction import predict, predict_from_draws, required_form
+
+ARMS = ("iid", "iid-cached", "rejection", "tree", "likeliest", "vote")
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,11 +122,9 @@ def forecast(
     `arms` may also name best-first, commonest and adaptive-vote. `prompt` has no forecast of its
     own, since it changes the distribution. If asked for, it is forecast as if the model obeyed it.
     """
-    if arms:
-        policies = [policy_of(arm) for arm in (split(arms) if isinstance(arms, str) else arms)]
-    else:
-        policies = [BUILT_IN[name] for name in USUAL if not BUILT_IN[name].live]
-    budget = Budget.of(calls, generations, pool=pool)
+    named = arms or ARMS
+    policies = [policy_of(arm) for arm in (split(named) if isinstance(named, str) else named)]
+    budget = Budget.of(calls=calls, generations=generations, pool=pool)
     if isinstance(source, Log):
         of_source = {"log": source.path, "key": source.key, "tasks": len(source.tasks)}
         source = of_log(source, of_source | dict(source._about_key))
@@ -159,7 +159,7 @@ def _from_pilot(
     @cache
     def curve(policy: Policy, draws: int, solved: int, blank: int, *wrong: int) -> pd.DataFrame:
         odds = chances(draws, solved)
-        return predict_from_draws(wrong, blank, draws, odds, law_of(policy), budget)
+        return predict_from_draws(wrong, blank, draws, odds, required_form(policy), budget)
 
     for task in (task for task in pilot.tasks if task.graded):
         blank = task.draws - sum(task.counts.values())

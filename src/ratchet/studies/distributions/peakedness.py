@@ -299,7 +299,7 @@ def _check(pilot: Peakedness, runs: Runs, calls: int) -> pd.DataFrame:
     counted_by = iid_cached, rejection, tree
     rows = []
     for arm, policy in zip(runs.arms, map(policy_of, counted_by), strict=False):
-        curves = [predict(d, policy, Budget.of(calls)) for d in pilot.estimated]
+        curves = [predict(d, policy, Budget.of(calls=calls)) for d in pilot.estimated]
         predicted = pd.Series([curve["verifier_calls"].iloc[-1] for curve in curves])
         observed = runs.by_task(arm)["distinct"].reset_index(drop=True)
         gap = mean_interval(observed - predicted, 1 - calls - 1e-9, calls - 1)

@@ -11,19 +11,19 @@ from ratchet.policies.policy import Policy
 from ratchet.search.limits import Budget
 from ratchet.stats.beta_binomial import Chances
 from ratchet.stats.theory import Array, Curve
-from ratchet.studies.distributions import closed_forms as laws
+from ratchet.studies.distributions.closed_forms import INDEPENDENT, ClosedForm, Masses, closed_form
 from ratchet.studies.distributions.exact import Distribution
 
 UNSEEN, MOST_UNSEEN = 0.5, 2.0
 """Draws' worth of wrong answers that a pilot is taken to have missed, besides those seen once."""
 
 
-def law_of(policy: Policy) -> laws.ClosedForm:
-    if policy.law is None:
+def required_form(policy: Policy) -> ClosedForm:
+    if (form := closed_form(policy)) is None:
         raise InputError(
             f"{policy.name} has no closed form; run it on pilot tasks or an rt.TableModel instead"
         )
-    return policy.law
+    return form
 
 
 def predict(d: Distribution, policy: Policy, budget: Budget) -> pd.DataFrame:
@@ -35,30 +35,30 @@ def predict(d: Distribution, policy: Policy, budget: Budget) -> pd.DataFrame:
         raise InputError(
             f"task {d.task} has no gold answer; forecast from pilot draws (rt.peakedness)"
         )
-    law = law_of(policy)
-    d = _by_wording(d) if law.by_reply else d
+    form = required_form(policy)
+    d = _by_wording(d) if form.by_reply else d
     assert d.correct
-    curve = _curve(law, _masses(d, d.correct.low, d.unexplored), budget)
-    low, high = curve.rate, _curve(law, _masses(d, d.correct.high, 0.0), budget).rate
+    curve = _curve(form, _masses(d, d.correct.low, d.unexplored), budget)
+    low, high = curve.rate, _curve(form, _masses(d, d.correct.high, 0.0), budget).rate
     calls = np.arange(1, budget.calls + 1)
-    if law.by_rank and d.rank:
+    if form.by_rank and d.rank:
         low = 1.0 * (calls >= d.rank.high)
         high = 1.0 * (calls >= d.rank.low) * (d.correct.high > 0)
     bounds = {"low": low, "high": np.maximum(high, curve.rate)}
     return pd.DataFrame({"task": d.task, "calls": calls, **curve._asdict(), **bounds})
 
 
-def _masses(d: Distribution, correct: float, tail: float) -> laws.Masses:
+def _masses(d: Distribution, correct: float, tail: float) -> Masses:
     answers = [(mass, answer in (d.right or ())) for answer, mass in d.answers.items()]
     pieces = sum(len(reply.pieces) * reply.probability for reply in d.replies)
     length = pieces / max(1 - d.unexplored, 1e-9)
     walked = d.positions / length if length else np.nan
-    return laws.Masses(correct, tail, d.unanswered, answers, walked)
+    return Masses(correct, tail, d.unanswered, answers, walked)
 
 
-def _curve(law: laws.ClosedForm, masses: laws.Masses, budget: Budget) -> Curve:
+def _curve(form: ClosedForm, masses: Masses, budget: Budget) -> Curve:
     """Where no reply has an answer, every policy fares alike."""
-    return (law if masses.answered else laws.INDEPENDENT).curve(masses, budget)
+    return (form if masses.answered else INDEPENDENT).curve(masses, budget)
 
 
 def _by_wording(d: Distribution) -> Distribution:
@@ -75,7 +75,7 @@ def predict_from_draws(
     unanswered: int,
     draws: int,
     chances: Chances,
-    law: laws.ClosedForm,
+    form: ClosedForm,
     budget: Budget,
 ) -> pd.DataFrame:
     """The mean over the right answer's possible masses. `wrong` has each wrong answer's count.
@@ -89,7 +89,7 @@ def predict_from_draws(
         curves = np.zeros((len(Curve._fields), budget.calls))
         for correct, weight in zip(chances.values, weights, strict=True):
             masses = _pilot_masses(correct, known, unseen, unanswered, draws)
-            curves += weight * np.array(_curve(law, masses, budget))
+            curves += weight * np.array(_curve(form, masses, budget))
         return Curve(*curves)
 
     mean = mean_curve(chances.weights, repeated, once + UNSEEN)
@@ -101,9 +101,9 @@ def predict_from_draws(
 
 def _pilot_masses(
     correct: float, known: Sequence[int], unseen: float, unanswered: int, draws: int
-) -> laws.Masses:
+) -> Masses:
     """The mass that is not right is shared out as the counts are."""
     each = (1 - correct) / (sum(known) + unseen + unanswered)
     answers = sorted([(correct, True), *((count * each, False) for count in known)], reverse=True)
     ahead = int(unseen * each / correct) if correct < 1 / draws else 0
-    return laws.Masses(correct, unseen * each, unanswered * each, answers, np.nan, ahead)
+    return Masses(correct, unseen * each, unanswered * each, answers, np.nan, ahead)

@@ -21,12 +21,13 @@ from ratchet.experiment.result import describe, records
 from ratchet.experiment.runs import ByTask, Runs, by_task
 from ratchet.models.function import Generate, as_model
 from ratchet.policies import iid
-from ratchet.policies.lookup import BUILT_IN, USUAL
+from ratchet.policies.lookup import BUILT_IN, can_run
 from ratchet.runtime.jobs import gather
 from ratchet.sampler.tree_model import TreeModel
+from ratchet.search.limits import Budget, takes_limits
 from ratchet.stats.comparison import SMALLEST_EFFECT
 from ratchet.stats.intervals import Z
-from ratchet.studies.distributions.closed_forms import ClosedForm
+from ratchet.studies.distributions.closed_forms import ClosedForm, closed_form
 from ratchet.studies.distributions.exact import enumerate_answers
 from ratchet.studies.distributions.forecast import Forecast
 from ratchet.studies.distributions.prediction import predict
@@ -36,6 +37,7 @@ from ratchet.tasks import is_family, load
 from ratchet.tasks.misreading import MISREAD
 from ratchet.tasks.task import Task, task_list
 
+ARMS = ("iid", "iid-cached", "prompt", "rejection", "tree", "likeliest", "best-first", "vote")
 TUNED = "iid-tuned"
 logger = logging.getLogger("ratchet")
 
@@ -74,7 +76,7 @@ class AB(ExclusionStudy):
             low, high = max(0, p.mean() - error), min(1, p.mean() + error)
             agrees = bool(low - 1e-9 <= arm["rate"] <= high + 1e-9)
             within_bound = high < arm["rate"] <= bound + error
-            cause = "" if agrees else _cause(plan.policy.law, arm, within_bound)
+            cause = "" if agrees else _cause(closed_form(plan.policy), arm, within_bound)
             rows.append((name, p.mean(), low, high, bound, arm["rate"], agrees, cause))
         columns = ["arm", "forecast", "low", "high", "at_most", "observed", "agrees", "cause"]
         return pd.DataFrame(rows, columns=columns)
@@ -90,14 +92,14 @@ class AB(ExclusionStudy):
         return super().to_dict() | {n: None if t is None else records(t) for n, t in tables.items()}
 
 
-def _cause(law: ClosedForm | None, arm: Mapping[str, Any], within_bound: bool) -> str:
+def _cause(form: ClosedForm | None, arm: Mapping[str, Any], within_bound: bool) -> str:
     if arm["gold_exclusions"] or arm["false_accepts"] or arm["undecided"]:
         return "soundness: the verifier and the gold answers disagree"
-    if law and law.if_obeyed:
+    if form and form.if_obeyed:
         repeats = arm["compliance"] < LOW_COMPLIANCE
         how = "repeats refuted answers" if repeats else "changes its distribution"
         return f"compliance: told what to avoid, the model {how}"
-    if law and law.by_rank:
+    if form and form.by_rank:
         return "support: the walk reached its limit before the order was certain"
     if within_bound:
         return "support: right answers may lie in the unexplored mass"
@@ -112,15 +114,13 @@ class _Foreseen(NamedTuple):
     reply_tokens: int
 
 
+@takes_limits
 def ab(
     model: Model | Generate,
     tasks: str | Iterable[Task],
     *,
-    calls: int = 6,
     seeds: int = 4,
     arms: Arms | None = None,
-    generations: int | None = None,
-    confirm: int = 1,
     seed: int = 0,
     limit: int | None = None,
     pilot: Sequence[Task] | None = None,
@@ -128,17 +128,14 @@ def ab(
     smallest: float = SMALLEST_EFFECT,
     executor: Executor | None = None,
     treatment: str | None = None,
-    tokens: int | None = None,
-    seconds: float | None = None,
-    patience: int | None = None,
-    pool: int | None = None,
+    **limits: Any,
 ) -> AB:
     """Does exclusion solve more tasks than best-of-N, at the same number of verifier calls?
 
-    `arms` are as in `rt.run`: by default iid, iid-cached, prompt, rejection, tree, likeliest and
-    vote. `treatment` names the one that carries the verdict: by default the first that has a policy
-    of your own, or else the first of tree, rejection, likeliest, prompt, best-first, commonest,
-    reward-first, stepwise and refine.
+    `arms` are as in `rt.run`: by default iid, iid-cached, prompt, rejection, tree, likeliest,
+    best-first and vote, as far as the model allows. `treatment` names the one that carries the
+    verdict: by default the first that has a policy of your own, or else the first of tree,
+    rejection, likeliest, prompt, best-first, commonest, reward-first, stepwise and refine.
 
     `tasks` may name a file or a family; plain "multiplication" lets a pilot pick the digits. The
     arm "iid-tuned" is i.i.d. at the best temperature on `pilot` tasks: a family's own pilot tasks,
@@ -146,11 +143,9 @@ def ab(
     `limit`, from 4 to 32 tasks. Exact forecasts are made if `likeliest` runs, which walks the same
     tree, unless `forecast` says otherwise.
     """
-    require_positive(calls=calls, seeds=seeds, limit=limit)
-    model = as_model(model)
+    require_positive(seeds=seeds, limit=limit)
+    model, calls = as_model(model), Budget.of(**limits).calls
     named, tuned = _arms(model, arms)
-    limits: dict[str, Any] = {"tokens": tokens, "seconds": seconds, "patience": patience}
-    limits |= {"calls": calls, "generations": generations, "confirm": confirm, "pool": pool}
     roles(Experiment(model, named, **limits).plans, treatment)  # found before the pilot draws
     if pilot is not None and not tuned:
         logger.warning("pilot tasks serve only to tune %s, which is not among the arms", TUNED)
@@ -203,8 +198,7 @@ def ab(
 def _arms(model: Model, arms: Arms | None) -> tuple[dict[str, Arm], list[str]]:
     """The arms by name, and the names of those whose temperature a pilot is to choose."""
     if arms is None:
-        local = isinstance(model, TreeModel)
-        arms = [name for name in USUAL if local or not BUILT_IN[name].needs_tree]
+        arms = [name for name in ARMS if can_run(BUILT_IN[name], model)]
     named = named_arms(arms)
     tuned = [name for name, arm in named.items() if arm == Arm(TUNED)]
     return named | dict.fromkeys(tuned, Arm(iid)), tuned
@@ -221,12 +215,12 @@ def _hold_out(pilot: Sequence[Task] | None, tasks: list[Task]) -> tuple[Sequence
 
 
 def _foreseeable(plans: list[Plan], tasks: list[Task], asked: bool | None) -> list[str]:
-    """The arms to forecast: a known law, on the task's own prompt, with a sound verifier."""
+    """The arms to forecast: a closed form, on the task's own prompt, with a sound verifier."""
     if not (any(plan.policy.walks for plan in plans) if asked is None else asked):
         return []
     simple = [p for p in plans if p.budget.is_plain]
-    lawful = [p.name for p in simple if p.policy.law and not p.steered]
-    arms = lawful if all(task.gradable for task in tasks) else []
+    known = [p.name for p in simple if closed_form(p.policy) and not p.steered]
+    arms = known if all(task.gradable for task in tasks) else []
     if asked and not arms:
         logger.warning("no forecast: it needs gold answers, a built-in policy and a plain budget")
     return arms

@@ -28,7 +28,7 @@ from ratchet.policies.lookup import BUILT_IN
 from ratchet.policies.policy import Policy
 from ratchet.runtime.jobs import run
 from ratchet.search.receipt import Receipt
-from ratchet.search.telemetry import warn_of_errors
+from ratchet.search.trouble import warn_of_errors
 from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SMALLEST_EFFECT
 from ratchet.stats.intervals import steady, three_digits
 from ratchet.studies.distributions.exact import Distributions
@@ -36,6 +36,7 @@ from ratchet.studies.distributions.peakedness import Peakedness, of_log
 from ratchet.studies.exclusion.examples import Examples
 from ratchet.studies.exclusion.study import ExclusionStudy, roles
 from ratchet.tasks.task import Task
+from ratchet.verifiers.gate import OPEN
 
 ARMS = ("iid", "iid-cached", "rejection", "vote")
 EXAMPLES = 20
@@ -302,7 +303,7 @@ async def _play(
         whole_log = for_length(len(samples))
         seeds = range(len(model.orders))
         receipts = await search_task(
-            model.task(task_of(task)), [model] * len(plans), whole_log, seeds, 1
+            model.task(task_of(task)), [model] * len(plans), whole_log, seeds, OPEN, width=1
         )
         grades = [grade(receipt, _truths(receipt, model)) for receipt in receipts]
         rows += map(outcome, receipts, grades)

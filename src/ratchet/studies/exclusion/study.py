@@ -29,7 +29,7 @@ from ratchet.policies import (
 )
 from ratchet.policies.lookup import BUILT_IN, policy_of
 from ratchet.search.loop import PolicyFunction
-from ratchet.search.receipt import NO_ANSWERS, ONE_REPLY, ONLY_REFUTED, OUT_OF_GENERATIONS
+from ratchet.search.stops import NO_ANSWERS, ONE_REPLY, ONLY_REFUTED, OUT_OF_GENERATIONS
 from ratchet.stats.comparison import (
     INCONCLUSIVE,
     SUPPORTED,

@@ -1,0 +1,87 @@
+"""Draws from a token tree through the store: plain, around refuted replies, or a line at a time."""
+
+from abc import abstractmethod
+from functools import partial
+from typing import Any
+
+from ratchet.draws.draw import Draw, Query, Rendered, Tokens, edit, edited
+from ratchet.draws.model import Model
+from ratchet.draws.spending import Size
+from ratchet.draws.store_records import Slot
+from ratchet.draws.totals import current_total
+from ratchet.sampler.avoid import Avoid
+from ratchet.sampler.engine import Engine
+from ratchet.sampler.sample import sample
+
+
+class TreeSampler(Model):
+    continues_prefill = True
+
+    @property
+    @abstractmethod
+    def engine(self) -> Engine:
+        """Touched only when the store lacks something, so that a second run loads nothing."""
+
+    def render(self, query: Query) -> Rendered:
+        return self.engine.render(query.prompt, query.prefill, query.earlier)
+
+    async def generate(self, query: Query, seed: int, index: int) -> Draw:
+        return await sample(self.engine, query, seed, index)
+
+    async def _new_draw(self, query: Query, seed: int, index: int) -> Draw:
+        return await self.go_on(query, seed, index)
+
+    def most(self, query: Query) -> Size:
+        return Size(len(self.prompt_of(query)), query.sampling.max_tokens or 0)
+
+    async def draw_avoiding(self, query: Query, seed: int, index: int, avoid: Avoid) -> Draw:
+        """A draw from the law conditioned on missing the excluded replies."""
+        if not avoid.paths:
+            return await self.draw(query, seed, index)
+        slot = self._slot_avoiding(query, seed, index, avoid)
+        make = partial(self.go_on, query, seed, index, avoid=avoid)
+        return await self.store.fetch(query, slot, make, self.render)
+
+    def _slot_avoiding(self, query: Query, seed: int, index: int, avoid: Avoid) -> Slot:
+        """Earlier releases listed any number of exclusions, and their draws are still found."""
+        place = query.id, seed, index
+        if avoid.is_few or self.store.has_listed(*place):
+            slot = (*place, avoid.listed_name())
+            if avoid.is_few or self.store.get(slot):
+                return slot
+        return (*place, avoid.summed_name())
+
+    def prompt_of(self, query: Query) -> Tokens:
+        return self.store.prompt_tokens(query.id) or self.render(query).tokens
+
+    async def go_on(
+        self,
+        query: Query,
+        seed: int,
+        index: int,
+        begun: Tokens = (),
+        *,
+        one_line: bool = False,
+        avoid: Avoid | None = None,
+    ) -> Draw:
+        """The rest of a draw, of which only the new tokens come out of the run's total."""
+        prompt, longest = self.most(query)
+        most = Size(0 if begun else prompt, longest - len(begun))
+        async with current_total().request(self, most) as request:
+            draw = await sample(
+                self.engine, query, seed, index, avoid, begun=begun, one_line=one_line
+            )
+            request.pay_for(Size(most.prompt, len(draw.tokens) - len(begun)))
+        return draw
+
+    async def next_line(self, query: Query, seed: int, index: int, begun: Draw) -> Draw:
+        """The same draw as `draw` gives, up to its next line end."""
+
+        async def make() -> dict[str, Any]:
+            draw = await self.go_on(query, seed, index, begun.tokens, one_line=True)
+            new = draw.tokens[len(begun.tokens) :]
+            return {"text": edit(begun.text, draw.text), "finish": draw.finish, "tokens": new}
+
+        line = await self.measured(query, ["line", seed, index, len(begun.tokens)], make)
+        text, tokens = edited(begun.text, line["text"]), (*begun.tokens, *line["tokens"])
+        return Draw(text, line["finish"], tokens, prompt_tokens=self.prompt_of(query))

@@ -1,0 +1,107 @@
+"""A search's side of the verifier: calls, votes, and candidates that get neither."""
+
+import asyncio
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from ratchet.answers.key import read
+from ratchet.search import stops
+from ratchet.search.candidate import Candidate
+from ratchet.search.control import Control
+from ratchet.search.ledger import NO_ANSWER
+from ratchet.search.receipt import CHECKS, UNFINISHED_CHECK
+from ratchet.tasks.task import Task
+from ratchet.verifiers.gate import Call, Gate
+from ratchet.verifiers.verdict import ACCEPTED, REFUTED, Verdict, check_async, opinion
+
+Hold = Callable[[Candidate], str | Verdict | None]
+
+_USED = {*CHECKS, "voted"}
+_OWN_OUTCOMES = {*_USED, "explored", "unanswered", *NO_ANSWER.values()}
+
+
+class Checking:
+    def __init__(self, control: Control, task: Task, gate: Gate, arm: str) -> None:
+        self.control, self.task, self.gate, self.arm = control, task, gate, arm
+        self.supply, self.ledger = control.supply, control.supply.ledger
+        self._lock = asyncio.Lock()
+
+    def place_of(self, candidate: Candidate, needs_call: bool = True) -> int:
+        """A step of the policy's, with a candidate that is then no longer waiting."""
+        self.control.step(needs_call)
+        known = self.ledger.draws.get(getattr(candidate, "place", -1))
+        if known is None or known.text != candidate.text:
+            raise TypeError("not a candidate of this search; `search.offer(text)` makes one")
+        self.supply.waiting.pop(candidate.place, None)
+        return candidate.place
+
+    async def verify(self, candidate: Candidate, holds: Sequence[Hold]) -> Verdict:
+        control = self.control
+        async with self._lock:
+            place = self._unused(self.place_of(candidate))
+            if (held := self._held(place, candidate, holds)) is not None:
+                return held
+            ask = partial(self._call, place, candidate.answer or "")
+            call = Call(self.task.id, candidate.text, ask, (self.arm, self.supply.seed))
+            with control.guard:
+                verdict = await self.gate.verdict(call)
+            self.ledger.judge(place, verdict)
+            if verdict:
+                control.reason = stops.ACCEPTED
+            return verdict
+
+    def vote(self, candidate: Candidate, weight: float, holds: Sequence[Hold]) -> None:
+        if not 0 <= weight < math.inf:
+            raise ValueError(f"a vote's weight must be 0 or more, not {weight}")
+        place = self._unused(self.place_of(candidate, needs_call=False))
+        if self._held(place, candidate, holds) is not None:
+            return
+        self.ledger.note(place, outcome="voted", feedback="", weight=float(weight))
+        if self.task.refutes_replies:  # wordings that the verifier tells apart still vote together
+            answer = read(self.task.reader, candidate.text, candidate.finish)
+            self.ledger.note(place, answer=answer or candidate.answer)
+
+    def explain(self, place: int, reason: str, feedback: str = "") -> None:
+        """Record why a candidate got no call."""
+        if reason in _OWN_OUTCOMES:
+            raise ValueError(f"only the search itself can record {reason!r}")
+        if self.ledger.events[place].outcome not in _OWN_OUTCOMES:
+            self.ledger.note(place, outcome=str(reason), feedback=feedback)
+
+    def _unused(self, place: int) -> int:
+        return self.ledger.again(place) if self.ledger.events[place].outcome in _USED else place
+
+    def _held(self, place: int, candidate: Candidate, holds: Sequence[Hold]) -> Verdict | None:
+        """What this candidate gets in place of a call or a vote, if it gets neither."""
+        event, refuted = self.ledger.events[place], self.ledger.refuted
+        if event.answer is None:
+            return Verdict("undecided", event.outcome)
+        if event.answer not in refuted.answers and refuted.forbids(event.answer, event.text):
+            self.explain(place, "rejected")
+            return Verdict("undecided", "rejected")
+        for hold in holds:
+            with self.control.guard:
+                said = hold(candidate)
+                if isinstance(said, Verdict):
+                    if said.outcome == "refuted":
+                        self.explain(place, "screened", said.feedback)
+                        return said
+                elif said:
+                    self.explain(place, said)
+                    return Verdict("undecided", said)
+        return None
+
+    async def _call(self, place: int, answer: str) -> Verdict:
+        """It counts from here, even if the search ends before its verdict comes."""
+        self.control.calls, self.control.idle = self.control.calls + 1, 0
+        self.ledger.note(place, outcome="undecided", feedback=UNFINISHED_CHECK)
+        draw = self.ledger.draws[place]
+        if draw.label and draw.label.correct is not None:
+            return ACCEPTED if draw.label.correct else REFUTED
+        if self.task.verify is None:
+            return self.task.verdict(draw.text)
+        refuted = self.ledger.refuted
+        self.supply.tab.allow(self.supply.tokens_left)
+        verifier = opinion(self.task.verify, refuted.times(answer, draw.text) % refuted.confirm)
+        return await check_async(verifier, draw.text, self.task)

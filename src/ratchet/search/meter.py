@@ -1,0 +1,77 @@
+"""What one model's draws cost one search, in tokens and in money.
+
+Every arm is metered alike and alone, whatever the engine happened to share among them.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ratchet.draws.draw import Draw, Tokens
+from ratchet.draws.model import Model
+
+Trie = dict[int, Any]
+
+
+class Charge(NamedTuple):
+    tokens: int = 0
+    prompt_tokens: int | None = 0
+    """The part of `tokens` that was the prompt, if that is known."""
+    model: str = ""
+    money: float | None = 0.0
+
+
+FREE = Charge()
+
+
+class Meter:
+    def __init__(self, model: Model) -> None:
+        self.model, self._name = model, model.name
+        self._computed: Trie = {}
+        self._prompts: dict[Tokens, Trie] = {}
+
+    def has_prompt(self, tokens: Tokens) -> bool:
+        return tokens in self._prompts
+
+    def of_tokens(self, tokens: int, of_prompt: int | None) -> Charge:
+        prices = self.model.prices
+        money = None if self.model.billed else 0.0
+        if prices:
+            money = None if of_prompt is None else prices.cost(of_prompt, tokens - of_prompt)
+        return Charge(tokens, of_prompt, self._name, money)
+
+    def of_draw(self, draw: Draw) -> Charge:
+        if draw.prompt_tokens:
+            return self._new_positions(draw)
+        if draw.usage.total:
+            return self.of_tokens(draw.usage.total, draw.usage.prompt)
+        is_uncounted = self.model.billed and draw.finish != "error"
+        return Charge(0, 0, self._name, None if is_uncounted else 0.0)
+
+    def of_draws(self, draws: Sequence[Draw]) -> Iterator[Charge]:
+        """Of draws made side by side. Those that one request made pay for its prompt once."""
+        requests = set()
+        for draw in draws:
+            if draw.usage.request in requests:
+                yield self.of_tokens(draw.usage.output, draw.usage.prompt and 0)
+            else:
+                yield self.of_draw(draw)
+            if draw.usage.request:
+                requests.add(draw.usage.request)
+
+    def _new_positions(self, draw: Draw) -> Charge:
+        """Those that a local model's draw adds to this search's own prefix cache."""
+        of_prompt = 0
+        if draw.prompt_tokens not in self._prompts:
+            end, of_prompt = _insert(self._computed, draw.prompt_tokens)
+            self._prompts[draw.prompt_tokens] = end
+        _, of_reply = _insert(self._prompts[draw.prompt_tokens], draw.tokens[:-1])
+        return self.of_tokens(of_prompt + of_reply, of_prompt)
+
+
+def _insert(trie: Trie, tokens: Tokens) -> tuple[Trie, int]:
+    """The node at the end of these tokens, and how many nodes were new."""
+    new = 0
+    for token in tokens:
+        new += token not in trie
+        trie = trie.setdefault(token, {})
+    return trie, new

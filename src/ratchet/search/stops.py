@@ -1,0 +1,34 @@
+"""Why a search ends."""
+
+from ratchet.draws import totals
+
+ACCEPTED = "accepted"
+OUT_OF_CALLS = "out of calls"
+OUT_OF_GENERATIONS = "out of generations"
+OUT_OF_TOKENS = totals.OUT_OF_TOKENS
+OUT_OF_TIME = "out of time"
+NOTHING_NEW = "no new answer"
+NO_ANSWERS = "replies have no answer"
+ONE_REPLY = "always the same reply"
+ONLY_REFUTED = "only refuted answers"
+EXHAUSTED = "distribution exhausted"
+VOTED = "voted"
+NOTHING_NARROWED = "nothing narrowed"
+STOPPED = "stopped by the governor"
+ABSTAINED = "abstained"
+MODEL_ERROR = "model error"
+OUT_OF_POSITIONS = "out of positions"
+COMPLETE = "best-of-N complete"
+RETURNED = "policy returned"
+POLICY_ERROR = "policy error"
+STALLED = "policy stalled"
+
+IN_VAIN = (NO_ANSWERS, ONE_REPLY, ONLY_REFUTED)
+OUT_OF_DRAWS = (OUT_OF_GENERATIONS, *IN_VAIN)
+SPENT = (*OUT_OF_DRAWS, OUT_OF_CALLS, OUT_OF_POSITIONS, OUT_OF_TIME, OUT_OF_TOKENS, COMPLETE)
+"""Those that mean that its budget was used up, or would have been."""
+
+BLANK_DRAWS, REPEATED_DRAWS = 6, 20
+"""So many replies in a row with no answer, or that are repeats, show that drawing is in vain."""
+FREE_BLANK_DRAWS = 20
+"""A model on this machine is given longer, and is given up only if its first draws are so."""

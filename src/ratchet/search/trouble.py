@@ -1,0 +1,126 @@
+"""Warnings of searches that failed for some other cause than wrong answers, with the cures."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from ratchet.answers.key import WITHHELD
+from ratchet.answers.reasoning import split_reasoning
+from ratchet.draws.totals import UNFINISHED
+from ratchet.errors import printable
+from ratchet.search.receipt import Event, Receipt
+from ratchet.search.stops import (
+    MODEL_ERROR,
+    NO_ANSWERS,
+    ONE_REPLY,
+    ONLY_REFUTED,
+)
+
+MIXED_CURE = (
+    "the key may merge too much; "
+    "if the verifier judges the working, give --refutes reply or Verdict(about='reply'); "
+    "if it errs at random, give --confirm 2"
+)
+MORE_ROOM = "raise max_tokens (--max-tokens), or set thinking=False (--no-thinking)"
+BLANK = ("truncated", "unanswered", *WITHHELD)
+
+
+def warn_of_errors(receipts: Iterable[Receipt]) -> None:
+    """A policy that raises fails its own search and no other, so it must not pass unseen."""
+    failed: dict[str, list[Receipt]] = {}
+    for receipt in receipts:
+        if receipt.error:
+            failed.setdefault(receipt.arm, []).append(receipt)
+    for arm, (first, *others) in failed.items():
+        said = "the policy of %s raised in %d of its searches; first on task %.60r: %s"
+        error = printable(first.error)
+        logging.getLogger("ratchet").warning(said, arm, 1 + len(others), first.task, error)
+
+
+def warn_of_failures(receipts: Sequence[Receipt]) -> None:
+    """Of policies that raised, and of any other `trouble`."""
+    warn_of_errors(receipts)
+    if said := trouble(receipts):
+        logging.getLogger("ratchet").warning("%s", said)
+
+
+def trouble(receipts: Sequence[Receipt]) -> str | None:
+    """A warning of searches that failed for a cause other than wrong answers."""
+    said = []
+    if unfinished := [r for r in receipts if r.stop_reason in UNFINISHED]:
+        said.append(
+            f"{len(unfinished)} of {len(receipts)} searches are unfinished "
+            f"({unfinished[0].stop_reason}) and count as unsolved; "
+            "with a store, the same run goes on from here"
+        )
+    if failed := [r for r in receipts if r.stop_reason == MODEL_ERROR]:
+        tasks = list(dict.fromkeys(receipt.task for receipt in failed))
+        named = ", ".join(f"{task!r:.60}" for task in tasks[:5])
+        more = f" and {len(tasks) - 5} more" if len(tasks) > 5 else ""
+        cause = next((e.text for e in failed[0].events if e.outcome == "error"), "")
+        said.append(
+            f"an error left unsolved the task{'s' * (len(tasks) > 1)} {named}{more}: {cause}"
+        )
+    if blank := [r for r in receipts if is_blank(r)]:
+        said.append(f"{len(blank)} of {len(receipts)} searches got no answer: {why_blank(blank)}")
+    elif cut := sum(_cut_while_thinking(event) for r in receipts for event in r.events):
+        said.append(f"thinking used up the token limit in {cut} of the replies; {MORE_ROOM}")
+    if stuck := sum(r.stop_reason == ONE_REPLY for r in receipts):
+        said.append(
+            f"{stuck} of {len(receipts)} searches ended because the model gave one reply and no "
+            "other; raise the temperature, or change the prompt"
+        )
+    if stuck := sum(r.stop_reason == ONLY_REFUTED for r in receipts):
+        said.append(
+            f"{stuck} of {len(receipts)} searches ended because the model kept to refuted answers; "
+            "raise the temperature, change the prompt, or pay for more redraws with patience "
+            "(--patience)"
+        )
+    return "; ".join(said) or None
+
+
+def is_blank(receipt: Receipt) -> bool:
+    """Whether it was given up for replies with no answer, or never had one."""
+    if receipt.stop_reason == NO_ANSWERS:
+        return True
+    return bool(receipt.events) and all(event.outcome in BLANK for event in receipt.events)
+
+
+def why_blank(receipts: Iterable[Receipt]) -> str:
+    """The commonest cause, and its cure."""
+    blank = [event for receipt in receipts for event in receipt.events if event.outcome in BLANK]
+    if not blank:
+        return "their policy found none"
+    ((outcome, count),) = Counter(event.outcome for event in blank).most_common(1)
+    if cut := sum(map(_cut_while_thinking, blank)):
+        return f"thinking used up the token limit in {cut} of the replies; {MORE_ROOM}"
+    if outcome == "truncated":
+        return f"{count} replies were cut off at the token limit; raise max_tokens (--max-tokens)"
+    example = next(event.text for event in blank if event.outcome == outcome)[-80:]
+    if outcome == "unanswered":
+        cure = "ask for the answer's format, or name another key (--key)"
+        return f"the key found none in {count} replies, such as {example!r}; {cure}"
+    return f"the server withheld {count} replies ({outcome}); change the prompt"
+
+
+def _cut_while_thinking(event: Event) -> bool:
+    if event.outcome != "truncated":
+        return False
+    inline, reply = split_reasoning(event.text)
+    return bool(inline or event.reasoning or event.reasoning_tokens) and not reply.strip()
+
+
+def mixed_verdicts(receipts: Iterable[Receipt]) -> str | None:
+    """A warning, if some answer to a task was both accepted and refuted."""
+    given: dict[str, set[tuple[str, str | None]]] = {"accepted": set(), "refuted": set()}
+    for receipt in receipts:
+        for event in receipt.events:
+            if event.outcome == "accepted" or (event.outcome, event.about) == ("refuted", "answer"):
+                given[event.outcome].add((receipt.task, event.answer))
+    if not (both := given["accepted"] & given["refuted"]):
+        return None
+    task, answer = min(both)
+    return (
+        f"on task {task!r:.60}, the answer {answer!r:.60} was both accepted and refuted "
+        f"({len(both)} such in all); {MIXED_CURE}"
+    )
