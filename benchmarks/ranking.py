@@ -1,6 +1,6 @@
 """best-first against i.i.d. on a server, and the server's distributions against the local ones.
 
-Start `llama-server` on SmolLM2-360M-Instruct first; docs/benchmarks.md says how.
+Start `llama-server` on SmolLM2-360M-Instruct first; benchmarks/README.md says how.
 """
 
 import argparse

@@ -9,37 +9,44 @@ from typing import Any
 import griffe
 
 import ratchet as rt
+from ratchet.display.glossary import TERMS
+from ratchet.search.limits import LIMITS
 
 PAGE = Path(__file__).with_suffix(".md")
 INTRODUCTION = """# Reference
 
 Every public name, after `import ratchet as rt`. `make docs` writes this page from the docstrings.
 """
+LIMITS_ARE = "Those of one search, as `rt.solve`, `rt.run`, `rt.ab` and `rt.Arm` take them."
 RETURNED = {
     "A model": "draws.model.Model",
-    "A candidate": "draws.draw.Draw",
+    "A candidate": "search.candidate.Candidate",
     "A walk": "search.walk.AnswerWalk",
     "An event": "search.receipt.Event",
     "A comparison": "stats.comparison.Comparison",
-    "Any result": "experiment.result.Result",
+    "Any result": "display.result.Result",
     "An A/B": "studies.exclusion.ab.AB",
     "A replay": "studies.exclusion.replay.Replay",
     "A peakedness study": "studies.distributions.peakedness.Peakedness",
     "A distribution": "studies.distributions.exact.Distribution",
     "A forecast": "studies.distributions.forecast.Forecast",
     "Advice": "studies.advice.Advice",
+    "A scorecard": "studies.ablation.scorecard.Scorecard",
+    "A commitment study": "studies.commitment.study.Commitment",
 }
 """What public functions return, or hand to a policy."""
 INTERNAL = {
     "Model": {"draw", "generate", "has_rewards", "identity", "origin", "query", "render", "store"}
-    | {"billed", "is_told_settings", "has_reply", "most", "reply_draw", "tie_store"},
+    | {"billed", "is_batched", "is_told_settings", "has_reply", "most", "reply_draw", "tie_store"},
     "Task": {"for_votes", "new_reader", "reader", "refutes_replies", "search_reader"},
     "Sandbox": {"command"},
     "UnitTests": {"sees_only"},
-    "Draw": {"correct", "place", "prompt_usage", "reward", "usage"},
-    "Outcomes": {"rows"},
-    "ExclusionStudy": {"priced"},
-    "AB": {"priced"},
+    "Outcomes": {"draws_paid"},
+    "Limits": {"limits"},
+    "Runs": {"joined"},
+    "Comparison": {"figures"},
+    "Controller": {"steer"},
+    "Memory": {"remind"},
 }
 """Members that only the package's own layers use."""
 EXPLAINED_APART = {"Constraint", "Model", "Result", "TreeModel"}
@@ -92,6 +99,11 @@ def entries(module: Any, prefix: str) -> Iterator[str]:
             yield entry(f"`{prefix}.{name}{signature(thing)}`", described)
 
 
+def listing(title: str, opening: str, meanings: dict[str, str]) -> str:
+    lines = "\n".join(f"- {name}: {meaning}" for name, meaning in meanings.items())
+    return f"## {title}\n\n{opening}\n\n{lines}\n"
+
+
 def page() -> str:
     parts = [INTRODUCTION, "## rt\n", *entries(rt, "rt")]
     for name in rt.__all__:
@@ -99,6 +111,8 @@ def page() -> str:
             parts += [f"## rt.{name}\n\n{inspect.getdoc(module)}\n", *entries(module, f"rt.{name}")]
     parts.append("## What they return\n")
     parts += [entry(title, SOURCE[path]) for title, path in RETURNED.items()]
+    parts.append(listing("Limits", LIMITS_ARE, {f"`{n}`": said for n, said in LIMITS.items()}))
+    parts.append(listing("Glossary", "Every report ends with these.", TERMS))
     return "\n".join(parts)
 
 

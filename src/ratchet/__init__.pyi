@@ -8,6 +8,7 @@ from . import stats as stats
 from . import tasks as tasks
 from . import verifiers as verifiers
 from .constraints.ratchet import Ratchet as Ratchet
+from .display.result import figure as figure
 from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .experiment.arm import Arm as Arm
@@ -19,7 +20,6 @@ from .explorer import explore as explore
 from .logs.log import read_log as read_log
 from .models.loading import load as load
 from .models.table import TableModel as TableModel
-from .report.layout import figure as figure
 from .search.receipt import Receipt as Receipt
 from .search.search import Search as Search
 from .search.telemetry import telemetry as telemetry
@@ -41,9 +41,9 @@ from .studies.check import check as check
 from .studies.commitment.recurrence import recurrence as recurrence
 from .studies.commitment.study import commitment as commitment
 from .studies.compare import compare as compare
-from .studies.distributions.exact import distribution as distribution
+from .studies.distributions.counting import peakedness as peakedness
+from .studies.distributions.enumerating import distribution as distribution
 from .studies.distributions.forecast import forecast as forecast
-from .studies.distributions.peakedness import peakedness as peakedness
 from .studies.exclusion.ab import ab as ab
 from .studies.exclusion.replay import replay as replay
 from .studies.theorem import theorem as theorem

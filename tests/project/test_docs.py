@@ -11,6 +11,8 @@ import pytest
 from support.chat_server import anthropic_message
 from support.places import ROOT, free_port
 
+from ratchet.cli.parser import build_parser
+
 BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```$", re.S | re.M)
 PAGES = [
     path
@@ -50,9 +52,22 @@ def test_the_reference_matches_the_docstrings():
     assert written == (ROOT / "docs/reference.md").read_text("utf-8"), "run `make docs`"
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page.name, target)
-        for script in re.findall(r"\b(?:benchmarks|tests)/\w+\.py", page.read_text()):
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "benchmarks/README.md"]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            assert not anchor or anchor in anchors(target), (page.name, file, anchor)
+        for script in re.findall(r"\b(?:benchmarks|tests)/[\w/]+\.py", page.read_text()):
             assert (ROOT / script).exists(), (page.name, script)
+
+
+def test_every_command_is_listed():
+    (commands,) = build_parser()._subparsers._group_actions
+    listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/commands.md").read_text(), re.M)
+    assert sorted(listed) == sorted(commands.choices)

@@ -75,7 +75,7 @@ def test_the_gains_of_best_first_on_other_tasks():
 def test_the_cost_of_likeliest():
     tokens = table("policies", "aids")["reply tokens"]
     ratio = number(tokens["likeliest"]) / number(tokens["best-first"])
-    assert_says("docs/choosing.md", f"costs {ratio:.0f} times the positions")
+    assert_says("docs/policies.md", f"costs {ratio:.0f} times the positions")
 
 
 def test_the_evidence_grid():
@@ -102,11 +102,11 @@ def test_the_harm_of_false_refutations():
 def test_the_worst_forecast():
     forecasts = table("evidence", "from counts alone")[["forecast", "observed"]].map(number)
     worst = forecasts.loc[(forecasts["observed"] - forecasts["forecast"]).idxmax()]
-    assert_says("docs/models.md", "{:.0f} points for an observed {:.0f}".format(*worst))
+    assert_says("docs/notebooks.md", "{:.0f} points for an observed {:.0f}".format(*worst))
 
 
 def test_the_readmes_speeds_are_the_benchmarks():
-    page = (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
+    page = (ROOT / "benchmarks" / "README.md").read_text("utf-8")
     free, slow = re.findall(r"\*\*([\d.]+)×\*\*", page)
     drawing = page.partition("## Drawing")[2].partition("With top-p")[0]
     few, more, most, long = map(float, re.findall(r"([\d.]+)× \|$", drawing, re.M))
@@ -134,7 +134,7 @@ def logs_rows():
 
 
 def test_the_published_logs():
-    assert_says("docs/logs.md", *logs_rows())
+    assert_says("benchmarks/README.md", *logs_rows())
     exclusion = data("public-logs").query("policy == 'rejection'").groupby("model")["gain"]
     least, most = 100 * exclusion.min(), 100 * exclusion.max()
     assert_says(
@@ -160,7 +160,7 @@ def coverage_rows():
 
 def test_the_table_of_coverage_and_power():
     (runs,) = set(data("coverage")["runs"])
-    assert_says("docs/statistics.md", f"{runs:,} seeded studies", *coverage_rows())
+    assert_says("benchmarks/README.md", f"{runs:,} seeded studies", *coverage_rows())
 
 
 def test_the_method_is_the_keenest_that_covers():

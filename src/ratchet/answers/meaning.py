@@ -92,7 +92,7 @@ def semantic(threshold: float = THRESHOLD, judge: Callable[[str], str] | None = 
     """Merges replies whose embeddings are this close, or that a judge model calls the same.
 
     Replies that differ in a number, a negation or the order of their words are never merged. Other
-    wrong merges do happen, and can ban the right answer: docs/keys.md has the measured rate.
+    wrong merges do happen, and can ban the right answer: benchmarks/README.md has the rate.
     """
     if not 0 < threshold <= 1:
         raise InputError(f"the threshold must be above 0 and at most 1, not {threshold}")

@@ -1,15 +1,17 @@
-"""Reads pages that are already built: for the index, and to tell whether one has changed."""
+"""The index of the reports, made from a small record that each leaves beside its page."""
 
-import re
+import json
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TypedDict
 from urllib.parse import quote
 
 from markupsafe import Markup
 
-from ratchet.display import html
-from ratchet.display.page import page as whole_page
+from ratchet.display import html, page
+from ratchet.display.page import Card
 
+VERSION = 1
 ABOUT = (
     "Ratchet is a workbench for people who ask a language model the same question many times, and "
     "check its answers. Models repeat their wrong answers, so ratchet tries the likely ones first, "
@@ -17,51 +19,45 @@ ABOUT = (
 )
 
 
-def index(pages: Iterable[Path]) -> str:
-    """Each report's question, answer and first chart, taken from its own page."""
-    cards = html.join(*map(_card, pages))
-    body = Markup('<h1>Ratchet reports</h1>{}<div class="cards">{}</div>')
-    return whole_page("Ratchet reports", body.format(html.p(ABOUT), cards), "make reports", "index")
+class Record(TypedDict):
+    version: int
+    question: str
+    card: Card
+    figures: str
+    """A hash of the page's words and numbers, which tells whether it has changed."""
 
 
-def _card(path: Path) -> Markup:
-    page = path.read_text("utf-8")
-    question = _first("<title>(.*?)</title>", page)
-    marked = _first('class="[^"]*celltag_verdict[^"]*">(.*)', page)
-    judged = _first('(<p class="finding [a-z]+">.*?</p>)', page)
-    verdict = _first('(<p class="finding.*?</p>)', marked or judged or page)
-    link = Markup('<h2><a href="{}">{}</a></h2>').format(quote(path.name), question)
-    chart = lead_chart(page)
-    caption = _first("</svg>(<figcaption>.*?</figcaption>)", page)
-    figure = Markup("<figure>{}{}</figure>").format(chart, caption) if chart else ""
-    return Markup("<article>{}</article>").format(link + verdict + figure + _names(page))
+def record_path(report: Path) -> Path:
+    return report.parent / "records" / f"{report.stem}.json"
 
 
-def _names(page: str) -> Markup:
-    """The keys that come before a page's first section."""
-    keys = re.findall('<dl class="key">.*?</dl>', page.partition("<h2")[0], re.S)
-    return html.details("What the names mean", *map(Markup, keys)) if keys else Markup()
+def record_of(report: Path) -> Record | None:
+    """None for a page that has to be built again to have one."""
+    try:
+        record: Record = json.loads(record_path(report).read_text("utf-8"))
+    except (FileNotFoundError, ValueError):
+        return None
+    return record if report.exists() and record.get("version") == VERSION else None
 
 
-def _first(pattern: str, page: str) -> Markup:
-    found = re.search(pattern, page, re.S)
-    return Markup(found[1] if found else "")
+def body(reports: Iterable[Path]) -> Markup:
+    records = {report: record_of(report) for report in reports}
+    questions = [record["question"] for record in records.values() if record]
+    cards = (_article(report, record, questions) for report, record in records.items())
+    layout = Markup('<h1>Ratchet reports</h1>{}<div class="cards">{}</div>')
+    return layout.format(html.p(ABOUT), html.join(*cards))
 
 
-def lead_chart(page: str) -> Markup:
-    return _first("<figure[^>]*>(<svg.*?</svg>)", page)
-
-
-def figures(page: str) -> list[str]:
-    """A page's words and numbers, and its charts' data. Layout and versions vary by machine."""
-
-    def tooltips(svg: re.Match[str]) -> str:
-        return " ".join(re.findall("<title>.*?</title>", svg[0], re.S))
-
-    text = re.sub(r"<(style|footer)\b.*?</\1>", "", page, flags=re.S)
-    text = re.sub(r"<svg\b.*?</svg>", tooltips, text, flags=re.S)
-    return re.sub(r"<[^>]*>", " ", text).split()
-
-
-def is_current(path: Path, page: str) -> bool:
-    return path.exists() and figures(path.read_text("utf-8")) == figures(page)
+def _article(report: Path, record: Record | None, questions: list[str]) -> Markup:
+    title, card = (record["question"], record["card"]) if record else (report.stem, Card())
+    if questions.count(title) > 1:
+        title += f" ({report.stem})"
+    key = html.key(card.get("key", {}))
+    parts = [
+        Markup('<h2><a href="{}">{}</a></h2>').format(quote(report.name), title),
+        card.get("answer") and html.finding(card["answer"], card.get("verdict", "")),
+        card.get("measured_on") and html.note(card["measured_on"]),
+        page.figure(card),
+        key and html.fold(Markup("What the names mean"), key),
+    ]
+    return Markup("<article>{}</article>").format(html.join(*parts))

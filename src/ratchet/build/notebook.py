@@ -3,11 +3,11 @@
 import logging
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import nbformat
 import papermill
@@ -17,7 +17,7 @@ from nbformat import NotebookNode
 from traitlets.config import Config
 
 from ratchet.display import html
-from ratchet.display.page import page as whole_page
+from ratchet.display.page import CARD, STYLE, Card
 from ratchet.errors import InputError, RunError
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -79,7 +79,13 @@ def execute(source: Path, executed: Path, parameters: dict[str, Any]) -> Noteboo
     return notebook
 
 
-def page(notebook: NotebookNode, name: str, command: str) -> str:
+class Rendered(NamedTuple):
+    question: str
+    body: Markup
+    card: Card
+
+
+def render(notebook: NotebookNode, name: str) -> Rendered:
     """The question comes first, then the cells tagged `verdict`, and then the rest in order."""
     cells = [cell for cell in notebook.cells if cell.source.strip()]
     headings = (re.search(r"^# +(.*)", c.source, re.M) for c in cells if c.cell_type == "markdown")
@@ -102,7 +108,21 @@ def page(notebook: NotebookNode, name: str, command: str) -> str:
     body, _ = exporter.from_notebook_node(ordered, {"metadata": {"path": "notebooks"}})
     body = re.sub(r' id="cell-id=[^"]*"', "", body)
     back = Markup('<p class="note"><a href="index.html">All reports</a></p>')
-    return whole_page(question, back + Markup(body), command)
+    return Rendered(question, back + Markup(body), _card(cells))
+
+
+def _card(cells: list[NotebookNode]) -> Card:
+    """The verdict cells' first answer, chart and key. Or else the first result with a verdict."""
+
+    def cards(cells: Iterable[NotebookNode]) -> list[Card]:
+        outputs = (output for cell in cells for output in cell.get("outputs", ()))
+        return [output.get("metadata", {}).get(CARD, {}) for output in outputs]
+
+    merged = Card()
+    for card in reversed(cards(filter(_is_verdict, cells))):
+        merged.update(card)
+    answers = [card for card in cards(cells) if "answer" in card]
+    return merged or max(answers, key=lambda card: bool(card.get("verdict")), default=Card())
 
 
 def _code_joined(cells: list[NotebookNode]) -> list[NotebookNode]:
@@ -144,22 +164,44 @@ def _outputs(cell: NotebookNode) -> list[NotebookNode]:
     for is_printed, run in groupby(shown, key=lambda output: output.output_type == "stream"):
         if is_printed:
             is_answer = _is_verdict(cell) and not any(map(_has_answer, outputs))
-            text = _printed("".join(output.text for output in run), is_answer)
-            outputs.append(nbformat.v4.new_output("display_data", {"text/html": str(text)}))
+            outputs.append(_printed("".join(output.text for output in run), is_answer))
         else:
-            outputs += run
+            outputs += map(_unstyled, run)
     return outputs
 
 
 def _has_answer(output: NotebookNode) -> bool:
-    return '<p class="finding' in output.get("data", {}).get("text/html", "")
+    return "answer" in output.get("metadata", {}).get(CARD, {})
 
 
-def _printed(text: str, is_verdict: bool) -> Markup:
-    """Lines become paragraphs, unless spaces align them in columns. A verdict is the first."""
-    if is_verdict:
-        answer, _, more = text.strip().partition("\n")
-        return html.join(html.finding(answer), _printed(more, is_verdict=False))
+def _unstyled(output: NotebookNode) -> NotebookNode:
+    """The page has the style sheet once."""
+    if "text/html" in output.get("data", {}):
+        output.data["text/html"] = output.data["text/html"].removeprefix(STYLE)
+    return output
+
+
+def _printed(text: str, is_answer: bool) -> NotebookNode:
+    """In a verdict cell, the first line is the answer, and the second what it was measured on."""
+    card, opening = Card(), Markup()
+    if is_answer:
+        answer, measured_on, text = [*text.strip().split("\n", 2), "", ""][:3]
+        verdict = re.search("SUPPORTED|REFUTED|INCONCLUSIVE", answer)
+        card = {
+            "answer": answer,
+            "verdict": verdict[0] if verdict else "",
+            "measured_on": measured_on,
+        }
+        opening = html.join(
+            html.finding(answer, card["verdict"]), measured_on and html.note(measured_on)
+        )
+    shown = {"text/html": str(html.join(opening, _paragraphs(text)))}
+    output: NotebookNode = nbformat.v4.new_output("display_data", shown, metadata={CARD: card})
+    return output
+
+
+def _paragraphs(text: str) -> Markup:
+    """One for each line, unless spaces align the lines in columns."""
     if "  " in text:
         return Markup("<pre>{}</pre>").format(text)
     return html.join(*map(html.p, filter(None, text.splitlines())))

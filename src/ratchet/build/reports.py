@@ -7,14 +7,16 @@ import shutil
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from enum import Enum
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from ratchet.build import index, notebook, parameters
+from ratchet.build.pages import Page, write
 from ratchet.draws.draw import digest
 from ratchet.draws.store_files import NEW_DRAWS, pack, store_files, writable
 from ratchet.errors import InputError, RunError
-from ratchet.records.writing import replacing
 
 NOTEBOOKS, REPORTS, BUILD = Path("notebooks"), Path("reports"), Path("build")
 LOCAL, SHIPPED = REPORTS / "local", REPORTS / "shipped.txt"
@@ -31,6 +33,12 @@ class Options:
     run_code: bool
     ship: bool
     check: bool
+
+
+class Built(Enum):
+    CURRENT = "the page in reports/ is the one that this run makes"
+    OTHER = "this run makes another page"
+    FAILED = "its notebook failed"
 
 
 class Report:
@@ -82,23 +90,23 @@ class Report:
         words = [f"{name.upper()}={typed}" for name, typed in sorted(options.given.items())]
         words += ["FRESH=1"] * (self.fresh and not options.ship)
         command = shlex.join(["make", f"report-{self.name}", *words])
-        page = notebook.page(executed, self.name, command)
+        page = Page(*notebook.render(executed, self.name), command)
         path = REPORTS / f"{self.name}.html"
         if options.check:
-            _write(BUILD / path, page)
+            page.write(BUILD / path)
             drew = unshipped.exists()
             shutil.rmtree(unshipped, ignore_errors=True)
-            return index.is_current(path, page) and not drew
+            return page.is_at(path) and not drew
         if options.ship:
             self._ship_draws(unshipped)
-            _write(path, page)
+            page.write(path)
         elif words:
             path = LOCAL / f"{self.name}-{digest(*words)[:6]}.html"
-        elif self.name in shipped() and path.exists() and not index.is_current(path, page):
+        elif self.name in shipped() and path.exists() and not page.is_at(path):
             path = LOCAL / path.name
             _say(f"{self.name}: its figures differ from the shipped page's; SHIP=1 replaces that")
-        if not index.is_current(path, page):
-            _write(path, page)
+        if not page.is_at(path):
+            page.write(path)
         _say(f"{path}")
         if draws and path.parent == LOCAL and store_files(writable(draws)):
             _say(f"  with its own draws in {os.path.relpath(writable(draws))}")
@@ -115,6 +123,7 @@ class Report:
         shutil.rmtree(unshipped, ignore_errors=True)
 
 
+@cache
 def shipped() -> list[str]:
     """The pages that only SHIP=1 replaces, in the order of the index."""
     return SHIPPED.read_text("utf-8").split() if SHIPPED.exists() else []
@@ -147,27 +156,22 @@ def _chosen(names: list[str], options: Options) -> list[Report]:
     return [report for report in found if not report.obstacle()]
 
 
-def _index(folder: Path) -> str:
+def _index(folder: Path) -> Page:
     """In reports/, a page whose notebook is gone is left out."""
     pages = [page for page in folder.glob("*.html") if page.stem != "index"]
     kept = [p for p in pages if folder == LOCAL or (NOTEBOOKS / f"{p.stem}.ipynb").exists()]
-    return index.index(_in_order(kept))
+    return Page("Ratchet reports", index.body(_in_order(kept)), {}, "make reports", "index")
 
 
 def _write_indexes(options: Options) -> None:
     for folder in (REPORTS, LOCAL):
         if any(folder.glob("*.html")):
             page = _index(folder)
-            if options.ship or not index.is_current(folder / "index.html", page):
-                _write(folder / "index.html", page)
+            if options.ship or not page.is_at(folder / "index.html"):
+                page.write(folder / "index.html")
     for name in shipped()[:1] if options.ship else ():  # the README shows this chart
-        page = (REPORTS / f"{name}.html").read_text("utf-8")
-        _write(REPORTS / f"{name}.svg", index.lead_chart(page))
-
-
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as file:
-        file.write(text)
+        if record := index.record_of(REPORTS / f"{name}.html"):
+            write(REPORTS / f"{name}.svg", record["card"].get("svg", ""))
 
 
 def _say(text: str) -> None:
@@ -188,16 +192,16 @@ def _options(check: bool) -> Options:
     return Options(given, fresh, run_code, ship, check)
 
 
-def _built(report: Report) -> bool | None:
-    """None if it failed, which does not keep the others from being built."""
+def _built(report: Report) -> Built:
+    """One that fails does not keep the others from being built."""
     try:
-        return report.build()
+        return Built.CURRENT if report.build() else Built.OTHER
     except RunError as error:
         _say(f"ratchet: {error}")
-        return None
+        return Built.FAILED
 
 
-def _build_each(reports: list[Report], options: Options) -> dict[str, bool | None]:
+def _build_each(reports: list[Report], options: Options) -> dict[str, Built]:
     """Shipped notebooks that only read their stores load no model, and so run side by side."""
     only_read = not (options.given or options.fresh or options.ship)
     light = [report for report in reports if only_read and report.name in shipped()]
@@ -212,12 +216,12 @@ def _build_each(reports: list[Report], options: Options) -> dict[str, bool | Non
 def _build_all(names: list[str], options: Options) -> int:
     BUILD.mkdir(exist_ok=True)
     built = _build_each(_chosen(names, options), options)
-    stale = [f"{name}.html" for name, is_current in built.items() if is_current is False]
-    failed = None in built.values()
+    stale = [f"{name}.html" for name, state in built.items() if state is Built.OTHER]
+    failed = Built.FAILED in built.values()
     if not options.check:
         _write_indexes(options)
         return 70 if failed else 0
-    if not names and not index.is_current(REPORTS / "index.html", _index(REPORTS)):
+    if not names and not _index(REPORTS).is_at(REPORTS / "index.html"):
         stale.append("index.html")
     if stale:
         _say(f"ratchet: stale pages or draws: {', '.join(stale)}; run `make reports SHIP=1`")

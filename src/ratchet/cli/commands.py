@@ -18,9 +18,10 @@ from ratchet.cli.inputs import (
     tasks_of,
     typed_text,
 )
+from ratchet.display.result import Result
 from ratchet.draws.totals import UNFINISHED
 from ratchet.errors import InputError, RunError
-from ratchet.experiment.result import Result
+from ratchet.experiment.compared import design
 from ratchet.experiment.runs import Runs
 from ratchet.experiment.saved import is_saved
 from ratchet.logs.log import Log
@@ -32,6 +33,7 @@ from ratchet.runtime.user_code import load_object
 from ratchet.sampler.ranking import can_rank
 from ratchet.sampler.tree_model import TreeModel
 from ratchet.search import limits
+from ratchet.stats.comparison import Comparison
 from ratchet.studies.ablation.own_parts import PARTS
 from ratchet.studies.ablation.scorecard import Scorecard
 from ratchet.studies.check import Findings
@@ -97,7 +99,9 @@ def _versus(options: Namespace, executor: Executor | None) -> Result:
             temperature=options.b_temperature,
         ),
     }
-    return rt.compare(rt.run(model, tasks, arms, executor=executor, **settings), arms="A,B")
+    runs = rt.run(model, tasks, arms, executor=executor, **settings)
+    runs.setup |= design(treatment="A", baseline="B")
+    return runs.compare("A", "B")
 
 
 def _forecast(options: Namespace, executor: Executor | None) -> Result:
@@ -221,11 +225,18 @@ def _output_files(options: Namespace) -> dict[str, Path]:
     return files
 
 
+def _runs_of(result: Result) -> Runs:
+    """Of solve, ab or versus."""
+    behind: Any = result.sides[0] if isinstance(result, Comparison) else result
+    runs: Runs = behind.runs
+    return runs
+
+
 def _write(result: Result, flag: str, path: Path, command_line: str) -> None:
     if flag == "save":
-        result.runs.save(path)  # type: ignore[attr-defined]
+        _runs_of(result).save(path)
     elif flag in ("sft", "pairs"):
-        rows = result.runs.export(flag, path)  # type: ignore[attr-defined]
+        rows = _runs_of(result).export(flag, path)
         print(f"ratchet: wrote {rows:,} row{'s' * (rows != 1)} to {path}", file=sys.stderr)
     elif flag == "csv":
         output.write_csv(result.frame, path)
@@ -262,9 +273,8 @@ def execute(options: Namespace, command_line: str) -> int:
     _write_all(result, files, command_line)
     if isinstance(result, Findings) and result.failed:
         raise RunError(result.headline)
-    runs: Runs | None = getattr(result, "runs", None)
-    if runs and options.command == "solve" and runs.frame["stop_reason"].isin(UNFINISHED).any():
+    if options.command == "solve" and result.frame["stop_reason"].isin(UNFINISHED).any():
         return LEFT_TO_DO
     if isinstance(result, Scorecard):
         return 0 if result.all_load_bearing else 1
-    return STATUS[result.verdict] if options.command in JUDGED else 0  # type: ignore[attr-defined]
+    return STATUS[str(result.verdict)] if options.command in JUDGED else 0

@@ -11,39 +11,39 @@ from typing import Any
 
 import pandas as pd
 
-from ratchet.draws.spending import money
+from ratchet.display.labels import labels
+from ratchet.display.result import Result
+from ratchet.display.tables import cells, layout_of
 from ratchet.errors import printable
-from ratchet.experiment.outcomes import MONEY
-from ratchet.experiment.result import Result
 from ratchet.records.writing import replacing
-from ratchet.stats.intervals import steady
 
-ROWS = 40
-LONG = ("notes", "metric", "detail", "reason")
-"""Columns that are printed under the table, since they would not fit in it."""
+ROWS, LETTERS = 40, 60
 
 
 def _table(frame: pd.DataFrame) -> str:
-    def cell(value: object) -> str:
-        if value is None or value is pd.NA or (isinstance(value, float) and math.isnan(value)):
-            return "-"
-        if isinstance(value, float):
-            return f"{steady(value):z.3f}"
-        return printable(value).replace("\n", "\\n")[:60]
-
-    shown = frame.head(ROWS)
-    shown = shown.assign(**{name: shown[name].map(money) for name in MONEY if name in shown})
-    long = [name for name in LONG if name in shown]
-    lines = [shown.drop(columns=long).astype(object).map(cell).to_string(index=False)]
+    """Columns of sentences are printed under it, since they would not fit."""
+    layout, columns = layout_of(frame), cells(frame, ROWS)
+    brief = {
+        heading: _shortened(texts)
+        for heading, texts in columns.items()
+        if heading not in layout.prose
+    }
+    lines = [f"{layout.title}:"]
+    if len(brief) > 1:
+        lines.append(pd.DataFrame(brief).to_string(index=False))
     if len(frame) > ROWS:
-        lines.append(f"… and {len(frame) - ROWS:,} more rows (see --csv)")
-    if not long:
-        return "\n".join(lines)
-    lines.append("")
-    for row in shown.to_dict("records"):
-        said = "; ".join(printable(row[name]) for name in reversed(long) if row[name])
-        lines.append(textwrap.indent(f"{next(iter(row.values()))}: {said}", "    ")[4:])
+        lines.append(f"… and {len(frame) - ROWS:,} more rows (see --csv or --json)")
+    sentences = zip(*(columns[heading] for heading in layout.prose), strict=True)
+    for name, texts in zip(next(iter(brief.values())), sentences, strict=False):
+        said = printable("\n".join(filter(None, texts)))
+        lines.append(textwrap.indent(f"{name}: {said}", "    ")[4:])
     return "\n".join(lines)
+
+
+def _shortened(texts: list[str]) -> list[str]:
+    lines = [printable(text).replace("\n", "\\n") for text in texts]
+    short = labels(lines, LETTERS)
+    return [short[line] for line in lines]
 
 
 def _paragraph(text: str) -> str:
@@ -52,15 +52,14 @@ def _paragraph(text: str) -> str:
 
 
 def as_text(result: Result) -> str:
-    parts = [_paragraph(result.headline)]
-    if null := getattr(result, "null", None):
-        parts.append(_paragraph(f"Null hypothesis: {null}"))
-    if reading := getattr(result, "reading", None):
-        parts.append(_paragraph(reading))
-    for title, frame in result.tables.items():
-        if len(frame):
-            parts.append(f"{title}:\n{_table(frame)}" if title else _table(frame))
-    return "\n\n".join(parts)
+    paragraphs = [
+        f"{printable(result.question)}\n{_paragraph(result.headline)}",
+        *map(_paragraph, result.notes),
+    ]
+    shown = (
+        frame for frame in result.tables.values() if len(frame) and not layout_of(frame).detail
+    )
+    return "\n\n".join([*paragraphs, *map(_table, shown)])
 
 
 def as_json(value: Any) -> str:

@@ -78,6 +78,7 @@ def build_parser() -> argparse.ArgumentParser:
     flags.add_count(parser, "--seeds", 1, "searches for each task and side")
     flags.add_run(parser)
     flags.add_other_side(parser)
+    parser.epilog = f"Where only gold answers verify, --calls is 1.\n\n{parser.epilog}"
 
     parser = live(
         "check",
@@ -142,7 +143,7 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="A,B",
         help=(
             "policies, file.py:function, iid-tuned, or one at a temperature, as in iid@1.2 "
-            "(default: iid, iid-cached, prompt, rejection, tree, likeliest and vote)"
+            "(default: iid, iid-cached, prompt, rejection, tree, likeliest, best-first and vote)"
         ),
     )
     flags.add_treatment(parser)

@@ -6,12 +6,18 @@
   const FAULTS = ["undecided", "truncated", "unanswered", "error", "content_filter", "abort", "refusal"];
   const FILTERS = {
     "all tasks": () => true,
-    "the arms differ": (searches) => differ(searches),
+    "flipped tasks": (searches) => differ(searches),
     "never solved": (searches) => graded(searches).length > 0 && !total(searches, "solved"),
     "always solved": (searches) => searches.every((search) => search.solved),
     "with a fault": (searches) => searches.some(hasFault),
   };
-  const ORDERS = { "as run": null, "most calls": "calls", "most draws": "draws", "most tokens": "tokens" };
+  const ORDERS = {
+    "flipped first": (searches) => Number(differ(searches)),
+    "as run": () => 0,
+    "most calls": (searches) => total(searches, "calls"),
+    "most draws": (searches) => total(searches, "draws"),
+    "most tokens": (searches) => total(searches, "tokens"),
+  };
 
   function make(tag, properties, ...children) {
     const element = Object.assign(document.createElement(tag), properties);
@@ -52,15 +58,29 @@
       gold: text(gold),
       conversation: conversation.map((turn) => turn.map(text)),
       searches: searches.map(search),
-      mentions: (wanted) => texts.some((each) => each.toLowerCase().includes(wanted)),
     };
   }
 
+  // In what a person or a model wrote, and not in our own words for roles and outcomes.
+  function mentions(task, wanted) {
+    const has = (text) => text?.toLowerCase().includes(wanted);
+    const inEvent = (event) => [event.reply, event.answer, event.feedback, event.reasoning].some(has);
+    const asked = [task.name, task.gold, ...task.conversation.map(([, content]) => content)];
+    return asked.some(has) || task.searches.some((search) => has(search.error) || search.events.some(inEvent));
+  }
+
+  function rates(searches) {
+    const byArm = Map.groupBy(graded(searches), (search) => search.arm);
+    return new Map([...byArm].map(([arm, own]) => [arm, total(own, "solved") / own.length]));
+  }
+
   function differ(searches) {
-    const known = graded(searches);
-    const arms = [...new Set(known.map((search) => search.arm))];
-    const rate = (ofOneArm) => total(ofOneArm, "solved") / ofOneArm.length;
-    return new Set(arms.map((arm) => rate(ofArm(known, arm)))).size > 1;
+    return new Set(rates(searches).values()).size > 1;
+  }
+
+  function leads(arm, searches) {
+    const byArm = rates(searches);
+    return differ(searches) && byArm.get(arm) === Math.max(...byArm.values());
   }
 
   function hasFault(search) {
@@ -117,11 +137,14 @@
 
   function taskView(task, searches, open) {
     const ofSeed = (seed) => searches.filter((search) => search.seed === seed);
-    const seeds = [...new Set(searches.map((search) => search.seed))];
+    const seeds = [...new Set(task.searches.map((search) => search.seed))];
     const columns = make("div", { className: "columns" });
-    const show = () => columns.replaceChildren(...ofSeed(seeds[seed.selectedIndex]).map((s) => searchView(s, open)));
+    const show = () => {
+      task.seedPlace = seed.selectedIndex; // kept, so that ticking an arm does not change it
+      columns.replaceChildren(...ofSeed(seeds[task.seedPlace]).map((s) => searchView(s, open)));
+    };
     const seed = choice(seeds.map((each) => `${each}${differ(ofSeed(each)) ? ": the arms differ" : ""}`), show);
-    seed.selectedIndex = Math.max(0, seeds.findIndex((each) => differ(ofSeed(each))));
+    seed.selectedIndex = task.seedPlace ?? Math.max(0, seeds.findIndex((each) => differ(ofSeed(each))));
     show();
     return [
       make("p", { className: "arm" }, "Task ", make("samp", {}, task.name)),
@@ -139,14 +162,18 @@
     const shownOf = (task) => task.searches.filter((search) => search.arm.shown);
     let [listed, picked] = [tasks, 0];
 
-    const wanted = make("input", { type: "search", placeholder: "in tasks and replies", oninput: relist });
-    const filter = choice(Object.keys(FILTERS), relist);
-    const order = choice(Object.keys(ORDERS), relist);
+    const wanted = make("input", { type: "search", placeholder: "in tasks and replies", oninput: () => relist() });
+    const byLeader = arms.map((arm) => [`flipped for ${arm.name}`, (searches) => leads(arm, searches)]);
+    const filters = [...Object.entries(FILTERS), ...(arms.length > 1 ? byLeader : [])];
+    const filter = choice(filters.map(([name]) => name), () => relist());
+    const order = choice(Object.keys(ORDERS), () => relist({ fromTop: true }));
     const whole = make("input", { type: "checkbox", onchange: () => pick(picked) });
     const previous = make("button", { onclick: () => pick(picked - 1) }, "Previous");
     const next = make("button", { onclick: () => pick(picked + 1) }, "Next");
+    const back = make("button", { onclick: () => pick(firstOnPage() - PAGE) }, "Previous page");
     const onwards = make("button", { onclick: () => pick(firstOnPage() + PAGE) }, "Next page");
     const place = make("span", { className: "note", role: "status" });
+    const about = note();
     const list = make("ul", { className: "tasks" });
     const detail = make("div", { className: "task" });
     const firstOnPage = () => picked - (picked % PAGE);
@@ -155,19 +182,22 @@
       const box = make("input", { type: "checkbox", checked: arm.shown });
       box.onchange = () => {
         arm.shown = box.checked;
-        relist();
+        relist({ pinned: true });
       };
       return labelled(box, named(arm));
     }
 
-    function relist() {
-      const [current, text, cost] = [listed[picked], wanted.value.toLowerCase(), ORDERS[order.value]];
-      listed = tasks.filter((task) => FILTERS[filter.value](shownOf(task)) && task.mentions(text));
-      if (cost) {
-        const costs = new Map(listed.map((task) => [task, total(shownOf(task), cost)]));
-        listed.sort((a, b) => costs.get(b) - costs.get(a));
-      }
-      pick(cost ? 0 : Math.max(0, listed.indexOf(current)));
+    // A pinned task stays on show, even if the filter would now leave it out.
+    function relist({ fromTop, pinned } = {}) {
+      const [current, text] = [listed[picked], wanted.value.trim().toLowerCase()];
+      const [, passes] = filters[filter.selectedIndex];
+      listed = tasks.filter((task) => (pinned && task === current) || (passes(shownOf(task)) && mentions(task, text)));
+      const ranks = new Map(listed.map((task) => [task, ORDERS[order.value](shownOf(task))]));
+      listed.sort((a, b) => ranks.get(b) - ranks.get(a));
+      const flipped = tasks.filter((task) => differ(shownOf(task))).length;
+      const flips = arms.length > 1 ? `The ticked arms differ on ${flipped} of ${counted(tasks.length, "task")}. ` : "";
+      about.textContent = `${flips}Pick a task. Beside it is the number of seeds under which each arm solved it.`;
+      pick(fromTop ? 0 : Math.max(0, listed.indexOf(current)));
     }
 
     function row(task, index) {
@@ -189,9 +219,10 @@
       const [task, first] = [listed[index], firstOnPage()];
       list.replaceChildren(...listed.slice(first, first + PAGE).map((each, at) => row(each, first + at)));
       detail.replaceChildren(...(task ? taskView(task, shownOf(task), whole.checked) : []));
-      place.textContent = task ? `${index + 1} of ${counted(listed.length, "task")}` : "No task matches.";
+      place.textContent = task ? `Task ${index + 1} of ${listed.length.toLocaleString("en")}` : "No task matches.";
       previous.disabled = index === 0;
       next.disabled = index + 1 >= listed.length;
+      back.disabled = first === 0;
       onwards.disabled = first + PAGE >= listed.length;
     }
 
@@ -199,12 +230,12 @@
     root.replaceChildren(
       controls(arms.map(toggle)),
       controls(labelled("Find ", wanted), labelled("Show ", filter), labelled("Order ", order)),
-      note("Pick a task. Beside it is the number of seeds under which each arm solved it."),
+      about,
       list,
-      controls(previous, next, onwards, place, labelled(whole, "Unfold long replies")),
+      controls(previous, next, back, onwards, place, labelled(whole, "Unfold long replies")),
       detail,
     );
-    relist();
+    relist({ fromTop: true });
   }
 
   for (const data of document.querySelectorAll(".ratchet .searches > script")) start(data.parentElement);

@@ -1,9 +1,10 @@
-"""The browser of searches: the data that `searches.js` shows, within a page's room."""
+"""The browser of searches: the data that `browser.js` shows, within a page's room."""
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
@@ -11,18 +12,19 @@ from ratchet.display import html
 from ratchet.display.labels import labels
 from ratchet.display.page import SCRIPT
 from ratchet.display.palette import colours
+from ratchet.display.words import three_digits
 from ratchet.draws.spending import money
 from ratchet.errors import InputError
-from ratchet.experiment.export import Asked
-from ratchet.experiment.runs import Runs
 from ratchet.search.receipt import SIDE_CHECKS, Event, Receipt
-from ratchet.stats.intervals import three_digits
+from ratchet.tasks.asked import Asked
 
 TITLE = "Every search, task by task"
-ROOM = 6_500_000
-"""Bytes. With the flipped tasks and the charts, a page then stays under 10 MB."""
+ROOM = 8_000_000
+"""Bytes. With the tables and the charts, a page then stays under 10 MB."""
 FIRST_ARMS, NAME_LETTERS = 3, 120
-DIFFERING, UNSOLVED, ALIKE = "on which the arms differ", "that no arm solves", "solved alike"
+FLIPPED, DIFFERING = "flipped", "on which other arms differ"
+UNSOLVED, ALIKE, UNGRADED = "that no arm solves", "solved alike", "ungraded"
+KINDS = FLIPPED, DIFFERING, UNSOLVED, ALIKE, UNGRADED
 """Kinds of task, in the order in which they get room."""
 
 _BROWSER = Markup(
@@ -31,64 +33,63 @@ _BROWSER = Markup(
     "</div>"
 )
 
-Search = tuple[Receipt, bool | None, float | None]
-"""A receipt, whether it solved its task, and its cost in money."""
+
+class Graded(NamedTuple):
+    arm: str
+    receipt: Receipt
+    solved: bool | None
+    cost: float | None
 
 
-def browser(
-    runs: Sequence[Runs],
-    tasks: Sequence[str] | None = None,
-    first: Iterable[str] = (),
-    room: int = ROOM,
-) -> Markup:
-    """`runs` have the same tasks and other arms. Named `tasks` are held whatever their size.
+class Searches(NamedTuple):
+    """What one browser shows."""
 
-    The arms in `first` are those shown at the start.
-    """
-    searches, arms = _by_task(runs), [arm for each in runs for arm in each.arms]
-    if unknown := [task for task in tasks or () if task not in searches]:
+    graded: Sequence[Graded]
+    asked: Mapping[str, Asked]
+    first: Sequence[str] = ()
+    """The arms that are shown at the start."""
+    note: str = ""
+
+
+def browser(searches: Searches, tasks: Sequence[str] = (), room: int = ROOM) -> Markup:
+    """Named `tasks` are held whatever their size."""
+    by_task: dict[str, list[Graded]] = {}
+    for search in searches.graded:
+        by_task.setdefault(search.receipt.task, []).append(search)
+    if unknown := [task for task in tasks if task not in by_task]:
         raise InputError(f"no task has the id {unknown[0]!r:.80}; see the frame's column `task`")
-    names = labels(tasks or searches, NAME_LETTERS)
-    kinds = {task: _kind(searches[task]) for task in names}
+    painted = colours(search.arm for search in searches.graded)
+    arms = list(painted)
+    shown = searches.first or arms[:FIRST_ARMS]
+    names = labels(tasks or by_task, NAME_LETTERS)
+    kinds = {task: _kind(by_task[task], shown) for task in names}
     held: dict[str, str] = {}
-    for task in sorted(names, key=lambda task: (DIFFERING, UNSOLVED, ALIKE).index(kinds[task])):
-        entry = _as_json(_task(names[task], runs[0]._asked.get(task), searches[task], arms))
+    for task in sorted(names, key=lambda task: KINDS.index(kinds[task])):
+        entry = _as_json(_task(names[task], searches.asked.get(task), by_task[task], arms))
         if tasks or len(entry) < room:
             held[task], room = entry, room - len(entry) - 1
-
-    shown, painted = list(first) or arms[:FIRST_ARMS], _colours(arms)
     about = [{"name": arm, "colour": painted[arm], "shown": arm in shown} for arm in arms]
     entries = ",".join(held[task] for task in names if task in held)
     data = Markup(f'{{"arms":{_as_json(about)},"tasks":[{entries}]}}')
     left_out = Counter(kinds[task] for task in names if task not in held)
-    return html.join(_omission(len(held), left_out), _BROWSER.format(data), SCRIPT)
+    notes = searches.note and html.note(searches.note), _omission(len(held), left_out)
+    return html.join(*notes, _BROWSER.format(data), SCRIPT)
 
 
-def _by_task(runs: Sequence[Runs]) -> dict[str, list[Search]]:
-    found: dict[str, list[Search]] = {}
-    for each in runs:
-        costs = each.frame.get("cost", [None] * len(each.receipts))
-        solved = [None if grade.ungraded else grade.solved for grade in each._grades]
-        for search in zip(each.receipts, solved, costs, strict=True):
-            found.setdefault(search[0].task, []).append(search)
-    return found
-
-
-def _kind(searches: list[Search]) -> str:
-    solves = Counter[str]()
-    for receipt, solved, _ in searches:
-        solves[receipt.arm] += bool(solved)
-    if len(set(solves.values())) > 1:
+def _kind(searches: list[Graded], shown: Sequence[str]) -> str:
+    """An ungraded search is in no rate, as in browser.js."""
+    outcomes: dict[str, list[bool]] = {}
+    for search in searches:
+        if search.solved is not None:
+            outcomes.setdefault(search.arm, []).append(search.solved)
+    rates = {arm: fmean(solved) for arm, solved in outcomes.items()}
+    if len({rates[arm] for arm in shown if arm in rates}) > 1:
+        return FLIPPED
+    if len(set(rates.values())) > 1:
         return DIFFERING
-    return ALIKE if solves.total() else UNSOLVED
-
-
-def _colours(arms: list[str]) -> dict[str, str]:
-    """The commitment study has each arm in two channels, as `channel/arm`."""
-    channels = ("enforce/", "prompt/")
-    plain = {arm: arm.partition("/")[2] if arm.startswith(channels) else arm for arm in arms}
-    painted = colours(plain.values())
-    return {arm: painted[name] for arm, name in plain.items()}
+    if not rates:
+        return UNGRADED
+    return ALIKE if any(rates.values()) else UNSOLVED
 
 
 def _omission(held: int, left_out: Counter[str]) -> Markup:
@@ -102,8 +103,8 @@ def _omission(held: int, left_out: Counter[str]) -> Markup:
     )
 
 
-def _task(name: str, asked: Asked | None, searches: list[Search], arms: list[str]) -> list[Any]:
-    """As `unpacked` in searches.js reads it. Each text is there once, and known by its place."""
+def _task(name: str, asked: Asked | None, searches: list[Graded], arms: list[str]) -> list[Any]:
+    """As `unpacked` in browser.js reads it. Each text is there once, and known by its place."""
     places = {"": 0}
 
     def text(value: str | None) -> int:
@@ -114,7 +115,7 @@ def _task(name: str, asked: Asked | None, searches: list[Search], arms: list[str
         texts = e.outcome, e.text, e.answer, e.feedback, reward, e.reasoning
         return _trimmed([e.tokens, *map(text, texts)])
 
-    def search(r: Receipt, solved: bool | None, cost: float | None) -> list[Any]:
+    def search(arm: str, r: Receipt, solved: bool | None, cost: float | None) -> list[Any]:
         other = [
             f"{aid.replace('_', ' ')} {getattr(r, aid)}" for aid in SIDE_CHECKS if getattr(r, aid)
         ]
@@ -123,7 +124,7 @@ def _task(name: str, asked: Asked | None, searches: list[Search], arms: list[str
         ending = text(r.stop_reason), text(r.error), text(r.answer)
         costs = r.verifier_calls, r.generations, r.model_tokens, text(", ".join(other))
         grade = None if solved is None else int(solved)
-        return [arms.index(r.arm), r.seed, grade, *ending, *costs, list(map(event, r.events))]
+        return [arms.index(arm), r.seed, grade, *ending, *costs, list(map(event, r.events))]
 
     turns = [*asked.turns, ("assistant", asked.prefill)] if asked else []
     conversation = [[text(role), text(content)] for role, content in turns if content]

@@ -1,14 +1,15 @@
 """The sizes of charts, and the kinds of chart that the others are made from."""
 
+import math
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import altair as alt
 import pandas as pd
 
-from ratchet.display.palette import GREY, by_arm
-from ratchet.stats.intervals import DECIMALS
+from ratchet.display.palette import BLUE, GREY, SHAPES, colours
+from ratchet.rounding import DECIMALS
 
 Chart = Any  # Altair's chart classes share no useful base
 
@@ -17,7 +18,9 @@ WIDTH, HEIGHT = 330, 200
 AXIS_WIDTH, LETTER_WIDTH, LINE_HEIGHT = 45, 7, 15
 LINE_LETTERS = 24
 PERCENT = alt.Axis(format="%", tickCount=6)
-WHOLE = alt.Axis(tickMinStep=1, tickCount=8, format="d")
+MOST_TICKS = 8
+LEGEND_LETTERS, SYMBOL_LETTERS = 48, 5
+"""The width of a legend on a phone, and the part of an entry that is not its name."""
 CONFIG: dict[str, Any] = {
     "axis": {
         "labelFontSize": 13,
@@ -33,6 +36,39 @@ CONFIG: dict[str, Any] = {
     "header": {"labelFontSize": 13},
     "view": {"stroke": None},
 }
+
+
+def by_arm(
+    arms: Iterable[str], field: str = "arm", shown: Iterable[str] | None = None
+) -> dict[str, Any]:
+    """Colour and shape for a chart of your own: `chart.encode(**by_arm(runs.arms))`.
+
+    Given the same `arms`, each keeps its colour in every chart. The legend lists `shown`, or all.
+    """
+    painted = colours(arms)
+    names, shapes = list(painted), [SHAPES[colour] for colour in painted.values()]
+    legend = _legend(names if shown is None else list(dict.fromkeys(shown)))
+    colour = alt.Color(f"{field}:N", legend=legend)
+    return {
+        "color": colour.scale(domain=names, range=list(painted.values())),
+        "shape": alt.Shape(f"{field}:N", legend=legend).scale(domain=names, range=shapes),
+    }
+
+
+def _legend(names: list[str]) -> alt.Legend | None:
+    if not names:
+        return None
+    widest = max(len(str(name)) for name in names) + SYMBOL_LETTERS
+    columns = max(1, LEGEND_LETTERS // widest)
+    return alt.Legend(title=None, orient="bottom", columns=columns, values=names)
+
+
+def whole(values: Iterable[float]) -> alt.Axis:
+    """An axis of whole numbers. Left to itself, a short one would have ticks between them."""
+    most = math.ceil(max(values, default=1))
+    if most <= MOST_TICKS:
+        return alt.Axis(values=list(range(most + 1)), format="d")
+    return alt.Axis(tickCount=MOST_TICKS, format="d")
 
 
 class _Offline:
@@ -64,8 +100,24 @@ def width_beside(names: Iterable[str]) -> int:
     return round(WIDTH + AXIS_WIDTH - LETTER_WIDTH * longest)
 
 
-def lines(frame: pd.DataFrame, x: alt.X, y: alt.Y, caption: str, arms: Iterable[str] = ()) -> Chart:
-    """A line for each value of the column `arm`."""
+def lines(
+    frame: pd.DataFrame,
+    titles: Mapping[str, str],
+    caption: str,
+    arms: Iterable[str] = (),
+    *,
+    log: bool = False,
+    percent: bool = True,
+) -> Chart:
+    """A line for each value of the column `arm`. `titles` has the columns of x and of y."""
+    (across, x_title), (up, y_title) = titles.items()
+    if log:
+        x = alt.X(f"{across}:Q", title=f"{x_title} (log scale)").scale(type="log", nice=False)
+    else:
+        x = alt.X(f"{across}:Q", title=x_title, axis=whole(frame[across]))
+        x = x.scale(zero=False, nice=False, padding=8)
+    y = alt.Y(f"{up}:Q", title=y_title, axis=PERCENT if percent else alt.Axis())
+    frame = frame[["arm", across, up]]
     channels = by_arm([*arms, *frame["arm"]], shown=frame["arm"])
     base = alt.Chart(rounded(frame, 4), width=WIDTH, height=HEIGHT).encode(x=x, y=y)
     line = base.mark_line(strokeWidth=1.5, aria=False).encode(color=channels["color"])
@@ -74,9 +126,19 @@ def lines(frame: pd.DataFrame, x: alt.X, y: alt.Y, caption: str, arms: Iterable[
 
 
 def intervals(
-    frame: pd.DataFrame, title: str, caption: str, channels: dict[str, Any], scale: float = 100
-) -> Chart:
-    """A row for each `name`, with its `estimate` and the interval from `low` to `high`."""
+    frame: pd.DataFrame,
+    title: str,
+    caption: str,
+    arms: Iterable[str],
+    *,
+    scale: float = 100,
+    legend: bool = False,
+) -> Chart | None:
+    """A row for each `name` that has an `estimate`, `low` and `high`, coloured by its `arm`."""
+    frame = frame[["name", "arm", "estimate", "low", "high"]].replace(math.inf, math.nan).dropna()
+    if frame.empty:
+        return None
+    channels = by_arm(arms, shown=frame["arm"] if legend else ())
     scaled = {name: frame[name].astype(float) * scale for name in ("estimate", "low", "high")}
     names = [textwrap.fill(name, LINE_LETTERS) for name in frame["name"]]
     data = frame.assign(name=names, **rounded(pd.DataFrame(scaled), 6) + 0.0)
@@ -94,6 +156,29 @@ def intervals(
     )
     zero = alt.Chart(pd.DataFrame({"at": [0]})).mark_rule(color=GREY, strokeDash=[4, 3], aria=False)
     return layers(zero.encode(x=alt.datum(0)), rules, dots, caption=caption)
+
+
+def bars(counts: "pd.Series[int]", title: str, caption: str) -> Chart:
+    frame = counts.rename_axis("name").reset_index(name="count")
+    size = {"width": width_beside(frame["name"]), "height": alt.Step(22)}
+    x = alt.X("count:Q", title=title, axis=whole(counts))
+    chart = Single(frame, description=caption).properties(**size).mark_bar(color=BLUE)
+    return chart.encode(x=x, y=alt.Y("name:N", sort=None, title=None))
+
+
+def against_equal(frame: pd.DataFrame, titles: Mapping[str, str], caption: str) -> Chart:
+    """Two shares for each row, marked by its `kind`, over the line on which they are equal."""
+    (across, x_title), (up, y_title) = titles.items()
+    x = alt.X(f"{across}:Q", title=x_title, axis=PERCENT)
+    y = alt.Y(f"{up}:Q", title=y_title, axis=PERCENT)
+    dots = alt.Chart(rounded(frame[["kind", across, up]], 3), width=WIDTH, height=HEIGHT)
+    dots = dots.mark_point(size=30, opacity=0.7).encode(x=x, y=y, **by_arm(frame["kind"], "kind"))
+    return layers(diagonal(x, y, [across, up], 1), dots, caption=caption)
+
+
+def diagonal(x: alt.X, y: alt.Y, columns: list[str], top: float) -> Chart:
+    ends = alt.Chart(pd.DataFrame({column: [0, top] for column in columns}))
+    return ends.mark_line(color=GREY, strokeDash=[4, 3], aria=False).encode(x=x, y=y)
 
 
 def rounded(frame: pd.DataFrame, places: int) -> pd.DataFrame:

@@ -1,33 +1,15 @@
 """Pieces of a page. Everything that is not already `Markup` is escaped."""
 
-import math
-import string
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from markupsafe import Markup, escape
 
 from ratchet.display.labels import labels
-from ratchet.stats.intervals import steady
+from ratchet.display.palette import colours
 
 LONG_TEXT = 100
 """A longer text from a model is folded."""
-
-
-class _Figures(string.Formatter):
-    """Prints a number the same whatever its last bits, and zero with no minus sign."""
-
-    def format_field(self, value: Any, format_spec: str) -> str:
-        if isinstance(value, bool):
-            return "yes" if value else "no"
-        if not isinstance(value, float):
-            return format(value, format_spec)
-        text = format(steady(value), format_spec)
-        is_zero = math.isfinite(value) and not set(text) & set("123456789")
-        return format(0.0, format_spec) if is_zero else text
-
-
-fill = _Figures().format
 
 
 def join(*parts: object) -> Markup:
@@ -82,10 +64,21 @@ def sample(text: object) -> Markup:
     return Markup("<samp>{}</samp>").format(text)
 
 
-def definitions(meanings: Mapping[Any, object], kind: str = "key") -> Markup:
+def key(meanings: Mapping[str, str]) -> Markup:
+    """What each arm is, beside the colour that it has among these arms."""
+    painted, name = (
+        colours(meanings),
+        Markup('<span class="swatch" style="background:{}"></span>{}'),
+    )
+    return definitions(
+        {name.format(painted[arm], arm): said for arm, said in meanings.items() if said}
+    )
+
+
+def definitions(meanings: Mapping[Any, object]) -> Markup:
     entry = Markup("<div><dt>{}</dt> <dd>{}</dd></div>")
     entries = join(*(entry.format(name, meaning) for name, meaning in meanings.items()))
-    return Markup('<dl class="{}">{}</dl>').format(kind, entries) if meanings else Markup()
+    return Markup("<dl>{}</dl>").format(entries) if meanings else Markup()
 
 
 def provenance(setup: Mapping[str, Any]) -> Markup:
@@ -97,7 +90,7 @@ def provenance(setup: Mapping[str, Any]) -> Markup:
                 for k, v in given.items()
             )
         if isinstance(value, list | tuple):
-            return "; ".join(repr(v) if isinstance(v, str) else said(v) for v in value)
+            return "; ".join(said(v) if isinstance(v, Mapping) else repr(v) for v in value)
         return str(value)
 
     line = Markup("<b>{}</b>: {}")

@@ -1,10 +1,7 @@
-"""Each arm's colour and shape."""
+"""The colour and shape of each arm, and the colour of each kind of answer."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import cycle
-from typing import Any
-
-import altair as alt
 
 # Okabe and Ito's palette, and then some of Paul Tol's. Each colour has a shape of its own.
 BLUE, ORANGE, GREEN, PINK = "#0072B2", "#E69F00", "#009E73", "#CC79A7"
@@ -46,8 +43,21 @@ COLOURS = {
     "best": "#117733",
     "weighted-vote": "#661100",
 }
-LEGEND_LETTERS, SYMBOL_LETTERS = 48, 5
-"""The width of a legend on a phone, and the part of an entry that is not its name."""
+
+
+KINDS = {
+    "right": BLUE,
+    "wrong": ORANGE,
+    "answer": SKY,
+    "no answer": GREY,
+    "unexplored": "#cfcfcf",
+    "rare or none": "#cfcfcf",
+}
+"""Of answers. One is just an "answer" where nothing says which are right."""
+
+
+def kind_of(answer: str | None, right: Collection[str] | None) -> str:
+    return "answer" if right is None else "right" if answer in right else "wrong"
 
 
 def colours(arms: Iterable[str]) -> dict[str, str]:
@@ -58,28 +68,3 @@ def colours(arms: Iterable[str]) -> dict[str, str]:
             found[name] = COLOURS[name]
     spare = cycle([colour for colour in SHAPES if colour not in found.values()] or list(SHAPES))
     return {name: found.get(name) or next(spare) for name in names}
-
-
-def by_arm(
-    arms: Iterable[str], field: str = "arm", shown: Iterable[str] | None = None
-) -> dict[str, Any]:
-    """Colour and shape for a chart of your own: `chart.encode(**by_arm(runs.arms))`.
-
-    Given the same `arms`, each keeps its colour in every chart. The legend lists `shown`, or all.
-    """
-    painted = colours(arms)
-    names, shapes = list(painted), [SHAPES[colour] for colour in painted.values()]
-    legend = _legend(names if shown is None else list(dict.fromkeys(shown)))
-    colour = alt.Color(f"{field}:N", legend=legend)
-    return {
-        "color": colour.scale(domain=names, range=list(painted.values())),
-        "shape": alt.Shape(f"{field}:N", legend=legend).scale(domain=names, range=shapes),
-    }
-
-
-def _legend(names: list[str]) -> alt.Legend | None:
-    if not names:
-        return None
-    widest = max(len(str(name)) for name in names) + SYMBOL_LETTERS
-    columns = max(1, LEGEND_LETTERS // widest)
-    return alt.Legend(title=None, orient="bottom", columns=columns, values=names)

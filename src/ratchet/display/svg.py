@@ -8,8 +8,9 @@ import altair as alt
 import vl_convert
 from markupsafe import Markup
 
+from ratchet.display import page
 from ratchet.display.charts import CONFIG, Chart
-from ratchet.display.page import fragment
+from ratchet.display.page import Card
 
 SVG = "http://www.w3.org/2000/svg"
 UNUSED = ("role", "aria-roledescription", "aria-hidden", "pointer-events", "class")
@@ -20,22 +21,30 @@ ElementTree.register_namespace("", SVG)
 
 
 def figure(chart: Chart) -> Markup:
+    return page.figure(card_of(chart))
+
+
+def card_of(chart: Chart) -> Card:
     with alt.data_transformers.disable_max_rows():
-        return figure_of_spec(chart.to_dict(validate=False))
+        return _drawn(chart.to_dict(validate=False))
 
 
-def render(spec: dict[str, Any]) -> dict[str, str]:
+def render(spec: dict[str, Any]) -> tuple[dict[str, str], dict[str, Card]]:
     """Altair's renderer "ratchet", which draws any chart as a report does, with no network."""
-    return {"text/html": str(fragment(figure_of_spec(spec)))}
+    card = _drawn(spec)
+    return page.fragment(page.figure(card), card)._repr_mimebundle_()
 
 
-def figure_of_spec(spec: dict[str, Any]) -> Markup:
+def _drawn(spec: dict[str, Any]) -> Card:
     """A Vega-Lite chart, with its description as the caption."""
     caption = spec.get("description", "")
     root = _svg(spec, caption or "A chart")
-    drawn = Markup(ElementTree.tostring(root, encoding="unicode"))
-    figure = Markup('<figure style="width:{:.0f}px">{}<figcaption>{}</figcaption></figure>')
-    return figure.format(MOST_ZOOM * float(root.attrib["width"]), drawn, caption)
+    drawn = ElementTree.tostring(root, encoding="unicode")
+    return {
+        "svg": drawn,
+        "width": round(MOST_ZOOM * float(root.attrib["width"])),
+        "caption": caption,
+    }
 
 
 def _svg(spec: dict[str, Any], alt_text: str) -> ElementTree.Element:

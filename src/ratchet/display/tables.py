@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import pandas as pd
 from markupsafe import Markup
 
-from ratchet.display.html import LONG_TEXT, fill, join, note, quotes
+from ratchet.display.html import LONG_TEXT, join, note, quotes
+from ratchet.display.words import fill
+from ratchet.draws.spending import money
 
 MAX_ROWS = 200
 MAX_LETTERS = 100_000
@@ -19,6 +22,11 @@ LONGEST_NUMBER, LONGEST_WORD, SHORT_LINE = 32, 22, 16
 Format = str | Callable[[dict[Any, Any]], object]
 """A format string over a row's fields, or a function of the row."""
 
+MONEY = {
+    "cost": "money a task",
+    "judge_cost": "the judge's part",
+    "cost_per_solved": "money a solved task",
+}
 RATE = "{rate:.1%} ({low:.1%} to {high:.1%})"
 
 _TABLE = Markup(
@@ -37,16 +45,55 @@ class _Column(NamedTuple):
     """Its least width."""
 
 
-def table(frame: pd.DataFrame, columns: Mapping[str, Format] | None = None) -> Markup:
-    """`columns` maps headings to formats. By default every column is shown as it is."""
+class Layout(NamedTuple):
+    """How a frame is shown, on a page and in a terminal."""
+
+    title: str = ""
+    columns: Mapping[str, Format] | None = None
+    """Headings, with their formats. By default every column is shown as it is."""
+    note: str = ""
+    detail: bool = False
+    """Whether a page folds it, and a terminal leaves it out."""
+    prose: Sequence[str] = ()
+    """The headings of columns that hold sentences, which are never cut short."""
+
+
+def table(
+    frame: pd.DataFrame, title: str, columns: Mapping[str, Format] | None = None, **layout: Any
+) -> pd.DataFrame:
+    """The same data, which now carries its `Layout`."""
+    laid_out = frame.copy(deep=False)
+    laid_out.attrs = {"layout": Layout(title, columns, **layout)}
+    return laid_out
+
+
+def money_columns(frame: pd.DataFrame) -> dict[str, Format]:
+    def of(column: str, row: dict[Any, Any]) -> str:
+        return money(row[column])
+
+    return {heading: partial(of, name) for name, heading in MONEY.items() if name in frame}
+
+
+def layout_of(frame: pd.DataFrame) -> Layout:
+    layout: Layout = frame.attrs.get("layout", Layout())
+    return layout
+
+
+def cells(frame: pd.DataFrame, most_rows: int) -> dict[str, list[str]]:
+    """The text under each heading."""
+    columns = layout_of(frame).columns or {name: itemgetter(name) for name in frame.columns}
+    rows = frame.head(most_rows).to_dict("records")
+    known = [{name: x for name, x in row.items() if not _is_missing(x)} for row in rows]
+    return {heading: [_cell(row, form) for row in known] for heading, form in columns.items()}
+
+
+def as_html(frame: pd.DataFrame) -> Markup:
     if frame.empty:
         return Markup()
-    columns = columns or {name: itemgetter(name) for name in frame.columns}
-    rows = frame.head(MAX_ROWS).to_dict("records")
-    known = [{name: x for name, x in row.items() if not _is_missing(x)} for row in rows]
-    shown = [_column(name, [_cell(row, form) for row in known]) for name, form in columns.items()]
+    layout, texts = layout_of(frame), cells(frame, MAX_ROWS)
+    shown = [_column(heading, texts[heading], heading in layout.prose) for heading in texts]
     more = len(frame) > MAX_ROWS and note(f"The first {MAX_ROWS} of {len(frame):,} rows.")
-    return join(_laid_out(shown), more)
+    return join(_laid_out(shown), more, layout.note and note(layout.note))
 
 
 def of_frame(frame: pd.DataFrame) -> Markup:
@@ -66,7 +113,8 @@ def of_frame(frame: pd.DataFrame) -> Markup:
     columns: dict[str, Format] = {}
     for place, name in enumerate(map(heading, names)):
         columns[f"{name} ({place + 1})" if name in columns else name] = value_at(place)
-    return table(flat.set_axis(range(len(names)), axis="columns"), columns) or note("No rows.")
+    flat = flat.set_axis(range(len(names)), axis="columns")
+    return as_html(table(flat, "", columns)) or note("No rows.")
 
 
 def _is_missing(value: Any) -> bool:
@@ -81,18 +129,17 @@ def _cell(row: dict[Any, Any], form: Format) -> str:
     return value if isinstance(value, str) else fill("{}", value)
 
 
-def _column(heading: str, cells: list[str]) -> _Column:
-    texts = [cell.striptags() if isinstance(cell, Markup) else cell for cell in cells]
+def _column(heading: str, texts: list[str], is_prose: bool) -> _Column:
     longest = max(map(len, texts))
     words = [*heading.split(), *(word for text in texts for word in text.split())]
     letters = min(LONGEST_WORD, max(map(_letters, words), default=0))
     if longest < LONGEST_NUMBER and all(map(_is_number, texts)):
-        return _Column(heading, cells, "number", max(letters, *map(_letters, texts)))
-    if longest > 2 * LONG_TEXT:
-        quoted = quotes(cells, whole=sum(map(len, cells)) <= MAX_LETTERS)
-        cells = [quoted[cell] for cell in cells]
+        return _Column(heading, texts, "number", max(letters, *map(_letters, texts)))
+    if longest > 2 * LONG_TEXT and not is_prose:
+        quoted = quotes(texts, whole=sum(map(len, texts)) <= MAX_LETTERS)
+        texts = [quoted[text] for text in texts]
     kind = "long" if longest > LONGEST_NUMBER else "short"
-    return _Column(heading, cells, kind, max(letters, min(longest, SHORT_LINE)))
+    return _Column(heading, texts, kind, max(letters, min(longest, SHORT_LINE)))
 
 
 def _is_number(text: str) -> bool:

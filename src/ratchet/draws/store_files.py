@@ -1,4 +1,4 @@
-"""The files of a draw store: append-only JSON Lines, one for each writer. See docs/store.md."""
+"""The files of a draw store: append-only JSON Lines, one for each writer. See docs/formats.md."""
 
 import gzip
 import json

@@ -13,25 +13,13 @@ from ratchet.errors import InputError, RunError
 from ratchet.experiment.grading import Grade
 from ratchet.records.writing import replacing
 from ratchet.search.receipt import Event, Receipt
+from ratchet.tasks.asked import Asked
 from ratchet.tasks.messages import Turn, as_messages, with_system
-from ratchet.tasks.task import Task
 
 _LETTER = re.compile(r"\b([B-HJ]|A(?! [a-z]))\b(?!['’]\w)")
 """Of an option, and not the word "A"."""
 
 Searches = Sequence[tuple[Receipt, Grade]]
-
-
-class Asked(NamedTuple):
-    """A task's own conversation, and its gold answer."""
-
-    turns: tuple[Turn, ...]
-    prefill: str
-    gold: str | None = None
-
-    @classmethod
-    def of(cls, task: Task) -> "Asked":
-        return cls((*task.earlier, Turn("user", task.prompt)), task.prefill, task.answer)
 
 
 class _Reply(NamedTuple):

@@ -1,11 +1,9 @@
 """When two arms can be compared."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from ratchet.experiment.plan import SAMPLING, Plan
-from ratchet.stats.comparison import Comparison
 from ratchet.tasks.guessing import options_in
 from ratchet.tasks.task import Task
 
@@ -35,10 +33,12 @@ def exhaustible(setup: Setup, arm: str) -> str | None:
     )
 
 
-def unless_guessable(found: Comparison, a: tuple[Setup, str], b: tuple[Setup, str]) -> Comparison:
-    """The comparison of two arms, made void if it is of models or prompts that need not know."""
-    cause = exhaustible(*a) or exhaustible(*b)
-    return replace(found, void=cause) if cause and _asks(*a) != _asks(*b) else found
+def why_void(a: tuple[Setup, str], b: tuple[Setup, str], names: tuple[str, str]) -> str | None:
+    """Unequal calls allow no verdict. Nor do calls enough to guess, between models or prompts."""
+    calls_a, calls_b = (setup["arms"][arm]["calls"] for setup, arm in (a, b))
+    if calls_a != calls_b:
+        return f"{names[0]} may make {calls_a} verifier calls, and {names[1]} {calls_b}"
+    return (exhaustible(*a) or exhaustible(*b)) if _asks(*a) != _asks(*b) else None
 
 
 def _asks(setup: Setup, arm: str) -> dict[str, Any]:

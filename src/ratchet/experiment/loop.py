@@ -15,13 +15,12 @@ from ratchet.draws.spending import Amount
 from ratchet.draws.totals import Tab, Total
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment.arm import Arms, named_arms
-from ratchet.experiment.export import Asked
 from ratchet.experiment.fairness import guessable
 from ratchet.experiment.grading import Grade, grade_all
 from ratchet.experiment.hopeless import require_hope
 from ratchet.experiment.plan import Plan, plan
-from ratchet.experiment.result import describe
 from ratchet.experiment.runs import Paid, Runs
+from ratchet.experiment.setup import describe
 from ratchet.experiment.workers import OPEN_TASKS, each_task, map_tasks
 from ratchet.models.function import Generate, as_model
 from ratchet.runtime import jobs
@@ -30,6 +29,7 @@ from ratchet.search.limits import Budget, takes_limits
 from ratchet.search.receipt import Receipt
 from ratchet.search.trouble import warn_of_errors
 from ratchet.tasks import load
+from ratchet.tasks.asked import Asked
 from ratchet.tasks.misreading import Misreadings, Read, key_warning, of_task
 from ratchet.tasks.task import Task, task_list
 from ratchet.verifiers.gate import OPEN, Gate
@@ -209,7 +209,7 @@ class Experiment:
         paid = Paid(sum(d.paid.money for d in found), sum(d.unsure.money for d in found))
         runs = Runs(receipts, grades, as_saved, asked, None if math.isnan(paid.cost) else paid)
         warn_of_errors(receipts)
-        for doubt in runs._doubts:
+        for doubt in runs.doubts:
             logger.warning("%s", doubt)
         return runs, [done.beside for done in found]
 

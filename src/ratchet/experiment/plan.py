@@ -8,8 +8,8 @@ from typing import Any
 from ratchet.draws.model import Model
 from ratchet.errors import InputError
 from ratchet.experiment.arm import Arm
-from ratchet.experiment.result import describe_model
-from ratchet.policies.lookup import policy_for
+from ratchet.experiment.setup import describe_model
+from ratchet.policies.lookup import BUILT_IN, policy_for
 from ratchet.policies.policy import Policy
 from ratchet.runtime.places import counted
 from ratchet.search.limits import Budget
@@ -71,15 +71,12 @@ class Plan:
         resampled = any(getattr(self.arm, name) is not None for name in SAMPLING)
         return not (self.steered or resampled or self.has_model)
 
-    @property
-    def about(self) -> str:
-        heat = self.arm.temperature
-        return self.policy.about + ("" if heat is None else f" At temperature {heat:g}.")
-
     def describe(self, model: Model, task: Task) -> dict[str, Any]:
         given = {name: getattr(self.arm, name) for name in (*SAMPLING, *OWN)}
+        is_own = self.policy not in BUILT_IN.values()
         return {
             "policy": self.policy.name,
+            **({"about": self.policy.about} if is_own and self.policy.about else {}),
             **self.budget.limits(),
             **({"model": describe_model(model, task)} if self.has_model else {}),
             **{name: _said(value) for name, value in given.items() if value is not None},

@@ -2,36 +2,24 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import pandas as pd
-
+from ratchet.display import browser, page
+from ratchet.display.browser import Graded, Searches
 from ratchet.draws.spending import money
-from ratchet.draws.totals import UNFINISHED
-from ratchet.errors import InputError, warn_once
+from ratchet.errors import warn_once
 from ratchet.experiment import saved
-from ratchet.experiment.export import Asked, export
-from ratchet.experiment.fairness import exhaustible, unless_guessable
+from ratchet.experiment.compared import Compared
+from ratchet.experiment.export import export
+from ratchet.experiment.fairness import exhaustible
 from ratchet.experiment.grading import Grade
-from ratchet.experiment.outcomes import Outcomes, Within, brief, frame_of, outcome, with_cost
-from ratchet.experiment.result import Result, records, records_by_arm
+from ratchet.experiment.rows import frame_of, outcome, with_cost
 from ratchet.search.receipt import Receipt
 from ratchet.search.savings import best_saving
 from ratchet.search.trouble import mixed_verdicts, trouble
-from ratchet.stats.comparison import (
-    SMALLEST_EFFECT,
-    Comparison,
-    adjusted,
-    at_equal_calls,
-    compare,
-    graded_in_both,
-)
+from ratchet.tasks.asked import Asked
 from ratchet.tasks.misreading import MISREAD
-
-ByTask = dict[str, list[tuple[str, Receipt]]]
-"""Each task's receipts, with their arms."""
 
 
 class Paid(NamedTuple):
@@ -39,7 +27,7 @@ class Paid(NamedTuple):
     failed: float
 
 
-class Runs(Outcomes, Result):
+class Runs(Compared):
     """Every search of an experiment, graded. It shows itself in a notebook."""
 
     def __init__(
@@ -51,12 +39,10 @@ class Runs(Outcomes, Result):
         paid: Paid | None = None,
     ) -> None:
         frame = frame_of(map(outcome, receipts, grades))
-        super().__init__(with_cost(frame, receipts, _priced(setup, receipts)))
+        super().__init__(with_cost(frame, receipts, _priced(setup, receipts)), setup)
         self._frame.attrs["arms"] = tuple(self.arms)
         self.receipts = list(receipts)
         """A receipt for each row of `frame`, in the same order."""
-        self.setup = setup
-        """The model, the tasks and each arm's settings."""
         self.paid = paid if "cost" in self._frame else None
         """Given prices, the `cost` of this call's new requests, and the most `failed` ones may add.
 
@@ -64,43 +50,30 @@ class Runs(Outcomes, Result):
         """
         self._grades, self._asked = list(grades), asked or {}
 
-    def compare(
-        self, a: str, b: str, *, smallest: float = SMALLEST_EFFECT, within: Within | None = None
-    ) -> Comparison:
-        """Arm `a` less arm `b` on the same tasks, with `delta`, `low`, `high` and `verdict`.
+    @classmethod
+    def joined(cls, parts: Sequence["Runs"]) -> "Runs":
+        """Runs of other arms on the same tasks, as one."""
+        receipts = [receipt for part in parts for receipt in part.receipts]
+        grades = [grade for part in parts for grade in part._grades]
+        arms = {name: arm for part in parts for name, arm in part.setup["arms"].items()}
+        return cls(receipts, grades, parts[0].setup | {"arms": arms}, parts[0]._asked)
 
-        `within=("generations", 6)` cuts both arms off at that cost. Without it, arms with unequal
-        budgets of calls get no verdict. Nor do unfinished ones, or models and prompts whose calls
-        can try every option.
-        """
-        scores = graded_in_both(self.scores(a, within), self.scores(b, within))
-        found = compare(*scores, (a, b), smallest)
-        if not within:
-            found = unless_guessable(found, (self.setup, a), (self.setup, b))
-        if unfinished := self._unfinished(a) + self._unfinished(b):
-            return replace(found, void=f"{unfinished} searches are unfinished")
-        calls_a, calls_b = (self.setup["arms"][arm]["calls"] for arm in (a, b))
-        return found if within else at_equal_calls(found, calls_a, calls_b)
-
-    def _unfinished(self, arm: str) -> int:
-        return int(self._of(arm)["stop_reason"].isin(UNFINISHED).sum())
-
-    @cached_property
-    def comparisons(self) -> list[Comparison]:
-        """Each arm against the first, with Holm's adjustment."""
-        baseline, *others = self.arms
-        graded = self.scores(baseline).keys()
-        others = [arm for arm in others if graded & self.scores(arm).keys()]
-        return adjusted([self.compare(arm, baseline) for arm in others])
+    @property
+    def searches(self) -> list[Searches]:
+        costs = self._frame.get("cost", [None] * len(self.receipts))
+        graded = [
+            Graded(receipt.arm, receipt, None if grade.ungraded else grade.solved, cost)
+            for receipt, grade, cost in zip(self.receipts, self._grades, costs, strict=True)
+        ]
+        pair = [self.baseline, self.treatment] if self.baseline and self.treatment else []
+        return [Searches(graded, self._asked, pair)]
 
     def browse(self, *tasks: str) -> Any:
         """Pick a task in a notebook, and see each arm's draws, verdicts and costs side by side.
 
         It holds as many tasks as fit in a page. Any that are named by their ids are held whole.
         """
-        from ratchet.report import layout
-
-        return layout.browse(self, tasks or None)
+        return page.fragment(browser.browser(self.searches[0], tasks))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything as JSON Lines, gzipped if the name ends in .gz."""
@@ -119,17 +92,7 @@ class Runs(Outcomes, Result):
         return export(kind, path, searches, self._asked, systems)
 
     @property
-    def headline(self) -> str:
-        summary, seeds = self.summary(), self._frame["seed"].nunique()
-        rates = ", ".join(
-            f"{row['arm']} " + ("ungraded" if row["rate"] is None else f"{row['rate']:.1%}")
-            for row in records(summary)
-        )
-        said = f"Solved, of {len(self._ids)} tasks at {seeds} seed{'s' * (seeds > 1)}: {rates}."
-        return " ".join(filter(None, [said, self._bill]))
-
-    @property
-    def _bill(self) -> str:
+    def notes(self) -> list[str]:
         """What was paid that no search's cost has."""
         said = []
         if "grading cost" in self.setup:
@@ -139,7 +102,7 @@ class Runs(Outcomes, Result):
         if self.paid and self.paid.failed:
             most = money(self.paid.failed)
             said.append(f"Requests that failed or were cancelled may have cost up to {most} more.")
-        return " ".join(said)
+        return said
 
     @cached_property
     def warning(self) -> str | None:
@@ -147,10 +110,10 @@ class Runs(Outcomes, Result):
         if failed := [receipt for receipt in self.receipts if receipt.error]:
             first = f"first in {failed[0].arm}: {failed[0].error}"
             return f"a policy raised in {len(failed)} of {len(self.receipts)} searches, {first}"
-        return "; ".join(self._doubts) or None
+        return "; ".join(self.doubts) or None
 
     @cached_property
-    def _doubts(self) -> list[str]:
+    def doubts(self) -> list[str]:
         setup = self.setup
         own = [r for r in self.receipts if "verify" not in setup["arms"][r.arm]]
         said = [setup.get(MISREAD), trouble(self.receipts), self._ungraded(), mixed_verdicts(own)]
@@ -170,16 +133,8 @@ class Runs(Outcomes, Result):
             why = "the tasks have no gold answer or verifier"
         return f"{count} of {len(self.receipts)} searches are ungraded, and in no rate, since {why}"
 
-    @property
-    def tables(self) -> dict[str, pd.DataFrame]:
-        return {"": brief(self.summary())}
-
-    def to_dict(self) -> dict[str, Any]:
-        arms = records_by_arm(self.summary())
-        return {"arms": arms, "warning": self.warning, "setup": self.setup}
-
-    def _repr_html_(self) -> str:
-        return str(self.show("summary", "costs"))
+    def _in_notebook(self) -> page.Fragment:
+        return self.show("summary", "costs")
 
 
 def _models(setup: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -193,20 +148,9 @@ def _priced(setup: dict[str, Any], receipts: Sequence[Receipt]) -> list[str]:
     return [arm for arm, model in _models(setup).items() if "prices" in model]
 
 
-def by_task(receipts: Sequence[Receipt]) -> ByTask:
-    found: ByTask = {}
-    for receipt in receipts:
-        found.setdefault(receipt.task, []).append((receipt.arm, receipt))
-    return found
-
-
 def read_runs(path: str | os.PathLike[str]) -> Runs:
     """The runs that `Runs.save` wrote, whole."""
-    parts = saved.read(path)
-    try:
-        runs = Runs(*parts)
-    except InputError as error:
-        raise InputError(f"{path}:1: {error}") from None
+    runs = Runs(*saved.read(path))
     if MISREAD in runs.setup:
         warn_once(f"{path}: {runs.setup[MISREAD]}")
     return runs

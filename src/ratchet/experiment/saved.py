@@ -15,15 +15,27 @@ from ratchet.constraints.kinds import from_dict
 from ratchet.constraints.ratchet import Commit
 from ratchet.draws.spending import Prices
 from ratchet.errors import InputError
-from ratchet.experiment.export import Asked
 from ratchet.experiment.grading import Grade
 from ratchet.records.text import numbered_lines, parse_json
 from ratchet.records.writing import replacing
 from ratchet.search.receipt import Decision, Event, Receipt
+from ratchet.tasks.asked import Asked
 from ratchet.tasks.messages import as_messages
 
 FORMAT, VERSION = "ratchet-runs", 5
 """Earlier formats only lack fields."""
+
+
+_Design = TypedDict(
+    "_Design",
+    {
+        "treatment": str | None,
+        "baseline": str | None,
+        "other comparisons": list[tuple[str, str]],
+        "smallest effect": float,
+    },
+    total=False,
+)
 
 
 class _Commit(TypedDict):
@@ -189,7 +201,22 @@ def _header(path: str, lines: Iterator[tuple[int, str]]) -> dict[str, Any]:
     setup = header.get("setup")
     if "searches" not in header or not isinstance(setup, dict) or "arms" not in setup:
         raise InputError(f"{path}:{number}: the header lacks its count of searches or its arms")
+    if fault := _fault_in_design(setup):
+        raise InputError(f"{path}:{number}: the header's {fault}")
     return dict(json.loads(text))  # with plain floats
+
+
+def _fault_in_design(setup: dict[str, Any]) -> str | None:
+    try:
+        design = TypeAdapter(_Design).validate_python(setup)
+    except ValidationError as error:
+        return "{0[loc][0]}: {0[msg]}".format(error.errors()[0])
+    pairs = [
+        (design.get("treatment"), design.get("baseline")),
+        *design.get("other comparisons", ()),
+    ]
+    unknown = (arm for pair in pairs for arm in pair if arm and arm not in setup["arms"])
+    return next((f"comparisons name {arm!r}, which is no arm" for arm in unknown), None)
 
 
 def _commit(at: int, constraint: dict[str, Any], **fields: Any) -> tuple[int, Commit]:

@@ -13,7 +13,8 @@ from ratchet.policies import best_first
 from ratchet.runtime.jobs import gather
 from ratchet.sampler.ranking import can_rank
 from ratchet.solving import asolve
-from ratchet.studies.distributions.exact import POSITIONS, Distribution, Reply, enumerate_answers
+from ratchet.studies.distributions.enumerating import POSITIONS, enumerate_answers
+from ratchet.studies.distributions.exact import Distribution, Reply
 from ratchet.tasks.task import Task
 
 MOST_UNEXPLORED = 0.5

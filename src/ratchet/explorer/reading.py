@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import pandas as pd
 from markupsafe import Markup
 
-from ratchet.charts.answers import KINDS, kind_of, likeliest_answers
 from ratchet.display import html
 from ratchet.display.charts import Chart
 from ratchet.display.labels import labels
-from ratchet.report.views.plain import between, counted
+from ratchet.display.palette import KINDS, kind_of
+from ratchet.display.words import between, counted
 from ratchet.stats import theory
 from ratchet.stats.intervals import wilson
 from ratchet.studies.distributions.exact import Distribution, Reply
@@ -59,7 +59,7 @@ class Reading:
 
     @property
     def chart(self) -> Chart:
-        return likeliest_answers(self.left)
+        return self.left.bars()
 
     def sentences(self, calls: int, limit: int) -> Iterator[str]:
         d = self.found

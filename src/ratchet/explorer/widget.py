@@ -10,7 +10,6 @@ from markupsafe import Markup
 
 from ratchet.answers import resolve
 from ratchet.answers.key import name_of
-from ratchet.charts.answers import token_tree
 from ratchet.display import html, svg
 from ratchet.display.charts import Chart
 from ratchet.display.labels import labels
@@ -183,7 +182,7 @@ class Explorer(w.VBox):
         self._next.value = ""
         self._replace_bars([self._bar(answer, bar) for answer, bar in reading.bars()])
         if not found.draws:
-            tree = token_tree(found, self._refuted, TREE_WIDTH)
+            tree = found.tree(self._refuted, TREE_WIDTH)
             self._tree.value = str(scoped(svg.figure(tree)))
         ranking = partial(inquiry.next_best, *self._subject, self._refuted, calls)
         self._work.start(ranking, self._show_next, self._show_no_next)

@@ -128,6 +128,16 @@ def in_standard_order(samples: Sequence[Logged]) -> list[Logged]:
     return [sample for group in (unanswered, *ranked) for sample in group]
 
 
+def shuffled_alike(
+    samples: Sequence[Logged], alike: Sequence[Logged], order: Sequence[Logged]
+) -> list[Logged]:
+    """One task's samples, in the `order` that those of an alike task were given."""
+    twins: dict[Logged, list[Logged]] = defaultdict(list)
+    for theirs, own in zip(in_standard_order(alike), in_standard_order(samples), strict=True):
+        twins[theirs].append(own)
+    return [twins[theirs].pop() for theirs in order]
+
+
 def _fate(sample: Logged) -> tuple[str, int, int]:
     verdict, correct = (-1 if said is None else said for said in (sample.verdict, sample.correct))
     return sample.finish, verdict, correct

@@ -22,7 +22,7 @@ CODE = "code "
 """Starts the name of a store's note of one version of the function."""
 
 Generate = Callable[..., Any]
-"""Returns text, `(text, usage)`, or a dict with `text`. docs/applications.md has the forms."""
+"""Returns text, `(text, usage)`, or a dict with `text`. docs/models.md has the forms."""
 
 
 class FunctionModel(Model):

@@ -48,7 +48,7 @@ def load(
 
     `chat_template` is True (the model's own, if it has one), False, or a Jinja template.
     `temperature` is 0.7 by default. `thinking=False` asks a model that thinks not to.
-    docs/servers.md has the arguments from `server` on.
+    docs/models.md has the arguments from `server` on.
     """
     stops = None if stop is None else (stop,) if isinstance(stop, str) else tuple(stop)
     heat = Sampling.temperature if temperature is None else temperature

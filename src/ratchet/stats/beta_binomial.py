@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ratchet.stats.intervals import ALPHA, Estimate, steady
+from ratchet.rounding import steady
+from ratchet.stats.intervals import ALPHA, Estimate
 
 Array = NDArray[np.floating[Any]]
 

@@ -1,25 +1,44 @@
 """The one paired comparison, and the one verdict rule, for welcome and unwelcome results."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from html import escape
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from ratchet import display
+from ratchet.display.browser import Searches
+from ratchet.display.result import Chart, Charts, Result, Tables, records
+from ratchet.display.tables import Format, table
+from ratchet.display.words import counted, fill, points
 from ratchet.errors import InputError
+from ratchet.rounding import steady
 from ratchet.stats import intervals, paired
-from ratchet.stats.intervals import steady
 from ratchet.stats.scale import RATES, Scale
+from ratchet.stats.sides import Scores, Side, cost_tables, searches_of
 
 SUPPORTED, REFUTED, INCONCLUSIVE = "SUPPORTED", "REFUTED", "INCONCLUSIVE"
 SMALLEST_EFFECT = 0.02
 FLOOR, CEILING = 0.10, 0.90
 
-Scores = Mapping[str, float]
-"""Each task's score, averaged over its seeds."""
+ANSWERS = {
+    SUPPORTED: "yes",
+    REFUTED: "no",
+    INCONCLUSIVE: "not settled",
+    "floor": "these tasks are too hard to tell",
+    "ceiling": "these tasks are too easy to tell",
+    "void": "no fair comparison was made",
+}
+"""In plain words, for each verdict and for some of the doubts."""
+
+
+def answer(verdict: str, doubt: str = "") -> str:
+    """How a headline begins."""
+    return f"{ANSWERS.get(doubt, ANSWERS[verdict]).capitalize()} ({verdict})"
 
 
 def has_room(baseline: float) -> bool:
@@ -28,10 +47,10 @@ def has_room(baseline: float) -> bool:
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(Result):
     """A − B over the same tasks: `delta`, its 95% interval from `low` to `high`, and a `verdict`.
 
-    `gained` and `lost` are the tasks that flipped.
+    `gained` and `lost` are the tasks that flipped. Every way to compare two things gives one.
     """
 
     a: str
@@ -48,6 +67,7 @@ class Comparison:
     gained: tuple[str, ...]
     lost: tuple[str, ...]
     variance: float
+    sides: tuple[Side, Side] = field(compare=False)
     smallest: float = SMALLEST_EFFECT
     rates: bool = True
     """Whether the scores lie between 0 and 1, so that differences are written in points."""
@@ -136,22 +156,136 @@ class Comparison:
         scores = f"{self.mean_b:.3g} on a scale from {lowest:.3g} to {highest:.3g}"
         return edge, f"{self.b} scores {scores}, so use {cure} tasks"
 
-    def __repr__(self) -> str:
-        return f"<Comparison {self.verdict}: {self.reason}>"
+    @property
+    def question(self) -> str:
+        return f"Does “{self.a}” beat “{self.b}”?"
 
-    def _repr_html_(self) -> str:
-        said = escape(f"{self.verdict}: {self.reason}. Null hypothesis: {self.null}.")
-        finding = f'<p class="finding {self.verdict.lower()}">{said}</p>'
-        return f'<div class="mathjax_ignore">{finding}</div>'
+    @property
+    def contrast(self) -> str:
+        scores = "solves {0.mean_a:.1%} against {0.mean_b:.1%}"
+        if not self.rates:
+            scores = "scores {0.mean_a:.3g} against {0.mean_b:.3g}"
+        return f"“{self.a}” {fill(scores, self)} for “{self.b}”, a difference of {self.effect}"
+
+    @property
+    def headline(self) -> str:
+        tasks = counted(self.tasks, "task")
+        return f"{answer(self.verdict, self.doubt)}: on {tasks}, {self.contrast}."
+
+    @property
+    def notes(self) -> list[str]:
+        why = [] if self.verdict == SUPPORTED else [f"Why: {self.reason}."]
+        bills = dict.fromkeys(note for side in self.sides for note in side.notes())
+        return [*why, f"Null hypothesis: {self.null}.", *bills]
+
+    @property
+    def warning(self) -> str | None:
+        return "; ".join(dict.fromkeys(filter(None, (s.warning() for s in self.sides)))) or None
+
+    @property
+    def key(self) -> dict[str, str]:
+        return {name: side.about() for name, side in self._named}
+
+    @cached_property
+    def setup(self) -> dict[str, Any]:  # type: ignore[override]
+        return {label: side.setup() for label, side in zip("AB", self.sides, strict=True)}
+
+    @property
+    def _named(self) -> list[tuple[str, Side]]:
+        return list(zip((self.a, self.b), self.sides, strict=True))
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """A row for each `task`, with the scores `A` and `B`, and whether it `flipped`."""
+        a, b = (side.scores for side in self.sides)
+        flipped = {*self.gained, *self.lost}
+        rows = [(task, a[task], b[task], task in flipped) for task in a]
+        return pd.DataFrame(rows, columns=["task", "A", "B", "flipped"])
+
+    @property
+    def flips(self) -> pd.DataFrame:
+        """The rows of `frame` that A gained, and then those that it lost."""
+        return (
+            self.frame.set_index("task").loc[[*self.gained, *self.lost], ["A", "B"]].reset_index()
+        )
+
+    @property
+    def tables(self) -> Tables:
+        form = ".0%" if self.rates else ".3g"
+        scores = {
+            "task": "{task}",
+            f"A: {self.a}": f"{{A:{form}}}",
+            f"B: {self.b}": f"{{B:{form}}}",
+        }
+        if (self.a, self.b) == ("A", "B"):
+            scores = dict(zip(["task", "A", "B"], scores.values(), strict=True))
+        return {
+            "comparisons": comparison_table([self], "The comparison"),
+            **cost_tables(self._named),
+            "flips": table(self.flips, "Flipped tasks", scores),
+        }
+
+    @property
+    def charts(self) -> Charts:
+        return {"difference": differences([self], (self.a, self.b))}
+
+    @property
+    def searches(self) -> list[Searches]:
+        return searches_of(self._named)
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        """Its numbers and its verdict, as plain values."""
+        names = [each.name for each in fields(self) if each.compare]
+        names += ["verdict", "doubt", "reason", "null", "tasks_needed"]
+        return {name: getattr(self, name) for name in names}
 
     def to_dict(self) -> dict[str, Any]:
-        derived = ("verdict", "reason", "null", "tasks_needed")
-        return asdict(self) | {name: getattr(self, name) for name in derived}
+        costs = records(self.tables["costs"])
+        return self.figures | {"costs": costs, "warning": self.warning, "setup": self.setup}
+
+
+def comparison_table(
+    comparisons: Sequence[Comparison], title: str, labels: Sequence[str] = (), adjusted: str = ""
+) -> pd.DataFrame:
+    """`labels` go before the rows' names. `adjusted` says which rows have Holm's adjustment."""
+    frame = pd.DataFrame(
+        c.figures | {"up": len(c.gained), "down": len(c.lost)} for c in comparisons
+    )
+    if frame.empty:
+        return frame
+    frame = frame.assign(label=list(labels) or "")
+    gap: dict[str, Format] = {"score (95% interval)": "{delta:+.3g} ({low:+.3g} to {high:+.3g})"}
+    if frame["rates"].all():
+        gap = {"points (95% interval)": lambda row: points(row["delta"], row["low"], row["high"])}
+    columns: dict[str, Format] = {
+        "comparison": "{label}{a} − {b}",
+        **gap,
+        "verdict": lambda row: row["verdict"] + (f" ({row['doubt']})" if row["doubt"] else ""),
+        "p": lambda row: "<0.001" if row["p_adjusted"] < 0.001 else fill("{p_adjusted:.3f}", **row),
+        "tasks up": "{up}",
+        "down": "{down}",
+    }
+    holm = f", with Holm's adjustment on {adjusted}" if adjusted else ""
+    note = (
+        "p is the chance of so large a difference by luck alone. Tasks up and down are those on "
+        f"which the first arm did better, and worse. Method: {comparisons[0].method}{holm}."
+    )
+    return table(frame, title, columns, note=note)
+
+
+def differences(comparisons: Sequence[Comparison], arms: Iterable[str]) -> Chart:
+    rows = [(f"{c.a} − {c.b}", c.a, c.delta, c.low, c.high) for c in comparisons]
+    frame = pd.DataFrame(rows, columns=["name", "arm", "estimate", "low", "high"])
+    caption = "Differences on the same tasks, with 95% intervals."
+    if all(c.rates for c in comparisons):
+        return display.charts.intervals(frame, "difference in solve rate (points)", caption, arms)
+    return display.charts.intervals(frame, "difference in score", caption, arms, scale=1)
 
 
 def compare(
-    a: Scores,
-    b: Scores,
+    first: Scores | Side,
+    second: Scores | Side,
     names: tuple[str, str] = ("A", "B"),
     smallest: float | None = None,
     bootstrap: bool = False,
@@ -162,6 +296,8 @@ def compare(
     With no scale, it is the range of the scores. `smallest` is in the scores' own units, and by
     default 2% of the scale.
     """
+    sides = [side if isinstance(side, Side) else Side(side) for side in (first, second)]
+    a, b = (side.scores for side in sides)
     if not a or a.keys() != b.keys():
         odd = sorted(map(str, a.keys() ^ b.keys()))
         raise InputError(
@@ -195,25 +331,18 @@ def compare(
         gained=tuple(task for task, d in zip(a, differences, strict=True) if d > 0),
         lost=tuple(task for task, d in zip(a, differences, strict=True) if d < 0),
         variance=variance * scale.span**2,
+        sides=(sides[0], sides[1]),
         smallest=smallest or scale.steady(SMALLEST_EFFECT * scale.span),
         rates=scale.lowest >= 0 and scale.highest <= 1,
         scale=scale,
     )
 
 
-def graded_in_both(a: Scores, b: Scores) -> tuple[Scores, Scores]:
+def graded_in_both(a: Side, b: Side) -> tuple[Side, Side]:
     """A task that could not be graded on one side is left out of both."""
-    if not (tasks := [task for task in a if task in b]):
+    if not (tasks := [task for task in a.scores if task in b.scores]):
         raise InputError("no task could be graded on both sides; give gold answers or a verifier")
-    return {task: a[task] for task in tasks}, {task: b[task] for task in tasks}
-
-
-def at_equal_calls(found: Comparison, calls_a: int, calls_b: int) -> Comparison:
-    """The comparison, made void if its arms had unequal budgets."""
-    if calls_a == calls_b:
-        return found
-    said = f"{found.a} may make {calls_a} verifier calls, and {found.b} {calls_b}"
-    return replace(found, void=said)
+    return a.on(tasks), b.on(tasks)
 
 
 def adjusted(comparisons: Sequence[Comparison]) -> list[Comparison]:

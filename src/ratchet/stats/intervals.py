@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ratchet.rounding import DECIMALS, steady
+
 ALPHA = 0.05
 Z = NormalDist().inv_cdf(1 - ALPHA / 2)
 RESAMPLES = 10_000
 MAX_LEVELS = 256
-DECIMALS = 12
-"""Figures are rounded to this many places, which hides what differs between processors."""
 SAME_LEVEL = 1e-9
 """Scores that are closer than this share of their range differ by rounding alone."""
 
@@ -22,16 +22,6 @@ class Estimate(NamedTuple):
     value: float
     low: float
     high: float
-
-
-def steady(value: float) -> float:
-    """Without its last bits, so that it prints and ties alike everywhere. Never -0.0."""
-    return round(float(value), DECIMALS) + 0.0
-
-
-def three_digits(value: float) -> str:
-    """With no exponent: 1670 rather than 1.67e+03."""
-    return np.format_float_positional(steady(value), 3, fractional=False, trim="-")
 
 
 def wilson(successes: float, n: int) -> Estimate:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ratchet.stats.intervals import DECIMALS
+from ratchet.rounding import DECIMALS
 
 Array = NDArray[np.float64]
 

@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ratchet import display
+from ratchet.display.result import Charts, Result, Tables, drawn, records
+from ratchet.display.tables import Format, table
+from ratchet.display.words import chance, fill
 from ratchet.draws.spending import money
 from ratchet.draws.totals import UNFINISHED
 from ratchet.errors import InputError, require_above_zero
-from ratchet.experiment.result import Result, records
 from ratchet.experiment.runs import Runs
+from ratchet.experiment.setup import about_policies
 from ratchet.search.receipt import SIDE_CHECKS
 from ratchet.stats.choosing import choose
 from ratchet.studies.distributions.forecast import Forecast
@@ -29,6 +33,8 @@ class Advice(Result):
 
     _frame: pd.DataFrame
     setup: dict[str, Any]
+
+    question = "Which policy should be used?"
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -49,20 +55,58 @@ class Advice(Result):
         if self.policy is None:
             return "No arm solved any task, so there is nothing to choose by."
         first, *others = records(self._frame)
-        said = f"Use {self.policy}: it solves {first['rate']:.1%} of tasks, at "
-        said += f"{money(first['cost_per_solved'])} for each solved task. "
+        solves = "is forecast to solve" if self.setup["forecast"] else "solves"
+        said = fill("Use “{}”: it {} {:.1%} of tasks, ", self.policy, solves, first["rate"])
+        said += f"at {money(first['cost_per_solved'])} for each solved task. "
         said += (
-            f"On {self.setup['tasks']} tasks, it is {min(self.chance, 0.99):.0%} sure to be best"
+            f"On {self.setup['tasks']} tasks, it is {chance(self.chance)} sure to be the best buy"
         )
         if others and self.chance < SURE:
             rival = max(others, key=lambda arm: arm["chance"])
-            said += f", and {rival['arm']} {min(rival['chance'], 0.99):.0%}"
-        said += "."
-        if self._frame["rate"].max() - first["rate"] > MUCH_MORE:
-            most = max(others, key=lambda arm: arm["rate"])
-            said += f" {most['arm']} solves {most['rate']:.1%}, and with a smaller budget of calls "
-            said += "it may be the better buy: try that too."
-        return said + (" These are forecasts, not runs." if self.setup["forecast"] else "")
+            said += f", and “{rival['arm']}” {chance(rival['chance'])}"
+        return f"{said}."
+
+    @property
+    def notes(self) -> list[str]:
+        first, most = self._frame.iloc[0], max(records(self._frame), key=lambda arm: arm["rate"])
+        if most["rate"] - first["rate"] <= MUCH_MORE:
+            return []
+        said = fill("“{arm}” solves {rate:.1%}, and with a smaller budget of calls ", **most)
+        return [f"{said}it may be the better buy: try that too."]
+
+    @property
+    def key(self) -> dict[str, str]:
+        return about_policies(self._frame["arm"])
+
+    @property
+    def _judged_by(self) -> tuple[str, str]:
+        if "net" in self._frame:
+            return "net", "net gain a task"
+        return "cost_per_solved", "cost a solved task"
+
+    @property
+    def tables(self) -> Tables:
+        column, words = self._judged_by
+        columns: dict[str, Format] = {
+            "arm": "{arm}",
+            "solved": "{rate:.1%}",
+            "cost a task": lambda row: money(row["cost"]),
+            f"{words} (95% interval)": lambda row: (
+                f"{money(row[column])} ({money(row['low'])} to {money(row['high'])})"
+            ),
+            "chance that it is best": lambda row: chance(row["chance"]),
+        }
+        return {"arms": table(self._frame, "Each arm", columns)}
+
+    @property
+    def charts(self) -> Charts:
+        """An arm that may solve nothing has no finite price to show."""
+        column, words = self._judged_by
+        frame = self._frame.assign(name=self._frame["arm"], estimate=self._frame[column])
+        caption = f"Each arm's {words} at the prices given, with its 95% interval."
+        return drawn(
+            {"value": display.charts.intervals(frame, words, caption, frame["arm"], scale=1)}
+        )
 
     def to_dict(self) -> dict[str, Any]:
         arms = records(self._frame)
@@ -122,7 +166,7 @@ def _by_arm(source: Runs | ExclusionStudy | Forecast) -> dict[str, pd.DataFrame]
         runs = source.outcomes if isinstance(source, ExclusionStudy) else source
         if runs.frame["stop_reason"].isin(UNFINISHED).any():
             raise InputError("some searches are unfinished; finish the run before choosing by it")
-        found = {a: runs.by_task(a).assign(generations=runs._draws_paid(a)) for a in runs.arms}
+        found = {a: runs.by_task(a).assign(generations=runs.draws_paid(a)) for a in runs.arms}
         graded = np.all([tasks["solved"].notna() for tasks in found.values()], axis=0)
         found = {arm: tasks[graded] for arm, tasks in found.items() if graded.any()}
     else:

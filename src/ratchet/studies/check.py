@@ -11,12 +11,14 @@ import pandas as pd
 
 from ratchet.answers.figures import spell, value_of
 from ratchet.answers.key import WITHHELD, name_of, read
+from ratchet.display.result import Result, Tables
+from ratchet.display.tables import table
 from ratchet.draws.draw import Draw
 from ratchet.draws.model import Model
 from ratchet.draws.spending import Prices, money
 from ratchet.draws.totals import Tab, tokens_of
 from ratchet.errors import require_positive
-from ratchet.experiment.result import Result, describe
+from ratchet.experiment.setup import describe
 from ratchet.models.function import Generate, as_model
 from ratchet.models.server.model import ServerModel
 from ratchet.runtime.jobs import gather, run
@@ -47,6 +49,12 @@ def _finding(check: str, fine: bool, detail: str, cure: str) -> Finding:
 class Findings(Result):
     findings: list[Finding]
     setup: dict[str, Any]
+
+    question = "Is this set-up ready to run?"
+
+    @property
+    def tables(self) -> Tables:
+        return {"findings": table(self.frame, "Findings", prose=["detail"])}
 
     @property
     def frame(self) -> pd.DataFrame:

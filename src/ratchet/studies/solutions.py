@@ -8,18 +8,21 @@ from typing import Any
 
 import pandas as pd
 
+from ratchet import display
 from ratchet.answers.key import WITHHELD
+from ratchet.display.browser import Searches
+from ratchet.display.result import Charts, Result, Tables, records
+from ratchet.display.tables import Format, money_columns, table
 from ratchet.draws.model import Model
 from ratchet.draws.spending import money
+from ratchet.experiment.compared import spent
 from ratchet.experiment.loop import run
 from ratchet.experiment.outcomes import FAULTS
-from ratchet.experiment.result import Result, describe, records
 from ratchet.experiment.runs import Runs
 from ratchet.policies.lookup import policy_for
 from ratchet.search.receipt import SIDE_CHECKS, Receipt
 from ratchet.tasks.task import Task, task_list
 
-IN_FILES_ONLY = ["reply", "prompt_tokens", "reply_tokens", "reasoning_tokens", "unused_tokens"]
 SAID = {
     "ungraded": "ungraded",
     "tied": "tied votes",
@@ -35,6 +38,8 @@ SAID = {
 class Solutions(Result):
     runs: Runs
     setup: dict[str, Any]
+
+    question = "Which tasks have a verified answer?"
 
     @property
     def receipts(self) -> list[Receipt]:
@@ -63,17 +68,43 @@ class Solutions(Result):
         return frame.drop(columns=["events", "commits", "decisions", "policy", "seed"])
 
     @property
-    def tables(self) -> dict[str, pd.DataFrame]:
-        failed = any(receipt.error for receipt in self.receipts)
-        frame, optional = self.frame, (*SIDE_CHECKS, "judge_tokens", "share_of_votes", "tied")
-        unused = [name for name in optional if not frame[name].any()]
-        unused += [] if self._counts["failed_grading"] else ["solved"]
-        hidden = [*IN_FILES_ONLY, *unused, *([] if failed else ["error"])]
-        tables = {"": frame.drop(columns=hidden)}
+    def tables(self) -> Tables:
+        frame = self.frame
+        columns: dict[str, Format] = {
+            "task": "{id}",
+            "answer": "{answer}",
+            "ended": "{stop_reason}",
+        }
+        costs = ["verifier_calls", "generations", "model_tokens"]
+        if_any = ["rejected", *SIDE_CHECKS, "judge_tokens", "tied", "error"]
+        used = [*costs, *(name for name in if_any if frame[name].any())]
+        columns |= {name.replace("_", " "): f"{{{name}}}" for name in used}
+        shares = {"share of votes": "share_of_votes", "mass ruled out": "ruled_out"}
+        columns |= {title: f"{{{name}:.0%}}" for title, name in shares.items() if frame[name].any()}
+        columns |= {"solved": "{solved}"} if self._counts["failed_grading"] else {}
+        tables = {"answers": table(frame, "The answers", columns | money_columns(frame))}
         if len(self.receipts) == 1:
-            events = self.receipts[0].frame
-            tables["Receipt"] = events[["outcome", "answer", "text", "tokens", "feedback"]]
+            events = self.receipts[0].frame[["outcome", "answer", "text", "tokens", "feedback"]]
+            tables["receipt"] = table(events, "Receipt")
         return tables
+
+    @property
+    def charts(self) -> Charts:
+        caption = "How the searches ended. An accepted answer is one that the verifier passed."
+        endings = self.runs.frame["stop_reason"].value_counts()
+        return {"endings": display.charts.bars(endings, "searches", caption)}
+
+    @property
+    def key(self) -> dict[str, str]:
+        return self.runs.key
+
+    @property
+    def notes(self) -> list[str]:
+        return self.runs.notes
+
+    @property
+    def searches(self) -> list[Searches]:
+        return self.runs.searches
 
     @property
     def headline(self) -> str:
@@ -81,7 +112,9 @@ class Solutions(Result):
         voted = any(r.votes for r in self.receipts)
         kind = "a voted, unverified" if voted else "a verified"
         have = "has" if found == 1 else "have"
-        said = [f"{found} of {len(self.receipts)} tasks {have} {kind} answer.", *self._faults()]
+        (arm,) = records(self.runs.summary())
+        first = f"{found} of {len(self.receipts)} tasks {have} {kind} answer"
+        said = [f"{first}, for {spent(arm)} a task.", *self._faults()]
         if (cost := self._money.get("cost")) is not None:
             what = "The draws and the judge" if "judge_cost" in self.runs.frame else "The draws"
             each = self._money["cost_per_solved"]
@@ -90,7 +123,7 @@ class Solutions(Result):
             whole = cost + (self.setup.get("grading cost") or 0)
             if (paid := self.runs.paid) and money(paid.cost) != money(whole):
                 said.append(f"This call paid {money(paid.cost)}, and reused the other draws.")
-        return " ".join([*said, self.runs._bill]).rstrip()
+        return " ".join(said)
 
     @cached_property
     def _counts(self) -> dict[str, int]:
@@ -132,6 +165,4 @@ def solutions(
 ) -> Solutions:
     chosen, listed = policy_for(model, policy), task_list(tasks)
     runs = run(model, listed, [chosen], seed=seed, executor=executor, **budgets)
-    setup = describe(model, listed, policy=chosen.name, calls=runs.setup["calls"], seed=seed)
-    grading = {name: value for name, value in runs.setup.items() if name.startswith("grading")}
-    return Solutions(runs, setup | grading)
+    return Solutions(runs, runs.setup)

@@ -1,9 +1,7 @@
-"""Exclusion never does worse than i.i.d. under a sound verifier: the arithmetic, and its limits."""
+"""Exclusion never does worse than i.i.d. under a sound verifier: the arithmetic."""
 
-import math
-import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -11,15 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ratchet import display
+from ratchet.display.result import Charts, Result, Tables, records
+from ratchet.display.tables import table
+from ratchet.display.words import fill
 from ratchet.errors import InputError, require_positive
-from ratchet.experiment.arm import Arm
-from ratchet.experiment.loop import run
-from ratchet.experiment.result import Result, records
-from ratchet.models.table import TableModel
-from ratchet.policies import iid, prompt, rejection, tree
 from ratchet.stats import theory
-from ratchet.stats.intervals import steady, wilson
-from ratchet.tasks.task import Task
 
 CORRECT = (0.001, 0.01, 0.03, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
 SIZES = (1, 2, 3, 5, 8, 15, 40, 100)
@@ -31,7 +26,13 @@ TAILS = {
     "250 of 0.001": [0.001] * 250,
 }
 MODE, RIGHT = 0.70, 0.05
-LIMITS_CALLS = 6
+COLUMNS = {
+    "iid": "{iid:.6f}",
+    "exclusion": "{exclusion:.6f}",
+    "calls, iid": "{iid_generations:.2f}",
+    "calls, exclusion": "{exclusion_calls:.2f}",
+    "generations, rejection": "{rejection_generations:.2f}",
+}
 
 
 def _shapes(size: int, stream: np.random.Generator) -> Iterator[tuple[str, theory.Array]]:
@@ -51,14 +52,28 @@ class Case(Result):
     curves: pd.DataFrame
     setup: dict[str, Any]
 
+    question = "What does exclusion give on this distribution?"
+
     @property
     def frame(self) -> pd.DataFrame:
         return self.curves
 
     @property
     def headline(self) -> str:
-        calls, plain, excluded = self.curves[["calls", "iid", "exclusion"]].iloc[-1]
-        return f"In {calls:.0f} calls, iid solves {plain:.6f} and exclusion {excluded:.6f}."
+        said = "In {calls:.0f} verifier calls, exclusion finds the right answer {exclusion:.1%} of "
+        return fill(said + "the time, against {iid:.1%} for iid.", **self.to_dict())
+
+    @property
+    def tables(self) -> Tables:
+        return {"budgets": table(self.curves, "At each budget", {"budget": "{calls}", **COLUMNS})}
+
+    @property
+    def charts(self) -> Charts:
+        frame = self.curves.melt(["calls"], ["iid", "exclusion"], "arm", "rate")
+        titles = {"calls": "verifier calls", "rate": "chance of success"}
+        return {
+            "success": display.charts.lines(frame, titles, "Exact success against verifier calls.")
+        }
 
     def to_dict(self) -> dict[str, Any]:
         return records(self.curves)[-1]
@@ -80,7 +95,11 @@ def _curves(correct: float, wrong: Sequence[float], calls: int, dust: float = 0.
 
 @dataclass(frozen=True, repr=False)
 class Theorem(Result):
+    """Exact rates on many constructed distributions."""
+
     setup: dict[str, Any]
+
+    question = "Can excluding refuted answers ever do worse than best-of-N?"
 
     @property
     def calls(self) -> int:
@@ -125,73 +144,48 @@ class Theorem(Result):
         ]
         return pd.concat(frames, ignore_index=True)
 
-    def _simulate(self, table: dict[str, float], arm: Arm, flips: float = 0) -> list[float]:
-        """The solve rate with its interval, the generations, and the rate of wrong accepts.
-
-        The verifier always accepts "fool", and refutes what it would accept at the rate `flips`.
-        """
-        seed, n = self.setup["seed"], self.setup["searches"]
-        luck = random.Random(seed)
-
-        def verify(reply: str) -> bool:
-            return luck.random() >= flips and reply in ("right", "fool")
-
-        task = Task("?", answer="right")
-        checked = [replace(arm, verify=verify)]
-        frame = run(TableModel(table), task, checked, seeds=n, seed=seed * n).frame
-        solved = wilson(int(frame["solved"].sum()), n)
-        return [*solved, frame["generations"].mean(), frame["false_accepts"].mean()]
-
-    @cached_property
-    def agreement(self) -> pd.DataFrame:
-        """The real search loop on a table model, beside the arithmetic."""
-        wrong = [MODE, *next(iter(TAILS.values()))]
-        table = {"right": RIGHT} | {chr(97 + i): mass for i, mass in enumerate(wrong)}
-        exact, rows = _curves(RIGHT, wrong, self.calls).iloc[-1], []
-        for policy, rate, draws in (
-            (iid, "iid", "iid_generations"),
-            (rejection, "exclusion", "rejection_generations"),
-            (tree, "exclusion", "exclusion_calls"),
-        ):
-            found = self._simulate(table, Arm(policy, calls=self.calls, generations=10**6))[:4]
-            spread = max(exact[rate] * (1 - exact[rate]), TOLERANCE)
-            z = (found[0] - exact[rate]) / math.sqrt(spread / self.setup["searches"])
-            rows.append((policy.__name__, exact[rate], *found, exact[draws], z))
-        columns = ["arm", "exact", "rate", "low", "high", "generations", "exact_generations", "z"]
-        return pd.DataFrame(rows, columns=columns)
-
-    @cached_property
-    def limits(self) -> pd.DataFrame:
-        """Searches in which one premise fails. Where a prompt is ignored, nothing is excluded."""
-        easy = {"right": 0.9, "a": 0.1}
-        tail = {"right": 0.3, "a": 0.6} | {f"b{i}": 0.01 for i in range(10)}
-        cases = [
-            ("all premises hold", tail, tree, 0.0),
-            ("20% false refutations", easy, tree, 0.2),
-            ("a false accept in the tail", {"right": 0.05, "fool": 0.1, "a": 0.85}, tree, 0.0),
-            ("no compliance", tail, prompt, 0.0),
-            ("no support", tail | {"right": 0.0}, tree, 0.0),
-        ]
-        rows = []
-        for premise, table, excluding, flips in cases:
-            for label, policy in (("iid", iid), ("exclusion", excluding)):
-                found = self._simulate(table, Arm(policy, calls=LIMITS_CALLS), flips)
-                rows.append((premise, label, table["right"], *found))
-        columns = ["case", "arm", "correct", "rate", "low", "high", "generations", "fooled"]
-        return pd.DataFrame(rows, columns=columns)
-
     @property
     def headline(self) -> str:
-        least, most = (100 * steady(x) for x in self.frame["gain"].agg(["min", "max"]))
-        return (
-            f"{self.counterexamples} counterexamples in {self.distributions} distributions at "
-            f"{len(self.budgets)} budgets each, up to {max(self.budgets)} calls: exclusion's gain "
-            f"over iid runs from {least:z.1f} to {most:.1f} points."
+        swept = f"{self.distributions} distributions of answers"
+        if self.counterexamples:
+            return f"Yes: there are {self.counterexamples} counterexamples in {swept}."
+        return fill(
+            "No, if the verifier is never wrong: on {}, at up to {} calls, it never solves fewer "
+            "tasks, and it gains up to {:.1f} percentage points.",
+            swept,
+            max(self.budgets),
+            100 * self.frame["gain"].max(),
         )
 
     @property
-    def tables(self) -> dict[str, pd.DataFrame]:
-        return {"The worked example": self.example.query(f"calls == {self.calls}")}
+    def tables(self) -> Tables:
+        gains = 100 * self.frame.groupby("calls")["gain"].agg(["min", "median", "max"])
+        spread = {"least": "{min:.2f}", "median": "{median:.2f}", "greatest": "{max:.2f}"}
+        at_budget = self.example.query(f"calls == {self.calls}")
+        note = f"The right answer has mass {RIGHT:g}, and one wrong answer {MODE:g}."
+        return {
+            "gains": table(
+                gains.reset_index(),
+                "The gain of exclusion, in points",
+                {"calls": "{calls}", **spread},
+            ),
+            "example": table(
+                at_budget,
+                "A worked example",
+                {"the rest of the mass": "{tail}", **COLUMNS},
+                note=note,
+            ),
+        }
+
+    @property
+    def charts(self) -> Charts:
+        swept = self.frame.query(f"calls == {self.calls}").rename(columns={"shape": "kind"})
+        titles = {"iid": "success of iid", "exclusion": "success of exclusion"}
+        caption = (
+            f"Exact success in {self.calls} calls, a point for each distribution, marked by how "
+            "its wrong answers are spread. A point below the dashed line would be a counterexample."
+        )
+        return {"sweep": display.charts.against_equal(swept, titles, caption)}
 
     def to_dict(self) -> dict[str, Any]:
         example = self.example.query(f"calls == {self.calls}")
@@ -209,19 +203,18 @@ def theorem(
     *,
     calls: int = 8,
     seed: int = 0,
-    searches: int = 1000,
 ) -> Theorem | Case:
     """The sweep, or one distribution. Mass that is not listed is wrong, and never repeats.
 
     The sweep goes up to twice `calls`, and its worked example has `calls` itself.
     """
-    require_positive(calls=calls, searches=searches)
+    require_positive(calls=calls)
     if correct is None:
         if wrong:
             raise InputError("give the correct mass too (--correct)")
         if calls > MAX_SWEPT_CALLS:
             raise InputError(f"the sweep takes at most {MAX_SWEPT_CALLS} calls, not {calls}")
-        return Theorem({"calls": calls, "seed": seed, "searches": searches})
+        return Theorem({"calls": calls, "seed": seed})
     rest = 1 - correct - sum(wrong)
     if not all(mass >= 0 for mass in (correct, *wrong, rest + TOLERANCE)):
         raise InputError(

@@ -140,6 +140,6 @@ def test_a_judge_on_a_server(mock_server):
     assert [task.verdict(reply).outcome for reply in "123"] == ["refuted", "undecided", "accepted"]
 
 
-def test_a_model_is_named_by_position_or_by_keyword(mock_server):
-    models = rt.load("m", server=mock_server.url), rt.load("m", server=mock_server.url)
-    assert [model.name for model in models] == ["m", "m"]
+def test_a_name_is_for_a_function_alone(mock_server):
+    with pytest.raises(rt.InputError, match="name and same_model are for a function"):
+        rt.load("m", name="other", server=mock_server.url)

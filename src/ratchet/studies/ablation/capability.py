@@ -9,15 +9,27 @@ from typing import Any
 
 import pandas as pd
 
+from ratchet.display.browser import Searches
+from ratchet.display.result import Charts, Result, Tables, records_by_arm
+from ratchet.display.tables import RATE, table
+from ratchet.display.words import fill
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, require_positive
+from ratchet.experiment import charts
 from ratchet.experiment.arm import Arm
 from ratchet.experiment.loop import run
-from ratchet.experiment.result import Result, describe, records_by_arm
-from ratchet.experiment.runs import ByTask, Runs, by_task
+from ratchet.experiment.runs import Runs
+from ratchet.experiment.setup import describe
 from ratchet.models.function import Generate, as_model
 from ratchet.policies import vote
-from ratchet.stats.comparison import INCONCLUSIVE, Comparison, adjusted, compare
+from ratchet.stats.comparison import (
+    INCONCLUSIVE,
+    Comparison,
+    adjusted,
+    answer,
+    compare,
+    comparison_table,
+)
 from ratchet.studies.ablation.conversations import conversations
 from ratchet.studies.ablation.memory import Memory, with_turns
 from ratchet.tasks.task import Task
@@ -26,6 +38,12 @@ FULL, BASELINE = "full_architecture", "long_context"
 ARMS = ("stateless", BASELINE, FULL, "random")
 COLUMNS = ["arm", "rate", "low", "high", "model_tokens"]
 MIN_TASKS = 40
+MEANINGS = {
+    "stateless": "Sees the last turn alone.",
+    BASELINE: "Sees the most recent turns.",
+    FULL: "Sees the turns whose words best match the question.",
+    "random": "Sees turns picked at random.",
+}
 BEYOND, WITHIN = "history beyond the window", "history within the window"
 
 
@@ -34,19 +52,16 @@ class Capability(Result):
     """The first regime carries the verdict."""
 
     regimes: dict[str, Runs]
+    """The runs with the history beyond the window, and within it."""
     budgets: dict[str, int]
     """The turns that each arm may see."""
     setup: dict[str, Any]
 
+    question = "Does retrieval beat keeping the most recent turns?"
     null = (
         "Under one budget of turns, the most relevant turns answer no more questions than the "
         "most recent."
     )
-
-    @property
-    def receipts(self) -> dict[str, ByTask]:
-        """By regime and task."""
-        return {regime: by_task(runs.receipts) for regime, runs in self.regimes.items()}
 
     @property
     def void(self) -> bool:
@@ -72,8 +87,54 @@ class Capability(Result):
 
     @property
     def headline(self) -> str:
-        said = ("With {}, {}: {}.".format(regime, *self.judge(regime)) for regime in self.regimes)
-        return " ".join(said)
+        if self.void:
+            return f"{answer(INCONCLUSIVE, 'void')}: the arms may see unequal numbers of turns."
+        regime, (found, *_) = next(iter(self.comparisons.items()))
+        return fill(
+            "{0}: with {1}, the most relevant turns answer {2.mean_a:.1%} of questions against "
+            "{2.mean_b:.1%} for the most recent, a difference of {2.effect}.",
+            answer(found.verdict, found.doubt),
+            regime,
+            found,
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        said = "With {} ({} turns, of which an arm may see {}), {}: {}."
+        turns, window = self.setup["turns"], self.setup["window"]
+        regimes = [said.format(r, turns[r], window, *self.judge(r)) for r in self.regimes]
+        return [*regimes, f"Null hypothesis: {self.null}"]
+
+    @property
+    def key(self) -> dict[str, str]:
+        return MEANINGS
+
+    @property
+    def tables(self) -> Tables:
+        columns = {
+            "with": "{regime}",
+            "arm": "{arm}",
+            "answered (95% interval)": RATE,
+            "model tokens": "{model_tokens:.0f}",
+        }
+        pairs = [(regime, c) for regime, found in self.comparisons.items() for c in found]
+        labels = [f"{regime.split()[1]}: " for regime, _ in pairs]
+        return {
+            "regimes": table(self.frame, "Beyond the window, and within it", columns),
+            "comparisons": comparison_table([c for _, c in pairs], "Paired comparisons", labels),
+        }
+
+    @property
+    def charts(self) -> Charts:
+        names = self.frame["regime"].str.split().str[1] + ": " + self.frame["arm"]
+        return {} if self.void else {"rates": charts.rates(self.frame, names, ARMS)}
+
+    @property
+    def searches(self) -> list[Searches]:
+        return [
+            runs.searches[0]._replace(first=[BASELINE, FULL], note=f"With {regime}:")
+            for regime, runs in self.regimes.items()
+        ]
 
     @cached_property
     def frame(self) -> pd.DataFrame:
@@ -82,27 +143,22 @@ class Capability(Result):
 
     def to_dict(self) -> dict[str, Any]:
         regimes = {regime: self._regime_dict(regime) for regime in self.regimes}
-        first = next(iter(regimes.values()))
-        whole = {"null": self.null, "void": self.void, "regimes": regimes, "setup": self.setup}
-        return first | whole
+        return {"verdict": self.verdict, "null": self.null, "regimes": regimes, "setup": self.setup}
 
     def _regime_dict(self, regime: str) -> dict[str, Any]:
         verdict, reason = self.judge(regime)
-        comparisons = [comparison.to_dict() for comparison in self.comparisons.get(regime, ())]
-        primary = comparisons[0] if comparisons else {}
         return {
             "verdict": verdict,
             "reason": reason,
-            **{name: primary.get(name) for name in ("delta", "low", "high")},
             "arms": records_by_arm(self.regimes[regime].summary()[COLUMNS]),
-            "comparisons": comparisons,
+            "comparisons": [found.figures for found in self.comparisons.get(regime, ())],
         }
 
 
 def _against_full(runs: Runs) -> list[Comparison]:
     """The first stands alone, and Holm's method binds the rest."""
     plain = [
-        compare(runs.scores(FULL), runs.scores(arm), (FULL, arm), bootstrap=True)
+        compare(runs.side(FULL), runs.side(arm), (FULL, arm), bootstrap=True)
         for arm in (BASELINE, "random", "stateless")
     ]
     return [plain[0], *adjusted(plain)[1:]]

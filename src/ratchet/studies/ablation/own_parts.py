@@ -17,11 +17,11 @@ from ratchet.experiment.outcomes import COSTS
 from ratchet.experiment.runs import Runs
 from ratchet.models.function import Generate, as_model
 from ratchet.policies import iid, rejection, vote
+from ratchet.rounding import steady
 from ratchet.search.limits import GENERATIONS_PER_CALL
 from ratchet.search.receipt import Decision, Receipt
 from ratchet.search.search import Search
 from ratchet.search.stops import ABSTAINED
-from ratchet.stats.intervals import steady
 from ratchet.studies.ablation import wiring
 from ratchet.studies.ablation.battery import battery
 from ratchet.studies.ablation.capability import FULL, recall_arms

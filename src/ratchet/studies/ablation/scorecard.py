@@ -1,6 +1,6 @@
 """For each part of a system: its metric, intact and lesioned, and what the delta shows."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -8,12 +8,22 @@ from typing import Any
 
 import pandas as pd
 
+from ratchet import display
+from ratchet.display.result import Charts, Result, Tables, drawn, records
+from ratchet.display.tables import Format, table
+from ratchet.display.words import counted, listed
 from ratchet.errors import InputError
-from ratchet.experiment.result import Result, records
 from ratchet.stats.comparison import INCONCLUSIVE, Comparison, adjusted, compare
 from ratchet.studies.ablation.lesion import Bench, Lesion, Scores
 
 TAUTOLOGICAL, MECHANISTIC, CAPABILITY = "tautological", "mechanistic", "capability"
+CLASSES = {
+    TAUTOLOGICAL: "the part is connected to the metric, or its gain was built in, and no more",
+    MECHANISTIC: "the part changes its own output, or nothing is solved without it",
+    CAPABILITY: "the part helps on tasks that can be solved without it",
+}
+"""What a gain shows, in each class."""
+HELPS = "shown to help solve tasks"
 
 
 @dataclass(frozen=True)
@@ -66,18 +76,24 @@ class Measured:
         return self.scores.attempts if self.scores else None
 
     @property
-    def status(self) -> str:
+    def finding(self) -> str:
+        """Load-bearing, not load-bearing, harmful or unresolved; or why there is no number."""
         if self.comparison is None:
             return str(self.unmeasured)
+        if self.comparison.verdict == INCONCLUSIVE:
+            return "unresolved"
         if self.comparison.above:
             return "load-bearing"
         return "harmful" if self.comparison.below else "not load-bearing"
 
     @property
-    def finding(self) -> str:
-        """The status, or "unresolved" where the tasks neither show a gain nor rule one out."""
-        in_doubt = self.comparison and self.comparison.verdict == INCONCLUSIVE
-        return "unresolved" if in_doubt else self.status
+    def shows(self) -> str:
+        """What the headline says that it is."""
+        if self.comparison is None:
+            return "not measured"
+        if self.finding == "load-bearing":
+            return HELPS if self.inference == CAPABILITY else "shown only to have an effect"
+        return {"not load-bearing": "shown to add nothing useful"}.get(self.finding, self.finding)
 
     def to_dict(self) -> dict[str, Any]:
         numbers = {
@@ -91,12 +107,11 @@ class Measured:
         }
         return {
             "name": self.name,
-            "status": self.status,
             "finding": self.finding,
             "inference": self.inference,
             **{key: getattr(self.comparison, name, None) for key, name in numbers.items()},
-            "load_bearing": self.comparison and self.comparison.above,
             "built_in": self.built_in,
+            "about": self.about,
             "metric": self.metric,
             "notes": self.notes,
         }
@@ -104,8 +119,12 @@ class Measured:
 
 @dataclass(frozen=True, repr=False)
 class Scorecard(Result):
+    """Each part with it and without it. `frame` has a row for each, with its `finding`."""
+
     rows: list[Measured]
     setup: dict[str, Any]
+
+    question = "Which parts earn their place?"
 
     def __getitem__(self, name: str) -> Measured:
         """A condition, with its `by_task`, `flipped` and `attempts`."""
@@ -113,16 +132,12 @@ class Scorecard(Result):
 
     @property
     def ran(self) -> list[Measured]:
-        return [row for row in self.rows if row.status != "deferred"]
+        return [row for row in self.rows if row.finding != "deferred"]
 
     @property
     def all_load_bearing(self) -> bool:
         """False if nothing ran, since then nothing was shown."""
-        return {row.status for row in self.ran} == {"load-bearing"}
-
-    @property
-    def capability_count(self) -> int:
-        return sum(row.inference == CAPABILITY for row in self.rows)
+        return {row.finding for row in self.ran} == {"load-bearing"}
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -130,31 +145,74 @@ class Scorecard(Result):
 
     @property
     def headline(self) -> str:
-        findings = Counter(row.finding for row in self.rows if not row.built_in)
-        counts = ", ".join(f"{count} {finding}" for finding, count in findings.items())
-        helpful = sum(r.inference == CAPABILITY and r.status == "load-bearing" for r in self.rows)
-        of_them = f", and {helpful} of those show a gain" if self.capability_count else ""
-        measured = (
-            f"{self.capability_count} of {len(self.ran)} conditions measure task success on tasks "
-            f"solvable without the part{of_them}."
-        )
-        if not (built_in := [row.name for row in self.rows if row.built_in]):
-            return f"{measured} In all: {counts}."
-        left_out = f"Not counted, since their gain was built in: {', '.join(built_in)}."
-        return f"{measured} {left_out}" + (f" The rest: {counts}." if counts else "")
+        groups: dict[str, list[str]] = defaultdict(list, {HELPS: []})
+        for row in self.rows:
+            groups[row.shows].append(f"“{row.name}”")
+        said = [
+            f"{listed(names) or 'none'} {'are' if len(names) > 1 else 'is'} {shown}"
+            for shown, names in groups.items()
+        ]
+        return f"Of {counted(len(self.rows), 'part')}, {'; '.join(said)}."
 
     @property
-    def tables(self) -> dict[str, pd.DataFrame]:
-        return {"": self.frame.drop(columns=["status", "load_bearing", "built_in", "tasks"])}
+    def key(self) -> dict[str, str]:
+        used = {row.inference for row in self.rows}
+        return {
+            name: f"A gain shows that {shows}." * (name in used) for name, shows in CLASSES.items()
+        }
+
+    @property
+    def tables(self) -> Tables:
+        columns: dict[str, Format] = {
+            "part": "{name}",
+            "finding": "{finding}",
+            "intact": "{intact:.3f}",
+            "lesioned": "{lesioned:.3f}",
+            "difference (95% interval)": "{delta:+.3f} ({low:+.3f} to {high:+.3f})",
+            "class": lambda row: row["inference"] + (": gain built in" if row["built_in"] else ""),
+        }
+        note = (
+            "A part is load-bearing if its interval lies above zero, after Holm's adjustment, and "
+            "not load-bearing if a useful gain is ruled out. Otherwise it is unresolved."
+        )
+        scores = {
+            "part": "{name}",
+            "what it is": "{about}",
+            "score": "{metric}",
+            "notes": "{notes}",
+        }
+        scores = {heading: form for heading, form in scores.items() if self.frame[form[1:-1]].any()}
+        flipped = pd.concat(row.flipped.assign(name=row.name) for row in self.rows)
+        flips = {
+            "part": "{name}",
+            "task": "{task}",
+            "intact": "{intact:.3f}",
+            "lesioned": "{lesioned:.3f}",
+        }
+        flips |= {"attempts that raised": "{errors}"} if flipped["errors"].any() else {}
+        return {
+            "scorecard": table(self.frame, "The scorecard", columns, note=note),
+            "scores": table(
+                self.frame, "What each score is, and what it cost", scores, prose=list(scores)[1:]
+            ),
+            "flips": table(flipped, "Flipped tasks", flips, detail=True),
+        }
+
+    @property
+    def charts(self) -> Charts:
+        frame = self.frame.rename(columns={"inference": "arm", "delta": "estimate"})
+        caption = (
+            "What each part adds to its own score, with a 95% interval, by what that can show."
+        )
+        title = "score with the part, less without"
+        chart = display.charts.intervals(frame, title, caption, CLASSES, scale=1, legend=True)
+        return drawn({"parts": chart})
 
     def to_dict(self) -> dict[str, Any]:
-        found: dict[str, Any] = {
-            "conditions": records(self.frame),
-            "capability_count": self.capability_count,
-        }
-        for condition, row in zip(found["conditions"], self.rows, strict=True):
+        conditions = records(self.frame)
+        for condition, row in zip(conditions, self.rows, strict=True):
             condition |= {"by_task": records(row.by_task), "flipped": list(row.flipped["task"])}
-        return found | {"headline": self.headline, "setup": self.setup}
+        return {"conditions": conditions, "setup": self.setup}
 
 
 def scorecard(lesions: Iterable[Lesion | Condition]) -> Scorecard:

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, product
+from itertools import accumulate, chain, product
 
 from ratchet.answers.figures import value_of
 from ratchet.constraints import Constraint
@@ -18,6 +18,17 @@ from ratchet.verifiers.verdict import Verdict
 
 GENERATIONS_PER_PASS = 8
 NEVER = 10**9
+ARMS = {
+    "real": "After each pass, the refutation and the verifier's hint are committed.",
+    "vanilla": "One pass alone.",
+    "depth_only": "As many passes, with nothing committed.",
+    "shuffle": "The real arm's commitments, in another order.",
+    "random": "Commitments picked at random from all tasks.",
+    "oracle": "It is given the gold answer after the first pass.",
+    "swapped": "Another task's commitments.",
+    "delayed": "Its own commitments, each one pass late.",
+    "exclusion_only": "Its own refutations, and no hints.",
+}
 
 Scripts = Mapping[tuple[str, int], Script]
 """What is committed after each pass, by task and seed."""
@@ -67,11 +78,13 @@ class Scripted:
 
 
 def control_arms(
-    channel: str, tasks: Sequence[Task], real: Sequence[Receipt], passes: int
+    channel: str, tasks: Sequence[Task], real: Mapping[str, Sequence[Receipt]], passes: int
 ) -> dict[str, Arm]:
-    """`real` has the real arm's receipts, of every channel."""
-    vocabulary = [c for receipt in real for step in script_of(receipt) for c in step]
-    own = {(r.task, r.seed): script_of(r) for r in real if r.arm == f"{channel}/real"}
+    """`real` has the real arm's receipts, by channel."""
+    places = {task.id: place for place, task in enumerate(tasks)}
+    by_task = sorted(chain(*real.values()), key=lambda receipt: places[receipt.task])
+    vocabulary = [c for receipt in by_task for step in script_of(receipt) for c in step]
+    own = {(receipt.task, receipt.seed): script_of(receipt) for receipt in real[channel]}
     seeds = sorted({seed for _, seed in own})
     scripts: dict[str, dict[tuple[str, int], Script]] = {}
     for (place, task), seed in product(enumerate(tasks), seeds):

@@ -9,9 +9,13 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from ratchet import display
+from ratchet.display.result import Charts, Result, Tables, records
+from ratchet.display.tables import table
+from ratchet.display.words import fill
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, require_positive
-from ratchet.experiment.result import Result, describe, records
+from ratchet.experiment.setup import describe
 from ratchet.models.local.backend import require_mlx
 from ratchet.models.local.model import LocalModel
 from ratchet.models.local.text import Text
@@ -29,6 +33,12 @@ UNRELATED = [
     "Suggest a name for a cat.",
     "What does a compiler do?",
 ]
+COSINES = {
+    "cosine": "same prompt, raw",
+    "centred": "same prompt, centred",
+    "control": "unrelated, raw",
+    "control_centred": "unrelated, centred",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,21 +55,49 @@ class Recurrence(Result):
     passes: pd.DataFrame
     setup: dict[str, Any]
 
+    question = "What do extra passes through the same layers do?"
+
     @property
     def frame(self) -> pd.DataFrame:
         return self.passes
 
     @property
     def headline(self) -> str:
-        first, last = self.passes.iloc[0], self.passes.iloc[-1]
-        ratio = last["step"] / first["step"]
-        shrinks = "shrinks, as in a contraction" if ratio < 0.5 else "does not die away"
-        return (
-            f"At pass {last['pass']:.0f} the cosine with the pass before is {last['cosine']:.4f} "
-            f"raw and {last['centred']:.4f} centred, against {last['control']:.4f} raw for "
-            f"unrelated prompts. The step {shrinks} ({first['step']:.3g} to {last['step']:.3g}), "
-            f"and accuracy goes from {first['accuracy']:.0%} to {last['accuracy']:.0%}."
+        first, last = self.passes.iloc[[0, -1]].to_dict("records")
+        shrinks = "shrinks" if last["step"] < first["step"] / 2 else "does not die away"
+        return fill(
+            "From pass {0[pass]:.0f} to pass {1[pass]:.0f}, the share of right answers goes from "
+            "{0[accuracy]:.0%} to {1[accuracy]:.0%}, and the size of each change {2}: from "
+            "{0[step]:.3g} to {1[step]:.3g}.",
+            first,
+            last,
+            shrinks,
         )
+
+    @property
+    def notes(self) -> list[str]:
+        start, end = self.setup["layers"]
+        centring = "Centred is with the mean over all prompts taken away. Raw is without."
+        return [f"Layers {start} to {end - 1} are fed their own output. {centring}"]
+
+    @property
+    def tables(self) -> Tables:
+        columns = {
+            "pass": "{pass:.0f}",
+            **{title: f"{{{name}:.4f}}" for name, title in COSINES.items()},
+            "step": "{step:.0f}",
+            "norm": "{norm:.0f}",
+            "output shift": "{shift:.3f}",
+            "accuracy (95% interval)": "{accuracy:.0%} ({low:.0%} to {high:.0%})",
+        }
+        return {"passes": table(self.passes, "Pass by pass", columns)}
+
+    @property
+    def charts(self) -> Charts:
+        frame = self.passes.rename(columns=COSINES).melt(["pass"], list(COSINES.values()), "arm")
+        titles = {"pass": "passes through the block", "value": "cosine"}
+        caption = "Cosine between consecutive passes, against unrelated prompts as a control."
+        return {"cosines": display.charts.lines(frame, titles, caption, percent=False)}
 
     def to_dict(self) -> dict[str, Any]:
         return {"passes": records(self.passes), "setup": self.setup}

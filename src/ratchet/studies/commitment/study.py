@@ -13,29 +13,37 @@ from typing import Any
 
 import pandas as pd
 
+from ratchet.display.browser import Searches
+from ratchet.display.result import Charts, Result, Tables, drawn, records, records_by_arm
+from ratchet.display.tables import table
+from ratchet.display.words import fill, listed, sentence
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, require_positive
+from ratchet.experiment import charts
 from ratchet.experiment.arm import split
 from ratchet.experiment.loop import run
-from ratchet.experiment.outcomes import Outcomes, brief
-from ratchet.experiment.result import Result, describe, records, records_by_arm
-from ratchet.experiment.runs import ByTask, Runs, by_task
+from ratchet.experiment.runs import Runs
+from ratchet.experiment.setup import describe
+from ratchet.experiment.tables import SOLVED, SPENT, TOKENS
 from ratchet.models.function import Generate, as_model
 from ratchet.policies.episode import CHANNELS
 from ratchet.search.receipt import Receipt
-from ratchet.search.telemetry import Telemetry, telemetry
+from ratchet.search.telemetry import RED_DUPLICATES, Telemetry, telemetry
 from ratchet.stats.comparison import (
+    ANSWERS,
     INCONCLUSIVE,
     REFUTED,
     SUPPORTED,
     Comparison,
     adjusted,
     compare,
+    comparison_table,
     graded_in_both,
 )
 from ratchet.studies.commitment.bisection import Bisection
-from ratchet.studies.commitment.claims import CLAIMS, MEANINGS, ORDER, refutation
+from ratchet.studies.commitment.claims import CLAIMS, COMMITMENT, MEANINGS, ORDER, refutation
 from ratchet.studies.commitment.controls import (
+    ARMS,
     Hinting,
     control_arms,
     had_early,
@@ -44,46 +52,38 @@ from ratchet.studies.commitment.controls import (
     script_of,
 )
 from ratchet.studies.exclusion.study import LOW_COMPLIANCE
-from ratchet.tasks.misreading import MISREAD
 from ratchet.tasks.task import Task, task_list
 
-ARMS = (
-    "real",
-    "vanilla",
-    "depth_only",
-    "shuffle",
-    "random",
-    "oracle",
-    "swapped",
-    "delayed",
-    "exclusion_only",
-)
 PAIRS = [("real", arm) for arm in (*MEANINGS, "vanilla")]
 PAIRS += [("random", "vanilla"), ("random", "depth_only"), ("oracle", "depth_only")]
 MARGIN = 0.05
+HINTS = {
+    "shuffle": "with them shuffled",
+    "delayed": "with each one pass late",
+    "depth_only": "with none",
+}
 
 
 @dataclass(frozen=True, repr=False)
 class Commitment(Result):
     """`verdicts` has one on `order` and one on `commitment`. `verdict` is the first."""
 
-    outcomes: dict[str, Outcomes]
+    runs: dict[str, Runs]
     """By channel."""
-    receipts: ByTask
-    """By task, under arms named `channel/arm`."""
-    telemetry: dict[str, Telemetry]
+    telemetry: dict[tuple[str, str], Telemetry]
+    """By channel and arm, for `real` and `depth_only`."""
     reordered: dict[str, float]
     """The share of episodes in which shuffling moved a constraint to another step."""
     setup: dict[str, Any]
-    bisection: Outcomes | None = None
+    bisection: Runs | None = None
     """The same hints with no model, where every answer is a whole number."""
-    _runs: Sequence[Runs] = ()
 
+    question = "Does each try gain from the hints before it, and does their order matter?"
     null = " ".join(f"On {name}: {claim.null}" for name, claim in CLAIMS.items())
 
     @cached_property
     def frame(self) -> pd.DataFrame:
-        frames = [each.summary().assign(channel=name) for name, each in self.outcomes.items()]
+        frames = [each.summary().assign(channel=name) for name, each in self.runs.items()]
         return pd.concat(frames, ignore_index=True).set_index("channel").reset_index()
 
     @cached_property
@@ -93,9 +93,9 @@ class Commitment(Result):
         A control that serves both claims is adjusted with the first.
         """
         plain = {}
-        for (channel, outcomes), (a, b) in product(self.outcomes.items(), PAIRS):
-            if a in outcomes.arms and b in outcomes.arms:
-                scores = graded_in_both(outcomes.scores(a), outcomes.scores(b))
+        for (channel, runs), (a, b) in product(self.runs.items(), PAIRS):
+            if a in runs.arms and b in runs.arms:
+                scores = graded_in_both(runs.side(a), runs.side(b))
                 plain[channel, a, b] = compare(*scores, (a, b), self.setup["margin"])
         found = dict(plain)
         for claim in reversed(CLAIMS.values()):
@@ -107,8 +107,8 @@ class Commitment(Result):
     def early(self) -> dict[str, tuple[int, int]]:
         """By channel: how many constraints the shuffle had before the real arm, and of how many."""
         counts = {}
-        for channel, outcomes in self.outcomes.items():
-            if {"shuffle", "real"} <= {*outcomes.arms}:
+        for channel, runs in self.runs.items():
+            if {"shuffle", "real"} <= {*runs.arms}:
                 pairs = zip(*(self._of(channel, arm) for arm in ("shuffle", "real")), strict=True)
                 dealt = [is_early for pair in pairs for is_early in had_early(*pair)]
                 counts[channel] = sum(dealt), len(dealt)
@@ -118,21 +118,20 @@ class Commitment(Result):
     def support(self) -> dict[str, float]:
         """By channel: the share of tasks on which the model drew the right answer untold."""
         shares = {}
-        for channel, outcomes in self.outcomes.items():
-            searches = outcomes.frame
+        for channel, runs in self.runs.items():
+            searches = runs.frame
             drew_it = searches["saw_correct"] & (searches["arm"] != "oracle")
             shares[channel] = float(drew_it.groupby(searches["task"]).any().mean())
         return shares
 
     def _of(self, channel: str, arm: str) -> list[Receipt]:
-        name = f"{channel}/{arm}"
-        return [r for runs in self.receipts.values() for of, r in runs if of == name]
+        return [receipt for receipt in self.runs[channel].receipts if receipt.arm == arm]
 
     def judge(self, channel: str, claim: str = ORDER) -> tuple[str, str]:
         """One channel's verdict and reason, on `order` or on `commitment`."""
         controls = CLAIMS[claim].controls
         needed = {"real", *controls, *CLAIMS[claim].also_needs}
-        if missing := [arm for arm in ARMS if arm in needed - {*self.outcomes[channel].arms}]:
+        if missing := [arm for arm in ARMS if arm in needed - {*self.runs[channel].arms}]:
             return INCONCLUSIVE, f"missing arms: {', '.join(missing)}"
         tests = [self.comparisons[channel, "real", arm] for arm in controls]
         if claim == ORDER and not self.reordered[channel]:
@@ -152,7 +151,7 @@ class Commitment(Result):
         return f"{finding}; {self._cause(channel)}"
 
     def _cause(self, channel: str) -> str:
-        arms = self.outcomes[channel].summary().set_index("arm")
+        arms = self.runs[channel].summary().set_index("arm")
         commits = [commit for real in self._of(channel, "real") for _, commit in real.commits]
         oracle = self.comparisons.get((channel, "oracle", "depth_only"))
         if self.support[channel] - arms["rate"]["depth_only"] < self.setup["margin"]:
@@ -172,65 +171,124 @@ class Commitment(Result):
         """A claim stands if it does in some channel, and falls only if it does in every one."""
         found = {}
         for claim in CLAIMS:
-            by_channel = {self.judge(channel, claim)[0] for channel in self.outcomes}
+            by_channel = {self.judge(channel, claim)[0] for channel in self.runs}
             falls = REFUTED if by_channel == {REFUTED} else INCONCLUSIVE
             found[claim] = SUPPORTED if SUPPORTED in by_channel else falls
         return found
-
-    @property
-    def reasons(self) -> dict[str, str]:
-        said = "In the {} channel, {}: {}"
-        return {
-            claim: ". ".join(said.format(c, *self.judge(c, claim)) for c in self.outcomes)
-            for claim in CLAIMS
-        }
 
     @property
     def verdict(self) -> str:
         return self.verdicts[ORDER]
 
     @property
-    def reason(self) -> str:
-        return self.reasons[ORDER]
+    def headline(self) -> str:
+        gain, order = (
+            f"{ANSWERS[self.verdicts[c]]} ({self.verdicts[c]})" for c in (COMMITMENT, ORDER)
+        )
+        verdicts = (
+            f"{gain}, on both counts"
+            if gain == order
+            else f"{gain} for the gain, and {order} for the order"
+        )
+        channel, runs = next(iter(self.runs.items()))
+        rates = runs.summary().set_index("arm")["rate"]
+        others = [fill("{:.1%} {}", rates[arm], how) for arm, how in HINTS.items() if arm in rates]
+        if "real" not in rates or not others:
+            return sentence(f"{verdicts}, since some of the arms were not run")
+        how = "enforced" if channel == "enforce" else "shown"
+        said = fill("with its hints {}, the model solves {:.1%} of tasks", how, rates["real"])
+        return sentence(f"{verdicts}: {said}, against {listed(others)}")
 
     @property
-    def headline(self) -> str:
-        said = [f"{found}, on {CLAIMS[claim].question}." for claim, found in self.verdicts.items()]
+    def notes(self) -> list[str]:
+        said = [
+            "A pass is one draw and its check. In the enforce channel, a draw that breaks a "
+            "commitment is thrown out. In the prompt channel, hints are only shown to the model."
+        ]
         if self.bisection:
             rate = self.bisection.summary()["rate"][0]
-            said.append(f"Bisection on the same hints, with no model, solves {rate:.1%}.")
-        said += [f"Why, for {claim}: {reason}." for claim, reason in self.reasons.items()]
-        return " ".join(said)
+            said.append(fill("Bisection on the same hints, with no model, solves {:.1%}.", rate))
+        return [*said, f"Null hypothesis: {self.null}"]
 
     @property
-    def tables(self) -> dict[str, pd.DataFrame]:
-        return {"": brief(self.frame)}
+    def key(self) -> dict[str, str]:
+        return {arm: ARMS[arm] for arm in self.frame["arm"]}
+
+    @property
+    def claims(self) -> pd.DataFrame:
+        """A row for each `claim` and `channel`, with its `verdict` and the `reason`."""
+        rows = [(claim, c, *self.judge(c, claim)) for claim, c in product(CLAIMS, self.runs)]
+        return pd.DataFrame(rows, columns=["claim", "channel", "verdict", "reason"])
+
+    @property
+    def tables(self) -> Tables:
+        costs = {
+            "channel": "{channel}",
+            **SOLVED,
+            **SPENT,
+            **TOKENS,
+            "compliance": "{compliance:.0%}",
+        }
+        labels = [f"{channel}: " for channel, _, _ in self.comparisons]
+        repeats = pd.DataFrame(
+            {"channel": c, "arm": arm, **vars(found)} for (c, arm), found in self.telemetry.items()
+        )
+        health = {
+            "arm": "{channel}: {arm}",
+            "duplicate passes": "{duplicate_passes}",
+            "as a rate": "{duplicate_rate:.1%}",
+            f"searches with {RED_DUPLICATES} or more": "{red}",
+            "gold exclusions": "{gold_exclusions}",
+            "exhausted budgets": "{exhausted_budgets}",
+        }
+        return {
+            "claims": table(self.claims, "Each claim, in each channel", prose=["reason"]),
+            "costs": table(self.frame, "What each arm solved, and what it cost", costs),
+            "comparisons": comparison_table(
+                list(self.comparisons.values()),
+                "Paired comparisons",
+                labels,
+                "each claim's controls",
+            ),
+            "telemetry": table(repeats, "Repeats and faults", health, detail=True),
+        }
+
+    @property
+    def charts(self) -> Charts:
+        names = self.frame["channel"] + ": " + self.frame["arm"]
+        return drawn({"rates": charts.rates(self.frame, names, self.frame["arm"])})
+
+    @property
+    def searches(self) -> list[Searches]:
+        first = ["real", "shuffle", "depth_only"]
+        return [
+            runs.searches[0]._replace(
+                first=[arm for arm in first if arm in runs.arms], note=f"In the {channel} channel:"
+            )
+            for channel, runs in self.runs.items()
+        ]
 
     def to_dict(self) -> dict[str, Any]:
-        channels = {channel: self._channel_dict(channel) for channel in self.outcomes}
-        comparisons = [{"channel": key[0], **c.to_dict()} for key, c in self.comparisons.items()]
+        channels = {channel: self._channel_dict(channel) for channel in self.runs}
         return {
             "verdict": self.verdict,
-            "reason": self.reason,
             "verdicts": self.verdicts,
-            "reasons": self.reasons,
+            "claims": records(self.claims),
             "null": self.null,
             "arms": next(iter(channels.values()))["arms"],
             "channels": channels,
-            "comparisons": comparisons,
+            "comparisons": [
+                {"channel": key[0], **c.figures} for key, c in self.comparisons.items()
+            ],
             "bisection": self.bisection and records(self.bisection.summary())[0],
-            "telemetry": {arm: vars(found) for arm, found in self.telemetry.items()},
+            "telemetry": {"/".join(key): vars(found) for key, found in self.telemetry.items()},
             "setup": self.setup,
         }
 
     def _channel_dict(self, channel: str) -> dict[str, Any]:
-        verdict, reason = self.judge(channel)
         early, dealt = self.early.get(channel, (None, None))
         return {
-            "verdict": verdict,
-            "reason": reason,
-            "verdicts": {claim: self.judge(channel, claim)[0] for claim in CLAIMS},
-            "arms": records_by_arm(self.outcomes[channel].summary()),
+            "arms": records_by_arm(self.runs[channel].summary()),
             "support": self.support[channel],
             "shuffled_constraints": dealt,
             "early_constraints": early,
@@ -242,7 +300,7 @@ def commitment(
     tasks: Iterable[Task],
     *,
     draws: int = 8,
-    arms: str | Sequence[str] = ARMS,
+    arms: str | Sequence[str] = tuple(ARMS),
     channels: str | Sequence[str] = CHANNELS,
     seeds: int = 1,
     seed: int = 0,
@@ -259,7 +317,7 @@ def commitment(
     names, ways = [name.replace("-", "_") for name in split(arms)], split(channels)
     if unknown := {*names} - {*ARMS} | {*ways} - {*CHANNELS}:
         raise InputError(
-            f"unknown arm or channel {min(unknown)!r}; choose from {', '.join(ARMS + CHANNELS)}"
+            f"unknown arm or channel {min(unknown)!r}; choose from {', '.join([*ARMS, *CHANNELS])}"
         )
     possible = {
         "oracle": all(task.answer is not None for task in listed),
@@ -271,40 +329,25 @@ def commitment(
     hinted = [hinted_task(task) for task in listed]
     search = partial(run, model, hinted, calls=draws, seeds=seeds, seed=seed, executor=executor)
 
-    real = search({f"{channel}/real": real_arm(channel, draws) for channel in ways})
-    controls = {
-        f"{channel}/{name}": arm
-        for channel in ways
-        for name, arm in control_arms(channel, hinted, real.receipts, draws).items()
-        if name in names
-    }
-    runs = [real] if "real" in names else []
-    if controls:
-        runs.append(search(controls))
-    frame = pd.concat([each.frame for each in runs], ignore_index=True)
-    receipts = [receipt for each in runs for receipt in each.receipts]
-    watched = [f"{c}/{arm}" for c in ways for arm in names if arm in ("real", "depth_only")]
-    setup = describe(model, listed, passes=draws, seeds=seeds, seed=seed, margin=margin)
-    setup |= {MISREAD: real.setup[MISREAD]} if MISREAD in real.setup else {}
-    setup["feedback"], bisection = Hinting.kind, None
+    real = {channel: search({"real": real_arm(channel, draws)}) for channel in ways}
+    receipts = {channel: runs.receipts for channel, runs in real.items()}
+    runs = {}
+    for channel in ways:
+        offered = control_arms(channel, hinted, receipts, draws)
+        parts = [real[channel]] if "real" in names else []
+        if controls := {name: arm for name, arm in offered.items() if name in names}:
+            parts.append(search(controls))
+        runs[channel] = Runs.joined(parts)
+    setup = {name: value for name, value in real[ways[0]].setup.items() if name != "arms"}
+    setup |= describe(model, listed, margin=margin, feedback=Hinting.kind)
+    bisection = None
     if "real" in names and (halving := Bisection.over(listed)):
         setup["bisection"] = f"from {halving.lowest} to {halving.highest}, the range of the answers"
         bisection = search({"bisection": halving})
-    return Commitment(
-        {channel: _of_channel(frame, channel) for channel in ways},
-        by_task(receipts),
-        {arm: telemetry((r for r in receipts if r.arm == arm), listed) for arm in watched},
-        {channel: _reordered(real.receipts, channel) for channel in ways},
-        setup,
-        bisection,
-        runs,
-    )
-
-
-def _of_channel(frame: pd.DataFrame, channel: str) -> Outcomes:
-    rows = frame[frame["arm"].str.startswith(f"{channel}/")]
-    return Outcomes(rows.assign(arm=rows["arm"].str.removeprefix(f"{channel}/")))
-
-
-def _reordered(real: Sequence[Receipt], channel: str) -> float:
-    return fmean(len(script_of(r)) > 1 for r in real if r.arm == f"{channel}/real")
+    health = {
+        (channel, arm): telemetry((r for r in runs[channel].receipts if r.arm == arm), listed)
+        for channel, arm in product(ways, ("real", "depth_only"))
+        if arm in names
+    }
+    reordered = {c: fmean(len(script_of(r)) > 1 for r in receipts[c]) for c in ways}
+    return Commitment(runs, health, reordered, setup, bisection)

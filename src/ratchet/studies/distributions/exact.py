@@ -1,31 +1,23 @@
-"""A model's answer distribution, computed from the token tree rather than sampled."""
+"""A model's answer distribution, with bounds that hold wherever its unexplored mass lies."""
 
-import logging
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, NamedTuple, overload
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ratchet.answers.key import read
-from ratchet.draws.model import Model
-from ratchet.errors import InputError, require_positive
-from ratchet.experiment.grading import right_answers
-from ratchet.experiment.result import Result, describe
-from ratchet.experiment.workers import map_tasks
-from ratchet.models.function import as_model
-from ratchet.runtime.jobs import gather
-from ratchet.sampler.ranking import needs_probabilities
-from ratchet.tasks.misreading import MANY, MISREAD, Misreadings, Read, key_warning, of_task
-from ratchet.tasks.task import Task, task_list
+from ratchet import display
+from ratchet.display.labels import labels
+from ratchet.display.palette import kind_of
+from ratchet.display.result import Chart, Charts, Result, Tables
+from ratchet.display.tables import Format, table
+from ratchet.display.words import between, counted
 
-MASS, POSITIONS = 0.99, 256
+BARS, REFUTATIONS = 12, 3
+QUESTION = "Which answers does the model give, and exactly how often?"
 BOUNDED = ("correct", "herfindahl", "entropy", "rank")
-logger = logging.getLogger("ratchet")
 
 
 class Bounds(NamedTuple):
@@ -60,6 +52,8 @@ class Distribution(Result):
     setup: dict[str, Any] = field(default_factory=dict)
     draws: int = 0
     """If not 0, its figures are shares of so many draws, and no bounds."""
+
+    question = QUESTION
 
     @property
     def correct(self) -> Bounds | None:
@@ -138,9 +132,67 @@ class Distribution(Result):
             return f"Only {covered}: {advice}."
         if not self.answers:
             return f"No reply has an answer; {covered}."
-        top, mass = next(iter(self.answers.items()))
-        likeliest = f"The likeliest of {len(self.answers)} answers is {top[:60]!r}"
-        return f"{likeliest}, at {mass:.1%}; {covered}."
+        answer, mass = next(iter(self.answers.items()))
+        shown = labels(self.answers, 60)[answer]
+        said = f"The model answers “{shown}” {between(mass, mass + self.unexplored)} of the time"
+        return (
+            f"{said}."
+            if self.correct is None
+            else f"{said}, and is right {between(*self.correct)}."
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        covered = f"{self.positions} positions cover {1 - self.unexplored:.1%} of the mass."
+        return [f"The task: {self.prompt}", covered]
+
+    @property
+    def tables(self) -> Tables:
+        return {"answers": _answers_table(self.frame)}
+
+    @property
+    def charts(self) -> Charts:
+        wrong = [answer for answer in self.answers if answer not in (self.right or ())]
+        refuted = (wrong[:count] for count in range(1, min(REFUTATIONS, len(wrong)) + 1))
+        after = {
+            f"tree after {len(gone)}": self.tree(gone) for gone in refuted if self.without(gone)
+        }
+        return {"likeliest": self.bars(), "tree": self.tree(), **after}
+
+    def bars(self) -> Chart:
+        """An Altair chart of the likeliest answers."""
+        names = labels(list(self.answers)[:BARS])
+        rows = [
+            (f"{rank}. {name}", self.answers[answer], kind_of(answer, self.right))
+            for rank, (answer, name) in enumerate(names.items(), 1)
+        ]
+        rest = {"no answer": self.unanswered, "unexplored": self.unexplored}
+        rows += [(kind, mass, kind) for kind, mass in rest.items() if mass]
+        caption = "The likeliest answers. Unexplored replies could add to any of them."
+        if self.draws:
+            caption = (
+                f"The commonest answers in {self.draws} draws: sampled shares, not exact ones."
+            )
+        frame = pd.DataFrame(rows, columns=["answer", "probability", "kind"])
+        return display.answer_charts.bars(frame, caption)
+
+    def tree(self, refuted: Sequence[str] = (), width: int | None = None) -> Chart:
+        """An Altair chart of the token tree. The mass of `refuted` answers goes to the others."""
+        kept = [reply for reply in self.replies if reply.answer not in refuted]
+        total = sum(reply.probability for reply in kept) + self.unexplored
+        paths = [(r.pieces, r.probability / total, kind_of(r.answer, self.right)) for r in kept]
+        blue = "" if self.right is None else "Blue leads to a right answer. "
+        caption = (
+            f"Each column is a token, and height is probability. {blue}The gap at the foot is "
+            "unexplored, or too thin to draw."
+        )
+        if refuted:
+            caption = f"After refuting {', '.join(labels(refuted).values())}."
+        if refuted and self.right is not None:
+            caption += (
+                f" The next draw is right with probability {between(*self.right_after(refuted))}."
+            )
+        return display.answer_charts.token_tree(paths, caption, width)
 
     def to_dict(self) -> dict[str, Any]:
         found: dict[str, Any] = {"id": self.task}
@@ -158,6 +210,8 @@ class Distributions(Result):
 
     items: list[Distribution]
     setup: dict[str, Any]
+
+    question = QUESTION
 
     def __iter__(self) -> Iterator[Distribution]:
         return iter(self.items)
@@ -185,133 +239,73 @@ class Distributions(Result):
 
     @property
     def headline(self) -> str:
+        found = self.at(self[0].temperature)
+        top = fmean(max(d.answers.values(), default=0) for d in found)
+        unexplored = fmean(d.unexplored for d in found)
+        said = f"On {counted(len(found), 'task')}, the model gives its likeliest answer "
+        said += f"{between(top, top + unexplored)} of the time"
+        if any(d.correct is None for d in found):
+            return f"{said}."
+        right = found.frame[["correct_low", "correct_high"]].mean()
+        return f"{said}, and the right answer {between(*right)}."
+
+    @property
+    def example(self) -> Distribution:
+        """The first task on which a few refutations come before the right answer, if any."""
+        ranked = ((d, d.rank) for d in self.at(self[0].temperature))
+        near = (d for d, rank in ranked if rank and 1 < rank.low == rank.high <= REFUTATIONS + 1)
+        return next(near, self[0])
+
+    @property
+    def notes(self) -> list[str]:
         temperature = self[0].temperature
         frame = self.at(temperature).frame
         covered, positions = 1 - frame["unexplored"].mean(), frame["positions"].mean()
         share = f"only {covered:.1%}" if covered < 0.5 else f"{covered:.1%}"
-        said = (
-            f"Over {len(frame)} tasks at temperature {temperature:g}, {positions:.0f} positions "
-            f"a task cover {share} of the probability mass."
-        )
-        if "correct_low" in frame:
-            low, high = frame["correct_low"].mean(), frame["correct_high"].mean()
-            said += f" A single draw is right with probability {low:.1%} to {high:.1%}."
-        return said
+        said = f"At temperature {temperature:g}, {positions:.0f} positions a task "
+        said += f"cover {share} of the mass."
+        return [said, f"The charts are of this task: {self.example.prompt}"]
 
     @property
-    def tables(self) -> dict[str, pd.DataFrame]:
+    def tables(self) -> Tables:
         likeliest = [d.frame.head(8).assign(task=d.task, temperature=d.temperature) for d in self]
-        columns = ["task", "temperature", "answer", "probability", "correct"]
-        return {"": pd.concat(likeliest)[columns], "Bounds": self.frame.drop(columns="answers")}
+        where = {"task": "{task}", "temperature": "{temperature:g}"}
+        bounds: dict[str, Format] = {
+            **where,
+            "rank of the right answer": _rank,
+            "chance of a right draw": "{correct_low:.3f} to {correct_high:.3f}",
+            "Herfindahl": "{herfindahl_low:.3f} to {herfindahl_high:.3f}",
+            "entropy (bits)": "{entropy_low:.2f} to {entropy_high:.2f}",
+            "unexplored": "{unexplored:.1%}",
+            "positions": "{positions:.0f}",
+        }
+        return {
+            "bounds": table(
+                self.frame, "Bounds that hold wherever the unexplored mass lies", bounds
+            ),
+            "answers": _answers_table(pd.concat(likeliest), where),
+        }
+
+    @property
+    def charts(self) -> Charts:
+        return self.example.charts
 
     def to_dict(self) -> dict[str, Any]:
         return {"tasks": [d.to_dict() for d in self], "setup": self.setup}
 
 
-@overload
-def distribution(  # type: ignore[overload-overlap]
-    model: Model,
-    tasks: Task,
-    *,
-    mass: float = ...,
-    positions: int = ...,
-    executor: Executor | None = ...,
-) -> Distribution: ...
-@overload
-def distribution(
-    model: Model,
-    tasks: Task | Iterable[Task],
-    *,
-    mass: float = ...,
-    positions: int = ...,
-    temperatures: Sequence[float] | None = ...,
-    executor: Executor | None = ...,
-) -> Distributions: ...
-def distribution(
-    model: Model,
-    tasks: Task | Iterable[Task],
-    *,
-    mass: float = MASS,
-    positions: int = POSITIONS,
-    temperatures: Sequence[float] | None = None,
-    executor: Executor | None = None,
-) -> Distribution | Distributions:
-    """Walk the token tree, most probable prefix first, until `mass` is covered.
-
-    The walk also stops after the batch that brings it to `positions` positions of reply. Several
-    `temperatures` share their forward passes. One task at one temperature gives a `Distribution`.
-
-    A server must give top log-probabilities and continue a reply. Its masses are lower bounds.
-    """
-    require_positive(positions=positions)
-    if not 0 < mass <= 1:
-        raise InputError(f"mass must be above 0 and at most 1, not {mass}")
-    listed = task_list(tasks)
-    needs_probabilities(as_model(model), "an exact distribution")
-    heats = list(temperatures or [model.sampling.temperature])
-    job = partial(_at_each, temperatures=heats, mass=mass, positions=positions)
-    found = [d for each in map_tasks(job, [model], listed, "distributions", executor) for d in each]
-    by_id = {task.id: task for task in listed}
-    about_key = key_warning((_misread(by_id[d.task], d) for d in found), fewest=MANY * len(found))
-    if about_key:
-        logger.warning("%s", about_key[MISREAD])
-    if isinstance(tasks, Task) and not temperatures:
-        return replace(found[0], setup=found[0].setup | about_key)
-    setup = describe(model, listed, mass=mass, positions=positions, temperatures=heats)
-    return Distributions(found, setup | about_key)
+def _answers_table(frame: pd.DataFrame, first: Mapping[str, str] = {}) -> pd.DataFrame:
+    columns = {
+        **first,
+        "answer": "{answer}",
+        "probability": "{probability:.1%}",
+        "right": "{correct}",
+    }
+    return table(frame, "The likeliest answers", columns)
 
 
-def _misread(task: Task, found: Distribution) -> Misreadings:
-    ended = (reply for reply in found.replies if reply.finish in ("stop", "settled"))
-    return of_task(task, (Read(reply.text, reply.answer, reply.probability) for reply in ended))
-
-
-async def _at_each(
-    task: Task, model: Model, temperatures: list[float], **limits: Any
-) -> list[Distribution]:
-    return await gather(enumerate_answers(model, task, heat, **limits) for heat in temperatures)
-
-
-async def enumerate_answers(
-    model: Model,
-    task: Task,
-    temperature: float | None,
-    mass: float = MASS,
-    positions: int = POSITIONS,
-    watch: Callable[[int, float], None] = lambda positions, covered: None,
-) -> Distribution:
-    query, key = model.query(task, temperature=temperature), task.search_reader
-    tree = needs_probabilities(model, "an exact distribution").exploration(query, key)
-    while not tree.finished and (mass == 1 or tree.covered < mass):
-        await tree.advance()
-        walked = tree.positions - tree.prompt_positions + 1
-        watch(walked, tree.covered)
-        if walked >= positions:
-            break
-    replies = []
-    for path, leaf in tree.leaves.items():
-        answer = read(key, leaf.text, leaf.finish)
-        pieces = tree.pieces_of(path)
-        replies.append(Reply(pieces, leaf.text, answer, leaf.probability or 0, leaf.finish))
-    replies.sort(key=lambda reply: -reply.probability)
-    masses: dict[str, float] = defaultdict(float)
-    wording: dict[str, str] = {}
-    for reply in replies:
-        if reply.answer is not None:
-            masses[reply.answer] += reply.probability
-            wording.setdefault(reply.answer, reply.text)
-    # Never by the verifier: nothing is paid for a distribution.
-    right = await right_answers(task, wording) if task.gradable else None
-    return Distribution(
-        task=task.id,
-        prompt=task.prompt,
-        temperature=query.sampling.temperature,
-        answers=dict(sorted(masses.items(), key=lambda item: -item[1])),
-        unanswered=sum(reply.probability for reply in replies if reply.answer is None),
-        unexplored=tree.unexplored,
-        right=right,
-        positions=tree.positions - tree.prompt_positions + 1,
-        replies=tuple(replies),
-        bits=(query.sampling.max_tokens or 0) * math.log2(tree.vocabulary),
-        setup=describe(model, [task]),
-    )
+def _rank(row: dict[str, float]) -> str:
+    low, high = row["rank_low"], row["rank_high"]
+    if math.isinf(high):
+        return f"{low:.0f} or more"
+    return f"{low:.0f}" if low == high else f"{low:.0f} to {high:.0f}"

@@ -9,20 +9,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ratchet import display
+from ratchet.display.result import Charts, Result, Tables, records
+from ratchet.display.tables import RATE, table
+from ratchet.display.words import counted, fill, listed
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment.arm import split
-from ratchet.experiment.result import Result, records
+from ratchet.experiment.setup import about_policies
+from ratchet.experiment.tables import SPENT
 from ratchet.logs.log import Log
 from ratchet.policies.lookup import Named, policy_of
 from ratchet.policies.policy import Policy
 from ratchet.search.limits import Budget
 from ratchet.stats.beta_binomial import BetaBinomial
 from ratchet.stats.comparison import SMALLEST_EFFECT
-from ratchet.stats.frontier import FRONTIER, frontier
+from ratchet.stats.frontier import frontier, frontier_table
 from ratchet.stats.intervals import Estimate, mean_interval, tasks_needed
 from ratchet.stats.theory import Array
+from ratchet.studies.distributions.counting import of_log
 from ratchet.studies.distributions.exact import Distribution, Distributions
-from ratchet.studies.distributions.peakedness import Peakedness, of_log
+from ratchet.studies.distributions.peakedness import Peakedness
 from ratchet.studies.distributions.prediction import predict, predict_from_draws, required_form
 
 ARMS = ("iid", "iid-cached", "rejection", "tree", "likeliest", "vote")
@@ -36,6 +42,8 @@ class Forecast(Result):
     exact: bool
     setup: dict[str, Any]
     _fit: BetaBinomial | None = None
+
+    question = "What will each policy solve, and at what cost?"
 
     def pass_at(self, k: int) -> Estimate:
         """From pilot draws, pass@k for any k, with `value`, `low` and `high`."""
@@ -62,6 +70,7 @@ class Forecast(Result):
 
     @property
     def final(self) -> pd.DataFrame:
+        """The rows of `frame` at the full budget."""
         frame = self.frame
         return frame.query("calls == calls.max()").reset_index(drop=True)
 
@@ -89,13 +98,33 @@ class Forecast(Result):
 
     @property
     def headline(self) -> str:
-        final = self.final.set_index("arm")
-        rates = ", ".join(f"{arm} {rate:.1%}" for arm, rate in final["rate"].items())
-        return f"Forecast solve rates at {final['calls'].max()} verifier calls: {rates}."
+        final = self.final
+        rates = [fill("“{arm}” {rate:.1%}", **row) for row in records(final)]
+        calls = counted(final["calls"].max(), "verifier call")
+        return f"In {calls}, the forecast solve rates are {listed(rates)}."
 
     @property
-    def tables(self) -> dict[str, pd.DataFrame]:
-        return {"": self.final, FRONTIER: self.frontier, "pass@k": self._passes}
+    def key(self) -> dict[str, str]:
+        return about_policies(self.final["arm"])
+
+    @property
+    def tables(self) -> Tables:
+        bounds = (
+            "certain bounds" if self.exact else "bounds, with unseen answers and sampling error"
+        )
+        costs = {"policy": "{arm}", f"solved ({bounds})": RATE, **SPENT}
+        passes = {"k": "{k:.0f}", "pass@k (95% interval)": RATE}
+        return {
+            "costs": table(self.final, "At the full budget", costs),
+            "frontier": frontier_table(self.frontier),
+            "pass@k": table(self._passes, "The chance that k draws include a right one", passes),
+        }
+
+    @property
+    def charts(self) -> Charts:
+        titles = {"calls": "budget of verifier calls", "rate": "forecast solve rate"}
+        caption = "Each policy's forecast solve rate at every budget. No search was run."
+        return {"rates": display.charts.lines(self.frame, titles, caption)}
 
     def to_dict(self) -> dict[str, Any]:
         has_both = {"tree", "iid"} <= set(self.by_task["arm"])

@@ -1,42 +1,28 @@
 """How often a model repeats itself."""
 
-import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from concurrent.futures import Executor
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ratchet.answers.key import read
-from ratchet.draws.draw import Draw
-from ratchet.draws.model import Model
-from ratchet.errors import InputError, PromptRefused, require_positive, warn_once
-from ratchet.experiment.grading import graded_answers
-from ratchet.experiment.loop import run
-from ratchet.experiment.result import Result, describe, records
-from ratchet.experiment.runs import Runs
-from ratchet.experiment.workers import map_tasks
-from ratchet.logs.labelling import Logged
-from ratchet.logs.log import Log
-from ratchet.models.function import Generate, as_model
-from ratchet.policies import iid, iid_cached, rejection, tree
-from ratchet.policies.lookup import policy_of
-from ratchet.runtime.jobs import gather
-from ratchet.sampler.tree_model import TreeModel
-from ratchet.search.limits import Budget
+from ratchet import display
+from ratchet.display.labels import labels
+from ratchet.display.palette import kind_of
+from ratchet.display.result import Chart, Charts, Result, Tables, records
+from ratchet.display.tables import table
+from ratchet.display.words import fill
+from ratchet.rounding import steady
 from ratchet.stats import estimators
-from ratchet.stats.intervals import Estimate, mean_interval, steady
+from ratchet.stats.intervals import Estimate, mean_interval
 from ratchet.studies.distributions.exact import Distribution, Distributions
-from ratchet.studies.distributions.prediction import predict
-from ratchet.tasks.misreading import Misreadings, Read, key_warning, of_task
-from ratchet.tasks.task import Task, task_list
+from ratchet.tasks.misreading import Misreadings
 
 BEST_OF = 8
-CHECK_SEEDS = 4
-logger = logging.getLogger("ratchet")
+TASKS_SHOWN, ANSWERS_SHOWN = 100, 6
+SIZES = (1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 100, 256, 1024)
 
 
 class AnswerCounts(NamedTuple):
@@ -64,22 +50,38 @@ class AnswerCounts(NamedTuple):
         """Draws that are known to be right or not."""
         return self.draws - sum(self.counts[answer] for answer in self.ungraded)
 
+    def pieces(self) -> Iterator[tuple[str, int, str]]:
+        """The commonest answers and the right ones, and then all the rest as one, with kinds."""
+        rest = self.draws
+        for rank, (answer, count) in enumerate(self.counts.items()):
+            kind = kind_of(answer, self.right)
+            if rank < ANSWERS_SHOWN or kind == "right":
+                yield answer, count, kind
+                rest -= count
+        if rest:
+            yield "others", rest, "rare or none"
+
 
 @dataclass(frozen=True, repr=False)
 class Peakedness(Result):
     """Indices are over the draws that have an answer, and are averaged over tasks."""
 
     tasks: list[AnswerCounts]
+    """For each task: its `id`, the `counts` of its answers, and the `right` ones."""
     setup: dict[str, Any]
     prediction: pd.DataFrame | None = None
     """Distinct answers that each policy verifies: predicted from these draws, seen on others."""
 
+    question = "How often does the model repeat itself?"
+
     @cached_property
     def herfindahl(self) -> Estimate | None:
+        """The chance that two draws agree, with `value`, `low` and `high`."""
         return _average(estimators.herfindahl(t.counts.values()) for t in self.tasks)
 
     @cached_property
     def plug_in(self) -> Estimate | None:
+        """The same with a draw counted as agreeing with itself, so it runs high."""
         return _average(estimators.plug_in_herfindahl(t.counts.values()) for t in self.tasks)
 
     @cached_property
@@ -131,10 +133,10 @@ class Peakedness(Result):
 
     @property
     def warning(self) -> str | None:
-        return "; ".join(filter(None, [super().warning, self._about_draws])) or None
+        return "; ".join(filter(None, [super().warning, self.about_draws])) or None
 
     @property
-    def _about_draws(self) -> str | None:
+    def about_draws(self) -> str | None:
         if self.draws > 1 and all(t.identical for t in self.tasks):
             return (
                 "every draw of each task is the same text, so the model may not be sampling; "
@@ -177,17 +179,19 @@ class Peakedness(Result):
         n, index = min(BEST_OF, self.draws), self.herfindahl
         if index is None:
             return "No task has two draws with an answer, so there is no peakedness to measure."
-        waste = self.waste(n)
-        wasted = "" if waste is None else f"{waste:.0%} of its calls repeat a refuted answer. "
-        return (
-            f"Best-of-{n} is best-of-{self.distinct(n).value:.1f} over {len(self.tasks)} tasks, "
-            f"counting repeats of right answers, which waste nothing. {wasted}"
-            f"Two draws agree with probability {index.value:.2f} "
-            f"(95% interval {index.low:.2f} to {index.high:.2f})."
+        said = fill(
+            "Two draws on a task give the same answer {0.value:.0%} of the time (95% interval "
+            "{0.low:.0%} to {0.high:.0%}), so {1} draws hold {2:.1f} different answers",
+            index,
+            n,
+            self.distinct(n).value,
         )
+        if (waste := self.waste(n)) is None:
+            return f"{said}."
+        return said + fill(", and {:.0%} of the checks go to one already found wrong.", waste)
 
     @property
-    def tables(self) -> dict[str, pd.DataFrame]:
+    def tables(self) -> Tables:
         named = {
             "unbiased": self.herfindahl,
             "plug-in": self.plug_in,
@@ -196,10 +200,73 @@ class Peakedness(Result):
         indices = pd.DataFrame(
             {"estimator": name, **found._asdict()} for name, found in named.items() if found
         )
-        tables = {"Herfindahl index": indices, "Tasks": self.frame}
+        frame = self.frame
+        note = (
+            "The plug-in estimator counts a draw as agreeing with itself, and so runs high. Of "
+            "{draws:,} draws, {no_answer} had no answer; {truncated} of those were cut off and "
+            "{errors} failed."
+        ).format_map(frame[["draws", "no_answer", "truncated", "errors"]].sum())
+        index = {
+            "estimator": "{estimator}",
+            "index": "{value:.3f}",
+            "95% interval": "{low:.3f} to {high:.3f}",
+        }
+        by_task = {
+            "task": "{task}",
+            "distinct": "{distinct}",
+            "index": "{herfindahl:.2f}",
+            "among wrong": "{among_wrong:.2f}",
+            "right": "{correct:.0%}",
+        }
+        tables = {
+            "indices": table(
+                indices, "The Herfindahl index: the chance that two draws agree", index, note=note
+            ),
+            "tasks": table(frame, "Each task's answers", by_task),
+        }
         if self.prediction is not None:
-            tables["Distinct answers verified"] = self.prediction
+            columns = {
+                "policy": "{arm}",
+                "calls": "{calls}",
+                "predicted": "{predicted:.2f}",
+                "observed": "{observed:.2f}",
+                "gap (95% interval)": "{gap_low:+.2f} to {gap_high:+.2f}",
+                "agrees": "{agrees}",
+            }
+            tables["prediction"] = table(
+                self.prediction, "Distinct answers verified, on other draws", columns
+            )
         return tables
+
+    @property
+    def charts(self) -> Charts:
+        return {"distinct": self.rarefaction(), "tasks": self._answers_by_task()}
+
+    def rarefaction(self) -> Chart:
+        sizes = [*(size for size in SIZES if size < self.draws), self.draws]
+        rows = [(size, *self.distinct(size)) for size in sizes]
+        frame = pd.DataFrame(rows, columns=["draws", "distinct", "low", "high"])
+        caption = (
+            "Distinct answers against draws, with a 95% interval over tasks. "
+            "The dashed line has no repeats."
+        )
+        return display.answer_charts.distinct(frame, caption)
+
+    def _answers_by_task(self) -> Chart:
+        rows, shown = [], self.tasks[:TASKS_SHOWN]
+        names = labels(task.id for task in shown)
+        for task in shown:
+            pieces, start = list(task.pieces()), 0.0
+            answers = labels((answer for answer, _, _ in pieces), 80)
+            for answer, count, kind in pieces:
+                end = start + count / task.draws
+                rows.append((names[task.id], f"{answers[answer]}: {count} draws", kind, start, end))
+                start = end
+        caption = "Each bar is a task, and each piece an answer. Point at a piece to read it."
+        if len(self.tasks) > TASKS_SHOWN:
+            caption += f" The first {TASKS_SHOWN} tasks are shown."
+        frame = pd.DataFrame(rows, columns=["task", "said", "kind", "from", "to"])
+        return display.answer_charts.shares(frame, caption)
 
     def to_dict(self) -> dict[str, Any]:
         index, wrong = self.herfindahl, self.among_wrong
@@ -220,122 +287,3 @@ class Peakedness(Result):
 def _average(values: Iterable[float | None]) -> Estimate | None:
     known = [value for value in values if value is not None]
     return mean_interval(known) if known else None
-
-
-def peakedness(
-    model: Model | Generate,
-    tasks: Task | Iterable[Task],
-    *,
-    draws: int = 32,
-    seed: int = 0,
-    predict: int | None = None,
-    executor: Executor | None = None,
-) -> Peakedness:
-    """Draw each task many times, and count the answers.
-
-    With `predict`, these draws alone predict how many distinct answers each policy will verify
-    in that many calls, and searches under other seeds then check the prediction.
-    """
-    require_positive(draws=draws, predict=predict)
-    model, listed = as_model(model), task_list(tasks, checkable=predict is not None)
-    job = partial(tally, draws=draws, seed=seed)
-    tallies = map_tasks(job, [model], listed, "peakedness", executor)
-    if all(t.errors == t.draws for t in tallies):
-        raise InputError("every draw failed; run `ratchet check` to see why")
-    setup = describe(model, listed, draws=draws, seed=seed)
-    found = Peakedness(tallies, setup | key_warning(t.misread for t in tallies))
-    if found.warning:
-        logger.warning("%s", found.warning)
-    if predict is None:
-        return found
-    arms = [iid, rejection, tree] if isinstance(model, TreeModel) else [iid, rejection]
-    runs = run(
-        model, listed, arms, calls=predict, seeds=CHECK_SEEDS, seed=seed + 1, executor=executor
-    )
-    return replace(found, prediction=_check(found, runs, predict))
-
-
-async def tally(
-    task: Task, model: Model, draws: int, seed: int, temperature: float | None = None
-) -> AnswerCounts:
-    query = model.query(task, temperature=temperature)
-    try:
-        drawn = await gather(model.draw(query, seed, index) for index in range(draws))
-    except PromptRefused as error:
-        warn_once(f"task {task.id!r:.60} has only errors: {error}")
-        drawn = [Draw(str(error), "error")] * draws
-    key = task.search_reader
-    replies = Counter((draw.text, draw.finish) for draw in drawn)
-    counts: Counter[str] = Counter()
-    unanswered: Counter[str] = Counter()
-    wording: dict[str, str] = {}
-    ended = []
-    for (text, finish), times in replies.items():
-        answer = read(key, text, finish)
-        ended += [Read(text, answer, times)] if finish == "stop" else []
-        if answer is None:
-            unanswered[finish] += times
-        else:
-            counts[answer] += times
-            wording.setdefault(answer, text)
-    graded = await graded_answers(task, wording) if task.checkable else {}
-    right = frozenset(filter(graded.get, graded)) if task.checkable else None
-    return AnswerCounts(
-        id=task.id,
-        counts=dict(counts.most_common()),
-        draws=draws,
-        right=right,
-        solved=sum(counts[answer] for answer in right or ()),
-        truncated=unanswered["length"],
-        errors=unanswered["error"],
-        identical=len(replies) == 1,
-        ungraded=frozenset(answer for answer, truth in graded.items() if truth is None),
-        misread=of_task(task, ended),
-    )
-
-
-def _check(pilot: Peakedness, runs: Runs, calls: int) -> pd.DataFrame:
-    # i.i.d. meets a new answer exactly when iid-cached makes a call.
-    counted_by = iid_cached, rejection, tree
-    rows = []
-    for arm, policy in zip(runs.arms, map(policy_of, counted_by), strict=False):
-        curves = [predict(d, policy, Budget.of(calls=calls)) for d in pilot.estimated]
-        predicted = pd.Series([curve["verifier_calls"].iloc[-1] for curve in curves])
-        observed = runs.by_task(arm)["distinct"].reset_index(drop=True)
-        gap = mean_interval(observed - predicted, 1 - calls - 1e-9, calls - 1)
-        agrees = gap.low <= 0 <= gap.high
-        rows.append((arm, calls, predicted.mean(), observed.mean(), gap.low, gap.high, agrees))
-    columns = ["arm", "calls", "predicted", "observed", "gap_low", "gap_high", "agrees"]
-    return pd.DataFrame(rows, columns=columns)
-
-
-def of_log(log: Log, setup: dict[str, Any]) -> Peakedness:
-    graded = log.verifier is not None
-    tallies = [_tally(task, samples, graded) for task, samples in sorted(log.tasks.items())]
-    return Peakedness(tallies, setup)
-
-
-def _tally(task: str, samples: Sequence[Logged], graded: bool) -> AnswerCounts:
-    counts: dict[str, int] = {}
-    unanswered: Counter[str] = Counter()
-    right, solved, distinct = set(), 0, Counter(samples)
-    for sample, times in distinct.items():
-        solved += times * bool(sample.correct)
-        if sample.answer is None:
-            unanswered[sample.finish] += times
-            continue
-        counts[sample.answer] = counts.get(sample.answer, 0) + times
-        if sample.correct:
-            right.add(sample.answer)
-    decided = {sample.answer for sample in distinct if sample.correct is not None}
-    return AnswerCounts(
-        id=task,
-        counts=dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
-        draws=len(samples),
-        right=frozenset(right) if graded else None,
-        solved=solved,
-        truncated=unanswered["length"],
-        errors=unanswered["error"],
-        identical=len({sample.text for sample in distinct}) == 1,
-        ungraded=frozenset(counts.keys() - decided if graded else ()),
-    )

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from ratchet.display.result import Tables, records
+from ratchet.display.tables import RATE, table
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, PromptRefused, RunError, require_positive
 from ratchet.experiment.arm import Arm, Arms, named_arms
 from ratchet.experiment.loop import Experiment, seeds_from
 from ratchet.experiment.plan import Plan
-from ratchet.experiment.result import describe, records
-from ratchet.experiment.runs import ByTask, Runs, by_task
+from ratchet.experiment.runs import Runs
 from ratchet.models.function import Generate, as_model
 from ratchet.policies import iid
 from ratchet.policies.lookup import BUILT_IN, can_run
@@ -28,13 +29,12 @@ from ratchet.search.limits import Budget, takes_limits
 from ratchet.stats.comparison import SMALLEST_EFFECT
 from ratchet.stats.intervals import Z
 from ratchet.studies.distributions.closed_forms import ClosedForm, closed_form
-from ratchet.studies.distributions.exact import enumerate_answers
+from ratchet.studies.distributions.enumerating import enumerate_answers
 from ratchet.studies.distributions.forecast import Forecast
 from ratchet.studies.distributions.prediction import predict
 from ratchet.studies.exclusion import pilot as pilots
 from ratchet.studies.exclusion.study import LOW_COMPLIANCE, ExclusionStudy, roles
 from ratchet.tasks import is_family, load
-from ratchet.tasks.misreading import MISREAD
 from ratchet.tasks.task import Task, task_list
 
 ARMS = ("iid", "iid-cached", "prompt", "rejection", "tree", "likeliest", "best-first", "vote")
@@ -49,10 +49,7 @@ class AB(ExclusionStudy):
     runs: Runs
     forecast: Forecast | None
     pilot: pd.DataFrame | None
-
-    @cached_property
-    def receipts(self) -> ByTask:
-        return by_task(self.runs.receipts)
+    """What `iid` solved on other tasks, for each `band` and `temperature` that was tried."""
 
     @property
     def warning(self) -> str | None:
@@ -82,10 +79,29 @@ class AB(ExclusionStudy):
         return pd.DataFrame(rows, columns=columns)
 
     @property
-    def priced(self) -> pd.DataFrame:
-        """An arm that walks the tree draws little, so its positions are priced as draws."""
-        paid = [self.runs._draws_paid(arm).mean() for arm in self.frame["arm"]]
-        return self.frame.assign(generations=paid)
+    def tables(self) -> Tables:
+        found = super().tables
+        if self.calibration is not None:
+            columns = {
+                "arm": "{arm}",
+                "forecast (sampling error)": "{forecast:.1%} ({low:.1%} to {high:.1%})",
+                "observed": "{observed:.1%}",
+                "agrees": "{agrees}",
+                "if all unexplored mass is right": "{at_most:.1%}",
+                "why not": "{cause}",
+            }
+            found["forecast"] = table(
+                self.calibration, "Forecast beside outcome", columns, detail=True
+            )
+        if self.pilot is not None:
+            columns = {
+                "kind of task": "{band}",
+                "temperature": "{temperature:g}",
+                "tasks": "{tasks}",
+            }
+            columns["iid solves (95% interval)"] = RATE
+            found["pilot"] = table(self.pilot, "The pilot, on other tasks", columns, detail=True)
+        return found
 
     def to_dict(self) -> dict[str, Any]:
         tables = {"forecast": self.calibration, "pilot": self.pilot}
@@ -146,7 +162,9 @@ def ab(
     require_positive(seeds=seeds, limit=limit)
     model, calls = as_model(model), Budget.of(**limits).calls
     named, tuned = _arms(model, arms)
-    roles(Experiment(model, named, **limits).plans, treatment)  # found before the pilot draws
+    roles(
+        Experiment(model, named, **limits).plans, treatment, smallest
+    )  # found before the pilot draws
     if pilot is not None and not tuned:
         logger.warning("pilot tasks serve only to tune %s, which is not among the arms", TUNED)
 
@@ -173,26 +191,18 @@ def ab(
     runs, found = experiment.run_beside(beside, listed, seeds_from(seed, seeds), executor)
     _check_sampling(runs)
 
-    draws = plans[0].budget.generations
-    setup = describe(model, listed, calls=calls, generations=draws, seeds=seeds, seed=seed)
-    setup |= {name: runs.setup[name] for name in ("graded", MISREAD) if name in runs.setup}
-    setup["source"] = source
+    setup = runs.setup
+    setup |= roles(experiment.plans, treatment, smallest) | {"source": source}
     if tuned:
         setup["tuned temperature"] = best
     if all(each.prompt_tokens for each in found):
         setup["prompt tokens"] = round(fmean(each.prompt_tokens for each in found), 1)
         setup["reply tokens"] = round(fmean(each.reply_tokens for each in found), 1)
     forecasts = [frame for each in found for frame in each.forecasts]
-    return AB(
-        runs,
-        setup,
-        smallest,
-        experiment.plans,
-        roles(experiment.plans, treatment),
-        runs,
-        Forecast(pd.concat(forecasts, ignore_index=True), True, setup) if forecasts else None,
-        pilots.joined(measured),
+    foreseen_rates = (
+        Forecast(pd.concat(forecasts, ignore_index=True), True, setup) if forecasts else None
     )
+    return AB(runs, setup, experiment.plans, runs, foreseen_rates, pilots.joined(measured))
 
 
 def _arms(model: Model, arms: Arms | None) -> tuple[dict[str, Arm], list[str]]:

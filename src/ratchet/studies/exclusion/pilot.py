@@ -8,10 +8,11 @@ import pandas as pd
 
 from ratchet.draws.model import Model
 from ratchet.experiment.workers import map_tasks
+from ratchet.rounding import steady
 from ratchet.runtime.jobs import gather
 from ratchet.stats.estimators import pass_at
-from ratchet.stats.intervals import mean_interval, steady
-from ratchet.studies.distributions.peakedness import tally
+from ratchet.stats.intervals import mean_interval
+from ratchet.studies.distributions.counting import count_answers
 from ratchet.tasks.task import Task
 
 BANDS = [f"multiplication:{digits}" for digits in ("2x1", "3x1", "2x2", "3x2")]
@@ -28,7 +29,9 @@ def size(study_tasks: int | None) -> int:
 async def _rates(
     task: Task, model: Model, heats: Sequence[float], calls: int, seed: int
 ) -> list[float]:
-    tallies = await gather(tally(task, model, DRAWS_PER_CALL * calls, seed, heat) for heat in heats)
+    tallies = await gather(
+        count_answers(task, model, DRAWS_PER_CALL * calls, seed, heat) for heat in heats
+    )
     return [pass_at(t.draws, t.solved, calls) or 0 for t in tallies]
 
 

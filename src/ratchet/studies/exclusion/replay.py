@@ -3,38 +3,45 @@
 import logging
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from ratchet.display.browser import Searches
+from ratchet.display.result import Charts, Tables, records
+from ratchet.display.tables import table
+from ratchet.display.words import three_digits
 from ratchet.draws.store_files import stored_models
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment.arm import Arms
+from ratchet.experiment.compared import Compared
 from ratchet.experiment.grading import grade
 from ratchet.experiment.loop import Experiment, search_task
-from ratchet.experiment.outcomes import FAULTS, Outcome, Outcomes, frame_of, outcome
+from ratchet.experiment.outcomes import FAULTS
 from ratchet.experiment.plan import Plan
-from ratchet.experiment.result import records, records_by_arm
-from ratchet.experiment.runs import Runs
-from ratchet.logs.labelling import Disagreement
+from ratchet.experiment.rows import Outcome, frame_of, outcome
+from ratchet.logs.labelling import Disagreement, Logged
 from ratchet.logs.log import Log, read_log
-from ratchet.logs.playback import Playback, alike_tasks, in_standard_order
+from ratchet.logs.playback import Playback, alike_tasks, in_standard_order, shuffled_alike
 from ratchet.logs.shuffling import Shuffler
 from ratchet.policies.lookup import BUILT_IN
 from ratchet.policies.policy import Policy
+from ratchet.rounding import steady
 from ratchet.runtime.jobs import run
 from ratchet.search.receipt import Receipt
 from ratchet.search.trouble import warn_of_errors
-from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SMALLEST_EFFECT
-from ratchet.stats.intervals import steady, three_digits
+from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SMALLEST_EFFECT, answer
+from ratchet.studies.distributions.counting import of_log
 from ratchet.studies.distributions.exact import Distributions
-from ratchet.studies.distributions.peakedness import Peakedness, of_log
-from ratchet.studies.exclusion.examples import Examples
+from ratchet.studies.distributions.peakedness import Peakedness
+from ratchet.studies.exclusion.examples import Examples, Played
 from ratchet.studies.exclusion.study import ExclusionStudy, roles
+from ratchet.tasks.asked import Asked
 from ratchet.tasks.task import Task
 from ratchet.verifiers.gate import OPEN
 
@@ -51,37 +58,31 @@ class Replay(ExclusionStudy):
 
     log: Log
     peakedness: Peakedness
-    _examples: Runs | None = None
-    """For some tasks, the searches of one order of their samples."""
+    _examples: Examples
 
     @cached_property
     def frame(self) -> pd.DataFrame:
         """A row for each arm. Replies with no answer are counted in the log, and other faults for
-        one search of each task, so that no count grows with the number of shuffles."""
+        one search of each task, so that no count grows with the number of shuffles. A search
+        that outlasts its log counts as unsolved, so `rate` is a lower bound: `ran_out` counts such
+        tasks, and `rate_at_most` is the upper bound."""
         frame = self.outcomes.summary()
         if frame.empty:
             return frame
-        per_pass = [self.outcomes.by_task(arm)[FAULTS].sum() for arm in frame["arm"]]
-        frame[FAULTS] = pd.DataFrame(per_pass).map(lambda mean: math.ceil(steady(mean)))
+        sums = pd.DataFrame([self.outcomes.by_task(arm).sum() for arm in frame["arm"]])
+        frame[FAULTS] = sums[FAULTS].map(lambda mean: math.ceil(steady(mean)))
+        frame["ran_out"] = sums["exhausted"].astype(float)
+        frame["rate_at_most"] = frame["rate"] + frame["ran_out"] / self.outcomes.task_count
+        if not self.log.has_tokens:
+            frame["model_tokens"] = math.nan
         tallies = self.peakedness.tasks
         truncated, errors = sum(t.truncated for t in tallies), sum(t.errors for t in tallies)
         blank = sum(t.draws - sum(t.counts.values()) for t in tallies) - truncated - errors
         return frame.assign(truncated=truncated, errors=errors, unanswered=blank)
 
-    @cached_property
-    def arms(self) -> dict[str, dict[str, Any]]:
-        """A search that outlasts its log counts as unsolved, so `rate` is a lower bound."""
-        found = records_by_arm(self.frame)
-        for name, arm in found.items():
-            exhausted = self.outcomes.by_task(name)["exhausted"]
-            arm["ran_out"] = float(exhausted.sum())
-            arm["rate_at_most"] = arm["rate"] + exhausted.mean()
-            arm["model_tokens"] = arm["model_tokens"] if self.log.has_tokens else None
-        return found
-
     @property
     def warning(self) -> str | None:
-        return "; ".join(filter(None, [self.log.warning, self.peakedness._about_draws])) or None
+        return "; ".join(filter(None, [self.log.warning, self.peakedness.about_draws])) or None
 
     @property
     def reading(self) -> str:
@@ -116,7 +117,7 @@ class Replay(ExclusionStudy):
         """Whether the logs that ran out could be hiding a useful gain."""
         if (first := self.primary) is None:
             return False
-        return bool(first.high + self.arms[first.a]["ran_out"] / first.tasks >= self.smallest)
+        return bool(first.high + self.arms[first.a]["ran_out"] / first.tasks >= first.smallest)
 
     @property
     def verdict(self) -> str:
@@ -145,26 +146,67 @@ class Replay(ExclusionStudy):
         return {k: rate for k, rate in rates.items() if rate is not None}
 
     @property
-    def tables(self) -> dict[str, pd.DataFrame]:
-        index = self.peakedness.herfindahl
-        log = {
-            "samples": self.log.samples,
-            "tasks": len(self.log.tasks),
-            "key": self.log.key,
-            "herfindahl": index and index.value,
-        }
+    def question(self) -> str:
+        return f"Would {self._claimant} have solved more tasks than best-of-N on this log?"
+
+    @property
+    def headline(self) -> str:
+        first = self.primary
+        if first is None or not (ran_out := self.arms[first.a]["ran_out"]):
+            return super().headline
+        opening = answer(self.verdict, first.doubt)
+        return (
+            f"{opening}: {self.outcomes.finding(first, with_costs=False)} The log ran out first on "
+            f"{three_digits(ran_out)} of those tasks, so its gain and its costs are lower bounds."
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        errors = sum(task.errors for task in self.peakedness.tasks)
+        samples = f"{self.log.samples:,} samples, {errors} of them errors."
+        return [*super().notes, self.reading, f"{samples} {self.peakedness.headline}"]
+
+    @property
+    def tables(self) -> Tables:
+        passes = pd.DataFrame(self.pass_at.items(), columns=["k", "rate"])
+        unanswered = (
+            "A reply with no answer counts in k and costs iid no call, so iid can do better."
+        )
         conflicts = pd.DataFrame(self.log.conflicts, columns=["task", "answer"])
+        labels = {"task": "{task}", "end of the reply": "{text}", "read as": "{answer}"}
+        labels |= {"gold": "{gold}", "labelled right": "{logged}"}
         return super().tables | {
-            "The log": pd.DataFrame([log]),
-            "pass@k": pd.DataFrame([self.pass_at] if self.pass_at else []),
-            "Answers both accepted and refuted": conflicts,
-            "Labels that the key disagrees with": self.disagreements.drop(columns="text"),
+            "pass@k": table(
+                passes,
+                "The chance that k samples include a right one",
+                {"k": "{k}", "pass@k": "{rate:.1%}"},
+                note=unanswered if self.peakedness.frame["no_answer"].any() else "",
+            ),
+            "conflicts": table(conflicts, "Answers that were both accepted and refuted"),
+            "disagreements": table(
+                self.disagreements, "Labels that the key disagrees with", labels
+            ),
         }
+
+    @property
+    def charts(self) -> Charts:
+        return super().charts | {"distinct": self.peakedness.rarefaction()}
+
+    @property
+    def searches(self) -> list[Searches]:
+        if not (graded := self._examples.graded):
+            return []
+        asked = {task: Asked.of(self.log._task(task)) for task in {g.receipt.task for g in graded}}
+        note = (
+            f"These are examples, for {len(asked):,} of the {len(self.log.tasks):,} tasks: each is "
+            "played in one order of its samples, if possible one in which the arms differ."
+        )
+        pair = [self.primary.b, self.primary.a] if self.primary else []
+        return [Searches(graded, asked, pair, note)]
 
     def to_dict(self) -> dict[str, Any]:
         index = self.peakedness.herfindahl
         return super().to_dict() | {
-            "samples": self.log.samples,
             "herfindahl": index and index.value,
             "pass_at": self.pass_at,
             "conflicts": [{"task": task, "answer": answer} for task, answer in self.log.conflicts],
@@ -172,7 +214,6 @@ class Replay(ExclusionStudy):
             "labels_disagreeing": len(self.log.disagreements),
             "disagreements": records(self.disagreements),
             "errors": sum(t.errors for t in self.peakedness.tasks),
-            "warning": self.warning,
         }
 
 
@@ -205,7 +246,7 @@ def replay(
             raise InputError(
                 f"{plan.name} needs a live model; on a log, rejection gives the result of exclusion"
             )
-    chosen = roles(plans, treatment)
+    chosen = roles(plans, treatment, smallest)
     log = log if isinstance(log, Log) else read_log(log)
 
     def task_of(name: str) -> Task:
@@ -221,7 +262,7 @@ def replay(
     blind = not log.has_tokens and all(_is_blind(policy, log) for policy in policies)
     alike = alike_tasks(log, order == "logged") if blind else {t: [t] for t in sorted(log.tasks)}
     alike = alike if log.verifier else {}
-    examples = Examples(chosen.treatment, chosen.baseline)
+    examples = Examples(chosen["treatment"], chosen["baseline"])
     playing = _play(log, task_of, alike, list(plans.values()), order, calls, seed, examples)
     rows, weights = run(playing)
 
@@ -242,9 +283,11 @@ def replay(
         "order": order,
         "seed": seed,
         **log._about_key,
+        "arms": {name: plan.describe(experiment.model, Task("?")) for name, plan in plans.items()},
+        **chosen,
     }
-    outcomes = Outcomes(frame_of(rows), alike, weights)
-    return Replay(outcomes, setup, smallest, plans, chosen, log, of_log(log, setup), examples.runs)
+    outcomes = Compared(frame_of(rows), setup, alike, weights)
+    return Replay(outcomes, setup, plans, log, of_log(log, setup), examples)
 
 
 def _check_functions(policy: Policy, tasks: Iterable[Task], path: str) -> None:
@@ -291,6 +334,21 @@ async def _play(
     failed: list[Receipt] = []
     shuffler = Shuffler(calls, seed)
     for_length = cache(lambda samples: [_for_samples(plan, samples) for plan in plans])
+
+    async def search(task: str, orders: Sequence[Sequence[Logged]], seeds: range) -> Played:
+        model, whole_log = Playback(orders), for_length(len(log.tasks[task]))
+        asked, models = model.task(task_of(task)), [model] * len(plans)
+        receipts = await search_task(asked, models, whole_log, seeds, OPEN, width=1)
+        return [(receipt, grade(receipt, _truths(receipt, model))) for receipt in receipts]
+
+    def search_alike(
+        first: str, orders: Sequence[Sequence[Logged]], task: str, seed: int
+    ) -> Played:
+        own = log.tasks[task]
+        if order != "logged":
+            own = shuffled_alike(own, log.tasks[first], orders[seed])
+        return run(search(task, [own] * (seed + 1), range(seed, seed + 1)))
+
     for task, group in alike.items():
         samples = log.tasks[task]
         if order == "logged":
@@ -299,17 +357,11 @@ async def _play(
             fair_share = SEARCHES * len(group) // len(log.tasks)
             count = min(MAX_ORDERS * len(group), max(fair_share, min(2, len(group))))
             orders, shares = shuffler.orders(task, in_standard_order(samples), count)
-        model = Playback(orders)
-        whole_log = for_length(len(samples))
-        seeds = range(len(model.orders))
-        receipts = await search_task(
-            model.task(task_of(task)), [model] * len(plans), whole_log, seeds, OPEN, width=1
-        )
-        grades = [grade(receipt, _truths(receipt, model)) for receipt in receipts]
-        rows += map(outcome, receipts, grades)
-        examples.offer(task_of(task), receipts, grades)
-        weights += [shares[receipt.seed] for receipt in receipts]
-        failed += [receipt for receipt in receipts if receipt.error]
+        played = await search(task, orders, range(len(orders)))
+        rows += starmap(outcome, played)
+        examples.offer(group, played, partial(search_alike, task, orders))
+        weights += [shares[receipt.seed] for receipt, _ in played]
+        failed += [receipt for receipt, _ in played if receipt.error]
     warn_of_errors(failed)
     return rows, weights
 

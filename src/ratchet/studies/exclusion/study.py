@@ -3,17 +3,19 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
 from ratchet.answers.key import WITHHELD
+from ratchet.display.browser import Searches
+from ratchet.display.result import Charts, Result, Tables, drawn, records, records_by_arm
+from ratchet.display.tables import table
+from ratchet.display.words import fill
 from ratchet.errors import InputError
-from ratchet.experiment.fairness import unless_guessable
-from ratchet.experiment.outcomes import Outcomes, brief
+from ratchet.experiment.compared import Compared, design, spent
 from ratchet.experiment.plan import Plan
-from ratchet.experiment.result import Result, records, records_by_arm
-from ratchet.experiment.runs import Runs
+from ratchet.experiment.tables import cost_tables
 from ratchet.policies import (
     best_first,
     commonest,
@@ -28,19 +30,18 @@ from ratchet.policies import (
     tree,
 )
 from ratchet.policies.lookup import BUILT_IN, policy_of
+from ratchet.rounding import steady
 from ratchet.search.loop import PolicyFunction
-from ratchet.search.stops import NO_ANSWERS, ONE_REPLY, ONLY_REFUTED, OUT_OF_GENERATIONS
+from ratchet.search.stops import (
+    OUT_OF_DRAWS,
+)
 from ratchet.stats.comparison import (
     INCONCLUSIVE,
     SUPPORTED,
     Comparison,
-    adjusted,
-    at_equal_calls,
-    compare,
-    graded_in_both,
+    answer,
 )
-from ratchet.stats.frontier import FRONTIER, frontier
-from ratchet.stats.intervals import steady
+from ratchet.stats.frontier import frontier, frontier_chart, frontier_table
 
 BASELINES = (iid, iid_cached)
 EXCLUDING = (tree, rejection, likeliest, prompt)
@@ -49,17 +50,11 @@ LOW_COMPLIANCE, LOW_HEADROOM = 0.9, 0.05
 NO_ANSWER = ["truncated", "unanswered", "errors", *WITHHELD]
 
 
-class Roles(NamedTuple):
-    """Which arms are set against which. It follows from the arms alone, before any draw."""
+def roles(plans: Mapping[str, Plan], treatment: str | None, smallest: float) -> dict[str, Any]:
+    """Which arms are set against which. It follows from the arms alone, before any draw.
 
-    treatment: str | None
-    baseline: str | None
-    others: list[tuple[str, str]]
-    """The comparisons that Holm's method binds."""
-
-
-def roles(plans: Mapping[str, Plan], treatment: str | None = None) -> Roles:
-    """Unless one is named, a user's own policy carries the verdict, or else the first treatment."""
+    Unless one is named, a user's own policy carries the verdict, or else the first treatment.
+    """
 
     def running(*functions: PolicyFunction) -> list[str]:
         """In the order of the functions, but plain arms before those with their own settings."""
@@ -72,13 +67,13 @@ def roles(plans: Mapping[str, Plan], treatment: str | None = None) -> Roles:
     treatment = treatment or _first([*own, *running(*TREATMENTS)])
     baseline = _first([arm for arm in running(*BASELINES) if arm != treatment])
     if baseline is None:
-        return Roles(treatment, None, [])
+        return design(treatment, None, [], smallest)
     alike = [arm for arm in running(iid_cached) if plans[arm].plain]  # it solves what iid solves
     others = [(arm, baseline) for arm in plans if arm not in (baseline, treatment, *alike)]
     if treatment:
         others += [(treatment, arm) for arm in running(iid) if arm not in (baseline, treatment)]
         others += [(arm, treatment) for arm in running(likeliest, best_first) if arm != treatment]
-    return Roles(treatment, baseline, others)
+    return design(treatment, baseline, others, smallest)
 
 
 def _first(arms: list[str]) -> str | None:
@@ -87,11 +82,9 @@ def _first(arms: list[str]) -> str | None:
 
 @dataclass(frozen=True, repr=False)
 class ExclusionStudy(Result):
-    outcomes: Outcomes
+    outcomes: Compared
     setup: dict[str, Any]
-    smallest: float
     plans: Mapping[str, Plan]
-    roles: Roles
 
     @cached_property
     def frame(self) -> pd.DataFrame:
@@ -104,38 +97,38 @@ class ExclusionStudy(Result):
 
     def compare(self, a: str, b: str) -> Comparison:
         """Any two arms, with no adjustment for other comparisons."""
-        scores = graded_in_both(self.outcomes.scores(a), self.outcomes.scores(b))
-        found = compare(*scores, (a, b), self.smallest)
-        if isinstance(self.outcomes, Runs):
-            found = unless_guessable(found, (self.outcomes.setup, a), (self.outcomes.setup, b))
-        return at_equal_calls(found, self.plans[a].budget.calls, self.plans[b].budget.calls)
+        return self.outcomes.compare(a, b)
 
-    @cached_property
+    @property
     def comparisons(self) -> list[Comparison]:
         """The primary one is first, and stands alone; Holm's method binds the rest."""
-        treatment, baseline, others = self.roles
-        if baseline is None or not self.outcomes.arms:
-            return []
-        rest = [self.compare(a, b) for a, b in others]
-        if treatment is None:
-            return adjusted(rest)
-        primary = self.compare(treatment, baseline)
-        return [primary, *adjusted([primary, *rest])[1:]]
+        return self.outcomes.comparisons
 
     @property
     def primary(self) -> Comparison | None:
-        return self.comparisons[0] if self.comparisons and self.roles.treatment else None
+        """The treatment against the baseline."""
+        return self.outcomes.primary
 
     @property
     def verdict(self) -> str:
-        return self.primary.verdict if self.primary else INCONCLUSIVE
+        return self.outcomes.verdict or INCONCLUSIVE
+
+    @property
+    def _claimant(self) -> str:
+        treatment = self.outcomes.treatment
+        if treatment and self.plans[treatment].policy.function not in EXCLUDING:
+            return treatment
+        return "excluding refuted answers"
+
+    @property
+    def question(self) -> str:
+        return (
+            f"Does {self._claimant} solve more tasks than best-of-N, for the same verifier calls?"
+        )
 
     @property
     def null(self) -> str:
-        treatment = self.roles.treatment
-        own = treatment and self.plans[treatment].policy.function not in EXCLUDING
-        what = treatment if own else "excluding refuted answers"
-        return f"At equal verifier calls, {what} solves no more tasks than best-of-N."
+        return f"At equal verifier calls, {self._claimant} solves no more tasks than best-of-N."
 
     @property
     def premises(self) -> pd.DataFrame:
@@ -144,11 +137,10 @@ class ExclusionStudy(Result):
         return pd.DataFrame(rows, columns=["premise", "measured", "holds"])
 
     def _premises(self) -> Iterator[tuple[str, str, bool | None]]:
-        treatment, baseline, _ = self.roles
+        treatment, baseline = self.outcomes.treatment, self.outcomes.baseline
         arm = self.arms[treatment or self.outcomes.arms[0]]
         searches = self.outcomes.frame[self.outcomes.frame["arm"] == treatment]
-        endings = OUT_OF_GENERATIONS, NO_ANSWERS, ONE_REPLY, ONLY_REFUTED
-        ran_out = searches["stop_reason"].isin(endings)
+        ran_out = searches["stop_reason"].isin(OUT_OF_DRAWS)
         tolerated = 1 - LOW_COMPLIANCE
         empty = ran_out & (searches[NO_ANSWER].sum(axis=1) > searches["excluded"])
         starved = ran_out & ~empty
@@ -194,7 +186,7 @@ class ExclusionStudy(Result):
     @property
     def repeats(self) -> float | None:
         """The share of i.i.d.'s verifier calls that went to an answer already checked."""
-        baseline = self.roles.baseline
+        baseline = self.outcomes.baseline
         if baseline not in self.arms or self.plans[baseline].policy.function is not iid:
             return None
         calls, distinct = (self.arms[baseline][name] for name in ("verifier_calls", "distinct"))
@@ -214,45 +206,78 @@ class ExclusionStudy(Result):
 
     @property
     def headline(self) -> str:
-        if (first := self.primary) is None:
-            return f"{self.verdict}: {self.reason}."
-        return (
-            f"{self.verdict}. In {self.setup['calls']} verifier calls, {first.a} solves "
-            f"{first.mean_a:.1%} of tasks and {first.b} {first.mean_b:.1%}: {self.reason}."
+        if self.primary is None:
+            return f"No verdict ({self.verdict}): {self.reason}."
+        said = f"{answer(self.verdict, self.primary.doubt)}: {self.outcomes.finding(self.primary)}"
+        ahead = [c.a for c in self.comparisons if c.b == self.primary.a and c.above and not c.void]
+        if not ahead:
+            return said
+        cheapest = min(ahead, key=lambda arm: steady(self.arms[arm]["model_tokens"]))
+        arm = self.arms[cheapest]
+        return said + fill(
+            " “{}” clearly solves more: {:.1%}, for {}.", cheapest, arm["rate"], spent(arm)
         )
 
     @property
-    def priced(self) -> pd.DataFrame:
-        """Costs as the frontier counts them."""
-        return self.frame
+    def notes(self) -> list[str]:
+        why = [f"Why: {self.reason}."] if self.primary and self.verdict != SUPPORTED else []
+        return [*why, f"Null hypothesis: {self.null}", *self.outcomes.notes]
+
+    @property
+    def key(self) -> dict[str, str]:
+        return self.outcomes.key if self.arms else {}
+
+    @property
+    def searches(self) -> list[Searches]:
+        return self.outcomes.searches
+
+    @property
+    def _priced(self) -> pd.DataFrame:
+        """An arm that walks the tree draws little, so its tokens are counted in average replies."""
+        if self.frame.empty or not self.outcomes.frame["explored"].any():
+            return self.frame
+        paid = [self.outcomes.draws_paid(arm).mean() for arm in self.frame["arm"]]
+        return self.frame.assign(generations=paid)
 
     @property
     def frontier(self) -> pd.DataFrame:
-        return frontier(self.priced)
+        """The best `arm` for the money, while a call costs from `r_from` to `r_to` draws."""
+        return frontier(self._priced)
 
     @property
-    def tables(self) -> dict[str, pd.DataFrame]:
-        if not self.arms:
-            return {}
-        pairs = pd.DataFrame(
-            c.to_dict() | {"gained": len(c.gained), "lost": len(c.lost)} for c in self.comparisons
+    def tables(self) -> Tables:
+        note = (
+            "Soundness is a verifier that never errs, and support a right answer that can be "
+            f"drawn at all. Kind of verifier: {self.setup['verifier']}."
         )
+        columns = {name: f"{{{name}}}" for name in ("premise", "holds", "measured")}
+        premises = self.premises if self.primary else pd.DataFrame()
         return {
-            "": brief(pd.DataFrame({"arm": name, **arm} for name, arm in self.arms.items())),
-            "Paired differences": pairs.filter(
-                ["a", "b", "delta", "low", "high", "p_adjusted", "gained", "lost", "verdict"]
+            **self.outcomes.tables,
+            **cost_tables(self.frame),
+            "frontier": frontier_table(self.frontier),
+            "premises": table(
+                premises,
+                "What exclusion needs, as measured",
+                columns,
+                note=note,
+                detail=True,
+                prose=["measured"],
             ),
-            FRONTIER: self.frontier,
         }
 
+    @property
+    def charts(self) -> Charts:
+        found = {name: chart for name, chart in self.outcomes.charts.items() if name != "rates"}
+        return drawn(found | {"frontier": frontier_chart(self._priced)})
+
     def to_dict(self) -> dict[str, Any]:
-        return {
+        return self.outcomes.to_dict() | {
             "verdict": self.verdict,
             "reason": self.reason,
             "null": self.null,
             "arms": self.arms,
-            "comparisons": [comparison.to_dict() for comparison in self.comparisons],
             "premises": records(self.premises),
             "frontier": records(self.frontier),
-            "setup": self.setup,
+            "warning": self.warning,
         }

@@ -1,0 +1,121 @@
+"""Charts of a model's answers: their shares, their token tree, and how many are distinct."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import altair as alt
+import pandas as pd
+
+from ratchet.display.charts import (
+    HEIGHT,
+    LETTER_WIDTH,
+    PERCENT,
+    WIDTH,
+    Chart,
+    Single,
+    diagonal,
+    layers,
+    whole,
+    width_beside,
+)
+from ratchet.display.labels import label
+from ratchet.display.palette import BLUE, KINDS
+
+DEPTH, THINNEST, LABELLED = 8, 0.004, 0.075
+TREE_COLOURS = {"right": "#8ecbee", "wrong": "#f6d48a", "answer": "#dcdcdc"}
+
+Path = tuple[tuple[str, ...], float, str]
+"""A reply's tokens, its probability, and its kind: right, wrong, or just an answer."""
+
+
+def _by_kind(frame: pd.DataFrame) -> alt.Color:
+    used = [kind for kind in KINDS if kind in set(frame["kind"])]
+    colour = alt.Color("kind:N").scale(domain=used, range=[KINDS[kind] for kind in used])
+    return colour.legend(title=None, orient="top")
+
+
+def bars(frame: pd.DataFrame, caption: str) -> Chart:
+    """A bar for each `answer`, with its `probability` and its `kind`."""
+    base = alt.Chart(
+        frame.round(4), width=width_beside(frame["answer"]), height=alt.Step(17)
+    ).encode(x=alt.X("probability:Q", axis=PERCENT), y=alt.Y("answer:N", sort=None, title=None))
+    ticks = base.transform_filter("datum.kind == 'right'").mark_text(text="✓", dx=9, aria=False)
+    return layers(base.mark_bar().encode(color=_by_kind(frame)), ticks, caption=caption)
+
+
+def shares(frame: pd.DataFrame, caption: str) -> Chart:
+    """A bar for each `task`, in pieces `from` and `to` a share, with a `kind` and a `said`."""
+    size = {"width": width_beside(frame["task"]), "height": alt.Step(17)}
+    chart = Single(frame.round(3), description=caption).properties(**size)
+    return chart.mark_bar(stroke="white").encode(
+        x=alt.X("from:Q", title="share of draws", axis=PERCENT),
+        x2="to:Q",
+        y=alt.Y("task:N", sort=None, title=None),
+        color=_by_kind(frame),
+        description="said:N",
+    )
+
+
+def distinct(frame: pd.DataFrame, caption: str) -> Chart:
+    """`distinct` answers against `draws`, with a band from `low` to `high`."""
+    x, y = (
+        alt.X("draws:Q", axis=whole(frame["draws"])),
+        alt.Y("distinct:Q", title="distinct answers"),
+    )
+    base = alt.Chart(frame.round(2), width=WIDTH, height=HEIGHT).encode(x=x)
+    top = min(frame["draws"].max(), round(frame["high"].max() * 1.3, 2))
+    band = base.encode(y=alt.Y("low:Q", title="distinct answers"), y2="high:Q")
+    return layers(
+        diagonal(x, y, ["draws", "distinct"], top),
+        band.mark_area(color=BLUE, opacity=0.15, aria=False),
+        base.mark_line(color=BLUE, point=alt.OverlayMarkDef(color=BLUE)).encode(y=y),
+        caption=caption,
+    )
+
+
+def token_tree(paths: list[Path], caption: str, width: int | None = None) -> Chart:
+    columns, width = ["x", "x2", "y", "y2", "kind", "said", "token"], width or WIDTH
+    frame = pd.DataFrame(_boxes(paths, 0, 0.0), columns=columns).round(4)
+    room = int(width / max(frame["x2"], default=1) / LETTER_WIDTH)
+    masses = frame["y2"] - frame["y"]
+    frame["text"] = [_box_text(*box, room) for box in zip(frame["token"], masses, strict=True)]
+    base = alt.Chart(frame, width=width, height=HEIGHT)
+    fill = alt.Color("kind:N", legend=None)
+    boxes = base.mark_rect(stroke="white").encode(
+        x=alt.X("x:Q", title="tokens into the reply", axis=whole(frame["x2"])),
+        x2="x2:Q",
+        y=alt.Y("y:Q", title="probability", axis=PERCENT).scale(domain=[0, 1], reverse=True),
+        y2="y2:Q",
+        color=fill.scale(domain=list(TREE_COLOURS), range=list(TREE_COLOURS.values())),
+        description="said:N",
+    )
+    centres = base.transform_calculate(x="datum.x + 0.5", y="(datum.y + datum.y2) / 2")
+    texts = centres.mark_text(fontSize=12, aria=False).encode(x="x:Q", y="y:Q", text="text:N")
+    return layers(boxes, texts, caption=caption)
+
+
+def _box_text(token: str, mass: float, room: int) -> str:
+    """As much as its box has `room` for, in letters."""
+    if mass < LABELLED:
+        return ""
+    with_mass = f"{token} · {mass:.0%}"
+    return with_mass if len(with_mass) <= room else label(token, room)
+
+
+def _boxes(paths: list[Path], depth: int, top: float) -> Iterator[tuple[object, ...]]:
+    groups = defaultdict(list)
+    for path in paths:
+        if len(path[0]) > depth:
+            groups[path[0][depth]].append(path)
+    masses = {piece: sum(mass for _, mass, _ in group) for piece, group in groups.items()}
+    for piece, mass in sorted(masses.items(), key=lambda item: -item[1]):
+        if mass < THINNEST or depth == DEPTH:
+            break
+        (pieces, _, first_kind), *_ = group = groups[piece]
+        prefix = label("".join(pieces[: depth + 1]), 60)
+        ends = piece.startswith("<|") or not piece
+        token = "end" if ends else label(piece.replace(" ", "␣"))
+        kind = "right" if any(kind == "right" for _, _, kind in group) else first_kind
+        yield depth, depth + 1, top, top + mass, kind, f"{prefix}: {mass:.1%}", token
+        yield from _boxes(group, depth + 1, top)
+        top += mass

@@ -1,0 +1,247 @@
+"""Arms on the same tasks, set against each other: a run's, or a replay's."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from ratchet.display.browser import Searches
+from ratchet.display.result import Charts, Result, Tables, drawn, records_by_arm
+from ratchet.display.tables import MONEY
+from ratchet.display.words import counted, fill
+from ratchet.draws.spending import money
+from ratchet.draws.totals import UNFINISHED
+from ratchet.experiment import charts
+from ratchet.experiment.fairness import why_void
+from ratchet.experiment.outcomes import Outcomes, Within
+from ratchet.experiment.setup import about_arms
+from ratchet.experiment.tables import cost_tables, flip_table
+from ratchet.rounding import steady
+from ratchet.stats import comparison
+from ratchet.stats.comparison import SMALLEST_EFFECT, Comparison, adjusted, answer, graded_in_both
+from ratchet.stats.sides import SPENT, Side
+
+CURVES = {"calls": "verifier_calls", "generations": "generations", "tokens": "model_tokens"}
+
+
+def design(
+    treatment: str | None,
+    baseline: str | None,
+    others: Sequence[tuple[str, str]] = (),
+    smallest: float = SMALLEST_EFFECT,
+) -> dict[str, Any]:
+    """For a setup: the comparison that carries the verdict, and those that Holm's method binds."""
+    pairs = [list(pair) for pair in others]
+    return {
+        "treatment": treatment,
+        "baseline": baseline,
+        "other comparisons": pairs,
+        "smallest effect": smallest,
+    }
+
+
+class Compared(Outcomes, Result):
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        setup: dict[str, Any],
+        alike: Mapping[str, Sequence[str]] | None = None,
+        weights: Sequence[float] | None = None,
+    ) -> None:
+        super().__init__(frame, alike, weights)
+        self.setup = setup
+        """The model, the tasks and each arm's settings."""
+
+    @property
+    def baseline(self) -> str | None:
+        """The arm that the others are set against: an A/B's own, or else the first."""
+        baseline: str | None = self.setup.get("baseline", next(iter(self.arms), None))
+        return baseline
+
+    @property
+    def treatment(self) -> str | None:
+        """The arm that carries the verdict, in an A/B. It is saved with the runs."""
+        return self.setup.get("treatment")
+
+    def side(self, arm: str, within: Within | None = None) -> "ArmSide":
+        return ArmSide(self.scores(arm, within), runs=self, arm=arm)
+
+    def compare(
+        self, a: str, b: str, *, smallest: float | None = None, within: Within | None = None
+    ) -> Comparison:
+        """Arm `a` less arm `b` on the same tasks. The `smallest` useful effect is 2 points.
+
+        `within=("generations", 6)` cuts both arms off at that cost. Without it, arms with unequal
+        budgets of calls get no verdict. Nor do unfinished ones, or models and prompts whose calls
+        can try every option.
+        """
+        smallest = self.setup.get("smallest effect") if smallest is None else smallest
+        sides = self.side(a, within), self.side(b, within)
+        return compare_sides(*sides, (a, b), smallest, at_equal_cost=within is not None)
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        """Each arm against the first, with Holm's adjustment. An A/B has its own pairs."""
+        baseline = self.baseline
+        if baseline is None or not self.arms:
+            return []
+        graded = {arm: self.scores(arm).keys() for arm in self.arms}
+        pairs = self.setup.get("other comparisons", [(arm, baseline) for arm in self.arms[1:]])
+        others = [self.compare(a, b) for a, b in pairs if graded[a] & graded[b]]
+        if self.primary is None:
+            return adjusted(others)
+        return [self.primary, *adjusted([self.primary, *others])[1:]]
+
+    @cached_property
+    def primary(self) -> Comparison | None:
+        """The treatment against the baseline. It was fixed beforehand, so it is not adjusted."""
+        if not (self.treatment and self.baseline and self.arms):
+            return None
+        if not self.scores(self.treatment).keys() & self.scores(self.baseline).keys():
+            return None
+        return self.compare(self.treatment, self.baseline)
+
+    @property
+    def verdict(self) -> str | None:
+        """That of `primary`, if there is one."""
+        return self.primary.verdict if self.primary else None
+
+    @property
+    def question(self) -> str:
+        return self.primary.question if self.primary else "What did each arm solve?"
+
+    @property
+    def headline(self) -> str:
+        if self.primary:
+            return (
+                f"{answer(self.primary.verdict, self.primary.doubt)}: {self.finding(self.primary)}"
+            )
+        arms = records_by_arm(self.summary())
+        rates = {name: arm["rate"] for name, arm in arms.items() if arm["rate"] is not None}
+        tasks = counted(self.task_count, "task")
+        if not rates:
+            return f"On {tasks}, no search could be graded."
+        if not self.comparisons:
+            each = (
+                fill("“{}” solves {:.1%}, for {} a task", a, rates[a], spent(arms[a]))
+                for a in rates
+            )
+            return f"On {tasks}, {'; '.join(each)}."
+        best = max(self.comparisons, key=lambda c: (c.mean_a, -steady(arms[c.a]["verifier_calls"])))
+        gap = "a clear gap" if best.above or best.below else "no clear gap"
+        gap = "no fair comparison" if best.void else gap
+        return f"On {tasks}, {best.contrast}: {gap}. {self._costs(best)}"
+
+    def finding(self, found: Comparison, with_costs: bool = True) -> str:
+        calls = counted(self.setup["arms"][found.a]["calls"], "verifier call")
+        said = f"in {calls} on {counted(found.tasks, 'task')}, {found.contrast}."
+        return f"{said} {self._costs(found)}" if with_costs else said
+
+    def _costs(self, found: Comparison) -> str:
+        arms = records_by_arm(self.summary())
+        return f"It spends {spent(arms[found.a])} a task, against {spent(arms[found.b])}."
+
+    @property
+    def key(self) -> dict[str, str]:
+        return about_arms(self.setup["arms"])
+
+    @property
+    def tables(self) -> Tables:
+        which = "every row but the first" if self.primary else "every row"
+        compared = comparison.comparison_table(
+            self.comparisons, "Paired comparisons", adjusted=which
+        )
+        flips = flip_table([self.primary] if self.primary else self.comparisons)
+        return {**cost_tables(self.summary()), "comparisons": compared, "flips": flips}
+
+    @property
+    def charts(self) -> Charts:
+        if not self.arms:
+            return {}
+        found = {"rates": charts.rates(self.summary(), self.arms, self.arms)}
+        found |= {name: charts.curve(self, cost) for name, cost in CURVES.items()}
+        return drawn(found | {"comparisons": comparison.differences(self.comparisons, self.arms)})
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "verdict": self.verdict,
+            "arms": records_by_arm(self.summary()),
+            "comparisons": [found.figures for found in self.comparisons],
+            "warning": self.warning,
+            "setup": self.setup,
+        }
+
+
+def spent(arm: Mapping[str, Any]) -> str:
+    """An arm's calls, and the best measure that there is of its drawing."""
+    if arm.get("cost") is not None:
+        drawing = f"{money(arm['cost'])} in money"
+    elif arm["model_tokens"]:
+        drawing = fill("{:.0f} tokens", arm["model_tokens"])
+    else:
+        drawing = fill("{:.1f} draws", arm["generations"])
+    return fill("{:.1f} calls and {}", arm["verifier_calls"], drawing)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArmSide(Side):
+    runs: Compared = field(repr=False)
+    arm: str
+
+    def about(self) -> str:
+        where = f"Arm {self.arm} of {self.source}. " if self.source not in ("", "runs") else ""
+        return where + self.runs.key[self.arm]
+
+    def warning(self) -> str | None:
+        return self.runs.warning
+
+    def notes(self) -> list[str]:
+        return self.runs.notes
+
+    def settings(self) -> dict[str, Any]:
+        """The arm's own stand over its model's."""
+        own = dict(self.runs.setup["arms"][self.arm])
+        model = dict(own.pop("model", self.runs.setup.get("model", {})))
+        return {"model": model.pop("name", None), **model, **own}
+
+    def setup(self) -> dict[str, Any]:
+        ungraded = int(self.runs.rows_of(self.arm)["ungraded"].sum())
+        return super().setup() | {"arm": self.arm, "ungraded": ungraded}
+
+    def costs(self) -> dict[str, Any]:
+        summary = records_by_arm(self.runs.summary())[self.arm]
+        tasks = self.runs.by_task(self.arm)
+        means = {name: tasks[name].mean(skipna=False) for name in SPENT}
+        paid = {name: summary[name] for name in MONEY if name in summary}
+        return {"rate": summary["rate"], **means, **paid}
+
+    def searches(self) -> Searches | None:
+        for shown in self.runs.searches:
+            return shown._replace(graded=[each for each in shown.graded if each.arm == self.arm])
+        return None
+
+    @property
+    def unfinished(self) -> int:
+        return int(self.runs.rows_of(self.arm)["stop_reason"].isin(UNFINISHED).sum())
+
+
+def compare_sides(
+    a: Side,
+    b: Side,
+    names: tuple[str, str],
+    smallest: float | None,
+    *,
+    at_equal_cost: bool = False,
+    **how: Any,
+) -> Comparison:
+    """On the tasks that both could grade. It is void where arms of runs were not given the same."""
+    found = comparison.compare(*graded_in_both(a, b), names, smallest, **how)
+    arms = [side for side in (a, b) if isinstance(side, ArmSide)]
+    if unfinished := sum(side.unfinished for side in arms):
+        return replace(found, void=f"{unfinished} searches are unfinished")
+    if at_equal_cost or len(arms) < 2:
+        return found
+    first, second = ((side.runs.setup, side.arm) for side in arms)
+    return replace(found, void=why_void(first, second, names))

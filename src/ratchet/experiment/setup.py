@@ -1,0 +1,52 @@
+"""What a result records of its model and tasks, so that a reader can repeat it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ratchet.answers.key import name_of
+from ratchet.draws.model import Model
+from ratchet.policies.lookup import BUILT_IN
+from ratchet.tasks.task import Task
+
+
+def describe(model: Model, tasks: Sequence[Task], **settings: Any) -> dict[str, Any]:
+    first = tasks[0]
+    return {
+        "model": describe_model(model, first),
+        "tasks": len(tasks),
+        "first task": first.transcript,
+        "key": "exact" if first.refutes_replies else name_of(first.key),
+        **({"key for grading and votes": name_of(first.key)} if first.refutes_replies else {}),
+        "verifier": first.verifier_kind if first.checkable else None,
+        **settings,
+    }
+
+
+def describe_model(model: Model, task: Task) -> dict[str, Any]:
+    """With the limits that it takes from the task."""
+    sampling, described = model.query(task).sampling, model.describe()
+    if "max_tokens" in described:
+        described |= {"max_tokens": sampling.max_tokens, "stop": sampling.stop}
+    return described
+
+
+def about_arms(arms: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    """Each arm's policy in words, and the settings in which it differs from the first arm."""
+    usual = next(iter(arms.values()))
+    shared = {name for name in usual if all(arm.get(name) == usual[name] for arm in arms.values())}
+
+    def about(arm: Mapping[str, Any]) -> str:
+        own = {name: x for name, x in arm.items() if name not in (*shared, "policy", "about")}
+        own = {name: x for name, x in own.items() if arm is usual or usual.get(name) != x}
+        own |= {"model": arm["model"]["name"]} if "model" in own else {}
+        settings = ", ".join(f"{name} {str(value)[:80]}" for name, value in own.items())
+        name = arm["policy"]
+        policy = arm.get("about") or about_policies([name])[name] or f"The custom policy {name}."
+        return f"{policy} With {settings}." if own else policy
+
+    return {name: about(arm) for name, arm in arms.items()}
+
+
+def about_policies(arms: Iterable[str]) -> dict[str, str]:
+    """It is empty for an arm that is not named after a built-in policy."""
+    return {name: BUILT_IN[name].about if name in BUILT_IN else "" for name in arms}

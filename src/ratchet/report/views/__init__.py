@@ -1,1 +1,0 @@
-"""Each kind of result's figures and sections, by name."""

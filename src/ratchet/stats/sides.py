@@ -1,0 +1,79 @@
+"""The two sides of a comparison: their scores, and what else its page can say of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import pandas as pd
+
+from ratchet.display.browser import Searches
+from ratchet.display.result import Tables
+from ratchet.display.tables import Format, money_columns, table
+
+Scores = Mapping[str, float]
+"""Each task's score, averaged over its seeds."""
+SPENT = ["verifier_calls", "generations", "prompt_tokens", "reply_tokens", "reasoning_tokens"]
+
+
+@dataclass(frozen=True)
+class Side:
+    """Bare scores. An arm of a run has more to say, and works it out only when asked."""
+
+    scores: Scores
+    source: str = ""
+    """The file that it came from."""
+    ungraded: int = 0
+    """Rows with no verdict."""
+
+    def on(self, tasks: Sequence[str]) -> Self:
+        return replace(self, scores={task: self.scores[task] for task in tasks})
+
+    def about(self) -> str:
+        return self.source
+
+    def warning(self) -> str | None:
+        if not self.ungraded:
+            return None
+        return f"{self.ungraded} rows of {self.source} have no verdict, and are left out"
+
+    def notes(self) -> list[str]:
+        return []
+
+    def settings(self) -> dict[str, Any]:
+        return {}
+
+    def setup(self) -> dict[str, Any]:
+        return {"source": self.source or None, "ungraded": self.ungraded, **self.settings()}
+
+    def costs(self) -> dict[str, Any]:
+        """Its `rate`, and what it spent for a task."""
+        return {}
+
+    def searches(self) -> Searches | None:
+        return None
+
+
+def cost_tables(sides: Sequence[tuple[str, Side]]) -> Tables:
+    costs = pd.DataFrame({"arm": name, **spent} for name, side in sides if (spent := side.costs()))
+    columns: dict[str, Format] = {"arm": "{arm}", "solved": "{rate:.1%}"}
+    columns |= {name.replace("_", " "): f"{{{name}:.1f}}" for name in SPENT}
+    columns |= money_columns(costs)
+    (name_a, a), (name_b, b) = ((name, side.settings()) for name, side in sides)
+    differing = [name for name in a | b if a and b and a.get(name) != b.get(name)]
+    rows = [(name, str(a.get(name, "–")), str(b.get(name, "–"))) for name in differing]
+    settings = pd.DataFrame(rows, columns=["setting", "A", "B"])
+    return {
+        "costs": table(
+            costs, "What each solved, and what it cost", columns, note="Means for a task."
+        ),
+        "settings": table(
+            settings, "Settings that differ", {"setting": "{setting}", name_a: "{A}", name_b: "{B}"}
+        ),
+    }
+
+
+def searches_of(sides: Sequence[tuple[str, Side]]) -> list[Searches]:
+    """Both sides' in one browser, under the names that the comparison gives them."""
+    found = [(name, shown) for name, side in sides if (shown := side.searches())]
+    graded = [search._replace(arm=name) for name, shown in found for search in shown.graded]
+    return [found[0][1]._replace(graded=graded, first=())] if found else []

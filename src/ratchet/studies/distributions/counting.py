@@ -1,0 +1,159 @@
+"""Counts each task's answers: in new draws, or in a log."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from ratchet.answers.key import read
+from ratchet.draws.draw import Draw
+from ratchet.draws.model import Model
+from ratchet.errors import InputError, PromptRefused, require_positive, warn_once
+from ratchet.experiment.grading import graded_answers
+from ratchet.experiment.loop import run
+from ratchet.experiment.runs import Runs
+from ratchet.experiment.setup import describe
+from ratchet.experiment.workers import map_tasks
+from ratchet.logs.labelling import Logged
+from ratchet.logs.log import Log
+from ratchet.models.function import Generate, as_model
+from ratchet.policies import iid, iid_cached, rejection, tree
+from ratchet.policies.lookup import policy_of
+from ratchet.runtime.jobs import gather
+from ratchet.sampler.tree_model import TreeModel
+from ratchet.search.limits import Budget
+from ratchet.stats.intervals import mean_interval
+from ratchet.studies.distributions.peakedness import AnswerCounts, Peakedness
+from ratchet.studies.distributions.prediction import predict
+from ratchet.tasks.misreading import Read, key_warning, of_task
+from ratchet.tasks.task import Task, task_list
+
+CHECK_SEEDS = 4
+
+logger = logging.getLogger("ratchet")
+
+
+def peakedness(
+    model: Model | Generate,
+    tasks: Task | Iterable[Task],
+    *,
+    draws: int = 32,
+    seed: int = 0,
+    predict: int | None = None,
+    executor: Executor | None = None,
+) -> Peakedness:
+    """Draw each task many times, and count the answers.
+
+    With `predict`, these draws alone predict how many distinct answers each policy will verify
+    in that many calls, and searches under other seeds then check the prediction.
+    """
+    require_positive(draws=draws, predict=predict)
+    model, listed = as_model(model), task_list(tasks, checkable=predict is not None)
+    job = partial(count_answers, draws=draws, seed=seed)
+    counted_tasks = map_tasks(job, [model], listed, "peakedness", executor)
+    if all(t.errors == t.draws for t in counted_tasks):
+        raise InputError("every draw failed; run `ratchet check` to see why")
+    setup = describe(model, listed, draws=draws, seed=seed)
+    found = Peakedness(counted_tasks, setup | key_warning(t.misread for t in counted_tasks))
+    if found.warning:
+        logger.warning("%s", found.warning)
+    if predict is None:
+        return found
+    arms = [iid, rejection, tree] if isinstance(model, TreeModel) else [iid, rejection]
+    runs = run(
+        model, listed, arms, calls=predict, seeds=CHECK_SEEDS, seed=seed + 1, executor=executor
+    )
+    return replace(found, prediction=_check(found, runs, predict))
+
+
+async def count_answers(
+    task: Task, model: Model, draws: int, seed: int, temperature: float | None = None
+) -> AnswerCounts:
+    query = model.query(task, temperature=temperature)
+    try:
+        drawn = await gather(model.draw(query, seed, index) for index in range(draws))
+    except PromptRefused as error:
+        warn_once(f"task {task.id!r:.60} has only errors: {error}")
+        drawn = [Draw(str(error), "error")] * draws
+    key = task.search_reader
+    replies = Counter((draw.text, draw.finish) for draw in drawn)
+    counts: Counter[str] = Counter()
+    unanswered: Counter[str] = Counter()
+    wording: dict[str, str] = {}
+    ended = []
+    for (text, finish), times in replies.items():
+        answer = read(key, text, finish)
+        ended += [Read(text, answer, times)] if finish == "stop" else []
+        if answer is None:
+            unanswered[finish] += times
+        else:
+            counts[answer] += times
+            wording.setdefault(answer, text)
+    graded = await graded_answers(task, wording) if task.checkable else {}
+    right = frozenset(filter(graded.get, graded)) if task.checkable else None
+    return AnswerCounts(
+        id=task.id,
+        counts=dict(counts.most_common()),
+        draws=draws,
+        right=right,
+        solved=sum(counts[answer] for answer in right or ()),
+        truncated=unanswered["length"],
+        errors=unanswered["error"],
+        identical=len(replies) == 1,
+        ungraded=frozenset(answer for answer, truth in graded.items() if truth is None),
+        misread=of_task(task, ended),
+    )
+
+
+def _check(pilot: Peakedness, runs: Runs, calls: int) -> pd.DataFrame:
+    # i.i.d. meets a new answer exactly when iid-cached makes a call.
+    counted_by = iid_cached, rejection, tree
+    rows = []
+    for arm, policy in zip(runs.arms, map(policy_of, counted_by), strict=False):
+        curves = [predict(d, policy, Budget.of(calls=calls)) for d in pilot.estimated]
+        predicted = pd.Series([curve["verifier_calls"].iloc[-1] for curve in curves])
+        observed = runs.by_task(arm)["distinct"].reset_index(drop=True)
+        gap = mean_interval(observed - predicted, 1 - calls - 1e-9, calls - 1)
+        agrees = gap.low <= 0 <= gap.high
+        rows.append((arm, calls, predicted.mean(), observed.mean(), gap.low, gap.high, agrees))
+    columns = ["arm", "calls", "predicted", "observed", "gap_low", "gap_high", "agrees"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def of_log(log: Log, setup: dict[str, Any]) -> Peakedness:
+    graded = log.verifier is not None
+    counted_tasks = [
+        _logged_counts(task, samples, graded) for task, samples in sorted(log.tasks.items())
+    ]
+    return Peakedness(counted_tasks, setup)
+
+
+def _logged_counts(task: str, samples: Sequence[Logged], graded: bool) -> AnswerCounts:
+    counts: dict[str, int] = {}
+    unanswered: Counter[str] = Counter()
+    right, solved, distinct = set(), 0, Counter(samples)
+    for sample, times in distinct.items():
+        solved += times * bool(sample.correct)
+        if sample.answer is None:
+            unanswered[sample.finish] += times
+            continue
+        counts[sample.answer] = counts.get(sample.answer, 0) + times
+        if sample.correct:
+            right.add(sample.answer)
+    decided = {sample.answer for sample in distinct if sample.correct is not None}
+    return AnswerCounts(
+        id=task,
+        counts=dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
+        draws=len(samples),
+        right=frozenset(right) if graded else None,
+        solved=solved,
+        truncated=unanswered["length"],
+        errors=unanswered["error"],
+        identical=len({sample.text for sample in distinct}) == 1,
+        ungraded=frozenset(counts.keys() - decided if graded else ()),
+    )
