@@ -12,7 +12,6 @@ from support.toys import by_prompt, products
 
 import ratchet as rt
 from ratchet.display import tables
-from ratchet.display.glossary import explained
 from ratchet.display.labels import labels
 
 # "0" is right. In 3 calls iid solves a and c, with 10 calls and 10 draws in all. rejection solves

@@ -9,7 +9,7 @@ import pytest
 from support.toys import checked, never, script
 
 import ratchet as rt
-from ratchet.stats.theory import safe_leads
+from ratchet.policies.vote_count import safe_leads
 from ratchet.verifiers.calls import calls_in
 from ratchet.verifiers.calls import tested_names as names_tested
 

@@ -15,8 +15,7 @@ import ratchet as rt
 from ratchet.constraints import NotEqual, Range
 from ratchet.constraints.ratchet import Ratchet
 from ratchet.policies.lookup import BUILT_IN
-from ratchet.policies.vote_count import AnswerCounts
-from ratchet.stats.theory import safe_leads
+from ratchet.policies.vote_count import VoteCount, safe_leads
 
 FEW, MANY = 20, 160
 RANKED = random.Random(0).sample(range(1000, 10_000), 1500)
@@ -90,7 +89,7 @@ def test_so_does_the_tree_under_a_constraint(key):
 
 def test_so_does_a_close_vote():
     def lines_per_vote(votes):
-        tally = AnswerCounts()
+        tally = VoteCount()
         return lines_run(lambda: [tally.add(answer) for answer in "ab" * votes])[1].total() / votes
 
     assert lines_per_vote(MANY) <= 1.2 * lines_per_vote(FEW)
@@ -109,7 +108,7 @@ def test_naming_a_draw_hashes_only_what_is_new(monkeypatch):
 
 
 def test_a_tally_follows_the_leader_and_the_runner_up():
-    tally, votes = AnswerCounts(), dict.fromkeys("abc", 0)
+    tally, votes = VoteCount(), dict.fromkeys("abc", 0)
     for answer in random.Random(0).choices("abc", k=150):
         tally.add(answer)
         votes[answer] += 1

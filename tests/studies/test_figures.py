@@ -9,7 +9,7 @@ from markupsafe import Markup
 from support.toys import assert_holm, by_prompt, products
 
 import ratchet as rt
-from ratchet.report.views.arms import frontier_table
+from ratchet.stats.frontier import frontier_table
 
 # "0" is right. In 3 calls:   iid: solved, calls    rejection: solved, calls, generations
 REPLIES = {
