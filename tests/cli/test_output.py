@@ -31,7 +31,7 @@ def test_a_disk_that_fills_leaves_the_old_file(flag, write):
 def test_the_result_is_printed_before_a_chart_can_crash(tmp_path):
     crash = (
         "import os, sys, ratchet.cli as cli, ratchet.display.svg as svg\n"
-        "svg.figure = lambda *_: os._exit(134)\ncli.main(sys.argv[1:])"
+        "svg.card_of = lambda *_: os._exit(134)\ncli.main(sys.argv[1:])"
     )
     words = [sys.executable, "-c", crash, *THEOREM[3:], "--html", "r.html", "--csv", "r.csv"]
     ended = subprocess.run(words, capture_output=True, text=True, cwd=tmp_path)

@@ -42,7 +42,7 @@ def test_picking_a_task_shows_each_arms_draws_verdicts_and_costs(browser, tmp_pa
 
     listed = page.locator(".tasks samp")
     for shown, names in {
-        "the arms differ": "b",
+        "flipped tasks": "b",
         "never solved": "d",
         "always solved": "ac",
     }.items():
@@ -113,15 +113,17 @@ def many():
 def test_a_page_of_10000_tasks_is_small_and_says_what_it_left_out(browser, many, tmp_path):
     page = page_of(browser, many, tmp_path)
     assert 5e6 < (tmp_path / "page.html").stat().st_size < 10e6
-    held = int(page.get_by_role("status").text_content().split()[2].replace(",", ""))
+    held = int(page.get_by_role("status").text_content().split()[-1].replace(",", ""))
     said = page.get_by_text("To keep the page small").text_content()
     assert f"{held:,} of 10,000 tasks are here" in said
     assert f"Left out: {10_000 - held:,} that no arm solves." in said
-    expect(page.get_by_text("on 1000 of 10000 tasks (the first")).to_be_visible()
-    page.get_by_label("Show").select_option("the arms differ")
+    expect(page.get_by_text("The ticked arms differ on 1,000 of")).to_be_visible()
+    page.get_by_label("Show").select_option("flipped tasks")
     page.get_by_role("button", name="Next page").click()
-    expect(page.get_by_role("status")).to_have_text("9 of 1,000 tasks")
+    expect(page.get_by_role("status")).to_have_text("Task 9 of 1,000")
     expect(page.locator(".task samp").first).to_have_text("task 80")
+    page.get_by_role("button", name="Previous page").click()
+    expect(page.get_by_role("status")).to_have_text("Task 1 of 1,000")
 
 
 def test_a_task_that_was_left_out_can_be_named(many):
@@ -138,3 +140,41 @@ def test_a_log_that_counts_no_tokens_shows_no_count_of_them(browser, tmp_path, w
     search = page.locator(".search").first
     expect(search).to_contain_text("2 calls, 2 draws")
     expect(search).not_to_contain_text("token")
+
+
+def test_ticking_an_arm_keeps_the_task_and_the_seed(browser, tmp_path):
+    tasks = [rt.Task(p, id=f"task {p}", answer="0") for p in REPLIES]
+    runs = rt.run(by_prompt(REPLIES), tasks, "iid,rejection", calls=3, seeds=3)
+    page = page_of(browser, runs, tmp_path)
+    page.get_by_role("button", name="task d").click()
+    page.get_by_label("Seed").select_option("2")
+    page.get_by_role("checkbox", name="iid").uncheck()
+    expect(page.locator(".search")).to_have_count(1)
+    expect(page.locator(".task samp").first).to_have_text("task d")
+    expect(page.get_by_label("Seed")).to_have_value("2")
+
+
+def test_finding_ignores_outer_spaces_and_our_own_words(browser, tmp_path):
+    tasks = [rt.Task(prompt, answer="0") for prompt in ("a user asks", "a plum", "a pear")]
+    page = page_of(browser, rt.run(lambda prompt: "1", tasks, "iid"), tmp_path)
+    for typed, found in {"plum ": ["a plum"], "user": ["a user asks"], "refuted": []}.items():
+        page.get_by_label("Find").fill(typed)
+        expect(page.locator(".tasks samp")).to_have_text(found)
+
+
+def test_a_replay_opens_on_a_flipped_task_with_its_right_sample(browser, tmp_path, write):
+    texts = ["1"] * 300 + [str(n) for n in range(2, 60)] * 2 + ["0"]
+    rows = [{"task": "rare", "text": text, "correct": text == "0"} for text in texts]
+    rows += [{"task": f"easy {n}", "text": "0", "correct": True} for n in range(30)]
+    page = page_of(browser, rt.replay(write("log.jsonl", rows), calls=20), tmp_path)
+    expect(page.get_by_role("status")).to_have_text("Task 1 of 31")
+    iid, rejection = page.locator(".search").all()
+    expect(iid).to_contain_text("Not solved")
+    expect(rejection.locator("li").last).to_have_text("✓ accepted 0")
+
+
+@pytest.mark.parametrize("calls", [2, 3])
+def test_a_short_axis_has_each_whole_tick_once(calls):
+    runs = rt.run(lambda prompt: "1", rt.Task("?", answer="0"), "iid", calls=calls)
+    texts = [text.text for text in BeautifulSoup(runs.show("calls"), "html.parser")("text")]
+    assert [text for text in texts if text.isdigit()] == [str(n + 1) for n in range(calls)]

@@ -1,7 +1,6 @@
-"""What a page tells a stranger: its answer, its terms, its flipped tasks and its long texts."""
+"""What a page tells a stranger: its answer, its flipped tasks and its long texts."""
 
 import random
-import re
 
 import pandas as pd
 import pytest
@@ -28,40 +27,32 @@ def answer(result):
     return soup(result.show("summary")).select_one(".finding").text
 
 
-def test_the_ab_names_its_best_arm_and_what_that_costs():
+def test_the_ab_gives_its_verdict_and_what_each_side_costs():
     found = rt.ab(by_prompt(REPLIES), TASKS, arms="iid,rejection", calls=3, seeds=1)
     assert answer(found) == (
-        "Not settled: in 3 verifier calls, “rejection” solves 75.0% of tasks against 50.0% for "
-        "“iid”; “rejection” leads on these tasks, for 2.2 calls and 4.8 draws a task, where “iid” "
-        "spends 2.5 calls and 2.5 draws."
+        "Not settled (INCONCLUSIVE): in 3 verifier calls on 4 tasks, “rejection” solves 75.0% "
+        "against 50.0% for “iid”, a difference of +25.0 points (95% interval -32.0 to +65.5). "
+        "It spends 2.2 calls and 4.8 draws a task, against 2.5 calls and 2.5 draws."
     )
 
 
-def test_an_arm_does_best_only_where_the_gap_is_clear():
-    model, tasks = (
-        rt.TableModel({"1": 9, "0": 1}),
-        [rt.Task(f"{n}?", answer="0") for n in range(30)],
-    )
-    found = rt.ab(model, tasks, arms="iid,rejection", calls=2, seeds=1)
-    assert answer(found).startswith("Yes: ")
-    assert "“rejection” does best, for " in answer(found)
-
-
-def test_the_best_arm_need_not_be_the_one_on_trial():
+@pytest.mark.parametrize(("tasks", "is_named"), [(2, False), (30, True)])
+def test_another_arm_is_named_only_where_it_clearly_solves_more(tasks, is_named):
     async def gives_up(search):
         """Verifies one draw."""
         await search.verify(await search.draw())
 
-    arms = ["iid", "rejection", gives_up]
-    found = rt.ab(by_prompt(REPLIES), TASKS, arms=arms, calls=3, seeds=1)
-    assert "“gives_up” solves 25.0% of tasks against 50.0%" in answer(found)
-    assert "“rejection” leads on these tasks, with 75.0%, for 2.2 calls" in answer(found)
+    asked = [rt.Task(f"{n}?", answer="0") for n in range(tasks)]
+    model = rt.TableModel({"1": 9, "0": 1})
+    found = rt.ab(model, asked, arms=["iid", "rejection", gives_up], calls=2, seeds=1)
+    assert found.arms["rejection"]["rate"] == 1 > found.arms["gives_up"]["rate"]
+    assert "“gives_up” solves" in answer(found)
+    assert ("“rejection” clearly solves more" in answer(found)) == is_named
 
 
-def test_a_tie_and_a_ceiling_are_called_so():
+def test_a_ceiling_is_called_so():
     found = rt.ab(lambda prompt: "0", TASKS, arms="iid,rejection", seeds=1)
     assert answer(found).startswith("These tasks are too easy to tell")
-    assert "ties for best" in answer(found)
 
 
 def test_an_unresolved_part_is_called_unresolved(cli):
@@ -74,80 +65,32 @@ def test_an_unresolved_part_is_called_unresolved(cli):
     )
     findings = [cell.text for cell in soup(card.show("scorecard")).select("[data-label=finding]")]
     assert findings == ["load-bearing", "unresolved", "not load-bearing"]
-    assert "1 load-bearing, 1 unresolved, 1 not load-bearing" in card.headline
     assert answer(card) == (
-        "Of 3 parts, “good” is shown to help solve tasks, 1 is unresolved and 1 is shown to add "
-        "nothing useful."
+        "Of 3 parts, “good” is shown to help solve tasks; “doubtful” is unresolved; “idle” is "
+        "shown to add nothing useful."
     )
 
 
 def test_the_ablation_explains_each_part_before_any_section():
     opening = (ROOT / "reports/ablation.html").read_text("utf-8").partition("<h2")[0]
-    explained_names = {name.text for name in soup(opening).select("dl.key dt")}
+    explained_names = {name.text for name in soup(opening).select("dt")}
     assert set(rt.ablate(conditions="will").frame["name"]) < explained_names
     assert {"substrate", "system2", "causal_agency", "tautological"} < explained_names
 
 
-def notes(body):
-    return [[name.text for name in note("dt")] for note in soup(explained(body)).select(".terms")]
+def test_a_page_has_one_glossary_which_is_folded(tmp_path):
+    rt.ab(by_prompt(REPLIES), TASKS, arms="iid,rejection", seeds=1).to_html(tmp_path / "page.html")
+    page = soup((tmp_path / "page.html").read_text("utf-8"))
+    (term,) = page("dt", string="seed")
+    assert term.find_parent("details").summary.text == "Glossary"
+    assert not term.find_parent("details").has_attr("open")
 
 
-def test_a_term_is_explained_once_after_its_first_use():
-    page = explained("<p>One pilot.</p><p>Another pilot, at a temperature.</p>")
-    assert re.findall("<dt>(.*?)</dt>|<p>(A)", page) == [
-        ("pilot", ""),
-        ("", "A"),
-        ("temperature", ""),
-        ("draw", ""),  # the meaning of temperature uses it
-    ]
-
-
-@pytest.mark.parametrize(
-    ("body", "expected"),
-    [
-        ("<p>A <em>pilot</em> is a trial.</p><p>The pilot.</p>", []),
-        ("<p><samp>a pilot flies</samp> an autopilot</p>", []),
-        ('<details class="fold"><p>pilot</p></details><p>pilot</p>', [["pilot"], ["pilot"]]),
-        ('<p>pilot</p><details class="fold"><p>pilot</p></details>', [["pilot"]]),
-        ("<p>pilot</p><figure>mass</figure><h2>Next</h2>", [["pilot", "mass"]]),
-    ],
-)
-def test_what_counts_as_a_use_of_a_term(body, expected):
-    assert notes(body) == expected
-
-
-def test_a_flipped_task_shows_the_seed_that_was_won_and_its_right_draw():
-    """The right draw is the 71st, under the second seed alone."""
-    replies = iter("1" * 70 + "0")
-
-    async def late(search):
-        while search.seed == 1:
-            candidate = await search.draw()
-            if candidate.answer not in search.refuted:
-                await search.verify(candidate)
-
-    arms = {"iid": "iid", "late": rt.Arm(late, model=lambda prompt: next(replies))}
-    runs = rt.run(lambda prompt: "2", TASKS[0], arms, calls=2, seeds=2, generations=99)
-    won, lost = (line.text for line in soup(runs.show("flips")).select("li"))
-    assert won.startswith("seed 1, late (solved)") and "0\xa0✓ (30 more are left out)" in won
-    assert lost.startswith("seed 1, iid (not solved)")
-
-
-def test_a_replay_shows_the_right_sample_among_many_wrong_ones(write):
-    texts = ["1"] * 300 + [str(n) for n in range(2, 60)] * 2 + ["0"]
-    rows = [{"task": "t", "text": text, "correct": text == "0"} for text in texts]
-    found = rt.replay(write("log.jsonl", rows), calls=20)
-    won, lost, in_log = (line.text for line in soup(found.show("flips")).select("li"))
-    assert "rejection (solved)" in won and "0\xa0✓" in won and "iid (not solved)" in lost
-    assert in_log.startswith("in the log: 1 × 0\xa0✓, 300 × 1")
-
-
-def test_replies_that_start_alike_are_told_apart_and_can_be_read_whole(write):
-    wrong, right = (f"{PREAMBLE * 2}It is {n}, I think. {PREAMBLE}" for n in ("five", "six"))
-    rows = [{"task": "t", "text": text, "correct": text == right} for text in [wrong] * 9 + [right]]
-    flips = soup(rt.replay(write("log.jsonl", rows), calls=2).show("flips"))
-    shown = {quote.pre.text.strip(): quote.summary.text for quote in flips.select(".quote")}
-    assert "five" in shown[wrong.strip()] and "six" in shown[right.strip()]
+def test_replies_that_start_alike_are_told_apart_and_can_be_read_whole():
+    replies = [f"{PREAMBLE * 2}It is {n}, I think. {PREAMBLE}" for n in ("five", "six")]
+    table = soup(tables.of_frame(pd.DataFrame({"reply": replies})))
+    shown = {quote.pre.text: quote.summary.text for quote in table.select(".quote")}
+    assert "five" in shown[replies[0]] and "six" in shown[replies[1]]
 
 
 def test_labels_differ_whenever_texts_do():
@@ -170,7 +113,7 @@ def test_an_arm_keeps_its_colour_in_a_chart_of_some_arms():
     whole = colours(rt.charts.rates(runs))
     assert len(set(whole.values())) == len(arms)
     assert colours(rt.charts.curve(runs.frame.query("arm == 'yours'")))["yours"] == whole["yours"]
-    key = soup(runs.show("key")).select("dt")
+    key = soup(rt.charts.key(runs.key)).select("dt")
     assert {name.text: name.span["style"][-7:] for name in key} == whole
 
 
@@ -199,7 +142,7 @@ def test_a_figure_shows_with_no_script_unless_the_user_chose_a_renderer():
     import altair as alt
 
     chart = rt.figure(rt.run(by_prompt(REPLIES), TASKS, "iid", calls=3))
-    shown = chart.properties(height=90)._repr_mimebundle_()["text/html"]
+    shown = chart.properties(height=90)._repr_mimebundle_()[0]["text/html"]
     assert "<svg" in shown and "<script" not in shown and alt.renderers.active == "default"
     with alt.renderers.enable("json"):
         assert "application/json" in chart._repr_mimebundle_()[0]

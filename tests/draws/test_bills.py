@@ -128,7 +128,8 @@ def test_the_judge_decides_which_arm_is_cheapest(mock_server, tmp_path):
     runs = rt.run(model, tasks, "iid,vote", calls=4)
     iid, vote = (row for _, row in runs.summary().iterrows())
     assert iid["judge_cost"] > iid["cost"] / 2 and vote["judge_cost"] == 0
-    assert runs.setup["grading calls"] and "Apart from the searches, grading made" in runs.headline
+    assert runs.setup["grading calls"]
+    assert "Apart from the searches, grading made" in runs.show("summary")
     runs.save(tmp_path / "runs.jsonl")
     assert rt.read_runs(tmp_path / "runs.jsonl").summary().equals(runs.summary())
 

@@ -195,7 +195,7 @@
       const ranks = new Map(listed.map((task) => [task, ORDERS[order.value](shownOf(task))]));
       listed.sort((a, b) => ranks.get(b) - ranks.get(a));
       const flipped = tasks.filter((task) => differ(shownOf(task))).length;
-      const flips = arms.length > 1 ? `The ticked arms differ on ${flipped} of ${counted(tasks.length, "task")}. ` : "";
+      const flips = arms.length > 1 ? `The ticked arms differ on ${flipped.toLocaleString("en")} of ${counted(tasks.length, "task")}. ` : "";
       about.textContent = `${flips}Pick a task. Beside it is the number of seeds under which each arm solved it.`;
       pick(fromTop ? 0 : Math.max(0, listed.indexOf(current)));
     }
@@ -219,7 +219,7 @@
       const [task, first] = [listed[index], firstOnPage()];
       list.replaceChildren(...listed.slice(first, first + PAGE).map((each, at) => row(each, first + at)));
       detail.replaceChildren(...(task ? taskView(task, shownOf(task), whole.checked) : []));
-      place.textContent = task ? `Task ${index + 1} of ${listed.length.toLocaleString("en")}` : "No task matches.";
+      place.textContent = task ? `Task ${(index + 1).toLocaleString("en")} of ${listed.length.toLocaleString("en")}` : "No task matches.";
       previous.disabled = index === 0;
       next.disabled = index + 1 >= listed.length;
       back.disabled = first === 0;
