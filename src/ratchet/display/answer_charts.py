@@ -59,7 +59,7 @@ def shares(frame: pd.DataFrame, caption: str) -> Chart:
 def distinct(frame: pd.DataFrame, caption: str) -> Chart:
     """`distinct` answers against `draws`, with a band from `low` to `high`."""
     x, y = (
-        alt.X("draws:Q", axis=whole(frame["draws"])),
+        alt.X("draws:Q", axis=whole(0, max(frame["draws"], default=1))),
         alt.Y("distinct:Q", title="distinct answers"),
     )
     base = alt.Chart(frame.round(2), width=WIDTH, height=HEIGHT).encode(x=x)
@@ -82,7 +82,7 @@ def token_tree(paths: list[Path], caption: str, width: int | None = None) -> Cha
     base = alt.Chart(frame, width=width, height=HEIGHT)
     fill = alt.Color("kind:N", legend=None)
     boxes = base.mark_rect(stroke="white").encode(
-        x=alt.X("x:Q", title="tokens into the reply", axis=whole(frame["x2"])),
+        x=alt.X("x:Q", title="tokens into the reply", axis=whole(0, max(frame["x2"], default=1))),
         x2="x2:Q",
         y=alt.Y("y:Q", title="probability", axis=PERCENT).scale(domain=[0, 1], reverse=True),
         y2="y2:Q",

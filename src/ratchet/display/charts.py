@@ -63,11 +63,11 @@ def _legend(names: list[str]) -> alt.Legend | None:
     return alt.Legend(title=None, orient="bottom", columns=columns, values=names)
 
 
-def whole(values: Iterable[float]) -> alt.Axis:
+def whole(least: float, most: float) -> alt.Axis:
     """An axis of whole numbers. Left to itself, a short one would have ticks between them."""
-    most = math.ceil(max(values, default=1))
-    if most <= MOST_TICKS:
-        return alt.Axis(values=list(range(most + 1)), format="d")
+    ticks = range(math.ceil(least), math.ceil(most) + 1)
+    if len(ticks) <= MOST_TICKS + 1:
+        return alt.Axis(values=list(ticks), format="d")
     return alt.Axis(tickCount=MOST_TICKS, format="d")
 
 
@@ -114,7 +114,9 @@ def lines(
     if log:
         x = alt.X(f"{across}:Q", title=f"{x_title} (log scale)").scale(type="log", nice=False)
     else:
-        x = alt.X(f"{across}:Q", title=x_title, axis=whole(frame[across]))
+        x = alt.X(
+            f"{across}:Q", title=x_title, axis=whole(frame[across].min(), frame[across].max())
+        )
         x = x.scale(zero=False, nice=False, padding=8)
     y = alt.Y(f"{up}:Q", title=y_title, axis=PERCENT if percent else alt.Axis())
     frame = frame[["arm", across, up]]
@@ -161,7 +163,7 @@ def intervals(
 def bars(counts: "pd.Series[int]", title: str, caption: str) -> Chart:
     frame = counts.rename_axis("name").reset_index(name="count")
     size = {"width": width_beside(frame["name"]), "height": alt.Step(22)}
-    x = alt.X("count:Q", title=title, axis=whole(counts))
+    x = alt.X("count:Q", title=title, axis=whole(0, max(counts, default=1)))
     chart = Single(frame, description=caption).properties(**size).mark_bar(color=BLUE)
     return chart.encode(x=x, y=alt.Y("name:N", sort=None, title=None))
 
