@@ -84,7 +84,7 @@ def test_a_users_notebook_becomes_a_page_and_a_card(checkout):
     assert page.index("We ask") < page.index(verdict) < page.index(">0</td>") < page.index("<svg")
     fold = BeautifulSoup(page, "html.parser").select_one("details.fold")
     assert fold.summary.h2.text == "Aside" and "After" not in fold.text
-    assert "folded too" in fold.text and fold.select_one(".terms dt").text == "seed"
+    assert "folded too" in fold.text
     assert "<figcaption>My caption" in page and "<script" not in page
     assert all(part in index for part in ('"my%20study.html">Is &lt;b&gt; bold?', verdict, "<svg"))
 

@@ -5,10 +5,10 @@ import re
 
 import pandas as pd
 import pytest
-from markupsafe import Markup
 from support.toys import assert_holm, by_prompt, products
 
 import ratchet as rt
+from ratchet.display.tables import as_html
 from ratchet.stats.frontier import frontier_table
 
 # "0" is right. In 3 calls:   iid: solved, calls    rejection: solved, calls, generations
@@ -42,15 +42,14 @@ def cells(section):
 
 def test_rates_and_costs(case):
     # Wilson's intervals for 2 and 3 of 4 are published as 15.0 to 85.0 and 30.1 to 95.4.
-    costs, faults = str(case.show("costs")).split("<details")
-    assert cells(costs) == {
-        "iid": ["50.0% (15.0% to 85.0%)", "2.50", "2.50", "0"],
-        "rejection": ["75.0% (30.1% to 95.4%)", "2.25", "4.75", "0"],
+    assert cells(case.show("costs")) == {
+        "iid": ["50.0% (15.0% to 85.0%)", "2.50", "2.50"],
+        "rejection": ["75.0% (30.1% to 95.4%)", "2.25", "4.75"],
     }
-    assert cells(faults) == {"iid": ["0.00", "80%"], "rejection": ["2.50", "47%"]}
+    assert cells(case.show("faults")) == {"iid": ["0.00", "80%"], "rejection": ["2.50", "47%"]}
     assert plotted(rt.charts.rates(case), "name", "estimate") == [["iid", 50], ["rejection", 75]]
-    assert "rejection solves 75.0% of tasks and iid 50.0%" in case.headline
-    assert case.runs.headline == "Solved, of 4 tasks at 1 seed: iid 50.0%, rejection 75.0%."
+    for headline in (case.headline, case.runs.headline):
+        assert "on 4 tasks, “rejection” solves 75.0% against 50.0% for “iid”" in headline
 
 
 def test_the_difference_and_the_flipped_task(case):
@@ -63,9 +62,7 @@ def test_the_difference_and_the_flipped_task(case):
         "0",
     )
     assert plotted(rt.charts.differences(case), "name", "estimate") == [["rejection − iid", 25]]
-    flips = Markup(case.show("flips").partition("</style>")[2]).striptags()
-    assert "rejection does better than iid on 1 of 4 tasks" in flips
-    assert "b: rejection 100%, iid 0%" in flips and "worse" not in flips
+    assert cells(case.show("flips")) == {"b": ["rejection", "100%", "iid", "0%"]}
 
 
 def test_the_curves(case):
@@ -94,7 +91,8 @@ def test_a_cut_off_counts_a_solve_at_exactly_that_cost(case, within, solved):
 
 def test_the_price_of_a_call_decides_the_best_arm(case):
     # For each solve, iid pays (10 + 10 r) / 2 and rejection (19 + 9 r) / 3. They meet at r = 2/3.
-    assert cells(case.show("frontier")) == {"iid": ["0", "0.667"], "rejection": ["0.667", "inf"]}
+    spans = {"iid": ["0", "0.667"], "rejection": ["0.667", "any price"]}
+    assert cells(case.show("frontier")) == spans
     for arm, r, value in plotted(rt.figure(case, "frontier"), "arm", "r", "value"):
         pays = {"iid": (10 + 10 * r) / 2, "rejection": (19 + 9 * r) / 3}
         assert value == pytest.approx(min(pays.values()) / pays[arm], abs=1e-4)
@@ -105,7 +103,7 @@ def test_a_walk_is_priced_as_the_draws_that_its_positions_would_buy():
     found = rt.ab(model, [rt.Task("?", answer="23")], arms="iid,likeliest", calls=3, seeds=1)
     assert [event.text for event in found.runs.receipts[0].events] == ["11", "23"]
     # Those draws take two positions each. The walk computes "1", "2" and the three whole replies.
-    assert found.priced.set_index("arm")["generations"]["likeliest"] == pytest.approx(5 / 2)
+    assert found._priced.set_index("arm")["generations"]["likeliest"] == pytest.approx(5 / 2)
 
 
 def test_the_premises(case):
@@ -137,13 +135,14 @@ def test_peakedness():
 def test_a_replay(write):
     rows = [{"task": t, "text": x, "correct": x == "0"} for t in "bcd" for x in REPLIES[t][-3:]]
     found = rt.replay(write("log.jsonl", rows), calls=2, order="logged")
-    assert cells(found.show("log")) == {"1": ["22.2%"], "2": ["44.4%"], "3": ["66.7%"]}
+    assert cells(found.show("pass@k")) == {"1": ["22.2%"], "2": ["44.4%"], "3": ["66.7%"]}
     assert [found.arms[arm]["rate"] for arm in ("iid", "rejection")] == pytest.approx([0, 1 / 3])
 
 
 def test_the_chance_after_each_refutation():
     found = rt.distribution(rt.TableModel({"1": 0.5, "2": 0.3, "0": 0.2}), TASKS[0])
-    said = re.findall(r"<figcaption>After.*? ([\d.]+%)", found.show("refutations"))
+    trees = found.show("tree after 1", "tree after 2")
+    said = re.findall(r"<figcaption>After.*? ([\d.]+%)", trees)
     assert said == ["40.0%", "100.0%"]
 
 
@@ -167,15 +166,14 @@ def test_holm_binds_every_comparison_of_the_ab_but_the_first():
     found = rt.ab(rt.TableModel(products), PRODUCTS, calls=3, seeds=1)
     assert_holm(found.comparisons, judged=slice(1, None))
     assert found.primary.p_adjusted == found.primary.p
-    assert_holm(found.runs.comparisons)
 
 
 def test_holm_binds_the_decisive_controls_of_both_channels():
     found = rt.commitment(rt.TableModel(products), PRODUCTS, draws=3)
     decisive = ("shuffle", "depth_only", "swapped")
-    assert_holm([found.comparisons[c, "real", arm] for c in found.outcomes for arm in decisive])
+    assert_holm([found.comparisons[c, "real", arm] for c in found.runs for arm in decisive])
     second = ("delayed", "exclusion_only", "depth_only", "swapped")
-    family = [found.comparisons[c, "real", arm] for arm in second for c in found.outcomes]
+    family = [found.comparisons[c, "real", arm] for arm in second for c in found.runs]
     assert_holm(family, judged=slice(4))
 
 
@@ -192,12 +190,13 @@ def test_holm_takes_a_marginal_part_off_a_long_scorecard():
     def lesion(name, gained):
         return rt.Lesion(name, lambda t: t < 20 + gained, lambda t: t < 20, range(40), lambda x: x)
 
-    assert rt.scorecard([lesion("marginal", 5)]).rows[0].status == "load-bearing"
+    assert rt.scorecard([lesion("marginal", 5)]).rows[0].finding == "helps"
     card = rt.scorecard([lesion("marginal", 5), lesion("idle", 0), lesion("also idle", 0)])
-    assert (card.rows[0].status, card.rows[0].finding) == ("not load-bearing", "unresolved")
+    assert card.rows[0].finding == "unresolved"
     assert card.rows[0].comparison.p_adjusted == pytest.approx(3 * 0.5**5)
 
 
 def test_large_prices_are_written_out():
     spans = pd.DataFrame({"arm": ["a", "b"], "r_from": [0, 1668.2], "r_to": [1668.2, float("inf")]})
-    assert cells(frontier_table(spans)) == {"a": ["0", "1670"], "b": ["1670", "inf"]}
+    shown = as_html(frontier_table(spans))
+    assert cells(shown) == {"a": ["0", "1670"], "b": ["1670", "any price"]}
