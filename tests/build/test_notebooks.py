@@ -162,6 +162,19 @@ def test_the_ab_notebooks_policy_and_counts():
     assert counts.values.tolist() == [["iid", 0, 1], ["iid", 1, 1]]
 
 
+def test_the_theorem_notebook_finds_where_dominance_breaks():
+    names = defined_in("theorem")
+    names |= {"seed": 0, "searches": 400}
+    rows = {case: names["both_ways"](*given) for case, given in names["CASES"].items()}
+    assert rows["all premises hold"]["exclusion"] == "gains"
+    assert rows["no compliance"]["exclusion"] == rows["no support"]["exclusion"] == "is level"
+    # One false refutation loses the answer for good, so exclusion solves 80%.
+    noisy = rows["20% false refutations"]
+    solves = [float(noisy[f"{arm} solves"].partition("%")[0]) for arm in ("iid", "exclusion")]
+    assert solves == pytest.approx([100 * (1 - 0.28**6), 80], abs=5)
+    assert noisy["exclusion"] == "loses"
+
+
 def test_every_policy_takes_part_in_the_policies_report():
     built_in = [name.replace("_", "-") for name in rt.policies.__all__]
     assert sorted(defined_in("policies")["ARMS"]) == sorted(built_in)

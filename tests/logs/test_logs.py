@@ -106,7 +106,7 @@ def test_openai_batch_output_is_graded_by_the_tasks(cli, write):
     )
     write("t.csv", "id,prompt,answer\n7,Two and two?,4\n")
     _, found, _ = cli("replay", "b.jsonl", "--tasks", "t.csv", "--group", r"^(.*)-\d+$", "--json")
-    assert (found["samples"], found["errors"], found["pass_at"]["1"]) == (
+    assert (found["setup"]["samples"], found["errors"], found["pass_at"]["1"]) == (
         3,
         1,
         pytest.approx(1 / 3),

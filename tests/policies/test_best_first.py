@@ -197,9 +197,9 @@ def test_a_function_or_a_log_is_pointed_to_commonest(write):
         rt.replay(write("log.csv", "task,text,correct\na,1,true\n"), arms="iid,best-first")
 
 
-def test_the_default_arms_and_policy_are_the_released_ones():
+def test_the_default_arms_and_policy():
     model, task = rt.TableModel({"1": 1, "2": 1}), rt.Task("?", answer="2")
-    usual = ["iid", "iid-cached", "prompt", "rejection", "tree", "likeliest", "vote"]
+    usual = ["iid", "iid-cached", "prompt", "rejection", "tree", "likeliest", "best-first", "vote"]
     assert list(rt.ab(model, [task], seeds=1).arms) == usual
     assert rt.solve(model, task).policy == "tree"
     assert rt.ab(model, [task], arms="iid,best-first").primary.a == "best-first"

@@ -88,7 +88,9 @@ def test_by_steps_the_draws_are_those_of_the_other_arms():
     plain, stepped = (
         searches(model, task, 20, policy, 3, 9) for policy in ("rejection", "stepwise")
     )
-    assert [r.events for r in plain] == [r.events for r in stepped]
+    whole, by_lines = ([e for r in receipts for e in r.events] for receipts in (plain, stepped))
+    for a, b in zip(whole, by_lines, strict=True):
+        assert a == b._replace(probability=pytest.approx(a.probability, rel=1e-4))
 
 
 def test_stepwise_has_the_law_of_the_replies_with_no_wrong_step():

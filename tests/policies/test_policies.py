@@ -54,8 +54,9 @@ def test_a_users_policy_runs_live_on_the_draws_of_the_built_in_ones(small):
     found = rt.ab(small, tasks, arms=["iid,rejection,tree", two_agree], calls=2, seeds=1)
     assert (found.primary.a, found.primary.b, found.warning) == ("two_agree", "iid", None)
     assert found.arms["two_agree"]["verifier_calls"] > 0
-    for receipts in map(dict, found.receipts.values()):
-        mine, plain = receipts["two_agree"].events, receipts["rejection"].events
+    events = {(r.task, r.arm): r.events for r in found.runs.receipts}
+    for task in tasks:
+        mine, plain = events[task.id, "two_agree"], events[task.id, "rejection"]
         assert all(a.text == b.text for a, b in zip(mine, plain, strict=False))
         for at, event in enumerate(mine):
             times = [e.answer for e in mine[: at + 1]].count(event.answer)
@@ -171,10 +172,10 @@ def test_a_candidate_cannot_be_forged_and_carries_no_verdict(write):
     seen = []
 
     async def peeks(search):
-        seen.append((await search.draw()).correct)
+        seen.extend(await search.draw())
 
     rt.replay(write("log.jsonl", [{"task": "a", "text": "3", "correct": True}]), arms=[peeks])
-    assert set(seen) == {None}
+    assert "3" in seen and not any(part is True or hasattr(part, "correct") for part in seen)
 
 
 def test_policies_models_and_verifiers_may_await_inside_a_running_loop():

@@ -198,7 +198,7 @@ def test_what_could_not_be_graded_is_counted_apart(tmp_path):
         row = each.summary().iloc[0]
         assert (row["ungraded"], row["false_accepts"]) == (1, 1)
         assert row["rate"] == pytest.approx(2 / 3) == each.curve()["rate"].iloc[-1]
-        assert each.compare("tree", "iid").tasks == rt.compare(each).comparison.tasks == 3
+        assert each.compare("tree", "iid").tasks == rt.compare(each).tasks == 3
         assert "2 of 8 searches are ungraded" in each.warning
     runs.to_html(tmp_path / "runs.html")
     assert rt.peakedness(rt.TableModel({"7": 1}), tasks, draws=2).pass_at(1) == pytest.approx(2 / 3)
@@ -206,7 +206,7 @@ def test_what_could_not_be_graded_is_counted_apart(tmp_path):
 
 def test_votes_with_nothing_to_grade_them_are_ungraded(tmp_path):
     runs = rt.run(rt.TableModel(NEAR), rt.Task("?"), "vote,adaptive-vote")
-    assert "vote ungraded" in runs.headline and runs.frame["solved"].isna().all()
+    assert "no search could be graded" in runs.headline and runs.frame["solved"].isna().all()
     assert json.loads(json.dumps(runs.to_dict()))["arms"]["vote"]["rate"] is None
     runs.to_html(tmp_path / "runs.html")
     page = (tmp_path / "runs.html").read_text()
@@ -222,7 +222,7 @@ def test_solve_reports_failed_grades_and_faults(cli, write, mock_server):
     words = "--run-code", "--timeout", 2, "--server", mock_server.url, "--model", "m"
     _, out, _ = cli("solve", "--tasks", tasks, *words)
     said = "Grading failed 1 of these. Ungraded: 1; replies with no answer: 1."
-    assert f"3 of 3 tasks have a verified answer. {said}" in " ".join(out.split())
+    assert "3 of 3 tasks have a verified answer" in out and said in " ".join(out.split())
 
 
 def test_a_tie_is_on_the_receipt():

@@ -100,7 +100,7 @@ def test_the_clock_stands_only_while_a_search_of_a_run_does_nothing_but_wait(tic
                 tick(100)
             return 1000 - clock.left()
 
-    assert (asyncio.run(used(True)), asyncio.run(used(False))) == (110, 111)
+    assert [asyncio.run(used(in_run)) for in_run in (True, False)] == pytest.approx([110, 111])
 
 
 def test_a_vote_whose_time_runs_out_gives_the_leader_so_far():

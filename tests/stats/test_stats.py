@@ -150,7 +150,7 @@ IN_ANY_UNITS = {
 def test_no_verdict_depends_on_units(case, unit, zero):
     *arms, verdict = IN_ANY_UNITS[case]
     plain, moved = (
-        rt.compare(*(dict(enumerate(times * arm + plus)) for arm in arms)).comparison
+        rt.compare(*(dict(enumerate(times * arm + plus)) for arm in arms))
         for times, plus in ((1.0, 0), (unit, zero))
     )
     assert (plain.verdict, moved.verdict, moved.doubt) == (verdict, verdict, plain.doubt)
@@ -165,12 +165,12 @@ def test_a_steady_gain_is_load_bearing_in_any_units(unit):
         return unit * (0.5 + task / 400)
 
     part = rt.Lesion("part", lambda task: without(task) + 0.01 * unit, without, range(40), float)
-    assert rt.scorecard([part])["part"].status == "load-bearing"
+    assert rt.scorecard([part])["part"].finding == "load-bearing"
 
 
 def test_last_bits_are_no_difference():
     found = rt.compare(*(dict.fromkeys(range(40), score) for score in (0.1 + 0.2, 0.3)))
-    assert (found.verdict, found.comparison.gained) == ("INCONCLUSIVE", ())
+    assert (found.verdict, found.gained) == ("INCONCLUSIVE", ())
 
 
 def test_a_loss_that_holm_doubts_still_rules_out_a_gain():

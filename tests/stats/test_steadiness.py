@@ -35,10 +35,10 @@ def test_a_mean_and_its_interval(name):
 @pytest.mark.parametrize("name", SCORES)
 def test_a_comparison(name):
     a, b = SCORES[name], np.roll(SCORES[name], 7)
-    plain = rt.compare(dict(enumerate(a)), dict(enumerate(b))).comparison
+    plain = rt.compare(dict(enumerate(a)), dict(enumerate(b)))
     moved = rt.compare(
         dict(reversed([*enumerate(jittered(a, 1))])), dict(enumerate(jittered(b, 2)))
-    ).comparison
+    )
     assert (moved.reason, moved.method, moved.p) == (plain.reason, plain.method, plain.p)
     assert (moved.low, moved.high) == pytest.approx((plain.low, plain.high), abs=2e-12)
     assert set(moved.gained) == set(plain.gained)

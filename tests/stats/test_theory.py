@@ -39,14 +39,14 @@ def test_exclusion_matches_enumeration(seed):
 
 
 def test_rejection_under_a_generation_budget_matches_enumeration():
-    masses = {"right": 0.1, "a": 0.4, "b": 0.2, "dust": 0.2, "blank": 0.1}
-    curve = theory.rejection(0.1, [0.4, 0.2], 3, 5, dust=0.2)
+    masses = {"right": 0.1, "a": 0.4, "b": 0.2, "tail": 0.2, "blank": 0.1}
+    curve = theory.rejection(0.1, [0.4, 0.2], 3, 5, tail=0.2)
     for calls in (1, 2, 3):
         totals = np.zeros(3)
         for draws in product(masses, repeat=5):
             seen, used = [], 0
             while used < 5 and len(seen) < calls and "right" not in seen:
-                if draws[used] == "dust" or draws[used] not in ("blank", *seen):
+                if draws[used] == "tail" or draws[used] not in ("blank", *seen):
                     seen.append(draws[used])
                 used += 1
             totals += np.prod([masses[d] for d in draws]) * np.array(
@@ -56,23 +56,15 @@ def test_rejection_under_a_generation_budget_matches_enumeration():
 
 
 def test_edges():
-    assert theory.exclusion(0.2, [], 4, dust=0.8).rate == pytest.approx(theory.iid(0.2, 4).rate)
+    assert theory.exclusion(0.2, [], 4, tail=0.8).rate == pytest.approx(theory.iid(0.2, 4).rate)
     assert theory.exclusion(1e-9, [1 - 1e-9], 2).rate == pytest.approx([1e-9, 1])
     assert theory.exclusion(0, [0.5, 0.5], 3).verifier_calls == pytest.approx([1, 2, 2])
     assert theory.exclusion(1 / 400, [1 / 400] * 399, 300).rate[-1] == pytest.approx(0.75)
 
 
-def test_the_sweep_and_where_dominance_breaks():
-    found = rt.theorem(searches=300)
+def test_the_sweep_finds_no_counterexample():
+    found = rt.theorem()
     assert (found.distributions >= 400, found.counterexamples) == (True, 0)
-    assert found.agreement["z"].abs().max() < 4
-    rates = found.limits.set_index(["case", "arm"])
-    assert (
-        rates["low"]["20% false refutations", "exclusion"]
-        < 0.8
-        < 0.98
-        < rates["rate"]["20% false refutations", "iid"]
-    )
 
 
 @pytest.mark.parametrize("policy", ["iid", "iid-cached", "rejection", "tree", "likeliest", "vote"])

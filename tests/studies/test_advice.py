@@ -99,7 +99,7 @@ def test_the_choice_turns_at_the_price_that_arithmetic_gives(runs):
     assert cheap.frame["cost_per_solved"].tolist() == pytest.approx([7.8, 7.9])
     assert 0.5 < cheap.chance < 0.9 < rt.advise(runs, call_price=0, draw_price=1).chance
     assert rt.advise(runs, call_price=0, draw_price=1, arms=["vote"]).policy == "vote"
-    assert "Use iid" in cheap.headline and "commonest" in str(cheap.show("arms"))
+    assert "Use “iid”" in cheap.headline and "commonest" in str(cheap.show("arms"))
 
 
 def test_an_arm_that_wins_by_giving_up_is_set_beside_the_one_that_solves_most(runs):
@@ -107,8 +107,8 @@ def test_an_arm_that_wins_by_giving_up_is_set_beside_the_one_that_solves_most(ru
     model = by_prompt({t.prompt: "2" if i % 2 else "13452" for i, t in enumerate(tasks)})
     arms = {"brief": rt.Arm("iid", calls=1), "patient": rt.Arm("iid", calls=5)}
     advice = rt.advise(rt.run(model, tasks, arms), call_price=1, draw_price=0)
-    assert advice.policy == "brief" and "patient solves 100.0%" in advice.headline
-    assert "smaller budget" not in rt.advise(runs, call_price=1, draw_price=0).headline
+    assert advice.policy == "brief" and "“patient” solves 100.0%" in advice.notes[0]
+    assert not rt.advise(runs, call_price=1, draw_price=0).notes
 
 
 def test_a_worth_favours_solving_more():
@@ -166,7 +166,7 @@ def test_advice_from_a_forecast_a_log_saved_runs_and_a_pilot(
     foreseen = rt.advise(
         rt.forecast(drawn, calls=3, arms="iid,rejection"), call_price=50, draw_price=1
     )
-    assert foreseen.policy == "rejection" and "forecasts" in foreseen.headline
+    assert foreseen.policy == "rejection" and "is forecast to" in foreseen.headline
 
     prices = "--call-price", 100, "--draw-price", 1, "--json"
     rows = [{"task": i, "text": t, "correct": t == "2"} for i in range(30) for t in "2222134"]

@@ -127,9 +127,9 @@ def test_peakedness():
     indices = {name: row[0] for name, row in cells(found.show("indices")).items()}
     assert indices == {"unbiased": "0.250", "plug-in": "0.438", "among wrong answers": "0.500"}
     assert plotted(rt.figure(found), "draws", "distinct") == [[1, 1], [2, 1.75], [4, 3]]
-    assert found.headline.startswith("Best-of-4 is best-of-3.0")
+    assert "4 draws hold 3.0 different answers" in found.headline
     # Task a takes 2.5 calls on average, of which 0.75 repeat. Task b takes as many, and none.
-    assert "15% of its calls repeat a refuted answer" in found.headline
+    assert "15% of the checks go to one already found wrong" in found.headline
 
 
 def test_a_replay(write):
@@ -190,7 +190,7 @@ def test_holm_takes_a_marginal_part_off_a_long_scorecard():
     def lesion(name, gained):
         return rt.Lesion(name, lambda t: t < 20 + gained, lambda t: t < 20, range(40), lambda x: x)
 
-    assert rt.scorecard([lesion("marginal", 5)]).rows[0].finding == "helps"
+    assert rt.scorecard([lesion("marginal", 5)]).rows[0].finding == "load-bearing"
     card = rt.scorecard([lesion("marginal", 5), lesion("idle", 0), lesion("also idle", 0)])
     assert card.rows[0].finding == "unresolved"
     assert card.rows[0].comparison.p_adjusted == pytest.approx(3 * 0.5**5)

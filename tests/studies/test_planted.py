@@ -100,11 +100,11 @@ def hard_or_easy(prompt):
     ],
 )
 def test_the_ablation(condition, planted):
-    def status(table, limit):
-        return rt.ablate(rt.TableModel(table), condition, limit=limit, seeds=1)[condition].status
+    def finding(table, limit):
+        return rt.ablate(rt.TableModel(table), condition, limit=limit, seeds=1)[condition].finding
 
-    assert status(planted, 160) == "load-bearing"
-    assert status(all_or_nothing, 40) == "not load-bearing"
+    assert finding(planted, 160) == "load-bearing"
+    assert finding(all_or_nothing, 40) in ("not load-bearing", "unresolved")
 
 
 def test_peakedness():

@@ -35,7 +35,7 @@ def test_the_verdict_the_costs_and_the_flips(cli, words, tmp_path, change):
     assert (sorted(map(int, found["gained"])), found["lost"]) == (list(range(10, 30)), [])
     assert found["costs"][0]["cost_per_solved"] == pytest.approx(0.02)
     page = (tmp_path / "r.html").read_text()
-    assert "money a solved task" in page and "A does better than B on 20 of 30 tasks" in page
+    assert "money a solved task" in page and "Flipped tasks" in page
     again = cli("compare", "r.jsonl", "--json")[1]
     assert (again["delta"], again["costs"]) == (found["delta"], found["costs"])
     assert cli("compare", "r.jsonl", "--arms", "B,A")[0] == 1
@@ -53,13 +53,13 @@ def test_another_model_or_server_gets_neither_prices_nor_key(cli, words, other_s
 def test_the_settings_that_differ_are_named():
     arms = {"old": "iid", "new": rt.Arm("iid", temperature=2)}
     runs = rt.run(rt.TableModel({"1": 1}), rt.Task("?", answer=1), arms)
-    assert rt.compare(runs).differences.values.tolist() == [["temperature", "2", "1.0"]]
+    assert rt.compare(runs).tables["settings"].values.tolist() == [["temperature", "2", "1.0"]]
 
 
 def test_two_models_differ_in_no_limit_that_both_take_from_the_task(mock_server):
     a, b = (rt.load(name, server=mock_server.url) for name in "ab")
     runs = rt.run(a, rt.Task("?", answer=1), {"A": "iid", "B": rt.Arm("iid", model=b)})
-    assert rt.compare(runs).differences.values.tolist() == [["model", "a", "b"]]
+    assert rt.compare(runs).tables["settings"].values.tolist() == [["model", "a", "b"]]
 
 
 def test_compare_reads_two_saved_runs(cli, words):

@@ -114,9 +114,8 @@ def lines(
     if log:
         x = alt.X(f"{across}:Q", title=f"{x_title} (log scale)").scale(type="log", nice=False)
     else:
-        x = alt.X(
-            f"{across}:Q", title=x_title, axis=whole(frame[across].min(), frame[across].max())
-        )
+        ticks = whole(frame[across].min(), frame[across].max())
+        x = alt.X(f"{across}:Q", title=x_title, axis=ticks)
         x = x.scale(zero=False, nice=False, padding=8)
     y = alt.Y(f"{up}:Q", title=y_title, axis=PERCENT if percent else alt.Axis())
     frame = frame[["arm", across, up]]

@@ -1,5 +1,6 @@
 """Draws from a token tree through the store: plain, around refuted replies, or a line at a time."""
 
+import math
 from abc import abstractmethod
 from functools import partial
 from typing import Any
@@ -80,8 +81,11 @@ class TreeSampler(Model):
         async def make() -> dict[str, Any]:
             draw = await self.go_on(query, seed, index, begun.tokens, one_line=True)
             new = draw.tokens[len(begun.tokens) :]
-            return {"text": edit(begun.text, draw.text), "finish": draw.finish, "tokens": new}
+            text = edit(begun.text, draw.text)
+            return {"text": text, "finish": draw.finish, "tokens": new, "p": draw.probability}
 
         line = await self.measured(query, ["line", seed, index, len(begun.tokens)], make)
         text, tokens = edited(begun.text, line["text"]), (*begun.tokens, *line["tokens"])
-        return Draw(text, line["finish"], tokens, prompt_tokens=self.prompt_of(query))
+        parts = [line.get("p"), begun.probability if begun.tokens else 1.0]  # older lines have none
+        probability = None if None in parts else math.prod(parts)
+        return Draw(text, line["finish"], tokens, probability, prompt_tokens=self.prompt_of(query))
