@@ -96,7 +96,7 @@ def test_a_run_out_of_time_asks_for_nothing(echo, mock_server):
 def test_unfinished_arms_get_no_verdict(echo):
     runs = rt.run(echo(), TASKS, {"a": "iid", "b": rt.Arm("iid", temperature=1)}, total_tokens=99)
     assert "unfinished" in runs.compare("a", "b").reason
-    assert rt.compare(runs).verdict == "INCONCLUSIVE" and "unfinished" in rt.compare(runs).headline
+    assert rt.compare(runs).verdict == "INCONCLUSIVE" and "unfinished" in rt.compare(runs).notes[0]
 
 
 def test_one_runs_total_binds_no_other_call(echo):

@@ -1,6 +1,5 @@
 """Draws from a token tree through the store: plain, around refuted replies, or a line at a time."""
 
-import math
 from abc import abstractmethod
 from functools import partial
 from typing import Any
@@ -86,6 +85,6 @@ class TreeSampler(Model):
 
         line = await self.measured(query, ["line", seed, index, len(begun.tokens)], make)
         text, tokens = edited(begun.text, line["text"]), (*begun.tokens, *line["tokens"])
-        parts = [line.get("p"), begun.probability if begun.tokens else 1.0]  # older lines have none
-        probability = None if None in parts else math.prod(parts)
+        so_far = begun.probability if begun.tokens else 1.0
+        probability = so_far * line["p"] if so_far and "p" in line else None  # older lines lack it
         return Draw(text, line["finish"], tokens, probability, prompt_tokens=self.prompt_of(query))
