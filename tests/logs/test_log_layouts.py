@@ -118,9 +118,8 @@ def test_labels_that_the_key_disagrees_with_are_counted_and_shown(write):
     found = rt.replay(write("l.jsonl", rows))
     assert (found.pass_at["1"], found.log.compared) == (0.75, 4)
     assert found.disagreements["text"].tolist() == ["It is four"]
-    assert "1 of the log's 4 labels" in found.warning and "It is four" in found.show(
-        "disagreements"
-    )
+    assert "1 of the log's 4 labels" in found.warning
+    assert "It is four" in found.show("disagreements")
 
 
 def test_lm_evals_filter_is_named_and_can_be_chosen(write):

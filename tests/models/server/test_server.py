@@ -110,7 +110,7 @@ def test_a_server_that_does_not_sample_is_called_out_first(mock_server, caplog):
     model = rt.load("m", server=mock_server.url)
     page = str(rt.peakedness(model, TASK, draws=4).show("summary"))
     assert "may not be sampling" in caplog.text
-    assert page.index("may not be sampling") < page.index("Best-of")
+    assert page.index("may not be sampling") < page.index("Two draws on a task")
     assert "sampling" in rt.check(model, TASK).headline
 
 

@@ -17,6 +17,9 @@ from ratchet.models.server.trials import settle_prefills
 from ratchet.runtime.threads import in_background
 from ratchet.sampler.ranking import INSTEAD
 
+CANNOT_RANK = "cannot rank"
+"""A note in the store."""
+
 
 async def continued(model: ChatModel, query: Query, begun: str) -> Answer:
     """The answer's text is what follows `begun`. It runs on the background loop."""
@@ -36,9 +39,15 @@ async def continued(model: ChatModel, query: Query, begun: str) -> Answer:
 
 
 async def can_continue(model: ChatModel) -> bool:
+    """For a choice of defaults. A store keeps a no too, so that a rerun sends nothing."""
+    if CANNOT_RANK in model.store.notes and "abilities" not in model.store.notes:
+        return False
     try:
         await in_background(_abilities(model))
     except InputError:
+        if not model.requests.learned.lacks:
+            raise
+        model.store.note(CANNOT_RANK, True)
         return False
     return True
 
