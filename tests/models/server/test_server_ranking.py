@@ -214,3 +214,16 @@ def test_the_commands_and_the_explorer_work_on_a_server(serve, mock_server, cli,
     assert not cli("forecast", *flags, "--no-store")[1]["exact"]
     status, _, said = cli("solve", *flags, "--no-store", "--policy", "best-first")
     assert status == 64 and "commonest" in said
+
+
+def test_a_stored_ab_does_not_ask_again_whether_its_server_can_rank(serve, mock_server, tmp_path):
+    def arms(**traits):
+        model = serve({"12": 0.6, "34": 0.4}, store=tmp_path, **traits)
+        return model, list(rt.ab(model, [never()], calls=2, seeds=1).arms)
+
+    assert "best-first" not in arms(continues=False)[1]
+    sent = len(mock_server.requests)
+    model, again = arms()
+    assert "best-first" not in again and len(mock_server.requests) == sent
+    rt.solve(model, never(), policy="best-first")  # named, it is tried anew
+    assert "best-first" in arms()[1]
