@@ -73,7 +73,7 @@ def test_the_gains_of_best_first_on_other_tasks():
 
 
 def test_the_cost_of_likeliest():
-    tokens = table("policies", "aids")["reply tokens"]
+    tokens = table("policies", "side checks")["reply tokens"]
     ratio = number(tokens["likeliest"]) / number(tokens["best-first"])
     assert_says("docs/policies.md", f"costs {ratio:.0f} times the positions")
 

@@ -30,7 +30,8 @@ TEMPLATE = """
 {%- block input_group -%}{%- endblock input_group -%}
 {%- block codecell -%}
 {{ super() }}
-<details class="code"><summary>Code</summary>{{ cell.source | highlight_code }}</details>
+<details class="code"><summary>{{ "Code" if cell.outputs else "Set-up code" }}</summary>
+{{- cell.source | highlight_code }}</details>
 {%- endblock codecell -%}
 {%- block rawcell -%}
 {%- if cell.metadata.get("fold") == "start" -%}

@@ -130,13 +130,16 @@ def _log_of(options: Namespace) -> Log:
 
 
 def _replay(options: Namespace, _: Executor | None) -> Result:
-    aids, settings = side_checks_of(options), _pick(options, "calls order arms treatment seed pool")
-    return rt.replay(_log_of(options), **aids, **settings)
+    checks, settings = (
+        side_checks_of(options),
+        _pick(options, "calls order arms treatment seed pool"),
+    )
+    return rt.replay(_log_of(options), **checks, **settings)
 
 
 def _advise(options: Namespace, _: Executor | None) -> Result:
     prices = _pick(options, "call_price draw_price reward_price step_price run_price worth")
-    settings, aids = _pick(options, "calls pool seed"), side_checks_of(options)
+    settings, checks = _pick(options, "calls pool seed"), side_checks_of(options)
     if options.log and is_saved(options.log):
         named = [name.strip() for name in (options.arms or "").split(",") if name.strip()]
         return rt.advise(rt.read_runs(options.log), arms=named or None, **prices)
@@ -144,16 +147,16 @@ def _advise(options: Namespace, _: Executor | None) -> Result:
         raise InputError("give --draw-price" + ("" if options.log else ", or the model's --prices"))
     if options.log:
         log = _log_of(options)
-        given = [*aids, *["reward"] * log.has_rewards]
+        given = [*checks, *["reward"] * log.has_rewards]
         arms = options.arms or [p for p in able_to_verify(Playback(), given) if not p.live]
         return rt.advise(
-            rt.replay(log, arms=arms, order=options.order, **aids, **settings), **prices
+            rt.replay(log, arms=arms, order=options.order, **checks, **settings), **prices
         )
     if not options.tasks:
         raise InputError("give a log, or --tasks for a pilot")
     options.task_columns = options.task_columns or options.columns
     tasks, model = tasks_of(options), model_of(options)
-    arms = options.arms or able_to_verify(model, aids)
+    arms = options.arms or able_to_verify(model, checks)
     return rt.advise(rt.run(model, tasks, arms, **settings), **prices)
 
 

@@ -116,9 +116,8 @@ def _task(name: str, asked: Asked | None, searches: list[Graded], arms: list[str
         return _trimmed([e.tokens, *map(text, texts)])
 
     def search(arm: str, r: Receipt, solved: bool | None, cost: float | None) -> list[Any]:
-        other = [
-            f"{aid.replace('_', ' ')} {getattr(r, aid)}" for aid in SIDE_CHECKS if getattr(r, aid)
-        ]
+        checks = {name.replace("_", " "): getattr(r, name) for name in SIDE_CHECKS}
+        other = [f"{name} {count}" for name, count in checks.items() if count]
         other += [f"money {money(cost)}"] if cost is not None and cost >= 0 else []
         other += ["a tied vote"] * r.tied
         ending = text(r.stop_reason), text(r.error), text(r.answer)

@@ -200,14 +200,14 @@ class Receipt:
         mass = f", {self.ruled_out:.1%} of the mass ruled out" if self.ruled_out else ""
         error = f" ({self.error})" if self.error else ""
         spent = (name for name in (*SIDE_CHECKS, "judge_tokens") if getattr(self, name))
-        aids = "".join(f", {name.replace('_', ' ')} {getattr(self, name)}" for name in spent)
+        checks = "".join(f", {name.replace('_', ' ')} {getattr(self, name)}" for name in spent)
         share = ""
         if self.stop_reason == VOTED:
             share = f" by {max(self.votes.values()):.0%}" + ", in a tie" * self.tied
         return (
             f"<Receipt answer={self.answer!r}: {self.stop_reason}{share}{error}; "
             f"verifier calls {self.verifier_calls}, generations {self.generations}, "
-            f"model tokens {self.model_tokens}{aids}{mass}>"
+            f"model tokens {self.model_tokens}{checks}{mass}>"
         )
 
     def _repr_html_(self) -> str:

@@ -123,7 +123,7 @@ class Comparison(Result):
     def effect(self) -> str:
         if not self.rates:
             return f"{self.delta:+.3g} (95% interval {self.low:+.3g} to {self.high:+.3g})"
-        delta, low, high = (f"{100 * x:+z.1f}" for x in (self.delta, self.low, self.high))
+        delta, low, high = (fill("{:+.1f}", 100 * x) for x in (self.delta, self.low, self.high))
         return f"{delta} points (95% interval {low} to {high})"
 
     def _judge(self) -> tuple[str, str, str]:
