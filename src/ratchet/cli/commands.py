@@ -130,10 +130,8 @@ def _log_of(options: Namespace) -> Log:
 
 
 def _replay(options: Namespace, _: Executor | None) -> Result:
-    checks, settings = (
-        side_checks_of(options),
-        _pick(options, "calls order arms treatment seed pool"),
-    )
+    checks = side_checks_of(options)
+    settings = _pick(options, "calls order arms treatment seed pool")
     return rt.replay(_log_of(options), **checks, **settings)
 
 
@@ -149,9 +147,8 @@ def _advise(options: Namespace, _: Executor | None) -> Result:
         log = _log_of(options)
         given = [*checks, *["reward"] * log.has_rewards]
         arms = options.arms or [p for p in able_to_verify(Playback(), given) if not p.live]
-        return rt.advise(
-            rt.replay(log, arms=arms, order=options.order, **checks, **settings), **prices
-        )
+        replayed = rt.replay(log, arms=arms, order=options.order, **checks, **settings)
+        return rt.advise(replayed, **prices)
     if not options.tasks:
         raise InputError("give a log, or --tasks for a pilot")
     options.task_columns = options.task_columns or options.columns

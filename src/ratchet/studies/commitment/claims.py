@@ -8,7 +8,6 @@ ORDER, COMMITMENT = "order", "commitment"
 
 
 class Claim(NamedTuple):
-    question: str
     null: str
     controls: tuple[str, ...]
     """The real arm must beat every one."""
@@ -17,14 +16,12 @@ class Claim(NamedTuple):
 
 CLAIMS = {
     ORDER: Claim(
-        "whether the order of commitments matters",
         "The score comes from the extra passes and the extra prompt text, not from the order of "
         "commitments.",
         ("shuffle", "depth_only", "swapped"),
         ("vanilla", "random", "oracle"),
     ),
     COMMITMENT: Claim(
-        "whether a commitment helps the passes after it",
         "A pass does no better for what the passes before it committed.",
         ("delayed", "exclusion_only", "depth_only", "swapped"),
     ),

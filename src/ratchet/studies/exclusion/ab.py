@@ -162,9 +162,8 @@ def ab(
     require_positive(seeds=seeds, limit=limit)
     model, calls = as_model(model), Budget.of(**limits).calls
     named, tuned = _arms(model, arms)
-    roles(
-        Experiment(model, named, **limits).plans, treatment, smallest
-    )  # found before the pilot draws
+    untuned = Experiment(model, named, **limits)
+    roles(untuned.plans, treatment, smallest)  # a bad name is refused before the pilot draws
     if pilot is not None and not tuned:
         logger.warning("pilot tasks serve only to tune %s, which is not among the arms", TUNED)
 

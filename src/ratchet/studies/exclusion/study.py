@@ -32,15 +32,8 @@ from ratchet.policies import (
 from ratchet.policies.lookup import BUILT_IN, policy_of
 from ratchet.rounding import steady
 from ratchet.search.loop import PolicyFunction
-from ratchet.search.stops import (
-    OUT_OF_DRAWS,
-)
-from ratchet.stats.comparison import (
-    INCONCLUSIVE,
-    SUPPORTED,
-    Comparison,
-    answer,
-)
+from ratchet.search.stops import OUT_OF_DRAWS
+from ratchet.stats.comparison import INCONCLUSIVE, SUPPORTED, Comparison, answer
 from ratchet.stats.frontier import frontier, frontier_chart, frontier_table
 
 BASELINES = (iid, iid_cached)
