@@ -86,7 +86,8 @@ def test_a_users_notebook_becomes_a_page_and_a_card(checkout):
     assert fold.summary.h2.text == "Aside" and "After" not in fold.text
     assert "folded too" in fold.text
     assert "<figcaption>My caption" in page and "<script" not in page
-    assert all(part in index for part in ('"my%20study.html">Is &lt;b&gt; bold?', verdict, "<svg"))
+    assert all(part in index for part in ('"my%20study.html">Is &lt;b&gt; bold?', verdict))
+    assert "My caption" not in index  # only a verdict cell's chart goes with its answer
 
 
 def test_other_runs_get_their_own_page_and_draws(checkout, mock_server):

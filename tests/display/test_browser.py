@@ -144,7 +144,7 @@ def test_a_log_that_counts_no_tokens_shows_no_count_of_them(browser, tmp_path, w
 
 def test_ticking_an_arm_keeps_the_task_and_the_seed(browser, tmp_path):
     tasks = [rt.Task(p, id=f"task {p}", answer="0") for p in REPLIES]
-    runs = rt.run(by_prompt(REPLIES), tasks, "iid,rejection", calls=3, seeds=3)
+    runs = rt.run(rt.TableModel({"0": 1, "1": 3}), tasks, "iid,rejection", calls=2, seeds=3)
     page = page_of(browser, runs, tmp_path)
     page.get_by_role("button", name="task d").click()
     page.get_by_label("Seed").select_option("2")

@@ -44,10 +44,10 @@ def test_another_arm_is_named_only_where_it_clearly_solves_more(tasks, is_named)
 
     asked = [rt.Task(f"{n}?", answer="0") for n in range(tasks)]
     model = rt.TableModel({"1": 9, "0": 1})
-    found = rt.ab(model, asked, arms=["iid", "rejection", gives_up], calls=2, seeds=1)
-    assert found.arms["rejection"]["rate"] == 1 > found.arms["gives_up"]["rate"]
+    found = rt.ab(model, asked, arms=["iid", "best-first", gives_up], calls=2, seeds=1)
+    assert found.arms["best-first"]["rate"] == 1 > found.arms["gives_up"]["rate"]
     assert "“gives_up” solves" in answer(found)
-    assert ("“rejection” clearly solves more" in answer(found)) == is_named
+    assert ("“best-first” clearly solves more" in answer(found)) == is_named
 
 
 def test_a_ceiling_is_called_so():
@@ -73,13 +73,12 @@ def test_an_unresolved_part_is_called_unresolved(cli):
 
 def test_the_ablation_explains_each_part_before_any_section():
     opening = (ROOT / "reports/ablation.html").read_text("utf-8").partition("<h2")[0]
-    explained_names = {name.text for name in soup(opening).select("dt")}
-    assert set(rt.ablate(conditions="will").frame["name"]) < explained_names
-    assert {"substrate", "system2", "causal_agency", "tautological"} < explained_names
+    explained_names = {name.text for name in soup(opening).select("dt, td:first-child")}
+    assert {*rt.ablate().frame["name"], "tautological"} < explained_names
 
 
 def test_a_page_has_one_glossary_which_is_folded(tmp_path):
-    rt.ab(by_prompt(REPLIES), TASKS, arms="iid,rejection", seeds=1).to_html(tmp_path / "page.html")
+    rt.ab(lambda prompt: "0", TASKS, seeds=1).to_html(tmp_path / "page.html")
     page = soup((tmp_path / "page.html").read_text("utf-8"))
     (term,) = page("dt", string="seed")
     assert term.find_parent("details").summary.text == "Glossary"
@@ -152,3 +151,9 @@ def test_a_name_that_starts_with_a_digit_is_not_set_as_a_number():
     frame = pd.DataFrame({"cell": ["135M factoring"], "gain": ["+8.0 (+4.5 to +12.0)"]})
     cells = soup(tables.of_frame(frame)).select("td")
     assert [cell["class"] for cell in cells] == [["short"], ["number"]]
+
+
+def test_a_comparison_says_which_models_it_was_measured_on():
+    small, large = (rt.load(lambda prompt: "0", name=name) for name in ("small", "large"))
+    runs = rt.run(small, TASKS, {"a": rt.Arm("iid", model=large), "b": "iid"})
+    assert "Measured on large and small." in runs.compare("a", "b").show("summary")

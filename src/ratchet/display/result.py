@@ -98,6 +98,14 @@ class Result(ABC):
         with replacing(path) as file:
             file.write(whole)
 
+    @property
+    def _measured_on(self) -> str:
+        source = self.setup.get("log") or self.setup.get("model", {}).get("name")
+        if not (source and "tasks" in self.setup):
+            return ""
+        source = source.replace("<lambda>", "a function")
+        return f"Measured on {source}, with {counted(self.setup['tasks'], 'task')}."
+
     def _in_notebook(self) -> Fragment:
         return self.show("summary")
 
@@ -174,7 +182,7 @@ class _Layout:
     def _summary(self) -> Iterator[Markup]:
         result, card = self.result, self.card
         card.update({"answer": result.headline, "verdict": result.verdict or "", "key": result.key})
-        card["measured_on"] = _measured_on(result.setup)
+        card["measured_on"] = result._measured_on
         if self.charts:
             card.update(display.svg.card_of(next(iter(self.charts.values()))))
         if result.warning:
@@ -183,13 +191,6 @@ class _Layout:
         yield page.figure(card)
         yield html.key(card["key"])
         yield from map(html.note, filter(None, [card["measured_on"], *result.notes]))
-
-
-def _measured_on(setup: dict[str, Any]) -> str:
-    source = setup.get("log") or setup.get("model", {}).get("name")
-    if not (source and "tasks" in setup):
-        return ""
-    return f"Measured on {source}, with {counted(setup['tasks'], 'task')}."
 
 
 def records(frame: pd.DataFrame) -> list[dict[Any, Any]]:

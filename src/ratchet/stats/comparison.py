@@ -14,7 +14,7 @@ from ratchet import display
 from ratchet.display.browser import Searches
 from ratchet.display.result import Chart, Charts, Result, Tables, records
 from ratchet.display.tables import Format, table
-from ratchet.display.words import counted, fill, points
+from ratchet.display.words import counted, fill, listed, points
 from ratchet.errors import InputError
 from ratchet.rounding import steady
 from ratchet.stats import intervals, paired
@@ -189,6 +189,11 @@ class Comparison(Result):
     @cached_property
     def setup(self) -> dict[str, Any]:  # type: ignore[override]
         return {label: side.setup() for label, side in zip("AB", self.sides, strict=True)}
+
+    @property
+    def _measured_on(self) -> str:
+        models = dict.fromkeys(filter(None, (side.settings().get("model") for side in self.sides)))
+        return f"Measured on {listed(list(models))}." if models else ""
 
     @property
     def _named(self) -> list[tuple[str, Side]]:

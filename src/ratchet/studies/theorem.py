@@ -79,8 +79,8 @@ class Case(Result):
         return records(self.curves)[-1]
 
 
-def _curves(correct: float, wrong: Sequence[float], calls: int, tail_mass: float = 0.0) -> pd.DataFrame:
-    plain, excluded = theory.iid(correct, calls), theory.exclusion(correct, wrong, calls, tail_mass)
+def _curves(correct: float, wrong: Sequence[float], calls: int, tail: float = 0.0) -> pd.DataFrame:
+    plain, excluded = theory.iid(correct, calls), theory.exclusion(correct, wrong, calls, tail)
     return pd.DataFrame(
         {
             "calls": range(1, calls + 1),
@@ -222,6 +222,6 @@ def theorem(
         )
     if calls > MAX_CALLS:
         raise InputError(f"calls must be at most {MAX_CALLS}, not {calls}")
-    tail_mass = rest if rest > TOLERANCE else 0.0
-    setup = {"correct": correct, "wrong": list(wrong), "unlisted": tail_mass}
-    return Case(_curves(correct, wrong, calls, tail_mass), setup)
+    tail = rest if rest > TOLERANCE else 0.0
+    setup = {"correct": correct, "wrong": list(wrong), "unlisted": tail}
+    return Case(_curves(correct, wrong, calls, tail), setup)

@@ -52,7 +52,7 @@ def test_an_exception_fails_its_task_and_not_the_condition():
 
 def test_an_arm_that_always_raises_proves_nothing():
     card = rt.scorecard([rt.Lesion("part", lambda task: 1, lambda task: 1 / 0, TASKS, float)])
-    assert (card["part"].status, card.all_load_bearing) == ("failed", False)
+    assert (card["part"].finding, card.all_load_bearing) == ("failed", False)
 
 
 def test_tasks_run_side_by_side():

@@ -103,11 +103,11 @@ def lesion(intact, lesioned, name="part", **facts):
 
 
 @pytest.mark.parametrize(
-    ("condition", "status", "inference"),
+    ("condition", "finding", "inference"),
     [
         (
             lesion(lambda t: t % 2, lambda t: t % 2, task_success=True),
-            "not load-bearing",
+            "unresolved",
             "capability",
         ),
         (lesion(lambda t: t < 5, lambda t: t < 30, task_success=True), "harmful", "capability"),
@@ -127,18 +127,17 @@ def lesion(intact, lesioned, name="part", **facts):
         (lesion(lambda t: 1 / 0, lambda t: 0), "failed", None),
     ],
 )
-def test_status_and_class(condition, status, inference):
+def test_finding_and_class(condition, finding, inference):
     card = rt.scorecard([condition, lesion(lambda t: 1, lambda t: 0, "other")])
     first, other = card.to_dict()["conditions"]
-    assert (first["status"], first["inference"], first["delta"] is None) == (
-        status,
+    assert (first["finding"], first["inference"], first["delta"] is None) == (
+        finding,
         inference,
         inference is None,
     )
-    assert card.all_load_bearing == (status == "load-bearing")
-    assert card.headline.startswith(
-        f"{int(inference == 'capability')} of 2 conditions measure task success"
-    )
+    assert card.all_load_bearing == (finding == "load-bearing")
+    helps = (finding, inference) == ("load-bearing", "capability")
+    assert card.headline.startswith("Of 2 parts, none is shown to help") != helps
     assert 0.8 < other["low"] < other["high"] == 1  # 40 wins of 40
 
 
@@ -157,12 +156,12 @@ def test_under_the_null_few_conditions_are_load_bearing(score, monkeypatch):
 def test_with_no_model_three_are_wiring_checks_and_the_rest_deferred(cli, tmp_path):
     status, found, _ = cli("ablate", "--json", "--html", "a.html")
     rows = found["conditions"]
-    assert (status, found["capability_count"]) == (0, 0)
+    assert status == 0
     assert [(r["inference"], r["metric"][:12]) for r in rows[:3]] == [
         ("tautological", "wiring check")
     ] * 3
     assert all(
-        r["status"] == "deferred" and r["delta"] is None and "ratchet ablate --model" in r["notes"]
+        r["finding"] == "deferred" and r["delta"] is None and "ratchet ablate --model" in r["notes"]
         for r in rows[3:]
     )
     assert json.loads((tmp_path / "ablation.json").read_text()) == found
@@ -178,36 +177,35 @@ def test_a_users_part_that_does_nothing_gives_status_1(cli, write, tasks, findin
     idle = f"rt.Lesion('idle', abs, abs, [0, 1] * {tasks // 2}, float)"
     write("mine.py", f"import ratchet as rt\nparts = [{idle}]\n")
     status, out, _ = cli("ablate", "--conditions", "mine.py:parts")
-    assert (status, f"1 {finding}" in " ".join(out.split())) == (1, True)
+    assert (status, f"idle {finding}" in " ".join(out.split())) == (1, True)
 
 
 def test_all_seven_conditions_run_on_a_model():
     card = rt.ablate(MODEL, limit=30, seeds=1)
     rows = {row.name: row for row in card.rows}
     assert all(row.comparison for row in rows.values()), rows
-    assert (rows["verifier"].status, rows["will"].inference) == ("load-bearing", "capability")
+    assert (rows["verifier"].finding, rows["will"].inference) == ("load-bearing", "capability")
     assert (rows["memory"].inference, rows["memory"].notes[:7]) == ("mechanistic", "lowered")
     assert "p = 0.001; 100% of decisions" in rows["causal_agency"].notes
     built_in = [name for name, row in rows.items() if row.notes.startswith("the gain was built in")]
     assert built_in == ["system2", "verifier", "reasoning_amplifier"]
     assert {rows[name].inference for name in built_in} == {"tautological"}
-    assert card.headline.startswith("2 of 7 conditions") and ", ".join(built_in) in card.headline
-    assert sum(map(int, re.findall(r"\d+", card.headline.partition("The rest")[2]))) == 4
+    assert sorted(re.findall("“(.*?)”", card.headline)) == sorted(rows)
+    assert not any(name in card.headline.partition("shown to help")[0] for name in built_in)
 
 
 def test_capability_in_both_regimes():
     found = rt.capability(reader, seeds=1, limit=80).to_dict()
-    within = found["regimes"]["history within the window"]
-    assert (found["verdict"], within["verdict"], within["delta"]) == (
-        "SUPPORTED",
-        "INCONCLUSIVE",
-        0,
-    )
-    assert within["low"] < 0 < within["high"]
-    assert found["arms"]["stateless"]["rate"] < found["arms"]["long_context"]["rate"]
-    assert found["comparisons"][0]["method"] == "paired bootstrap over tasks, and a sign-flip test"
+    beyond, within = found["regimes"].values()
+    gain = within["comparisons"][0]
+    assert (found["verdict"], within["verdict"], gain["delta"]) == ("SUPPORTED", "INCONCLUSIVE", 0)
+    assert gain["low"] < 0 < gain["high"]
+    assert beyond["arms"]["stateless"]["rate"] < beyond["arms"]["long_context"]["rate"]
+    assert beyond["comparisons"][0]["method"] == "paired bootstrap over tasks, and a sign-flip test"
 
 
 def test_unequal_budgets_are_void_not_a_number():
     found = rt.capability(reader, seeds=1, budgets={"long_context": 2}).to_dict()
-    assert (found["verdict"], found["reason"][:4], found["delta"]) == ("INCONCLUSIVE", "void", None)
+    beyond, _ = found["regimes"].values()
+    assert (found["verdict"], beyond["reason"][:4]) == ("INCONCLUSIVE", "void")
+    assert beyond["comparisons"] == []

@@ -19,6 +19,11 @@ def guessing():
     return rt.commitment(UNIFORM, guesses(400), draws=5, channels="enforce")
 
 
+def reason(found, claim="order"):
+    """In a study of one channel."""
+    return found.claims.set_index("claim")["reason"][claim]
+
+
 def found_in(size, passes):
     """The chance of a uniform guesser, each of whose guesses splits what is left."""
     if not size or not passes:
@@ -38,8 +43,8 @@ def test_guessing_a_number_supports_commitment_and_not_order(guessing):
     assert guessing.verdicts == {"order": "REFUTED", "commitment": "SUPPORTED"}
     assert guessing.verdict == guessing.to_dict()["verdict"] == "REFUTED"
     early, dealt = guessing.early["enforce"]
-    assert "shuffle did better" in guessing.reason and f"{early} of {dealt}" in guessing.reason
-    assert "matches" not in guessing.reason and "no information" not in guessing.reason
+    assert "shuffle did better" in reason(guessing) and f"{early} of {dealt}" in reason(guessing)
+    assert "matches" not in reason(guessing) and "no information" not in reason(guessing)
     assert ("enforce", "random", "depth_only") in guessing.comparisons
 
 
@@ -47,18 +52,18 @@ def test_bisection_finds_31_of_32_numbers_in_five_guesses(guessing):
     searches = guessing.bisection.frame
     missed = set(searches["task"][~searches["solved"]])
     assert missed == {f"Guess {i}" for i in range(31, 400, 32)}
-    assert searches["generations"].sum() == 0 and "solves 97.0%" in guessing.headline
-    assert "bisection" in str(guessing.show("arms"))
+    assert searches["generations"].sum() == 0 and "solves 97.0%" in guessing.show("summary")
 
 
 def test_bisection_is_left_out_where_answers_are_not_whole_numbers():
     tasks = [rt.Task(f"q{i}", answer=answer) for i, answer in enumerate(["2.5", "3"])]
     found = rt.commitment(UNIFORM, tasks, draws=2)
-    assert found.to_dict()["bisection"] is None and "Bisection" not in found.headline
+    assert found.to_dict()["bisection"] is None and "Bisection" not in found.show("summary")
 
 
 def searches(found, arm):
-    return [dict(runs)[f"enforce/{arm}"] for runs in found.receipts.values()]
+    (runs,) = found.runs.values()
+    return [receipt for receipt in runs.receipts if receipt.arm == arm]
 
 
 def passes(receipt):
@@ -123,7 +128,7 @@ def test_a_right_answer_that_only_the_oracle_gave_is_no_support():
 
     found = rt.commitment(rt.TableModel(copies), guesses(20), draws=4, channels="prompt")
     assert found.frame.set_index("arm")["rate"]["oracle"] == 1
-    assert found.support == {"prompt": 0} and "cause: support" in found.reason
+    assert found.support == {"prompt": 0} and "cause: support" in reason(found)
 
 
 def ladder(order_matters):
@@ -158,7 +163,7 @@ def test_commitment_can_return_each_verdict():
     assert study(True, 60).verdicts == {"order": "SUPPORTED", "commitment": "SUPPORTED"}
     refuted = study(False, 80)
     assert refuted.verdict == "REFUTED"
-    assert "shuffle matches the real arm within 5 points, so order carries no" in refuted.reason
+    assert "shuffle matches the real arm within 5 points, so order carries no" in reason(refuted)
     assert study(False, 12).verdict == "INCONCLUSIVE"  # equal, but not shown to match
 
 
@@ -170,7 +175,7 @@ def test_a_verdict_is_inconclusive_without_any_one_of_its_arms(dropped):
         "commitment": dropped not in ("vanilla", "shuffle", "random", "oracle"),
     }
     for claim, is_needed in needs.items():
-        assert (f"missing arms: {dropped}" in found.reasons[claim]) == is_needed
+        assert (f"missing arms: {dropped}" in reason(found, claim)) == is_needed
         assert found.verdicts[claim] == "INCONCLUSIVE" or not is_needed
     assert found.show() and found.to_dict()
 
@@ -183,13 +188,8 @@ def test_the_shuffle_has_the_real_arms_constraints_in_another_order():
         draws=4,
         channels="prompt",
     )
-    for runs in found.receipts.values():
-        real, shuffle = (
-            [c.constraint for at, c in dict(runs)[f"prompt/{arm}"].commits if c]
-            for arm in ("real", "shuffle")
-        )
-        scripted = [
-            c.constraint for _, c in dict(runs)["prompt/shuffle"].commits if c.source == "script"
-        ]
+    for pair in zip(searches(found, "real"), searches(found, "shuffle"), strict=True):
+        real, shuffle = ([c.constraint for _, c in receipt.commits if c] for receipt in pair)
+        scripted = [c.constraint for _, c in pair[1].commits if c.source == "script"]
         assert scripted != real[: len(scripted)]
         assert set(scripted) == set(real[: len(scripted)]) <= set(shuffle)
