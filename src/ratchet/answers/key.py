@@ -42,8 +42,9 @@ def read(key: Key, text: str, finish: str = "stop") -> str | None:
     """A reply that was cut off has no answer, unless the answer was settled before the cut."""
     if finish in ("error", "dropped") or finish in WITHHELD:
         return None
-    is_whole = getattr(key, "survives_cut", None) or settles(key)
-    if finish == "length" and not (is_whole and is_whole(text)):
-        return None
+    if finish == "length":
+        is_whole = getattr(key, "survives_cut", None) or settles(key)
+        if not (is_whole and is_whole(text)):
+            return None
     answer = key(text)
     return None if answer is None else str(answer)

@@ -108,21 +108,21 @@ class Outcomes:
     def _summary(self) -> pd.DataFrame:
         rows, side_checks = [], [name for name in SIDE_CHECKS if self._frame[name].any()]
         for arm in self.arms:
-            tasks = self.by_task(arm)
+            searches, tasks = self.rows_of(arm), self.by_task(arm)
             graded = tasks["solved"].dropna()
             rate, low, high = mean_interval(graded) if len(graded) else [math.nan] * 3
             counted = [*COSTS, *side_checks, "rejected", "distinct"]
             means = {name: float(tasks[name].mean()) for name in counted}
             means["reply_tokens"] = float(tasks["reply_tokens"].mean(skipna=False))
             compliance = 1 - tasks["excluded"].sum() / (tasks["generations"].sum() or 1)
-            faults = {name: int(self.rows_of(arm)[name].sum()) for name in FAULTS}
+            faults = {name: int(searches[name].sum()) for name in FAULTS}
             estimate = {"arm": arm, "rate": rate, "low": low, "high": high}
             rows.append({**estimate, **means, "compliance": compliance, **faults})
             if "cost" in self._frame:
-                cost = self.rows_of(arm)["cost"].mean(skipna=False)
+                cost = searches["cost"].mean(skipna=False)
                 rows[-1] |= {"cost": cost, "cost_per_solved": cost / rate if rate else math.nan}
             if "judge_cost" in self._frame:
-                rows[-1]["judge_cost"] = self.rows_of(arm)["judge_cost"].mean(skipna=False)
+                rows[-1]["judge_cost"] = searches["judge_cost"].mean(skipna=False)
         return pd.DataFrame(rows)
 
     def curve(self, cost: str = "verifier_calls") -> pd.DataFrame:

@@ -120,11 +120,12 @@ def _shape(samples: Sequence[Logged]) -> Hashable:
 def in_standard_order(samples: Sequence[Logged]) -> list[Logged]:
     """An order that the log's own has no part in: by answer, the rarest first."""
     counts = Counter(samples)
+    fates = {sample: _fate(sample) for sample in counts}
     groups: dict[str | None, list[Logged]] = defaultdict(list)
-    for sample in sorted(counts, key=lambda s: (_fate(s), s.text, s.reward or 0, s.tokens or 0)):
+    for sample in sorted(counts, key=lambda s: (fates[s], s.text, s.reward or 0, s.tokens or 0)):
         groups[sample.answer] += [sample] * counts[sample]
     unanswered = groups.pop(None, [])
-    ranked = sorted(groups.values(), key=lambda group: (len(group), [*map(_fate, group)]))
+    ranked = sorted(groups.values(), key=lambda group: (len(group), [*map(fates.get, group)]))
     return [sample for group in (unanswered, *ranked) for sample in group]
 
 

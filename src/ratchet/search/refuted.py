@@ -3,8 +3,6 @@
 It is all text, so it holds for any model. `pruning` turns it into one model's token paths.
 """
 
-from collections import Counter
-
 from ratchet.answers.key import Key, settles
 from ratchet.constraints.ratchet import Ratchet
 
@@ -17,25 +15,25 @@ class Refuted:
         self.replies: list[str] = []
         """Wordings that were refuted, though their answers are still open."""
         self.enforced: Ratchet | None = None
-        self._of_answer: Counter[str] = Counter()
-        self._of_reply: Counter[str] = Counter()
+        self._of_answer: dict[str, int] = {}
+        self._of_reply: dict[str, int] = {}
 
     def add_answer(self, answer: str) -> bool:
         """Count a refutation, and say whether there are now enough to exclude the answer."""
-        self._of_answer[answer] += 1
+        self._of_answer[answer] = self._of_answer.get(answer, 0) + 1
         if is_confirmed := self._of_answer[answer] >= self.confirm:
             self.answers[answer] = None
         return is_confirmed
 
     def add_reply(self, text: str) -> bool:
         """As `add_answer`, for this wording alone."""
-        self._of_reply[text] += 1
+        self._of_reply[text] = self._of_reply.get(text, 0) + 1
         if is_confirmed := self.has_reply(text):
             self.replies.append(text)
         return is_confirmed
 
     def times(self, answer: str, text: str) -> int:
-        return self._of_answer[answer] + self._of_reply[text]
+        return self._of_answer.get(answer, 0) + self._of_reply.get(text, 0)
 
     def has_reply(self, text: str) -> bool:
         return self._of_reply.get(text, 0) >= self.confirm
