@@ -1,5 +1,6 @@
 import gzip
 import json
+import random
 import struct
 import zipfile
 import zlib
@@ -232,3 +233,32 @@ def test_every_public_log_is_read_and_graded(public):
     (unscored,) = (log for log in logs.values() if "oracle" in log.verifier)
     assert 0 < unscored.frame["verdict"].sum() <= unscored.samples
     assert [len(samples) for samples in logs["log_streaming.eval"].tasks.values()] == [2, 2]
+
+
+@pytest.mark.parametrize("name", ["iid", "iid_cached", "rejection", "vote", "commonest"])
+def test_searches_that_are_looked_up_end_as_those_that_are_played(name, write):
+    """A user's policy is played every time, and a built-in one once for each pattern."""
+
+    async def mine(search):
+        await getattr(rt.policies, name)(search)
+
+    stream, texts = random.Random(0), ["1", "1.", "2", "3", ""]
+    rows = [
+        {"task": task, "text": text, "correct": stream.random() < (0.8 if text == "3" else 0.1)}
+        for task in range(600)
+        for text in stream.choices(texts, [4, 2, 2, 1, 1], k=stream.choice([2, 6]))
+    ]
+    log = rt.read_log(write("log.jsonl", rows), key="number")
+    built_in, own = (
+        rt.replay(log, arms={"arm": policy}, calls=3, order="logged").outcomes.by_task("arm")
+        for policy in (name, mine)
+    )
+    assert built_in.sort_index().equals(own.sort_index())
+
+
+@pytest.mark.parametrize(
+    ("written", "count"), [("1200.000", 1200), ("1,200", 1200), ("1.200", 1200), ("12,0", 12)]
+)
+def test_a_count_of_tokens_as_a_spreadsheet_writes_it(written, count, write):
+    log = rt.read_log(write("log.csv", f"task;text;correct;tokens\na;1;true;{written}\n"))
+    assert log.tasks["a"][0].tokens == count

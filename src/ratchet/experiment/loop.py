@@ -232,17 +232,12 @@ def _grading(found: list[_Done[Any]]) -> dict[str, Any]:
 
 
 async def search_task(
-    task: Task,
-    models: Sequence[Model],
-    plans: Sequence[Plan],
-    seeds: range,
-    gate: Gate,
-    width: int | None = None,
+    task: Task, models: Sequence[Model], plans: Sequence[Plan], seeds: range, gate: Gate
 ) -> list[Receipt]:
     """A search for every arm and seed."""
     arms = zip(plans, models, strict=True)
     searches = (p.search(model, task, seed, gate) for p, model in arms for seed in seeds)
-    return await gather(searches, width)
+    return await gather(searches)
 
 
 async def _one_task(

@@ -1,7 +1,7 @@
 """One task's logged samples as a model, in the log's order or in shuffled ones."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -100,13 +100,17 @@ def alike_tasks(log: Log, ordered: bool) -> dict[str, list[str]]:
     groups: dict[Hashable, list[str]] = defaultdict(list)
     for task in sorted(log.tasks):
         samples = log.tasks[task]
-        groups[_sequence(samples) if ordered else _shape(samples)].append(task)
+        groups[tuple(pattern(samples)) if ordered else _shape(samples)].append(task)
     return {tasks[0]: tasks for tasks in groups.values()}
 
 
-def _sequence(samples: Sequence[Logged]) -> Hashable:
-    numbers: dict[str | None, int] = {None: 0}
-    return tuple([(numbers.setdefault(s.answer, len(numbers)), *_fate(s)) for s in samples])
+def pattern(samples: Sequence[Logged]) -> Iterator[Hashable]:
+    """For each in turn: which of the answers and texts so far it has, and what became of it."""
+    answers: dict[str | None, int] = {None: 0}
+    texts: dict[str, int] = {}
+    for sample in samples:
+        answer = answers.setdefault(sample.answer, len(answers))
+        yield answer, texts.setdefault(sample.text, len(texts)), *_fate(sample)
 
 
 def _shape(samples: Sequence[Logged]) -> Hashable:

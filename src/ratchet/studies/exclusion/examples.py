@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 from ratchet.display.browser import Graded
 from ratchet.experiment.grading import Grade
+from ratchet.experiment.rows import Outcome
 from ratchet.search.receipt import Receipt
 
 MOST_TASKS = 300
@@ -23,20 +24,17 @@ class Examples:
         self._by_task: dict[str, Callable[[], Played]] = {}
 
     def offer(
-        self, tasks: Sequence[str], played: Played, play: Callable[[str, int], Played]
+        self, tasks: Sequence[str], rows: Sequence[Outcome], play: Callable[[str, int], Played]
     ) -> None:
-        """Only the first of these alike tasks was played. `play` does another, under one seed."""
+        """`rows` hold for each of these tasks. `play` is called only if a page is made."""
         gaps = Counter[int]()
-        for receipt, grade in played:
-            gaps[receipt.seed] += self._signs.get(receipt.arm, 0) * grade.solved
+        for row in rows:
+            gaps[row.seed] += self._signs.get(row.arm, 0) * bool(row.solved)
         lead = gaps.total()
         seed = max(gaps, key=lambda seed: gaps[seed] * lead)
-        for place, task in enumerate(tasks[: MOST_TASKS - self._kept[bool(lead)]]):
+        for task in tasks[: MOST_TASKS - self._kept[bool(lead)]]:
             self._kept[bool(lead)] += 1
-            if place:  # it is played only if a page is made
-                self._by_task[task] = partial(play, task, seed)
-            else:
-                self._by_task[task] = [each for each in played if each[0].seed == seed].copy
+            self._by_task[task] = partial(play, task, seed)
 
     @cached_property
     def graded(self) -> list[Graded]:

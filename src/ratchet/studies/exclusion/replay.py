@@ -3,10 +3,9 @@
 import logging
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
-from itertools import starmap
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,35 +19,29 @@ from ratchet.draws.store_files import stored_models
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment.arm import Arms
 from ratchet.experiment.compared import Compared
-from ratchet.experiment.grading import grade
-from ratchet.experiment.loop import Experiment, search_task
+from ratchet.experiment.loop import Experiment
 from ratchet.experiment.outcomes import FAULTS
 from ratchet.experiment.plan import Plan
-from ratchet.experiment.rows import Outcome, frame_of, outcome
-from ratchet.logs.labelling import Disagreement, Logged
+from ratchet.experiment.rows import frame_of
+from ratchet.logs.labelling import Disagreement
 from ratchet.logs.log import Log, read_log
-from ratchet.logs.playback import Playback, alike_tasks, in_standard_order, shuffled_alike
+from ratchet.logs.playback import Playback
 from ratchet.logs.shuffling import Shuffler
-from ratchet.policies.lookup import BUILT_IN
 from ratchet.policies.policy import Policy
 from ratchet.rounding import steady
 from ratchet.runtime.jobs import run
-from ratchet.search.receipt import Receipt
-from ratchet.search.trouble import warn_of_errors
 from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SMALLEST_EFFECT, answer
 from ratchet.studies.distributions.counting import of_log
 from ratchet.studies.distributions.exact import Distributions
 from ratchet.studies.distributions.peakedness import Peakedness
-from ratchet.studies.exclusion.examples import Examples, Played
+from ratchet.studies.exclusion.examples import Examples
+from ratchet.studies.exclusion.playing import Playing
 from ratchet.studies.exclusion.study import ExclusionStudy, roles
 from ratchet.tasks.asked import Asked
 from ratchet.tasks.task import Task
-from ratchet.verifiers.gate import OPEN
 
 ARMS = ("iid", "iid-cached", "rejection", "vote")
 EXAMPLES = 20
-SEARCHES, MAX_ORDERS = 5000, 200
-"""Shuffled orders are shared out among the tasks: at least one each, and about this many in all."""
 logger = logging.getLogger("ratchet")
 
 
@@ -253,18 +246,15 @@ def replay(
         task = log._task(name)
         return replace(task, reward=reward or task.reward, step=step or task.step)
 
-    policies = [plan.policy for plan in plans.values()]
-    for policy in policies:
+    for policy in (plan.policy for plan in plans.values()):
         if policy.needs and not (policy.needs == "reward" and log.has_rewards):
             _check_functions(policy, map(task_of, log.tasks), log.path)
     _warn_of_small_logs(log, plans)
 
-    blind = not log.has_tokens and all(_is_blind(policy, log) for policy in policies)
-    alike = alike_tasks(log, order == "logged") if blind else {t: [t] for t in sorted(log.tasks)}
-    alike = alike if log.verifier else {}
     examples = Examples(chosen["treatment"], chosen["baseline"])
-    playing = _play(log, task_of, alike, list(plans.values()), order, calls, seed, examples)
-    rows, weights = run(playing)
+    shuffler = Shuffler(calls, seed) if order == "shuffled" else None
+    playing = Playing(log, task_of, list(plans.values()), shuffler, examples)
+    run(playing.play())
 
     setup = {
         "log": log.path,
@@ -286,7 +276,7 @@ def replay(
         "arms": {name: plan.describe(experiment.model, Task("?")) for name, plan in plans.items()},
         **chosen,
     }
-    outcomes = Compared(frame_of(rows), setup, alike, weights)
+    outcomes = Compared(frame_of(playing.rows), setup, playing.alike, playing.weights)
     return Replay(outcomes, setup, plans, log, of_log(log, setup), examples)
 
 
@@ -309,76 +299,3 @@ def _warn_of_small_logs(log: Log, plans: Mapping[str, Plan]) -> None:
         logger.warning(
             "%d tasks have fewer than %d samples, so their pools are smaller", short, pool
         )
-
-
-def _is_blind(policy: Policy, log: Log) -> bool:
-    """Whether it never reads a reply, so that tasks with one pattern of samples fare alike."""
-    may_run_code = policy.runs_programs and bool(log._joined)
-    rereads = not policy.verifies and any(task.refutes_replies for task in log._joined.values())
-    return policy in BUILT_IN.values() and not (policy.needs or may_run_code or rereads)
-
-
-async def _play(
-    log: Log,
-    task_of: Callable[[str], Task],
-    alike: Mapping[str, list[str]],
-    plans: list[Plan],
-    order: str,
-    calls: int,
-    seed: int,
-    examples: Examples,
-) -> tuple[list[Outcome], list[float]]:
-    """Receipts are summed up task by task, since a large log's would not fit in memory."""
-    rows: list[Outcome] = []
-    weights: list[float] = []
-    failed: list[Receipt] = []
-    shuffler = Shuffler(calls, seed)
-    for_length = cache(lambda samples: [_for_samples(plan, samples) for plan in plans])
-
-    async def search(task: str, orders: Sequence[Sequence[Logged]], seeds: range) -> Played:
-        model, whole_log = Playback(orders), for_length(len(log.tasks[task]))
-        asked, models = model.task(task_of(task)), [model] * len(plans)
-        receipts = await search_task(asked, models, whole_log, seeds, OPEN, width=1)
-        return [(receipt, grade(receipt, _truths(receipt, model))) for receipt in receipts]
-
-    def search_alike(
-        first: str, orders: Sequence[Sequence[Logged]], task: str, seed: int
-    ) -> Played:
-        own = log.tasks[task]
-        if order != "logged":
-            own = shuffled_alike(own, log.tasks[first], orders[seed])
-        return run(search(task, [own] * (seed + 1), range(seed, seed + 1)))
-
-    for task, group in alike.items():
-        samples = log.tasks[task]
-        if order == "logged":
-            orders, shares = [samples], [1.0]
-        else:
-            fair_share = SEARCHES * len(group) // len(log.tasks)
-            count = min(MAX_ORDERS * len(group), max(fair_share, min(2, len(group))))
-            orders, shares = shuffler.orders(task, in_standard_order(samples), count)
-        played = await search(task, orders, range(len(orders)))
-        rows += starmap(outcome, played)
-        examples.offer(group, played, partial(search_alike, task, orders))
-        weights += [shares[receipt.seed] for receipt, _ in played]
-        failed += [receipt for receipt, _ in played if receipt.error]
-    warn_of_errors(failed)
-    return rows, weights
-
-
-def _truths(receipt: Receipt, model: Playback) -> list[bool | None]:
-    """Whether each event's reply is right. It goes by sample: a log may grade a text both ways."""
-    samples, latest = iter(model.orders[receipt.seed]), dict[str, bool | None]()
-    truths = []
-    for event in receipt.events:
-        if event.drawn:
-            latest[event.text] = next(samples).correct
-        truths.append(latest.get(event.text, False))
-    return truths
-
-
-def _for_samples(plan: Plan, samples: int) -> Plan:
-    """Unless an arm limits its generations, only the end of the log does."""
-    if plan.arm.generations:
-        return plan
-    return replace(plan, budget=replace(plan.budget, generations=samples + 1))
