@@ -262,3 +262,10 @@ def test_searches_that_are_looked_up_end_as_those_that_are_played(name, write):
 def test_a_count_of_tokens_as_a_spreadsheet_writes_it(written, count, write):
     log = rt.read_log(write("log.csv", f"task;text;correct;tokens\na;1;true;{written}\n"))
     assert log.tasks["a"][0].tokens == count
+
+
+def test_the_choices_of_one_request_share_its_tokens_by_length(write):
+    choices = [{"message": {"content": "x" * letters}} for letters in (10, 30)]
+    body = {"choices": choices, "usage": {"completion_tokens": 20}}
+    log = rt.read_log(write("batch.jsonl", [{"custom_id": "a", "response": {"body": body}}]))
+    assert [sample.tokens for sample in log.tasks["a"]] == [5, 15]

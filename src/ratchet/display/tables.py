@@ -1,5 +1,6 @@
 """Tables. One that is too wide for its screen shows each row as a block of labelled cells."""
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -148,8 +149,9 @@ def _is_number(text: str) -> bool:
 
 
 def _letters(text: str) -> int:
-    """Capitals are wider than the other letters, and so is the sign of a percentage."""
-    return round(len(text) + sum(letter.isupper() or letter == "%" for letter in text) / 4)
+    """Capitals are wider than most letters, and m, w and the sign of a percentage wider still."""
+    capitals, widest = sum(map(str.isupper, text)), sum(map(text.count, "mw%"))
+    return math.ceil(len(text) + capitals / 4 + widest / 3)
 
 
 def _laid_out(columns: list[_Column]) -> Markup:

@@ -43,16 +43,18 @@ def with_usage(draws: Sequence[Draw], usage: object) -> list[Draw]:
         reasoning = reasoning or output - reply
     thought, said = [len(d.reasoning) for d in draws], [len(d.text) for d in draws]
     if not reasoning and any(thought):
-        reasoning, _ = _shares(output, [sum(thought), sum(said)])
+        reasoning, _ = shared_out(output, [sum(thought), sum(said)])
     reasoning = min(reasoning, output)
-    shares = zip(draws, _shares(reasoning, thought), _shares(output - reasoning, said), strict=True)
+    shares = zip(
+        draws, shared_out(reasoning, thought), shared_out(output - reasoning, said), strict=True
+    )
     return [
         draw._replace(usage=Usage((prompt or 0) + thinking + saying, prompt or None, thinking))
         for draw, thinking, saying in shares
     ]
 
 
-def _shares(total: int, weights: Sequence[int]) -> list[int]:
+def shared_out(total: int, weights: Sequence[int]) -> list[int]:
     """Whole numbers that add up to `total`, equal ones where there are no weights."""
     running = list(accumulate(weights if any(weights) else [1] * len(weights), initial=0))
     edges = [round(total * weight / running[-1]) for weight in running]

@@ -8,12 +8,11 @@ from ratchet.answers.key import read
 from ratchet.draws.draw import Draw
 from ratchet.draws.model import Model
 from ratchet.errors import RunError
-from ratchet.experiment.grading import right_answers
 from ratchet.policies import best_first
 from ratchet.runtime.jobs import gather
 from ratchet.sampler.ranking import can_rank
 from ratchet.solving import asolve
-from ratchet.studies.distributions.enumerating import POSITIONS, enumerate_answers
+from ratchet.studies.distributions.enumerating import POSITIONS, enumerate_answers, of_replies
 from ratchet.studies.distributions.exact import Distribution, Reply
 from ratchet.tasks.task import Task
 
@@ -54,26 +53,11 @@ async def _sampled(model: Model, task: Task, draws: int, progress: Progress) -> 
     counts = Counter((d.text, d.finish) for d in await gather(map(draw, range(draws))))
     if all(finish == "error" for _, finish in counts):
         raise RunError(f"every draw failed: {drawn[0].text}")
-    replies = tuple(
+    replies = (
         Reply((), text, read(task.reader, text, finish), count / draws, finish)
         for (text, finish), count in counts.most_common()
     )
-    shares, wording = dict[str, float](), dict[str, str]()
-    for reply in replies:
-        if reply.answer is not None:
-            shares[reply.answer] = shares.get(reply.answer, 0) + reply.probability
-            wording.setdefault(reply.answer, reply.text)
-    return Distribution(
-        task=task.id,
-        prompt=task.prompt,
-        temperature=query.sampling.temperature,
-        answers=dict(sorted(shares.items(), key=lambda item: -item[1])),
-        unanswered=sum(reply.probability for reply in replies if reply.answer is None),
-        unexplored=0,
-        right=await right_answers(task, wording) if task.gradable else None,
-        replies=replies,
-        draws=draws,
-    )
+    return replace(await of_replies(task, query, replies), draws=draws)
 
 
 async def next_best(

@@ -10,6 +10,7 @@ from ratchet.draws.draw import Draw, digest, finish_of, text_of
 from ratchet.draws.store import Store
 from ratchet.draws.store_files import read_lines, stored_models, warn_of_damage
 from ratchet.draws.store_records import Slot, item_of, slot_of
+from ratchet.draws.usage import shared_out
 from ratchet.errors import InputError
 from ratchet.logs import inspect_ai
 from ratchet.logs.general import read_general
@@ -69,13 +70,18 @@ def _openai_batch(row: Row) -> Iterator[Sample]:
         yield Sample(
             task, "".join(map(text_of, messages)), finish=finish, tokens=tokens, model=model
         )
-    elif not body.get("choices"):
+    elif choices := body.get("choices"):
+        texts = list(map(_choice_text, choices))
+        shares = shared_out(tokens or 0, [len(text) for text in texts])
+        for choice, text, share in zip(choices, texts, shares, strict=True):
+            finish = finish_of(choice.get("finish_reason"))
+            yield Sample(task, text, finish=finish, tokens=tokens and share, model=model)
+    else:
         yield Sample(task, "", finish="error")
-    for choice in body.get("choices") or ():
-        content = choice["message"].get("content") if "message" in choice else choice["text"]
-        finish = finish_of(choice.get("finish_reason"))
-        share = tokens and round(tokens / len(body["choices"]))
-        yield Sample(task, text_of(content), finish=finish, tokens=share, model=model)
+
+
+def _choice_text(choice: dict[str, Any]) -> str:
+    return text_of(choice["message"].get("content") if "message" in choice else choice["text"])
 
 
 def _evalplus(row: Row) -> Iterator[Sample]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ratchet.draws.draw import finish_of
+from ratchet.draws.usage import shared_out
 from ratchet.errors import InputError
 from ratchet.logs.sample import Sample, Source, each, targets
 from ratchet.records import text
@@ -67,9 +68,10 @@ def _samples(row: Row, columns: dict[str, str]) -> Iterator[Sample]:
         elif value is not None:
             verdict = value >= 1
     tokens = (output.get("usage") or {}).get("output_tokens")
-    share = round(tokens / len(choices)) if tokens else None
+    replies = [_reply(c["message"]["content"], fields.get("attachments", {})) for c in choices]
+    shares = shared_out(tokens or 0, [len(reply) for reply in replies])
     for place, choice in enumerate(choices):  # only the first choice is ever scored
-        reply = _reply(choice["message"]["content"], fields.get("attachments", {}))
+        reply, share = replies[place], shares[place] if tokens else None
         reason = choice.get("stop_reason")
         finish = finish_of(None if reason == "unknown" else reason)  # that is its default
         yield Sample(task, reply, None if place else verdict, golds, finish, tokens=share)

@@ -6,16 +6,13 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
 from ratchet.search.receipt import Receipt
-from ratchet.search.stops import (
-    SPENT,
-)
+from ratchet.search.stops import SPENT
 from ratchet.tasks.task import Task
 
 if TYPE_CHECKING:
     import pandas as pd
 
 RED_DUPLICATES = 4
-
 
 logger = logging.getLogger("ratchet.telemetry")
 logger.addHandler(logging.NullHandler())

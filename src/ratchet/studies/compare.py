@@ -78,7 +78,9 @@ def _sides(a: Run, b: Run | None, arms: Sequence[str] | None) -> tuple[_Read, _R
         of_a, of_b = runs.treatment, runs.baseline
     elif runs and not arms and len(runs.arms) == 2:
         of_a, of_b = ("A", "B") if set(runs.arms) == {"A", "B"} else reversed(runs.arms)
-    if runs is None or len(runs.arms) < 2 or (of_a and of_a == of_b):
+    if runs is None:
+        raise InputError(f"{_name(a)}: not runs that ratchet saved, so give a second run too")
+    if len(runs.arms) < 2 or (of_a and of_a == of_b):
         raise InputError(f"{_name(a)}: give a second run, or saved runs with two arms")
     return _side(a, runs, of_a), _side(a, runs, of_b)
 

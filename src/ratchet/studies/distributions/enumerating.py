@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, overload
 
 from ratchet.answers.key import read
+from ratchet.draws.draw import Query
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment.grading import right_answers
@@ -112,7 +113,18 @@ async def enumerate_answers(
         answer = read(key, leaf.text, leaf.finish)
         pieces = tree.pieces_of(path)
         replies.append(Reply(pieces, leaf.text, answer, leaf.probability or 0, leaf.finish))
-    replies.sort(key=lambda reply: -reply.probability)
+    return replace(
+        await of_replies(task, query, replies),
+        unexplored=tree.unexplored,
+        positions=tree.positions - tree.prompt_positions + 1,
+        bits=(query.sampling.max_tokens or 0) * math.log2(tree.vocabulary),
+        setup=describe(model, [task]),
+    )
+
+
+async def of_replies(task: Task, query: Query, found: Iterable[Reply]) -> Distribution:
+    """As if these were all the replies that there are."""
+    replies = sorted(found, key=lambda reply: -reply.probability)
     masses: dict[str, float] = defaultdict(float)
     wording: dict[str, str] = {}
     for reply in replies:
@@ -127,10 +139,7 @@ async def enumerate_answers(
         temperature=query.sampling.temperature,
         answers=dict(sorted(masses.items(), key=lambda item: -item[1])),
         unanswered=sum(reply.probability for reply in replies if reply.answer is None),
-        unexplored=tree.unexplored,
+        unexplored=0,
         right=right,
-        positions=tree.positions - tree.prompt_positions + 1,
         replies=tuple(replies),
-        bits=(query.sampling.max_tokens or 0) * math.log2(tree.vocabulary),
-        setup=describe(model, [task]),
     )
