@@ -45,12 +45,10 @@ def with_usage(draws: Sequence[Draw], usage: object) -> list[Draw]:
     if not reasoning and any(thought):
         reasoning, _ = shared_out(output, [sum(thought), sum(said)])
     reasoning = min(reasoning, output)
-    shares = zip(
-        draws, shared_out(reasoning, thought), shared_out(output - reasoning, said), strict=True
-    )
+    of_thought, of_said = shared_out(reasoning, thought), shared_out(output - reasoning, said)
     return [
         draw._replace(usage=Usage((prompt or 0) + thinking + saying, prompt or None, thinking))
-        for draw, thinking, saying in shares
+        for draw, thinking, saying in zip(draws, of_thought, of_said, strict=True)
     ]
 
 
