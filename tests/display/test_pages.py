@@ -134,7 +134,7 @@ def test_a_reviewer_can_open_a_flipped_task(browser, name):
     searches = page.locator(".searches").first
     for outcome in (".good", ".red"):  # one arm solved the task that is open, and another did not
         draws = searches.locator(".search", has=page.locator(f"p > {outcome}")).first
-        expect(draws.locator("li samp").first).to_be_visible()
+        expect(draws.locator("li :is(samp, pre)").first).to_be_visible()
 
 
 def test_a_reply_with_a_script_appears_as_text(browser, tmp_path):

@@ -110,7 +110,7 @@ def test_the_tree_needs_fewer_generations_than_rejection_and_a_second_run_loads_
         ("distribution --limit 1 --mass 0.6 --temperatures 0.5,0.7", "tasks"),
         ("forecast --limit 2 --draws 8", "forecast frontier tasks_needed"),
         ("check --limit 2 --draws 4", "findings"),
-        ("commitment --limit 2 --draws 2 --channels enforce", "verdict reason null arms"),
+        ("commitment --limit 2 --draws 2 --channels enforce", "verdict claims null arms"),
     ],
 )
 def test_live_commands_as_json_text_and_html(cli, small, small_name, tmp_path, words, keys):
