@@ -231,7 +231,7 @@ def _grading(found: list[_Done[Any]]) -> dict[str, Any]:
     return said
 
 
-async def search_task(
+async def _search_task(
     task: Task, models: Sequence[Model], plans: Sequence[Plan], seeds: range, gate: Gate
 ) -> list[Receipt]:
     """A search for every arm and seed."""
@@ -249,7 +249,7 @@ async def _one_task(
     gate: Gate,
     total: Total | None = None,
 ) -> _Done[T]:
-    both: list[Job[Any]] = [search_task(task, models, plans, seeds, gate), beside(task, *models)]
+    both: list[Job[Any]] = [_search_task(task, models, plans, seeds, gate), beside(task, *models)]
     share = Total(within=total)
     with share.in_force():
         receipts, extra = await gather(both)

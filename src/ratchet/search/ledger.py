@@ -102,7 +102,7 @@ class Ledger:
         return len(self.events) - 1
 
     def note(self, place: int, **fields: Any) -> None:
-        """As `Event._replace`, in a third of its time: a replay spends much of its own here."""
+        """As `Event._replace`, but quicker: every verdict and vote passes here."""
         values = list(self.events[place])
         for name, value in fields.items():
             values[_PLACES[name]] = value

@@ -246,7 +246,7 @@ class Comparison(Result):
         return {name: getattr(self, name) for name in names}
 
     def to_dict(self) -> dict[str, Any]:
-        costs = records(self.tables["costs"])
+        costs = records(cost_tables(self._named)["costs"])
         return self.figures | {"costs": costs, "warning": self.warning, "setup": self.setup}
 
 

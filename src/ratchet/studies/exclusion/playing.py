@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import islice, product
 from typing import Any
 
@@ -59,7 +59,8 @@ class Playing:
         shuffler: Shuffler | None,
         examples: Examples,
     ) -> None:
-        self.log, self.task_of, self.plans = log, task_of, plans
+        self.log, self.task_of = log, task_of
+        self._plans_for = cache(partial(_for_samples, plans))
         self.shuffler, self.examples = shuffler, examples
         self.is_blind = not log.has_tokens and all(_is_blind(plan.policy, log) for plan in plans)
         self.alike: dict[str, list[str]] = {}
@@ -98,7 +99,7 @@ class Playing:
         """A row for each arm and order, and the searches that had to be made for them."""
         model, rows, played = Playback(orders), [], []
         asked = model.task(self.task_of(task))
-        for plan, (seed, order) in product(self._plans_for(task), enumerate(orders)):
+        for plan, (seed, order) in product(self._plans_for(len(orders[0])), enumerate(orders)):
             if known := self._endings.find(plan.name, order):
                 rows.append(known._replace(task=asked.id, seed=seed))
                 continue
@@ -118,15 +119,15 @@ class Playing:
             own = shuffled_alike(own, self.log.tasks[first], orders[seed])
         model = Playback([own] * (seed + 1))
         asked = model.task(self.task_of(task))
-        return [run(_graded_search(plan, model, asked, seed)) for plan in self._plans_for(task)]
+        return [run(_graded_search(plan, model, asked, seed)) for plan in self._plans_for(len(own))]
 
-    def _plans_for(self, task: str) -> list[Plan]:
-        """Unless an arm limits its generations, only the end of the log does."""
-        beyond = len(self.log.tasks[task]) + 1
-        return [
-            replace(plan, budget=replace(plan.budget, generations=plan.arm.generations or beyond))
-            for plan in self.plans
-        ]
+
+def _for_samples(plans: Sequence[Plan], samples: int) -> list[Plan]:
+    """Unless an arm limits its generations, only the end of the log does."""
+    return [
+        replace(plan, budget=replace(plan.budget, generations=plan.arm.generations or samples + 1))
+        for plan in plans
+    ]
 
 
 def _is_blind(policy: Policy, log: Log) -> bool:
