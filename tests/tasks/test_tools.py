@@ -25,6 +25,10 @@ def call(city="Oslo", **more):
     return {"name": "weather", "arguments": {"city": city, **more}}
 
 
+def filled(city="Oslo"):
+    return call(city, days=1)
+
+
 def sent(city, call_id):
     function = {"name": "weather", "arguments": json.dumps({"city": city})}
     return {"id": call_id, "type": "function", "function": function}
@@ -54,7 +58,7 @@ def asking(**more):
 )
 def test_a_call_is_its_name_and_its_arguments(reply):
     receipt = rt.solve(script(reply), asking(answer=call()))
-    assert receipt.accepted and receipt.value == call()
+    assert receipt.accepted and receipt.value == filled()
 
 
 @pytest.mark.parametrize(
@@ -64,7 +68,10 @@ def test_a_call_is_its_name_and_its_arguments(reply):
             '{"name": "rain", "arguments": {}}',
             "there is no tool 'rain'; the tools are weather, Refund",
         ),
-        (json.dumps(call(days="two")), "in the arguments of weather, days: 'two' is not of type"),
+        (
+            json.dumps(call(days="two")),
+            "in the arguments of weather, days: Input should be a valid int",
+        ),
         ('{"name": "weather", "arguments": "{city"}', "must be a JSON object"),
         (OSLO[:-1], "not valid JSON"),
         ("<tool_call>weather(Oslo)</tool_call>", "a call is a JSON object"),
@@ -74,7 +81,7 @@ def test_a_bad_call_never_reaches_the_verifier(reply, cause):
     seen, model = [], script(reply, OSLO)
     task = asking(verify=lambda said: seen.append(said) or True)
     assert rt.solve(model, task, policy="refine").accepted
-    assert seen == [OSLO] and cause in model.prompts[1]
+    assert seen == [json.dumps(filled())] and cause in model.prompts[1]
 
 
 def test_a_refuted_call_is_not_checked_again_but_other_words_are():
@@ -87,7 +94,7 @@ def test_a_refuted_call_is_not_checked_again_but_other_words_are():
         "refuted",
         "accepted",
     ]
-    assert receipt.value == [call(), call("Rome")]
+    assert receipt.value == [filled(), filled("Rome")]
 
 
 def test_words_are_an_answer_too_and_have_no_value():
@@ -104,7 +111,7 @@ def test_a_server_is_offered_them_and_ids_split_no_vote(mock_server):
     mock_server.respond = respond
     task = rt.Task(messages=HISTORY, tools=[weather], schema=Refund)
     receipt = rt.solve(rt.load("m", server=mock_server.url), task, policy="vote", calls=3)
-    assert receipt.value == call() and list(receipt.votes.values()) == [1]
+    assert receipt.value == filled() and list(receipt.votes.values()) == [1]
     body = mock_server.requests[0]
     (tool,) = body["tools"]
     assert tool["function"]["description"] == "The weather in a city."
@@ -140,7 +147,7 @@ def test_a_function_takes_them_or_is_told_of_them():
         return {"text": said.content, "tool_calls": said.tool_calls}
 
     plain = script(OSLO)
-    assert rt.solve(client, asking()).value == rt.solve(plain, asking()).value == call()
+    assert rt.solve(client, asking()).value == rt.solve(plain, asking()).value == filled()
     assert "The weather in a city." in plain.prompts[0]
 
 
@@ -189,7 +196,7 @@ def test_an_export_keeps_calls_and_results_and_loads_as_the_same_task(tmp_path):
     assert made == [call("Lima"), call()] and row["tools"] == pair["tools"]
     assert pair["rejected"][0]["tool_calls"][0]["function"] == call("Rome")
     (again,) = rt.tasks.load(tmp_path / "sft.jsonl")
-    assert (again.turns, again.form, again.gold) == (task.turns, task.form, task.gold)
+    assert (again.turns, again.form.tools, again.gold) == (task.turns, task.form.tools, task.gold)
 
 
 def test_a_files_gold_answers_may_be_calls_or_words():

@@ -64,6 +64,11 @@ def call_of(call: Mapping[str, Any]) -> Call:
 
 
 def with_calls(text: str, calls: Iterable[Mapping[str, Any]]) -> str:
-    """A reply's text, and then a line of JSON for each call."""
-    lines = [written(call_of(call)) for call in calls]
-    return "\n".join([text.rstrip(), *lines]).lstrip("\n") if lines else text
+    """Return a reply's text, and then a line of JSON for each call that it made.
+
+    Words that show a call are left out, or that call would be read as one more.
+    """
+    if not (lines := [written(call_of(call)) for call in calls]):
+        return text
+    words = "" if "{" in text and _ATTEMPT.search(text) else text.rstrip()
+    return "\n".join([words, *lines]).lstrip("\n")

@@ -20,11 +20,13 @@ _ROLE = r"(?:(?:assistant|model)\b(?=\n|<))?"
 _IN_CODE = r"```(?:(?!```).)*+```(?!\w)|`[^`\n]{1,200}+`"
 _QUOTED = r"""(?P<quote>["'`])[<◁\[][^\s"'`]{1,40}+(?P=quote)"""
 
+_IN_JSON = r'(?<=[{\[,:])\s*+"(?:[^"\\\n]++|\\.)*+"(?=\s*+[,:}\]])'
 _FLAGS = re.I | re.S
 _OPENING = re.compile(_OPEN, _FLAGS)
 _CLOSING = re.compile(rf"{_QUOTED}|(?P<close>{_CLOSE})", _FLAGS)
 _TAG = re.compile(
-    rf"{_IN_CODE}|{_QUOTED}|(?P<close>{_CLOSE})|(?P<open>{_OPEN})|(?P<special>{_SPECIAL}){_ROLE}",
+    rf"{_IN_CODE}|{_IN_JSON}|{_QUOTED}"
+    rf"|(?P<close>{_CLOSE})|(?P<open>{_OPEN})|(?P<special>{_SPECIAL}){_ROLE}",
     _FLAGS,
 )
 _MAY_HAVE_TAGS = re.compile(r"[<◁\[]|assistantfinal")

@@ -2,7 +2,8 @@
 
 import re
 
-from ratchet.answers.cleaning import cleaned
+from ratchet.answers.cleaning import cleaned, normalised
+from ratchet.answers.reasoning import without_reasoning
 from ratchet.answers.reply import (
     CORRECTION,
     PRONOUN,
@@ -20,6 +21,11 @@ VERDICTS = TRUTHS | {"correct": "yes", "incorrect": "no", "wrong": "no"}
 
 _MARKER = marker("^A:")
 _VERDICT = re.compile(r"""\bverdict["']?(?: ?[:=]| is\b:?| [-—] | *+$)""", re.I | re.M)
+_RULING = re.compile(rf"\bverdict(?: is)?\W{{1,9}}({'|'.join(VERDICTS)})\b", re.I)
+_OPENING_RULING = re.compile(rf"(?:^|[.!?,{{])\W{{0,6}}(?:final )?{_RULING.pattern}", re.I | re.M)
+_QUOTATION = re.compile(
+    r"""```(?s:.*?)```|`[^`\n]*+`|"[^"\n]*+"|(?<!\w)'[^'\n]*+'(?!\w)|^ *+>.*""", re.M
+)
 _FIRST_WORD = re.compile(
     rf"[\W_]*+([a-z]++)[*_\"'$]*+[ \t]*+(?:[,.!;:()}}\]\n—]|- |\Z|{PRONOUN})", re.I
 )
@@ -65,19 +71,21 @@ def _unannounced(text: str) -> str | None:
     return opening
 
 
-def stated_verdict(reply: str) -> bool | None:
-    """What follows a judge's last "Verdict:"."""
-    return _decision(_stated(cleaned(reply)))
-
-
-def verdict(reply: str) -> bool | None:
-    """A judge's last word on the matter, however it was asked. None where that is not clear.
+def verdict(reply: str, judged: str = "", is_cut: bool = False) -> bool | None:
+    """Return a judge's own verdict, however it was asked. None where that is not clear.
 
     It is the stated verdict; or else a yes or no that ends the reply; or else one that opens it
-    and is never contradicted.
+    and is never contradicted. Only a stated one counts in a reply that `is_cut` off. If the
+    `judged` reply states a verdict too, the judge may echo that without quotation marks, so its
+    own must start a sentence, and must not be contradicted.
     """
-    text = cleaned(reply)
-    if stated := _stated(text):
+    reply, judged = normalised(without_reasoning(reply)), normalised(judged).strip()
+    if _RULING.search(judged):
+        own = _OPENING_RULING.findall(_unquoted(reply.replace(judged, "")))
+        words = {VERDICTS[word.lower()] for word in own}
+        return _decision(words.pop()) if len(words) == 1 else None
+    text = cleaned(_unquoted(reply) if _RULING.search(_unquoted(reply)) else reply)
+    if (stated := _stated(text)) or is_cut:
         return _decision(stated)
     if (held := _held(text)) is not None:
         return _decision(_opening(unstyled(held), VERDICTS))
@@ -96,6 +104,11 @@ def verdict(reply: str) -> bool | None:
     is_contradicted = any(word[1].lower() != opening for word in alone)
     has_doubts = opening == "yes" and re.search(r"\b(?:however|but|wait)\b", text, re.I)
     return None if is_contradicted or has_doubts else _decision(opening)
+
+
+def _unquoted(text: str) -> str:
+    """Remove each quotation or piece of code that states a verdict."""
+    return _QUOTATION.sub(lambda quote: "" if _RULING.search(quote[0]) else quote[0], text)
 
 
 def _held(text: str) -> str | None:

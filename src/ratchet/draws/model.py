@@ -197,9 +197,10 @@ class Model(ABC):
             raise PromptRefused(draw.text)
         return draw
 
-    async def has_reply(self, prompt: str, index: int) -> bool:
+    async def stored_reply(self, prompt: str, index: int) -> Draw | None:
         await self.tie_store()
-        return self.store.get((self._reply_query(prompt, index).id, 0, index, "")) is not None
+        draw: Draw | None = self.store.get((self._reply_query(prompt, index).id, 0, index, ""))
+        return draw
 
     def _reply_query(self, prompt: str, index: int) -> Query:
         heat = (self.sampling.temperature or Sampling.temperature) if index else None

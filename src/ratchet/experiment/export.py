@@ -15,7 +15,6 @@ from ratchet.experiment.grading import Grade
 from ratchet.records.writing import replacing
 from ratchet.search.receipt import Event, Receipt
 from ratchet.tasks.asked import Asked
-from ratchet.tasks.form import Reading
 from ratchet.tasks.messages import (
     Turn,
     as_messages,
@@ -97,10 +96,11 @@ def _conversation(asked: Asked, receipt: Receipt) -> list[Turn]:
 
 def _turn(opening: str, reply: str, asked: Asked) -> Turn:
     """JSON and calls go without the words around them, since no verifier saw those."""
-    found = asked.form.read(reply) if asked.form else Reading()
-    if not (found.json and found.tools):
-        return Turn("assistant", opening + (found.json or _trimmed(asked.prefill + reply)))
-    calls = parsed(found.json)
+    if not (asked.form and (found := asked.form.read(reply)).json):
+        return Turn("assistant", opening + _trimmed(asked.prefill + reply))
+    if not found.tools:
+        return Turn("assistant", opening + asked.form.bare(reply))
+    calls = parsed(asked.form.bare(reply))
     message = {"role": "assistant", "content": opening, "tool_calls": calls}
     return turns_of([*as_messages(asked.turns), message])[-1]
 

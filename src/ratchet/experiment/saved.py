@@ -21,9 +21,12 @@ from ratchet.records.writing import replacing
 from ratchet.search.certificate import Conditions, SavedConditions
 from ratchet.search.receipt import Decision, Event, Lead, Receipt
 from ratchet.tasks.asked import Asked
+from ratchet.tasks.form import Form
 
 FORMAT, VERSION = "ratchet-runs", 7
 """Earlier formats only lack fields."""
+FORM = ("schema", "tools", "prefill")
+"""What is saved of a `Form`. Its Python types are not."""
 
 
 _Design = TypedDict(
@@ -98,7 +101,7 @@ def write(
             line = _line(receipt, grade)
             if first := unwritten.pop(receipt.task, None):
                 line["asked"] = first._asdict() | {"turns": [t._asdict() for t in first.turns]}
-                line["asked"]["form"] = first.form and first.form._replace(kind=None)._asdict()
+                line["asked"]["form"] = first.form and {n: getattr(first.form, n) for n in FORM}
                 line["asked"]["data"] = first.data and _as_json(first.data)
             print(json.dumps(line, default=float), file=file)
 
@@ -168,7 +171,7 @@ def read(
         if "asked" in line:
             asked[line["task"]] = line.pop("asked")
         form = asked[line["task"]].form if line["task"] in asked else None
-        receipts.append(Receipt(**line, form=form and form._replace(kind=None)))
+        receipts.append(Receipt(**line, form=form and Form(*form[: len(FORM)])))
         if line["arm"] not in header["setup"]["arms"]:
             raise InputError(f"{path}:{number}: the header has no arm {line['arm']!r}")
     _check_whole(str(path), header["searches"], receipts)

@@ -21,7 +21,7 @@ class Candidate(NamedTuple):
     place: int = -1
     """Its index in `search.events`."""
     json: str | None = None
-    """Its object or its tool call, as JSON alone, where the task wants one."""
+    """Its object or its tool calls, as canonical JSON, where the task wants one."""
     fault: str = ""
     """The validator's message, where it has no answer since it is not valid."""
     tools: tuple[str, ...] = ()

@@ -103,7 +103,7 @@ class Ledger:
         if is_excluded:
             self.dead_ends.append(place)
         candidate = Candidate(
-            text, answer, draw.finish, draw.probability, draw.reasoning, place, *found
+            text, answer, draw.finish, draw.probability, draw.reasoning, place, *found[:3]
         )
         self.candidates.append(candidate)
         return candidate

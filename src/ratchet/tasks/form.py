@@ -1,18 +1,20 @@
 """The form that a task wants of a reply: JSON, which may have to fit a schema, or a tool call."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ratchet import answers
 from ratchet.answers.calls import Call, calls_in
-from ratchet.answers.fields import identity, shares_right
+from ratchet.answers.fields import shares_right
 from ratchet.answers.key import Key, name_of
-from ratchet.answers.objects import canonical, parsed, spans, written
+from ratchet.answers.objects import parsed, spans, written
 from ratchet.tasks.outline import outline
-from ratchet.tasks.schemas import adapter, fault_in, without_ignored
-from ratchet.tasks.tools import parameters_in
+from ratchet.tasks.schemas import fault_in, without_ignored
+from ratchet.tasks.tools import arguments_of, parameters_in
+from ratchet.tasks.values import by_value, validated, value_of
 
 FORM_TOKENS = 1024
 """For a reply, unless the task or the model has a limit."""
@@ -20,11 +22,15 @@ FORM_TOKENS = 1024
 
 class Reading(NamedTuple):
     json: str | None = None
-    """The object as it was written, or the call, or a list of several. None for plain words."""
+    """The canonical object, or the call, or a list of several. None for plain words."""
     fault: str = ""
     """The validator's message, if the reply is not valid."""
     tools: tuple[str, ...] = ()
     """Those that it calls."""
+    answer: str | None = None
+    """The same for two valid replies exactly when their values are equal."""
+    spelling: str | None = None
+    """The JSON as the model wrote it."""
 
 
 class Form(NamedTuple):
@@ -36,6 +42,8 @@ class Form(NamedTuple):
     prefill: str = ""
     kind: Any = None
     """The Python type that the schema came from."""
+    tool_kinds: tuple[Any, ...] = ()
+    """The functions and classes that the tools came from."""
 
     @property
     def instruction(self) -> str:
@@ -55,39 +63,33 @@ class Form(NamedTuple):
         return found
 
     def bare(self, reply: str) -> str:
-        """Without the words and fences around its JSON."""
-        return self.read(reply).json or reply
+        """Return a reply's JSON as written, without words, fences or keys that the model ignores.
+
+        A judge, a person and a training file get this, and stored verdicts are found by it.
+        """
+        found = self.read(reply)
+        if found.spelling and self.kind and not (found.tools or found.fault):
+            return without_ignored(found.spelling, self.kind)
+        return found.spelling or reply
 
     def value(self, reply: str) -> Any:
         found = self.read(reply)
-        if found.json is None:
-            return None
-        if self.kind and not found.tools:
-            return adapter(self.kind).validate_json(found.json)
-        return json.loads(found.json)
+        if found.spelling and self.kind and not found.tools:
+            return validated(found.spelling, self.kind)
+        return found.json and json.loads(found.json)
 
     def is_same(self, reply: str, gold: str) -> bool:
-        """By value: 12 is 12.0, and under a pydantic model a default is as good as left out."""
-        if self.read(reply).fault:
-            return False
-        found, truth = (self._data(text, exclude_defaults=True) for text in (reply, gold))
-        return identity(found) == identity(truth)
+        """Whether a reply is valid, and has the gold answer's value."""
+        answer = self.read(reply).answer
+        return answer is not None and answer == self.read(gold).answer
 
     def fields_right(self, reply: str | None, gold: str) -> dict[str, float]:
-        """With no reply, every field is wrong."""
-        truth = self._data(gold)
-        if reply is None or self.read(reply).json is None:
+        """Return the share of each field that is right. With no reply, every field is wrong."""
+        truth = parsed(self.read(gold).json or "")
+        if reply is None or (found := self.read(reply).json) is None:
             return dict.fromkeys(shares_right(truth, truth), 0.0)
-        shares = shares_right(self._data(reply), truth)
+        shares = shares_right(parsed(found), truth)
         return dict.fromkeys(shares, 1.0) if self.is_same(reply, gold) else shares
-
-    def _data(self, reply: str, **left_out: bool) -> Any:
-        """What the reply set, and not a default that is made afresh each time, such as an id."""
-        found = self.read(reply)
-        if found.tools or not (self.kind and found.json):
-            return found.json and parsed(found.json)
-        dump = adapter(self.kind).dump_python
-        return dump(self.value(reply), by_alias=True, exclude_unset=True, **left_out)
 
 
 @lru_cache(1024)
@@ -95,7 +97,7 @@ def _read(form: Form, reply: str) -> Reading:
     if form.tools:
         try:
             if calls := calls_in(reply, parameters_in(form.tools)):
-                return _of_calls(calls, parameters_in(form.tools))
+                return _of_calls(calls, form)
         except ValueError as error:
             return Reading(fault=str(error))
         if not form.schema:
@@ -115,23 +117,47 @@ def _of_span(span: str, form: Form) -> Reading:
     except ValueError as error:
         return Reading(fault=f"the reply is not valid JSON: {error}")
     if form.schema:
-        fault = fault_in(span, form.schema, form.kind)
-        return Reading(without_ignored(span, form.kind) if form.kind and not fault else span, fault)
-    return Reading(span, "" if isinstance(value, dict | list) else "the reply has no JSON object")
+        return _of_value(span, form.schema, form.kind)
+    if isinstance(value, dict | list):
+        return Reading(span, answer=by_value(span), spelling=span)
+    return Reading(span, "the reply has no JSON object")
 
 
-def _of_calls(calls: list[Call], schemas: dict[str, str]) -> Reading:
-    def fault(name: str, arguments: Any) -> str:
+def _of_value(text: str, schema: str, kind: Any) -> Reading:
+    if fault := fault_in(text, schema, kind):
+        return Reading(text, fault, spelling=text)
+    record, answer = value_of(text, schema, kind)
+    return Reading(record, answer=answer, spelling=text)
+
+
+def _of_calls(calls: list[Call], form: Form) -> Reading:
+    """Parallel calls have no order, so they are sorted."""
+    schemas = parameters_in(form.tools)
+    kinds = {tool.__name__: arguments_of(tool) for tool in form.tool_kinds}
+    spelling = _joined(map(written, calls))
+    names = tuple(sorted(call["name"] for call in calls))
+    read = []
+    for call in calls:
+        name, arguments = call.values()
         if name not in schemas:
-            return f"there is no tool {name!r:.60}; the tools are {', '.join(schemas)}"
-        if not isinstance(arguments, dict):
-            return f"the arguments of {name} must be a JSON object"
-        cause = fault_in(written(arguments), schemas[name])
-        return cause and f"in the arguments of {name}, {cause}"
+            fault = f"there is no tool {name!r:.60}; the tools are {', '.join(schemas)}"
+        elif not isinstance(arguments, dict):
+            fault = f"the arguments of {name} must be a JSON object"
+        else:
+            found = _of_value(written(arguments), schemas[name], kinds.get(name))
+            fault = found.fault and f"in the arguments of {name}, {found.fault}"
+        if fault:
+            return Reading(spelling, fault, names, spelling=spelling)
+        read.append((written(name), found.answer, found.json))
+    read.sort()
+    record = _joined(f'{{"name": {name}, "arguments": {text}}}' for name, _, text in read)
+    answer = _joined(f'{{"arguments": {text}, "name": {name}}}' for name, text, _ in read)
+    return Reading(record, "", names, answer, spelling)
 
-    first_fault = next(filter(None, (fault(**call) for call in calls)), "")
-    names = tuple(call["name"] for call in calls)
-    return Reading(written(calls if len(calls) > 1 else calls[0]), first_fault, names)
+
+def _joined(calls: Iterable[str]) -> str:
+    first, *others = calls
+    return f"[{', '.join([first, *others])}]" if others else first
 
 
 @dataclass(frozen=True)
@@ -153,5 +179,5 @@ class Formed:
         if found.json is None:
             return self.key(reply)
         if self.key is answers.json or (found.tools and not self.is_users):
-            return canonical(parsed(found.json))
+            return found.answer if self.form.schema or found.tools else self.key(found.json)
         return self.key(found.json)

@@ -1,13 +1,17 @@
 """Schemas as users give them, and why a value does not fit one."""
 
+import copy
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from fractions import Fraction
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
+
+import regex
 
 from ratchet.answers.fields import name_of
 from ratchet.answers.objects import parsed, written
@@ -92,20 +96,68 @@ def checked(schema: Mapping[str, Any]) -> str:
 def _validator(text: str) -> Any:
     """Its registry is empty, since jsonschema would otherwise fetch what a `$ref` names."""
     from jsonschema import Draft202012Validator, SchemaError
-    from jsonschema.validators import validator_for
+    from jsonschema.validators import extend, validator_for
     from referencing import Registry
 
     schema = json.loads(text)
     kind = validator_for(schema, Draft202012Validator)
+    formats = copy.deepcopy(kind.FORMAT_CHECKER)
+    formats.checks("regex", regex.error)(lambda x: not isinstance(x, str) or regex.compile(x))
     try:
-        kind.check_schema(schema)
+        kind.check_schema(schema, formats)
     except SchemaError as error:
         where = name_of(tuple(error.absolute_path))
         raise InputError(f"not a valid JSON Schema: {where}: {error.message:.200}") from None
     except RecursionError:
         raise InputError("the JSON Schema is nested too deeply") from None
     _require_references(schema)
-    return kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
+    schema.pop("$schema", None)  # or a reference to the root would go back to the stock keywords
+    kind = extend(kind, {"pattern": _pattern, "multipleOf": _multiple_of})
+    return kind(schema, registry=Registry(), format_checker=formats)
+
+
+def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[Exception]:
+    """JSON Schema's patterns are JavaScript's, with classes such as \\p{L} that `re` lacks."""
+    from jsonschema import ValidationError
+
+    if isinstance(value, str) and not regex.search(pattern, value):
+        yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Iterator[Exception]:
+    """Divide the numbers as they are written: in floats, 19.99 is no multiple of 0.01."""
+    from jsonschema import ValidationError
+
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError(f"{value!r} is not a multiple of {step}")
+
+
+def with_defaults(text: str, schema: str) -> Any:
+    """Parse JSON that fits a JSON Schema, and fill in the defaults of the fields that it lacks."""
+    value = parsed(text)
+    if '"default"' in schema:
+        _filler(schema).is_valid(value)
+    return value
+
+
+@lru_cache(1024)
+def _filler(text: str) -> Any:
+    """A validator that adds defaults as it goes, from those members of a union that fit."""
+    from jsonschema.validators import extend
+    from referencing import Registry
+
+    checker = _validator(text)
+
+    def properties(validator: Any, fields: Any, value: Any, schema: Any) -> Iterator[Exception]:
+        if not isinstance(value, dict):
+            return
+        yield from checker.VALIDATORS["properties"](validator, fields, value, schema)
+        if checker.evolve(schema=schema).is_valid(value):
+            for name, field in fields.items():
+                if isinstance(field, dict) and "default" in field:
+                    value.setdefault(name, copy.deepcopy(field["default"]))
+
+    return extend(type(checker), {"properties": properties})(checker.schema, registry=Registry())
 
 
 def _require_references(schema: dict[str, Any]) -> None:
@@ -114,10 +166,11 @@ def _require_references(schema: dict[str, Any]) -> None:
     from referencing.jsonschema import DRAFT202012
 
     def references(resource: Any, resolver: Any) -> Iterator[tuple[str, Any]]:
-        if isinstance(resource.contents, dict) and "$ref" in resource.contents:
+        if "$ref" in resource.contents:
             yield resource.contents["$ref"], resolver
         for inner in resource.subresources():
-            yield from references(inner, resolver.in_subresource(inner))
+            if isinstance(inner.contents, dict):  # an old draft's dependency may be a list of names
+                yield from references(inner, resolver.in_subresource(inner))
 
     root = DRAFT202012.detect(schema).create_resource(schema)
     for reference, resolver in references(root, Registry().resolver_with_root(root)):

@@ -1,7 +1,6 @@
 """A task: what to ask, how to read a reply, and how to check it."""
 
 import hashlib
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
@@ -13,8 +12,9 @@ from ratchet.errors import InputError, encodable
 from ratchet.tasks.form import FORM_TOKENS, Form
 from ratchet.tasks.keys import UNNAMED, Verbatim, bound, in_form
 from ratchet.tasks.messages import Turn, as_messages, last_asked, transcript, turns_of
-from ratchet.tasks.schemas import adapter, loaded, schema_of
-from ratchet.tasks.tools import tools_of
+from ratchet.tasks.schemas import loaded, schema_of
+from ratchet.tasks.tools import kinds_of, tools_of
+from ratchet.tasks.values import as_json
 from ratchet.verifiers.verdict import ACCEPTED, REFUTED, Verdict, Verifier, check
 
 
@@ -74,7 +74,7 @@ class Task:
         self._take_form()
         object.__setattr__(self, "id", encodable(str(self.id) or self._own_id()))
         if self.answer is not None:
-            as_text = _as_json if self.form and not isinstance(self.answer, str) else str
+            as_text = as_json if self.form and not isinstance(self.answer, str) else str
             object.__setattr__(self, "answer", as_text(self.answer))
 
     def _take_form(self) -> None:
@@ -92,7 +92,7 @@ class Task:
         if self.schema is None and not self.tools and self.key is not answers.json:
             return None
         schema, kind = ("", None) if self.schema is None else schema_of(self.schema)
-        return Form(schema, tools_of(self.tools), self.prefill, kind)
+        return Form(schema, tools_of(self.tools), self.prefill, kind, kinds_of(self.tools))
 
     def _take_key(self, key: Key | str) -> None:
         if isinstance(key, Suited):
@@ -143,7 +143,9 @@ class Task:
 
     def whole(self, reply: str) -> str:
         """A reply as a judge or a person sees it."""
-        return (self.form and self.form.read(reply).json) or self.prefill + reply
+        if self.form and self.form.read(reply).json:
+            return self.form.bare(reply)
+        return self.prefill + reply
 
     @property
     def transcript(self) -> str:
@@ -248,12 +250,6 @@ class Task:
         if self.has_fields and self.form and self.form.is_same(reply, self.answer):
             return ACCEPTED
         return ACCEPTED if str(self.reader(reply)) == self.gold else REFUTED
-
-
-def _as_json(gold: object) -> str:
-    return json.dumps(
-        adapter(Any).dump_python(gold, mode="json", by_alias=True), ensure_ascii=False
-    )
 
 
 def require(task: Task, function: str, what: str) -> None:

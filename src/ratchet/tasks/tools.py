@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, wraps
 from typing import Any
 
 from ratchet.errors import InputError
@@ -16,11 +16,8 @@ NO_PARAMETERS: dict[str, Any] = {"type": "object", "properties": {}}
 
 def tools_of(given: Any) -> str:
     """As the JSON of OpenAI's `tools`. It is empty if there are none."""
-    if isinstance(given, Mapping):
-        given = given.get("tools", [given])
-    listed = given if isinstance(given, Sequence) else [given]
     functions: dict[str, dict[str, Any]] = {}
-    for number, tool in enumerate(listed, 1):
+    for number, tool in enumerate(_listed(given), 1):
         try:
             function = _declared(tool) if isinstance(tool, Mapping) else _described(tool)
         except InputError as error:
@@ -29,6 +26,26 @@ def tools_of(given: Any) -> str:
             raise InputError(f"two tools are named {function['name']}")
     tools = [{"type": "function", "function": function} for function in functions.values()]
     return json.dumps(tools, ensure_ascii=False) if tools else ""
+
+
+def _listed(given: Any) -> Sequence[Any]:
+    if isinstance(given, Mapping):
+        given = given.get("tools", [given])
+    return given if isinstance(given, Sequence) else [given]
+
+
+def kinds_of(given: Any) -> tuple[Any, ...]:
+    """Return the tools that are Python functions or classes, whose arguments pydantic validates."""
+    return tuple(tool for tool in _listed(given) if not isinstance(tool, Mapping))
+
+
+@lru_cache(256)
+def arguments_of(tool: Any) -> Any:
+    """Return the type that validates a tool's arguments.
+
+    Pydantic validates a function by calling it, so it gets a stand-in with the same signature.
+    """
+    return tool if inspect.isclass(tool) else wraps(tool)(lambda **arguments: arguments)
 
 
 def _declared(tool: Mapping[str, Any]) -> dict[str, Any]:

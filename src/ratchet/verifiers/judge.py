@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from ratchet.answers.key import WITHHELD
-from ratchet.answers.truths import stated_verdict, verdict
+from ratchet.answers.truths import verdict
 from ratchet.runtime.jobs import run
 from ratchet.verifiers.costly import Owner, Terms, code_of, kept, require_terms
 from ratchet.verifiers.verdict import Verdict, call_async
@@ -63,7 +64,10 @@ class Judge:
         return run(self.check_async(reply, task))
 
     async def check_async(self, reply: str, task: Any) -> Verdict:
-        judge = self._judge if self._is_async else _Plain(self)
+        prompt, shown = getattr(task, "transcript", task.prompt), task.whole(reply)
+        judge = (
+            partial(self._judge, prompt, shown) if self._is_async else _Plain(self, prompt, shown)
+        )
         ask = partial(call_async, judge, reply, task)
         if getattr(self.ask, "folder", None) and not self.price:  # its own store has its replies
             return await ask()
@@ -82,29 +86,29 @@ class Judge:
     def _is_async(self) -> bool:
         return hasattr(self.ask, "reply_draw") or inspect.iscoroutinefunction(self.ask)
 
-    async def _judge(self, reply: str, task: Any) -> Verdict:
+    async def _judge(self, prompt: str, reply: str, _: str) -> Verdict:
         model: Any = self.ask
-        question = _filled(self.question, reply, task)
+        question = _filled(self.question, prompt, reply)
         if not hasattr(model, "reply_draw"):
-            return _verdict(await self.ask(question))
+            return _verdict(await self.ask(question), reply)
         is_usual = self.question == QUESTION
-        if is_usual and (stored := await self._stored_in_one_word(reply, task)) is not None:
+        if is_usual and (stored := await self._stored_in_one_word(prompt, reply)) is not None:
             return stored
         if is_usual and "max_tokens" not in model.chosen:
             model = model.with_defaults(max_tokens=ROOM)
         draw = await model.reply_draw(question, self._draw)
         if draw.finish in WITHHELD:
             return Verdict("undecided", f"the judge's server withheld its reply ({draw.finish})")
-        if is_usual and draw.finish == "length" and stated_verdict(draw.text) is None:
+        if is_usual and draw.finish == "length" and verdict(draw.text, reply, True) is None:
             return Verdict("undecided", f"the judge was cut off before its verdict: {draw.text}")
-        return _verdict(draw.text)
+        return _verdict(draw.text, reply)
 
-    async def _stored_in_one_word(self, reply: str, task: Any) -> Verdict | None:
+    async def _stored_in_one_word(self, prompt: str, reply: str) -> Verdict | None:
         model: Any = self.ask
-        question = _filled(ONE_WORD_QUESTION, reply, task)
+        question = _filled(ONE_WORD_QUESTION, prompt, reply)
         for asked in (model, model.with_defaults(max_tokens=ONE_WORD_ROOM)) if model.folder else ():
-            if await asked.has_reply(question, self._draw):
-                said = _verdict(await asked.reply(question, self._draw))
+            if draw := await asked.stored_reply(question, self._draw):
+                said = _verdict("" if draw.finish in WITHHELD else draw.text, reply)
                 return None if said.decision is None else said
         return None
 
@@ -114,22 +118,27 @@ class _Plain:
     """A judge whose `ask` is a plain function, which is called as any plain verifier is."""
 
     judge: Judge
+    prompt: str
+    reply: str
 
     @property
     def workers(self) -> int:
         return self.judge.workers
 
-    def __call__(self, reply: str, task: Any) -> Verdict:
-        return _verdict(self.judge.ask(_filled(self.judge.question, reply, task)))
+    def __call__(self, _: str) -> Verdict:
+        question = _filled(self.judge.question, self.prompt, self.reply)
+        return _verdict(self.judge.ask(question), self.reply)
 
 
-def _filled(question: str, reply: str, task: Any) -> str:
-    asked = getattr(task, "transcript", task.prompt)
-    return question.format(prompt=asked, reply=task.whole(reply))
+def _filled(question: str, prompt: str, reply: str) -> str:
+    """A question that is no format string, as one with a JSON example, keeps its other braces."""
+    with suppress(LookupError, ValueError):
+        return question.format(prompt=prompt, reply=reply)
+    return reply.join(part.replace("{prompt}", prompt) for part in question.split("{reply}"))
 
 
-def _verdict(said: str) -> Verdict:
-    is_right = verdict(said)
+def _verdict(said: str, reply: str) -> Verdict:
+    is_right = verdict(said, reply)
     if is_right is None:
         return Verdict("undecided", said)
     return Verdict("accepted" if is_right else "refuted", said)

@@ -54,7 +54,7 @@ Verifier = Callable[..., Verdict | bool | Awaitable[Verdict | bool | None] | Non
 
 
 def check(verifier: Verifier, reply: str, task: object) -> Verdict:
-    reply = _bare(reply, task)
+    reply = _canonical(reply, task)
     try:
         said = verifier(reply, task) if takes_task(verifier) else verifier(reply)
         if inspect.iscoroutine(said):
@@ -67,7 +67,8 @@ def check(verifier: Verifier, reply: str, task: object) -> Verdict:
 async def check_async(verifier: Verifier, reply: str, task: object) -> Verdict:
     """As `check`, but other searches go on while a slow or an async verifier works."""
     if own_way := getattr(verifier, "check_async", None):
-        return _verdict_of(await own_way(_bare(reply, task), task))
+        form = getattr(task, "form", None)
+        return _verdict_of(await own_way(form.bare(reply) if form else reply, task))
     return await call_async(verifier, reply, task)
 
 
@@ -82,7 +83,7 @@ async def call_async(verifier: Verifier, reply: str, task: object) -> Verdict:
 
 async def ask(function: Callable[..., Any], reply: str, task: object) -> Any:
     """What a user's function of a reply gives. Other searches go on while it works, if they can."""
-    reply = _bare(reply, task)
+    reply = _canonical(reply, task)
     call = partial(function, reply, task) if takes_task(function) else partial(function, reply)
     workers = getattr(function, "workers", 1)
     blocks = shares_loop() and not inspect.iscoroutinefunction(function)
@@ -94,10 +95,10 @@ async def ask(function: Callable[..., Any], reply: str, task: object) -> Any:
     return await said if inspect.isawaitable(said) else said
 
 
-def _bare(reply: str, task: object) -> str:
-    """Where a task wants JSON, a check gets that alone, as its key does."""
+def _canonical(reply: str, task: object) -> str:
+    """Where a task wants JSON, a check gets its canonical value, so one answer has one verdict."""
     form = getattr(task, "form", None)
-    return form.bare(reply) if form else reply
+    return (form and form.read(reply).json) or reply
 
 
 def _patience(workers: int) -> float:
