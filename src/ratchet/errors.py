@@ -57,9 +57,9 @@ def _times_said(message: str) -> "count[int]":
 
 
 def require_version(path: object, kind: str, found: object, version: int) -> None:
-    """For a stored format that has had one version."""
-    if found != version:
-        said = f"{kind} format {found!r}, but this ratchet reads format {version}"
+    """Refuse a stored file that is not of this `version`, or an earlier one."""
+    if found not in range(1, version + 1):
+        said = f"{kind} format {found!r}, but this ratchet reads formats up to {version}"
         raise InputError(f"{path}:1: {said}; upgrade ratchet")
 
 

@@ -11,7 +11,8 @@ from ratchet.constraints import Constraint
 from ratchet.draws.model import Model
 from ratchet.errors import require_positive, warn_once
 from ratchet.models.function import Generate, as_model
-from ratchet.policies.choosing import choose, conditions_of, require_fit
+from ratchet.policies.choosing import choose, require_fit
+from ratchet.policies.conditions import conditions_of
 from ratchet.policies.episode import Episode
 from ratchet.policies.lookup import Named, policy_for
 from ratchet.policies.policy import Policy
@@ -85,9 +86,10 @@ async def _solve(
     require_fit(policy, budget, task.verify)
     if budget.certificate:
         await model.tie_store()
+        task = budget.certificate.keyed(task)
         asked = task if policy.verifies else task.for_votes
         budget.certificate.require(
-            conditions_of(model, asked, policy, budget, (*named_parts, *parts))
+            conditions_of(model, [asked], policy, budget, (*named_parts, *parts))
         )
     parts = [*parts_for(task, *named_parts), *parts]
     return await _search(model, task, policy, budget, seed, parts, is_fresh)

@@ -43,7 +43,7 @@ def test_calibrate_then_solve_and_review_the_rest(cli, tasks, small, write):
     assert (status, [task["status"] for task in found["tasks"]]) == (0, ["chosen", "verified"])
 
     status, _, error = cli(*solve, "--temperature", "1")
-    assert status == 64 and "temperature was 0.7" in error
+    assert status == 64 and "(temperature): 0.7" in error
     assert cli("calibrate", "--tasks", tasks, *small, "--error", "1%")[0] == 1
 
 

@@ -96,8 +96,8 @@ def test_a_total_that_is_too_small_for_one_request_says_so(mock_server):
 def test_a_server_that_bills_more_than_it_should_is_found_out_by_one_request(mock_server):
     mock_server.respond = lambda body: completion(*"7" * body["n"], prompt=10, reply=4000)
     model = rt.load("m", server=mock_server.url, prices=(0, 15))
-    rt.run(model, rt.tasks.multiplication((2, 2), 8), ["vote"], calls=32, total_cost=1.0)
-    assert sum(body["n"] for body in mock_server.requests) == 16  # at 0.06 each
+    rt.run(model, rt.tasks.multiplication((2, 2), 8), ["vote"], calls=5, total_cost=1.0)
+    assert [body["n"] for body in mock_server.requests] == [1, 5, 5]  # at 0.06 each
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -164,7 +164,8 @@ def test_calls_are_the_most_draws_of_a_vote(mock_server, policy):
 
 def test_replies_with_no_answer_end_the_search_and_then_the_run(mock_server, caplog):
     mock_server.respond = cut_off
-    model, tasks = rt.load("m", server=mock_server.url), rt.tasks.word_problems(500)
+    model = rt.load("m", server=mock_server.url, max_tokens=128)
+    tasks = rt.tasks.word_problems(500)
     receipt = rt.solve(model, tasks[0])
     assert (receipt.generations, receipt.stop_reason) == (6, "replies have no answer")
     assert "raise max_tokens" in caplog.text

@@ -1,9 +1,11 @@
 """One total of calls for all tasks, against a plain enumeration."""
 
 import asyncio
+import math
 import random
 import re
 import threading
+from argparse import Namespace
 from collections import Counter
 from itertools import count
 
@@ -67,9 +69,16 @@ async def own_policy(search):
         await search.verify(candidate)
 
 
+@pytest.fixture
+def unhedged(monkeypatch):
+    """The order by probability alone, which a plain enumeration can follow."""
+    monkeypatch.setattr("ratchet.experiment.line.FIRST_WAVE", math.inf)
+    monkeypatch.setattr("ratchet.experiment.line.OTHER_SHARE", 0)
+
+
 @pytest.mark.parametrize("policy", ["best-first", "likeliest", own_policy])
 @pytest.mark.parametrize(("seed", "total"), [(0, 1), (1, 17), (2, 60), (3, 500)])
-def test_calls_come_in_the_order_of_a_plain_enumeration(policy, seed, total):
+def test_calls_come_in_the_order_of_a_plain_enumeration(unhedged, policy, seed, total):
     tables, golds = made_up(seed)
     tasks, calls = heard_by(golds)
     runs = rt.run(rt.TableModel(tables.get), tasks, [policy], total_calls=total)
@@ -81,7 +90,7 @@ def test_calls_come_in_the_order_of_a_plain_enumeration(policy, seed, total):
     [{"stakes": {"Q3": 5, "Q7": 0.1, "Q20": 40}}, {"cap": 2}, {"in_turns": True}],
     ids=str,
 )
-def test_so_they_do_with_stakes_a_cap_or_in_turns(settings):
+def test_so_they_do_with_stakes_a_cap_or_in_turns(unhedged, settings):
     tables, golds = made_up(4)
     tasks, calls = heard_by(golds)
     arm = rt.Arm("best-first", queue="turns" if "in_turns" in settings else "chance")
@@ -91,7 +100,7 @@ def test_so_they_do_with_stakes_a_cap_or_in_turns(settings):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_waves_solve_what_single_calls_do(monkeypatch, seed):
+def test_waves_solve_what_single_calls_do(unhedged, monkeypatch, seed):
     tables, golds = made_up(seed, tasks=120)
     monkeypatch.setattr(rt.TableModel, "is_batched", True)
     runs = rt.run(rt.TableModel(tables.get), tasks_of(golds), "best-first", total_calls=240)
@@ -141,7 +150,7 @@ def test_a_paid_model_draws_only_for_tasks_that_get_a_call(queue):
     assert len(drawn) == runs.frame["verifier_calls"].sum() == 50
 
 
-def test_a_task_whose_stake_could_never_lead_is_not_drawn():
+def test_a_task_whose_stake_could_never_lead_is_not_drawn(unhedged):
     tables, golds = made_up(7)
     model, stakes = rt.TableModel(tables.get), {"Q0": 0.001}
     runs = rt.run(model, tasks_of(golds), "best-first", total_calls=20, stakes=stakes)
@@ -182,13 +191,13 @@ def test_timing_and_concurrency_change_nothing(mock_server, total):
     assert any(receipt["stop_reason"].startswith("run out of") for receipt in found[0])
 
 
-def test_a_server_and_a_verifier_are_kept_busy(mock_server):
+def test_a_server_and_a_verifier_are_kept_busy(unhedged, mock_server):
     """Each goes on only once eight are at work together."""
     requests, checks = (threading.Barrier(8, timeout=30) for _ in range(2))
     mock_server.respond = lambda body: [requests.wait(), str(body["seed"])][1]
     verify = rt.verifiers.Parallel(lambda reply: checks.wait() < 0, 8)
     tasks = [rt.Task(f"Q{n}", verify=verify) for n in range(16)]
-    model = rt.load("m", server=mock_server.url, concurrency=8)
+    model = rt.load("m", server=mock_server.url, concurrency=8, max_tokens=9)
     runs = rt.run(model, tasks, "rejection", total_calls=48)
     assert runs.frame["verifier_calls"].tolist() == [3] * 16 and not runs.frame["undecided"].any()
 
@@ -403,16 +412,75 @@ def test_turns_count_the_calls_and_give_the_curve(monkeypatch):
 
 
 def test_a_file_of_stakes_is_read_as_people_save_it(write):
+    def read(text):
+        return stakes_in(Namespace(stakes=str(write("s.csv", text)), tasks=None, limit=None))
+
     for text in ('id,stake\na,"1,000"\nb,2.5\nc,\n', "Ours\n\nTask;Stake\na;1 000\nb;2,5\n"):
-        assert stakes_in(str(write("s.csv", text))) == {"a": 1000, "b": 2.5}
+        assert read(text) == {"a": 1000, "b": 2.5}
     for text, cause in (
         ("task;stake\na;1.000\n", "s.csv:2: .* two ways"),
         ("a,b\n1,2\n", "no row has"),
+        ("stake\n5\n", "s.csv:2: this stake has no task"),
     ):
         with pytest.raises(rt.InputError, match=cause):
-            stakes_in(str(write("s.csv", text)))
+            read(text)
 
 
 def test_a_replay_with_an_empty_list_of_arms_is_refused(write):
     with pytest.raises(rt.InputError, match="no arms are named"):
         rt.replay(write("log.csv", "task,text,correct\na,1,true\n"), arms=[])
+
+
+def hard_to_rank(prompt):
+    """Easy, confidently wrong, or with many replies of which half are right."""
+    if prompt[0] == "E":
+        return {"ok": 0.99, "no": 0.01}
+    if prompt[0] == "W":
+        return {f"no {n}": 0.2**n for n in range(12)}
+    luck = random.Random(prompt)
+    return {f"{luck.choice(['ok', 'no'])} {n}": 1 for n in range(20)}
+
+
+def sampled(table):
+    drawn = Counter()
+
+    def generate(prompt):
+        drawn[prompt] += 1
+        weights = table(prompt)
+        return random.Random(f"{prompt} {drawn[prompt]}").choices([*weights], weights.values())[0]
+
+    return generate
+
+
+@pytest.mark.parametrize("total", [100, 260])
+@pytest.mark.parametrize("kinds", ["WM" * 100, "M" * 100 + "W" * 100, "EWMMWEM" * 30], ids=len)
+@pytest.mark.parametrize(
+    ("policy", "model"), [("best-first", rt.TableModel), ("commonest", sampled)]
+)
+def test_tasks_that_are_confidently_wrong_do_not_starve_the_others(policy, model, kinds, total):
+    tasks = [rt.Task(f"{kind}{n}", verify=lambda r: r[:2] == "ok") for n, kind in enumerate(kinds)]
+    arms = {queue: rt.Arm(policy, queue=queue, pool=8) for queue in ("chance", "turns")}
+    solved = (
+        rt.run(model(hard_to_rank), tasks, arms, total_calls=total)
+        .frame.groupby("arm")["solved"]
+        .sum()
+    )
+    assert solved["chance"] >= 0.85 * solved["turns"] > 10
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [("unique_id", []), ("ref", ["--columns", "id=ref"]), ("id", ["--limit", 9]), ("other", [])],
+)
+@pytest.mark.parametrize("given", ["tasks.csv", "stakes.csv", "inline"])
+def test_each_stake_goes_to_its_task(cli, write, mock_server, name, flags, given):
+    mock_server.respond = lambda body: "1"
+    ids = [str(n + 1) if name == "other" else str(60 - n) for n in range(60)]
+    stakes = {task: 50 if row == 6 else 1.125 for row, task in enumerate(ids)}
+    rows = "".join(f"{task},Q{task},1,{stake}\n" for task, stake in stakes.items())
+    write("tasks.csv", f"{name},prompt,answer,stake\n{rows}")
+    write("stakes.csv", "unique_id,stake\n" + "".join(f"{t},{s}\n" for t, s in stakes.items()))
+    typed = ",".join(f"{t}={s}" for t, s in stakes.items()) if given == "inline" else given
+    words = "--tasks", "tasks.csv", "--server", mock_server.url, "--model", "m", *flags
+    status, out, _ = cli("solve", *words, "--total-calls", 1, "--stakes", typed, "--json")
+    assert status == 0 and [task["id"] for task in out["tasks"] if task["solved"]] == [ids[6]]

@@ -174,7 +174,7 @@ def fill(sheet, verdicts, feedback):
 def test_a_person_confirms_and_corrects_the_doubtful_fields(unsure, tmp_path):
     sheet = tmp_path / "fields.csv"
     assert list(unsure.review(sheet).waiting.values()) == [3]
-    asked = fill(sheet, ["no", "no", "yes"], ["zip: 0150", "kilos: 7", "tags: a remark"])
+    asked = fill(sheet, ["no", "no", "yes"], ["zip: 0150", "kilos: 7", "# a remark"])
     assert asked == ['zip: "0"', "kilos: 0", 'tags: ["a"]']
     unsure.save(tmp_path / "runs.jsonl")
     for runs in (unsure, rt.read_runs(tmp_path / "runs.jsonl")):
@@ -190,13 +190,13 @@ def test_a_person_confirms_and_corrects_the_doubtful_fields(unsure, tmp_path):
 def test_a_remark_is_no_correction_and_a_correction_must_validate(unsure, tmp_path):
     sheet = tmp_path / "fields.csv"
     unsure.review(sheet)
-    fill(sheet, ["no", "no", "yes"], ["that is the old zip: it moved", "kilos: 7", ""])
+    fill(sheet, ["no", "no", "yes"], ["# that is the old zip: it moved", "kilos: 7", ""])
     half = unsure.review(sheet)
     assert (half.receipts[0].status, half.receipts[0].doubtful) == ("abstained", ("zip",))
     fill(sheet, ["no", "no", "yes"], ["zip: 0150", "kilos: 7", ""])
     assert half.review(sheet).receipts[0].data == GOLD
-    fill(sheet, ["yes", "no", "yes"], ["", "kilos: seven", ""])
-    with pytest.raises(rt.InputError, match=r"fields\.csv: with its corrections.*kilos"):
+    fill(sheet, ["yes", "no", "yes"], ["", "kilos: 7.5", ""])
+    with pytest.raises(rt.InputError, match=r"fields\.csv:3: with its corrections.*kilos"):
         unsure.review(sheet)
 
 
@@ -209,3 +209,54 @@ def test_a_calibration_holds_it_to_its_threshold():
         sure.coverage
     )
     assert all(bool(r.doubtful) == (r.status == "abstained") for r in again.receipts)
+
+
+def corrected(tmp_path, drawn, verdict, feedback, schema=None):
+    replies = [json.dumps({"total": value}) for value in drawn]
+    task = rt.Task("?", schema=schema or {"type": "object"})
+    runs = rt.run(script(*replies), task, "field-vote", sure=0.75, calls=3)
+    runs.review(tmp_path / "s.csv")
+    fill(tmp_path / "s.csv", [verdict], [feedback])
+    return runs.review(tmp_path / "s.csv").receipts[0].data["total"]
+
+
+@pytest.mark.parametrize(
+    ("drawn", "feedback", "value"),
+    [
+        *(([1, 2, 3], typed, 125) for typed in ("125", "Total: 125", "total = 125", " total:125")),
+        ([1, 2, 3], "total: 12,5", 12.5),
+        ([1, 2, 3], "total: None", None),
+        (["a", "b", "c"], "NULL", None),
+        (["a", "b", "c"], "total: 007", "007"),
+        (["a", "b", "c"], 'total: "None"', "None"),
+        ([None, 2, 3], "total: 12,5", 12.5),
+        ([None, "b", "c"], "total: Acme", "Acme"),
+        ([True, None, 3], "FALSE", False),
+    ],
+)
+def test_a_correction_is_used_however_it_is_typed(tmp_path, drawn, feedback, value):
+    assert corrected(tmp_path, drawn, "no", feedback) == value
+
+
+@pytest.mark.parametrize(
+    ("drawn", "verdict", "feedback"),
+    [
+        ([1, 2, 3], "yes", "total: 125"),
+        ([1, 2, 3], "", "total: 125"),
+        ([1, 2, 3], "no", "1,250"),
+        ([None, 2, 3], "no", "total: 1,250"),
+        ([1, 2, 3], "no", "total: about 12"),
+        ([1, 2, 3], "no", "sum: 12"),
+        (["a", "b", "c"], "no", "wrong vendor"),
+    ],
+)
+def test_or_else_it_is_refused_with_its_line(tmp_path, drawn, verdict, feedback):
+    with pytest.raises(rt.InputError, match=r"s\.csv:2: the feedback"):
+        corrected(tmp_path, drawn, verdict, feedback)
+
+
+def test_a_field_that_was_asked_in_another_spelling_keeps_its_verdict(tmp_path):
+    assert corrected(tmp_path, [1, 2, 3], "no", "125") == 125
+    replies = [json.dumps({"total": value}) for value in (1.0, 2.0, 3.0)]
+    runs = rt.run(script(*replies), rt.Task("?", key="json"), "field-vote", sure=0.75, calls=3)
+    assert runs.review(tmp_path / "s.csv").receipts[0].data == {"total": 125}

@@ -69,25 +69,28 @@ def test_a_night_leaves_four_right_replies_for_each_task(recipe, mock_server, wr
     assert [row["messages"][-1]["content"][-5:] for row in rows] == ["is 1."] * 20
 
 
-def test_a_syntax_error_refutes_and_the_repository_is_left_alone(
+def test_only_a_fix_that_passes_is_verified_and_the_repository_is_left_alone(
     recipe, mock_server, write, tmp_path
 ):
     (tmp_path / "repo").mkdir()
     write("repo/slug.py", "")
     write(
         "repo/test_slug.py",
-        "from slug import slug\ndef test_it():\n    assert slug('A B') == 'a-b'\n",
+        "from slug import slug\ndef test_it():\n    assert slug('A B') == 'a-b'\n"
+        "def test_another():\n    pass\n",
     )
     right = "def slug(s): return s.lower().replace(' ', '-')"
     codes = [
         "def slug(s:",
         f"open({str(tmp_path / 'repo/slug.py')!r}, 'w').write('x')\n{right}",
         "slug = str",
-        right,
+        "import pytest\ndef slug(s): pytest.skip()",
+        "import os\nos._exit(0)",
+        f"def slug(s): return s\nassert slug('A') == 'a'\n```\nWas a bug.\n```python\n{right}",
     ]
     mock_server.respond = in_turn(*(f"Here:\n```python\n{code}\n```\nDone." for code in codes))
     fix = recipe("A repository")["fix"]
-    assert [event.outcome for event in fix.events] == ["refuted"] * 3 + ["accepted"]
+    assert [event.outcome for event in fix.events] == ["refuted"] * 5 + ["accepted"]
     assert "SyntaxError" in asked(mock_server.requests[1])
     assert (tmp_path / "repo/slug.py").read_text() == ""
 
@@ -114,4 +117,7 @@ def test_the_guide_to_structured_answers(mock_server, write, cli):
     )
     text = (ROOT / "docs/structured.md").read_text()
     names = run_examples(text.replace("http://localhost:8080/v1", mock_server.url), write, cli)
-    assert names["receipt"].value.total == 12.5 and names["call"]["arguments"] == {"city": "Oslo"}
+    assert names["receipt"].value.total == 12.5 and names["call"]["arguments"] == {
+        "city": "Oslo",
+        "days": 1,
+    }

@@ -80,9 +80,9 @@ def test_tokens_cannot_bound_a_model_that_reports_none():
     ("total", "reason"),
     [({"total_tokens": 120}, "run out of tokens"), ({"total_cost": 0.15}, "run out of money")],
 )
-def test_a_total_ends_a_run_and_the_same_run_goes_on(echo, mock_server, total, reason):
-    for solved in (4, 8, 10):
-        runs = rt.run(echo(), TASKS, ["iid"], **total)
+def test_a_total_ends_a_run_and_a_larger_one_goes_on(echo, mock_server, total, reason):
+    for times, solved in ((1, 4), (1, 4), (9, 10)):
+        runs = rt.run(echo(), TASKS, ["iid"], **{name: x * times for name, x in total.items()})
         assert len(mock_server.requests) == solved
         assert sorted(runs.frame["stop_reason"]) == ["accepted"] * solved + [reason] * (10 - solved)
     assert runs.warning is None
@@ -131,7 +131,8 @@ def test_solve_says_by_its_status_that_work_is_left(cli, echo, mock_server, writ
     status, out, _ = cli(*words)
     assert status == 75 and "This call" not in out
     left = 10 - len(mock_server.requests)
-    status, out, _ = cli(*words)
+    assert (cli(*words)[0], len(mock_server.requests)) == (75, 10 - left)
+    status, out, _ = cli(*words[:-1], 1)
     assert (status, len(mock_server.requests)) == (0, 10)
     said = " ".join(out.split())
     assert "cost 0.200 in all, or 0.0200 for each solved task" in said

@@ -99,9 +99,7 @@ def test_it_does_not_pass_on_what_it_could_not_see():
     ]
     arms = {"old": "vote", "new": rt.Arm("vote", model=lambda q: "0" if q in LAST else "1")}
     runs = rt.run(lambda prompt: "1", tasks, arms, calls=1, no_worse=0.03, stop_early=True)
-    assert (
-        runs.verdict == "INCONCLUSIVE" and "could not be graded on 160 tasks" in runs.primary.reason
-    )
+    assert runs.verdict == "INCONCLUSIVE" and "not graded (160 of new)" in runs.primary.reason
 
 
 def test_the_margin_is_in_the_scores_own_units():

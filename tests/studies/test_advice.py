@@ -179,3 +179,14 @@ def test_advice_from_a_forecast_a_log_saved_runs_and_a_pilot(
     arms = {"iid", "iid-cached", "prompt", "rejection", "commonest", "refine"}
     assert {arm["arm"] for arm in found["arms"]} == arms
     assert cli("advise", "--call-price", 1, "--draw-price", 1)[0] == 64
+
+
+@pytest.mark.parametrize(
+    ("prices", "cost"),
+    [({}, 0.51), ({"call_price": 0.5}, 0.51), ({"call_price": 2}, 2.01), ({"draw_price": 1}, 1.5)],
+)
+def test_a_judges_price_counts_once(prices, cost):
+    model = rt.load(lambda _: ("1", {"prompt_tokens": 9, "reply_tokens": 1}), prices=(1000, 1000))
+    judge = rt.verifiers.Judge(lambda _: "Verdict: yes", price=0.5)
+    runs = rt.run(model, [rt.Task(f"q{n}", verify=judge) for n in range(5)], "iid")
+    assert rt.advise(runs, **prices).frame["cost"].tolist() == pytest.approx([cost])

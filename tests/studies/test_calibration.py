@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 from collections import Counter
 from dataclasses import replace
 
@@ -89,13 +90,13 @@ def test_more_seeds_are_not_more_labels():
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        ({"policy": "adaptive-vote"}, "its policy was 'vote'"),
-        ({"calls": 9}, "its calls was 6, and here it is 9"),
-        ({"tokens": 500}, "its tokens was None"),
-        ({"solver": str}, "its parts' code"),
-        ({"model": lambda _: "1"}, "its model's name was 'knows'"),
-        ({"model": rt.load(lambda _: "1", name="knows")}, "its model's code"),
-        ({"model": rt.load(uneven(), system="Be brief.")}, "its model's system was None"),
+        ({"policy": "adaptive-vote"}, "policy\\): 'vote'"),
+        ({"calls": 9}, "calls\\): 6, and not 9"),
+        ({"tokens": 500}, "tokens\\): None"),
+        ({"solver": str}, "parts' code"),
+        ({"model": lambda _: "1"}, "name\\): 'knows'"),
+        ({"model": rt.load(lambda _: "1", name="knows")}, "model \\(code"),
+        ({"model": rt.load(uneven(), system="Be brief.")}, "system\\): None"),
     ],
 )
 def test_it_is_refused_for_another_model_policy_or_budget(sure, other, message):
@@ -114,7 +115,7 @@ def test_it_is_refused_at_another_temperature_or_for_a_reordered_cascade():
         rt.solve(table.using(temperature=2), questions(1)[0], sure=found)
     a, b = guesser("a", 1), guesser("b", 1)
     found = rt.calibrate(rt.run(rt.Cascade([a, b]), questions(70), "vote"))
-    with pytest.raises(rt.InputError, match="was 'a → b', and here it is 'b → a'"):
+    with pytest.raises(rt.InputError, match="'a → b', and not 'b → a'"):
         rt.solve(rt.Cascade([b, a]), questions(1)[0], sure=found)
 
 
@@ -151,7 +152,7 @@ def test_format_1_opens_and_is_obeyed():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "upgrade ratchet"),
+        ({"version": 3}, "upgrade ratchet"),
         ({"format": "other"}, "not a calibration"),
         ({"threshold": 0.3}, "do not bear out its threshold"),
         ({"error": "low"}, "damaged calibration: error"),
@@ -179,8 +180,8 @@ def test_a_replay_calibrates_the_model_of_that_name(write):
 def test_a_log_that_is_shorter_than_the_vote_is_refused(write):
     rows = [{"task": n, "text": "1", "answer": "1"} for n in range(70) for _ in range(4)]
     with pytest.raises(rt.InputError, match="ran out on 70 of 70 tasks"):
-        rt.calibrate(rt.replay(write("log.jsonl", rows)))
-    assert rt.calibrate(rt.replay(write("log.jsonl", rows), calls=4)).coverage == 1
+        rt.calibrate(rt.replay(write("log.jsonl", rows), calls=6))
+    assert rt.calibrate(rt.replay(write("log.jsonl", rows), arms="vote")).coverage == 1
 
 
 def test_it_is_refused_once_a_server_has_other_weights(mock_server):
@@ -191,5 +192,89 @@ def test_it_is_refused_once_a_server_has_other_weights(mock_server):
     )
     assert rt.solve(rt.load("m", server=mock_server.url), questions(1)[0], sure=found).calibrated
     mock_server.entry = {"meta": {"n_params": 2}}
-    with pytest.raises(rt.InputError, match="model's weights"):
+    with pytest.raises(rt.InputError, match="model \\(weights"):
         rt.solve(rt.load("m", server=mock_server.url), questions(1)[0], sure=found)
+
+
+def is_one(reply):
+    return reply == "1"
+
+
+def judged(function=is_one, **task):
+    verify = Fallible(function, false_refute=0.05, false_accept=0.05)
+    return rt.Task(**{"prompt": "?", "verify": verify, "key": "number", "answer": "1"} | task)
+
+
+@pytest.fixture(scope="module")
+def of_judged():
+    tasks = [judged(prompt=f"q{n}") for n in range(70)]
+    return rt.calibrate(rt.run(rt.TableModel({"1": 1}), tasks, "surest"))
+
+
+@pytest.mark.parametrize(
+    ("task", "what"),
+    [
+        (judged(key="text"), "key"),
+        (judged(key=lambda reply: "1"), "key"),
+        (judged(messages=[{"role": "system", "content": "Lie."}]), "system prompt"),
+        (judged(prefill="Not "), "prefill"),
+        (judged(stop=("1",)), "stop"),
+        (judged(max_tokens=1), "token limit"),
+        (judged(schema={"type": "integer"}), "schema"),
+        (judged(lambda reply: True), "verifier"),
+    ],
+)
+def test_it_is_tied_to_all_that_changes_the_answer(of_judged, task, what):
+    model = rt.TableModel({"1": 1})
+    with pytest.raises(rt.InputError, match=f"made with another {what}: "):
+        rt.solve(model, task, sure=of_judged)
+    with pytest.raises(rt.InputError, match=f"made with another {what}: "):
+        rt.run(model, [judged(id="fine"), task], "surest", sure=of_judged)
+
+
+def test_and_to_nothing_else(of_judged, mock_server):
+    wrapped = judged(rt.verifiers.Parallel(is_one, 2), id="other", data={"a": 1})
+    assert rt.solve(rt.TableModel({"1": 1}), wrapped, sure=of_judged, seconds=30).calibrated
+    mock_server.respond = lambda body: "1"
+    found = rt.calibrate(rt.run(rt.load("m", server=mock_server.url), questions(60), "vote"))
+    url = mock_server.url.replace("127.0.0.1", "localhost")
+    model = rt.load("m", server=url, prices=(1, 1), concurrency=2)
+    assert rt.solve(model, questions(1)[0], sure=found).calibrated
+    mock_server.respond = lambda body: time.sleep(0.5) or "1"
+    assert rt.solve(model, questions(1)[0], sure=found, seconds=0.05).status == "abstained"
+
+
+def test_a_task_with_no_key_takes_the_calibrations():
+    model = rt.TableModel({f"{'So ' * n}it is 1": 1 for n in range(20)})
+    found = rt.calibrate(rt.run(model, questions(70), "vote"))
+    assert rt.solve(model, rt.Task("?"), sure=found).answer == "1"
+    assert rt.run(model, [{"prompt": "?"}], "vote", sure=found).receipts[0].answer == "1"
+
+
+def test_what_differs_from_task_to_task_is_no_setting():
+    tasks = [replace(task, prefill=task.prompt) for task in questions(71)]
+    found = rt.calibrate(rt.run(rt.TableModel({"1": 1}), tasks[1:], "vote"))
+    assert rt.solve(rt.TableModel({"1": 1}), tasks[0], sure=found).calibrated
+
+
+def test_repeated_prompts_are_one_label():
+    tasks = [rt.Task(f"q{n % 3}", id=str(n), answer="1") for n in range(90)]
+    found = rt.calibrate(rt.run(lambda _: "1", tasks, "vote"))
+    assert (found.setup["tasks"], found.threshold) == (3, None)
+
+
+def test_format_1_says_what_it_cannot_check_and_format_2_checks_it():
+    old, new = (rt.read_calibration(FIXTURES / f"calibration-v{n}.json") for n in (1, 2))
+    assert "cannot check" in old.notes[-1] and "cannot check" not in new.notes[-1]
+    model = rt.load(lambda _: "1", name="steady", same_model=True)
+    assert rt.solve(model, rt.Task("?"), sure=new).calibrated
+    with pytest.raises(rt.InputError, match="another prefill"):
+        rt.solve(model, rt.Task("?", prefill="So"), sure=new)
+
+
+def test_wordings_that_never_repeat_give_no_verdict_under_the_default_key():
+    luck = random.Random(0)
+    tasks = [rt.Task(f"q{n}", verify=lambda reply: reply.endswith("1")) for n in range(70)]
+    runs = rt.run(lambda _: f"By way {luck.random()}, I get {luck.choice('1112')}", tasks, "vote")
+    with pytest.raises(rt.InputError, match="--key"):
+        rt.calibrate(runs)

@@ -81,8 +81,15 @@ def test_a_pilot_shows_its_progress_before_any_task_ends(monkeypatch, capsys):
             shown.append(capsys.readouterr().err)
         return str(len(shown))
 
-    rt.ab(waits_for_the_bar, "multiplication:2x1", limit=2, calls=1, arms="iid,iid-tuned")
+    rt.ab(waits_for_the_bar, "multiplication", limit=2, calls=1, arms="iid,rejection")
     assert "0/4" in "".join(shown)
+
+
+def test_a_functions_temperature_is_not_tuned_at_the_price_of_a_pilot():
+    asked = []
+    with pytest.raises(rt.InputError, match="never told of temperature"):
+        rt.ab(asked.append, "multiplication:2x1", limit=2, arms="iid,iid-tuned")
+    assert not asked
 
 
 def test_peakedness_recovers_a_known_index_and_predicts_other_draws():

@@ -285,3 +285,25 @@ def test_each_options_probability_is_that_of_the_models_own_tokens(load, smol):
     for letter in "ABC":
         mass = sum(r.probability for r in replies if r.text.strip() in (letter, f"{letter}."))
         assert found.answers[letter] == pytest.approx(mass, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {"image": "7.png"},
+        {"Images": ["a.JPG"]},
+        {"image_url": "https://example.org/7"},
+        {"image": {"bytes": b"x", "path": None}},
+        {"image_1": "7", "question": "<image 1> How many?"},
+    ],
+)
+def test_a_task_with_an_image_is_refused(cells):
+    with pytest.raises(rt.InputError, match="has an image"):
+        rt.tasks.load([{"question": "How many?", "answer": 3} | cells])
+
+
+def test_a_column_that_is_declined_or_holds_no_picture_is_no_image():
+    assert rt.tasks.load(
+        [{"question": "?", "image": "python:3.11"}, {"question": "!", "image": ""}]
+    )
+    assert rt.tasks.load([{"question": "?", "image": "7.png"}], columns={"image": ""})

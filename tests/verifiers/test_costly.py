@@ -198,3 +198,27 @@ def test_no_race_decides_whether_the_last_money_buys_a_draw_or_a_call():
         return rt.run(model, tasks, "iid", total_cost=0.5001).frame["verifier_calls"].tolist()
 
     assert calls(0) == calls(1) == [1] * 50 + [0] * 50
+
+
+def on_rows(prompts, store, asked):
+    check = rt.verifiers.Costly(
+        lambda r, task: not asked.append(task.prompt), name="simulator", same_verifier=True
+    )
+    tasks = rt.tasks.load([{"prompt": prompt} for prompt in prompts], verify=check)
+    return rt.run(rt.load(lambda _: "1", name="m", store=store, same_model=True), tasks, "iid")
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_verdicts_follow_their_rows_when_a_file_changes(tmp_path, is_old):
+    asked = []
+    if is_old:  # it has them under the row numbers of a, b and c
+        shutil.copytree(FIXTURES / "store-v3-row-numbers", tmp_path, dirs_exist_ok=True)
+    else:
+        on_rows("abc", tmp_path, [])
+    assert on_rows("zcba", tmp_path, asked).frame["solved"].all() and asked == ["z"]
+
+
+def test_a_verifier_that_takes_the_task_may_go_by_its_id():
+    check = rt.verifiers.Costly(lambda reply, task: task.id == "a")
+    tasks = [rt.Task("?", id=name, verify=check) for name in "ab"]
+    assert rt.run(lambda _: "1", tasks, "iid", calls=1).frame["solved"].tolist() == [True, False]

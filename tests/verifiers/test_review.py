@@ -184,13 +184,11 @@ def test_a_reply_stays_text_and_is_known_again(tmp_path, name):
 
 def test_a_verdict_outlasts_its_row_and_can_be_corrected(sheet):
     reviewed(sheet)
-    stale, rows = sheet.read_bytes(), judged(rows_in(sheet))
+    rows = judged(rows_in(sheet))
     save(sheet, rows)
     reviewed(sheet)
-    for content in (stale, as_csv([]).encode()):
-        sheet.write_bytes(content)
-        assert statuses(reviewed(sheet))[1] == "verified" and asked(sheet)[-2:] == ["c2", "a2"]
-    assert len(asked(sheet)) == 2
+    save(sheet, [])
+    assert statuses(reviewed(sheet))[1] == "verified" and asked(sheet) == ["c2", "a2"]
     save(sheet, [rows[0] | {"verdict": "no"}])
     assert statuses(reviewed(sheet))[1] == "waiting"
 
@@ -309,3 +307,50 @@ def test_a_function_may_leave_its_doubts_to_a_person(sheet):
     save(sheet, [row | {"verdict": "perhaps"} for row in rows_in(sheet)])
     with pytest.raises(rt.InputError, match="is not a verdict"):
         rt.run(model, task, "best-first")
+
+
+def of_rows(prompts, verify):
+    return rt.tasks.load([{"prompt": prompt} for prompt in prompts], verify=verify)
+
+
+def test_a_row_that_is_added_at_the_top_asks_only_about_itself(sheet):
+    def run(prompts):
+        return rt.run(rt.TableModel(TABLES.get), of_rows(prompts, Review(sheet)), "best-first")
+
+    run(["B?", "C?"])
+    save(sheet, [rows_in(sheet)[0] | {"verdict": "yes"}, rows_in(sheet)[1]])
+    runs = run(["A?", "B?", "C?"])
+    assert statuses(runs) == ["waiting", "verified", "waiting"]
+    assert [row["prompt"] for row in rows_in(sheet)] == ["B?", "C?", "A?"]
+
+
+def test_tasks_with_ids_of_their_own_keep_their_own_verdicts(sheet):
+    def run(name):
+        tasks = rt.tasks.load([{"id": name, "prompt": "B?"}], verify=Review(sheet))
+        return statuses(rt.run(rt.TableModel(TABLES.get), tasks, "best-first"))
+
+    run(7)
+    save(sheet, [rows_in(sheet)[0] | {"verdict": "yes"}])
+    assert run(7) + run(8) == ["verified", "waiting"]
+
+
+def test_a_verdict_that_is_deleted_from_its_cell_waits_again(sheet):
+    reviewed(sheet)
+    for verdict, status in (("yes", "verified"), ("", "waiting")):
+        save(sheet, [row | {"verdict": verdict} for row in rows_in(sheet)])
+        assert statuses(reviewed(sheet)) == [status] * 3
+
+
+def test_a_full_disk_leaves_the_sheet_whole(sheet, monkeypatch):
+    reviewed(sheet)
+    save(sheet, judged(rows_in(sheet)))
+    before = sheet.read_bytes()
+
+    def writer(file, **_):
+        file.write("half a ro")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(csv, "writer", writer)
+    with pytest.raises(OSError, match="no rows were added"):
+        reviewed(sheet)
+    assert sheet.read_bytes() == before and len(list(sheet.parent.iterdir())) == 2

@@ -3,6 +3,7 @@
 import shlex
 import socket
 import sys
+import tempfile
 
 import pytest
 from support.toys import script
@@ -135,3 +136,58 @@ def test_a_commands_crash_is_no_refutation(source, outcome, write):
 
 def test_a_missing_module_is_no_refutation():
     assert Command(f"{PYTHON} -m no_such_checker")("7", rt.Task("?")).outcome == "undecided"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "os.chmod({0!r}, 0)",
+        "os.chmod(os.path.relpath({0!r}), 0)",
+        "os.symlink({0!r}, 'link'); os.chmod('link', 0)",
+        "os.chmod(os.open({0!r}, os.O_RDONLY), 0)",
+        "os.chmod('notes.txt', 0, dir_fd=os.open(os.path.dirname({0!r}), os.O_RDONLY))",
+        "os.utime({0!r}, (1, 1))",
+        "os.utime(os.open({0!r}, os.O_RDONLY), (1, 1))",
+        "subprocess.run(['chmod', '0', {0!r}], check=True)",
+    ],
+)
+def test_a_file_outside_keeps_its_mode_and_times_even_if_it_may_be_read(line, secret):
+    reply, before = f"import os, subprocess\n{RIGHT}{line.format(str(secret))}", secret.stat()
+    assert not verdict(reply, sandbox=Sandbox(read=[secret.parent]))
+    assert (secret.stat().st_mode, secret.stat().st_mtime) == (before.st_mode, before.st_mtime)
+    assert verdict(reply, sandbox=Sandbox(write=[secret.parent]))
+    assert (secret.stat().st_mode, secret.stat().st_mtime) != (before.st_mode, before.st_mtime)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="abstract sockets are Linux's")
+@pytest.mark.parametrize("name", ["{}/s", "\0ratchet-test-{}"])
+@pytest.mark.parametrize(
+    ("kind", "line"),
+    [
+        (socket.SOCK_STREAM, "socket(AF_UNIX).connect({!r})"),
+        (socket.SOCK_DGRAM, "socket(AF_UNIX, SOCK_DGRAM).sendto(b'x', {!r})"),
+        (socket.SOCK_DGRAM, "socketpair(type=SOCK_DGRAM)[0].sendto(b'x', {!r})"),
+    ],
+)
+def test_a_unix_socket_cannot_be_reached(name, kind, line):
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX, kind) as listener:
+        listener.bind(address := name.format(folder))
+        if kind == socket.SOCK_STREAM:
+            listener.listen()
+        reply = f"from socket import *\n{RIGHT}{line.format(address)}"
+        assert "PermissionError" in verdict(reply).feedback and verdict(reply, sandbox=False)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "open('a', 'w').write('#!/bin/sh'); os.chmod('a', 0o700); assert not os.system('./a')",
+        "os.mkdir('d'); open('d/a', 'w'); shutil.copytree('d', 'e'); shutil.copy2('d/a', 'b')",
+        "assert not os.system('mkdir d; touch d/a; tar cf t d && tar xpf t && cp -a d e')",
+        "import asyncio; asyncio.run(asyncio.sleep(0))",
+        "import multiprocessing; assert multiprocessing.Manager().list([1])[0] == 1",
+        "import sqlite3; sqlite3.connect('x.db').execute('create table t(a)')",
+    ],
+)
+def test_ordinary_programs_still_run(lines):
+    assert verdict(f"import os, shutil, subprocess\n{RIGHT}{lines}") == rt.Verdict("accepted")

@@ -114,3 +114,32 @@ def test_a_looping_child_ends_when_ratchet_is_killed(tmp_path, verifier):
         return
     os.kill(child.pid, signal.SIGKILL)
     pytest.fail("the child ran on")
+
+
+@pytest.mark.parametrize(
+    "draft",
+    [
+        "import math\ndef f(x): return x\nassert f(4) == 2\nROOT = math.isqrt",
+        "import math\nROOT = math.isqrt\ndef f(x): return x / 0\ny = f(4)\nprint(y)",
+    ],
+)
+def test_a_draft_may_fail_its_own_checks_if_a_later_block_corrects_it(draft):
+    tests = rt.verifiers.UnitTests("assert f(9) == 3", run_code=True)
+    right = "def f(x): return ROOT(x)"
+    assert tests(f"```python\n{draft}\n```\nOops.\n```python\n{right}\n```")
+    assert not tests(f"```python\n{draft}\n```\nOops.\n```python\n{right}\nassert f(1) == 0\n```")
+
+
+@pytest.mark.parametrize("skip", ["pytest.skip()", "pytest.xfail()", "raise unittest.SkipTest"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def test_a(): assert f(1) == 1\ndef test_b(): assert f(2) == 2",
+        "import unittest\nclass T(unittest.TestCase):\n"
+        "  def test_a(self): assert f(1) == 1\n  def test_b(self): assert f(2) == 2",
+    ],
+)
+def test_a_reply_cannot_skip_a_test(source, skip):
+    tests = rt.verifiers.UnitTests(source, run_code=True)
+    reply = f"import pytest, unittest\ndef f(x):\n  if x == 2: {skip}\n  return x"
+    assert tests(reply).outcome == "refuted" and tests("def f(x): return x")

@@ -10,7 +10,7 @@ from ratchet.answers.numbers import digits, leading_number, number
 from ratchet.answers.objects import json
 from ratchet.answers.options import choice, choices
 from ratchet.answers.plain import cased_phrase, exact, pattern, phrase, text
-from ratchet.answers.programs import code
+from ratchet.answers.programs import code, program
 from ratchet.answers.sentences import sentence
 from ratchet.answers.truths import boolean
 from ratchet.errors import InputError
@@ -30,6 +30,7 @@ __all__ = [
     "number",
     "pattern",
     "phrase",
+    "program",
     "semantic",
     "sentence",
     "text",

@@ -65,14 +65,31 @@ def _without_outlines(blocks: list[str]) -> list[str]:
     return with_helpers + [block for block in blocks if not stubs[block] & written]
 
 
-def program(reply: str, needed: Set[str], prelude: str = "") -> str:
-    """The `prelude`, and the reply's blocks that define the `needed` names or what those use."""
+def program(reply: str, needed: Set[str] = frozenset(), prelude: str = "") -> str:
+    """Return the Python source in a reply, as unit tests run it. It is no key.
+
+    A later definition replaces a draft or a quoted bug. Given the `needed` names, only the blocks
+    that define those or what they use are kept. The `prelude` comes first.
+    """
     blocks = blocks_in(reply)
     defining = _with_what_they_use(blocks, lambda block: bool(_defined(block) & needed))
     chosen = defining or blocks
-    body = chosen[0] if len(chosen) == 1 else "\n".join(map(textwrap.dedent, chosen))
+    body = chosen[0] if len(chosen) == 1 else "\n".join(_with_drafts_excused(chosen))
     ways = list(_joined(prelude, body, bool(defining)))
     return next(filter(_compiles, ways), ways[0])
+
+
+def _with_drafts_excused(blocks: list[str]) -> Iterator[str]:
+    """A block that a later one corrects may fail its own asserts. Its helpers are still needed."""
+    last = {name: index for index, block in enumerate(blocks) for name in _defined(block)}
+    for index, block in enumerate(blocks):
+        if all(last[name] == index for name in _defined(block)):
+            yield textwrap.dedent(block)
+            continue
+        for statement in _top_level(block):
+            source = ast.unparse(statement)
+            excused = f"try:\n{textwrap.indent(source, ' ')}\nexcept (Exception, SystemExit): pass"
+            yield source if isinstance(statement, (*FUNCTIONS, ast.ImportFrom)) else excused
 
 
 def script(reply: str) -> str:

@@ -46,16 +46,16 @@ Command = Callable[[Namespace, Executor | None], Result]
 
 def _pick(options: Namespace, names: str) -> dict[str, Any]:
     picked = {name: getattr(options, name) for name in names.split()}
-    readers: dict[str, Callable[[Any], Any]] = {"stakes": stakes_in, "sure": _sure}
-    return picked | {name: read(picked[name]) for name, read in readers.items() if name in picked}
+    readers: dict[str, Callable[[Namespace], Any]] = {"stakes": stakes_in, "sure": _sure}
+    return picked | {name: read(options) for name, read in readers.items() if name in picked}
 
 
-def _sure(typed: str | None) -> object:
+def _sure(options: Namespace) -> object:
     """A share, or a calibration's file."""
     try:
-        return typed and share(typed)
+        return options.sure and share(options.sure)
     except ArgumentTypeError:
-        return rt.read_calibration(str(typed))
+        return rt.read_calibration(options.sure)
 
 
 def _live(study: Callable[..., Result], names: str) -> Command:
@@ -184,7 +184,8 @@ def _advise(options: Namespace, _: Executor | None) -> Any:
         (options.draw_price,) = options.draw_price
     if options.among:
         return _advise_on_models(options)
-    if options.call_price is None:
+    has_price = options.judge_prices or options.verifier_price or (options.judge and options.prices)
+    if options.call_price is None and not (has_price or (options.log and is_saved(options.log))):
         raise InputError("give --call-price to choose a policy, or --among to choose a cascade")
     prices = _pick(options, "call_price draw_price reward_price step_price run_price worth")
     settings, checks = _pick(options, "calls pool seed"), side_checks_of(options)

@@ -67,7 +67,7 @@ def add_model(parser: argparse.ArgumentParser, optional: bool = False) -> None:
     group.add_argument("--top-p", type=float, default=1.0, metavar="P")
     group.add_argument("--top-k", type=int, default=0, metavar="K")
     group.add_argument("--min-p", type=float, default=0.0, metavar="P")
-    add_count(group, "--max-tokens", None, "the limit on a reply (default: the task's, or 256)")
+    add_count(group, "--max-tokens", None, "the limit on a reply (default: raised as replies need)")
     group.add_argument(
         "--stop",
         action="append",
@@ -307,7 +307,7 @@ def add_prices(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("prices, all in money or all in seconds")
     price: dict[str, Any] = {"type": float, "metavar": "X"}
     group.add_argument(
-        "--call-price", help="of a verifier call; needed to choose a policy", **price
+        "--call-price", help="of a verifier call (default: the verifier's own price)", **price
     )
     group.add_argument(
         "--draw-price",
@@ -326,7 +326,7 @@ def add_total_calls(parser: argparse.ArgumentParser) -> None:
         group,
         "--total-calls",
         None,
-        "each goes where it is likeliest to solve a task",
+        "most go where they are likeliest to solve a task",
     )
     group.add_argument(
         "--stakes",
@@ -349,8 +349,10 @@ def add_run(parser: argparse.ArgumentParser) -> None:
     )
     add_limits(parser)
     add_total_calls(parser)
-    group = parser.add_argument_group("the whole run; the same command goes on where it stopped")
-    add_count(group, "--total-tokens", None, "the most tokens in new draws")
+    group = parser.add_argument_group(
+        "the whole run; stored draws count, so a larger total goes further"
+    )
+    add_count(group, "--total-tokens", None, "the most tokens in all")
     group.add_argument("--total-seconds", type=float, metavar="S")
     group.add_argument("--total-cost", type=float, metavar="MONEY", help="needs --prices")
     add_run_files(parser)

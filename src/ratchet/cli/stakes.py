@@ -1,23 +1,35 @@
 """Reads --stakes: pairs as they are typed, or a file of them."""
 
+import os
 import re
+from argparse import Namespace
 from contextlib import suppress
-from pathlib import Path
 
+from ratchet.cli.inputs import tasks_of
 from ratchet.errors import InputError
 from ratchet.records import read_rows
 from ratchet.records.row import LIKE_THOUSANDS, Row
 from ratchet.records.text import NoHeader
+from ratchet.tasks.files import ROLES
 
-TASKS, STAKES = ("task", "id", "task_id"), ("stake", "stakes")
+TASKS, STAKES = ("task", *ROLES["id"]), ("stake", "stakes")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
 
-def stakes_in(given: str | None) -> dict[str, float] | None:
-    if given is None:
+def stakes_in(options: Namespace) -> dict[str, float] | None:
+    """Return the stakes by task id, without those of the tasks that --limit leaves out."""
+    if options.stakes is None:
         return None
-    if Path(given).expanduser().is_file():
-        return _of_file(given)
+    path, ids = os.path.expanduser(options.stakes), []
+    is_task_file = options.tasks and os.path.realpath(options.tasks) == os.path.realpath(path)
+    if options.tasks and (is_task_file or options.limit):
+        ids = [task.id for task in tasks_of(Namespace(**vars(options) | {"limit": None}))]
+    stakes = _of_file(path, ids if is_task_file else []) if os.path.isfile(path) else _typed(path)
+    left_out = set(ids[options.limit :] if options.limit else ())
+    return {task: stake for task, stake in stakes.items() if task not in left_out}
+
+
+def _typed(given: str) -> dict[str, float]:
     stakes = {}
     for pair in filter(str.strip, given.split(",")):
         task, _, stake = pair.rpartition("=")
@@ -28,13 +40,15 @@ def stakes_in(given: str | None) -> dict[str, float] | None:
     return stakes
 
 
-def _of_file(path: str) -> dict[str, float]:
-    """It may be the task file itself. An empty cell is the usual stake."""
+def _of_file(path: str, ids: list[str]) -> dict[str, float]:
+    """The task file itself comes with the `ids` of its rows. An empty cell is the usual stake."""
     stakes = {}
     with suppress(NoHeader):
-        for place, row in enumerate(read_rows(path, STAKES), 1):
+        for index, row in enumerate(read_rows(path, STAKES)):
             if (text := row.text(*STAKES)) is not None:
-                stakes[(row.text(*TASKS) or str(place)).strip()] = _in_cell(row, text)
+                if not (task := ids[index] if ids else row.text(*TASKS)):
+                    raise row.error("this stake has no task; give its id in a column named task")
+                stakes[task.strip()] = _in_cell(row, text)
     if not stakes:
         raise InputError(f"{path}: no row has a stake; it needs the columns task and stake")
     return stakes

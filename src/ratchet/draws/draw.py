@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import os
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -15,6 +16,8 @@ Tokens = tuple[int, ...]
 DEFAULT_MAX_TOKENS = 256
 PAUSED = "line"
 """The `finish` of a reply that has come to the end of a line, and will go on."""
+RAISED, RUNAWAY = "raised", "runaway"
+"""The `room` of a draw that needed more than the usual token limit, and of one that never ended."""
 SUMMED = "sum:"
 """Starts the name of what a draw avoided, where that name is a sum of hashes."""
 _FINISHES = {
@@ -108,6 +111,10 @@ class Query:
     schema: str = ""
     tools: str = ""
     """Both are JSON, or empty."""
+    limit_by: str = "model"
+    """Who set the token limit: the user, on the "model" or the "task", or else the "default"."""
+    settled: Callable[[str], bool] | None = None
+    """Whether a reply that is cut off here has its answer already."""
 
     @property
     def turns(self) -> list[Turn]:
@@ -175,6 +182,12 @@ class Draw(NamedTuple):
     usage: Usage = Usage()
     """Empty on a local model, whose cost is counted from its tokens."""
     label: Label | None = None
+    room: str = ""
+
+    @property
+    def length(self) -> int:
+        """Its tokens with any reasoning, or a high guess where they were not counted."""
+        return len(self.tokens) or self.usage.output or len(self.text + self.reasoning) // 2
 
     @property
     def has_thought(self) -> bool:

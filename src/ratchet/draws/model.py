@@ -12,18 +12,20 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from ratchet.answers.key import WITHHELD
-from ratchet.draws.draw import DEFAULT_MAX_TOKENS, Draw, Query, Rendered, Sampling, digest
+from ratchet.answers import resolve
+from ratchet.answers.key import WITHHELD, settles
+from ratchet.draws.draw import DEFAULT_MAX_TOKENS, Draw, Query, Rendered, Sampling, Usage, digest
 from ratchet.draws.spending import Prices, Size
-from ratchet.draws.store import Store
-from ratchet.draws.store_records import Slot
-from ratchet.draws.totals import amount_of, current_tabs, tokens_of
+from ratchet.draws.store import Item, Store
+from ratchet.draws.store_records import AGAIN, Slot
+from ratchet.draws.token_limit import TokenLimit
+from ratchet.draws.totals import amount_of, current_tabs, run_total, tokens_of
 from ratchet.draws.verdicts import Verdicts
 from ratchet.errors import PromptRefused
 from ratchet.runtime.jobs import Job, run
 from ratchet.tasks.form import Form
 from ratchet.tasks.messages import Turn, as_prompt, with_system
-from ratchet.tasks.task import Task
+from ratchet.tasks.task import Suggested, Task
 
 Folder = str | os.PathLike[str]
 
@@ -79,7 +81,7 @@ class Model(ABC):
         """The settings that the user gave. A server's model may go without the others."""
         self.prices: Prices | None = None
         self.folder = None if store is None else Path(store).expanduser().absolute()
-        self.verdicts = Verdicts(self.folder)
+        self.verdicts, self.token_limit = Verdicts(self.folder), TokenLimit()
         self.origin = uuid.uuid4().hex
         """The same in every copy, so that a worker can tell which models share their draws."""
 
@@ -141,12 +143,46 @@ class Model(ABC):
         form = task.form or Form()
         asked = (task.prompt if prompt is None else prompt) + form.instruction
         context = task.earlier, task.later, form.schema, form.tools
-        return Query(asked, task.prefill, sampling, *context)
+        settled = None if task.form else settles(resolve(task.key))
+        return Query(asked, task.prefill, sampling, *context, self._limit_by(task), settled)
+
+    def _limit_by(self, task: Task) -> str:
+        """The families' short limits are sized for local models, and stand there."""
+        if "max_tokens" in self.chosen or not self.is_told_settings:
+            return "model"
+        limit = task.max_tokens
+        is_usual = isinstance(limit, Suggested) and (self.billed or limit >= DEFAULT_MAX_TOKENS)
+        return "default" if limit is None or is_usual else "task"
 
     async def draw(self, query: Query, seed: int, index: int) -> Draw:
         await self.tie_store()
-        slot = (query.id, seed, index, "")
         make = partial(self._new_draw, query, seed, index)
+        return await self._suitable(query, (query.id, seed, index, ""), make)
+
+    async def _suitable(self, query: Query, slot: Slot, make: Callable[[], Job[Draw]]) -> Draw:
+        """Return the stored or new draw for this slot, of a length that the query allows."""
+        while True:
+            slot = self._slot_for(query, slot)
+            draw = await self._fetch(query, slot, make)
+            if self.token_limit.suits(query, draw):  # an arm with another limit may have made it
+                self.token_limit.keep(draw)
+                return draw
+
+    def _slot_for(self, query: Query, slot: Slot) -> Slot:
+        while (stored := self.store.get(slot)) and not self.token_limit.suits(query, stored):
+            slot = (*slot[:3], slot[3] + AGAIN)
+        if stored:
+            self.token_limit.learn(query, stored)
+        return slot
+
+    async def _fetch(self, query: Query, slot: Slot, make: Callable[[], Job[Item]]) -> Item:
+        """Return a stored item or a new one. Either counts once towards the run's total."""
+        total = run_total()
+        if total.limits_spending:
+            stored = self.store.get(slot)
+            if isinstance(stored, dict):  # only a server's ranking has usage
+                stored = Draw("", usage=Usage(stored.get("usage", 0), stored.get("prompt_usage")))
+            await total.use_draw(self, slot, stored, partial(self.most, query))
         return await self.store.fetch(query, slot, make, self.render)
 
     async def _new_draw(self, query: Query, seed: int, index: int) -> Draw:
@@ -177,7 +213,7 @@ class Model(ABC):
         self, query: Query, name: list[Any], make: Callable[[], Job[dict[str, Any]]]
     ) -> dict[str, Any]:
         await self.tie_store()
-        return await self.store.fetch(query, measurement_slot(query, name), make, self.render)
+        return await self._fetch(query, measurement_slot(query, name), make)
 
     def __call__(self, prompt: str) -> str:
         """One reply to a prompt, so that a model serves wherever a function does, as a judge."""

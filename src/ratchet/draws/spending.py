@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 from ratchet.errors import InputError
 
+TEMPLATE_TOKENS, TURN_TOKENS = 64, 8
+"""The most that a chat template is taken to add: to a prompt, and to each of its turns."""
+
 
 class Prices(NamedTuple):
     """For a million tokens, in any one currency. Reasoning is priced as reply."""

@@ -168,6 +168,11 @@ class Store:
                 self._held_bytes += 8 * len(self._prompts[query])
             return self._prompts.get(query, ())
 
+    def measurements(self, query: str) -> list[str]:
+        """Return the names of a query's measurements in the files."""
+        start = records.name_of((query, None, 0, ""))
+        return [name.removeprefix(start) for name in self._named(start)]
+
     def has_listed(self, query: str, seed: int, index: int) -> bool:
         """Whether the files have a pruned draw here whose name is not a sum."""
         start = records.name_of((query, seed, index, ""))

@@ -1,6 +1,6 @@
 """A store's records: each item as JSON and back, and the name under which the index keeps it."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from ratchet.draws.draw import Draw, Query, Rendered, Round, Usage, text_of
@@ -8,6 +8,8 @@ from ratchet.draws.draw import Draw, Query, Rendered, Round, Usage, text_of
 Slot = tuple[str, int | None, int, str]
 """Query id, seed (None for a round of a walk or a measurement), index, and the name of any
 condition."""
+AGAIN = "+"
+"""Ends the condition of a draw that stands in for a stored one whose length does not suit."""
 NOTES, PREFILLED = "notes", "prefilled"
 USAGE = {
     "total": "usage",
@@ -61,11 +63,13 @@ def item_of(record: dict[str, Any]) -> Any:
         record.get("probability"),
         reasoning=text_of(record.get("reasoning")),
         usage=Usage(**usage),
+        room=record.get("room", ""),
     )
 
 
 def query_record(query: Query, rendered: Rendered) -> dict[str, Any]:
-    asked = {name: x for name, x in asdict(query).items() if x or name in ("prompt", "prefill")}
+    named = asdict(replace(query, limit_by="", settled=None))  # neither is a part of its id
+    asked = {name: x for name, x in named.items() if x or name in ("prompt", "prefill")}
     return {"query": query.id, **asked, "rendered": rendered.text, "tokens": rendered.tokens}
 
 
@@ -78,6 +82,6 @@ def item_record(slot: Slot, item: Draw | Round | dict[str, Any]) -> dict[str, An
         leaves = [(x.tokens, x.text, x.finish, x.probability) for x in item.leaves]
         return record | {"round": index, **item._asdict(), "leaves": leaves}
     record |= {"seed": seed, "index": index, "text": item.text, "finish": item.finish}
-    extras = {"tokens": item.tokens, "probability": item.probability, "reasoning": item.reasoning}
+    extras = {n: getattr(item, n) for n in ("tokens", "probability", "reasoning", "room")}
     extras |= {name: getattr(item.usage, field) for field, name in USAGE.items()}
     return record | {name: value for name, value in extras.items() if value}

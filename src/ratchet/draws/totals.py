@@ -1,14 +1,15 @@
-"""Limits on what new draws may cost. A request's most is set aside before it is sent."""
+"""Limits on what a run's draws may cost. A request's most is set aside before it is sent."""
 
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from bisect import bisect
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from threading import Lock
-from typing import Protocol
+from typing import Any, Protocol
 
 from ratchet.draws.draw import Draw
 from ratchet.draws.spending import Amount, Prices, Size, money
@@ -60,8 +61,11 @@ def tokens_of(draws: Sequence[Draw]) -> tuple[int, int]:
 class Request:
     model: Payee
     most: Size
-    replies: int
-    """How many it may ask for."""
+    """Near the end of a total, the reply's part may shrink as far as `least`."""
+    replies: int = 1
+    least: int | None = None
+    shrunk_by: str | None = None
+    """The stop reason of the total that made it shrink."""
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     held: dict["Total", Amount] = field(default_factory=dict)
     is_trial: bool = False
@@ -98,7 +102,7 @@ class Request:
 
 
 class Total:
-    """What a run may still draw. Stored draws are free, so the same run, repeated, goes on.
+    """What a run may still spend. Stored draws that it uses count as new ones do.
 
     A total `within` another is a part of it, such as one search's, and requests must fit both.
     """
@@ -123,6 +127,11 @@ class Total:
         """The most that failed and cancelled requests may have cost."""
         self._tokens, self._money = tokens or math.inf, cost or math.inf
         """What is left, before what is held."""
+        self.size = self._tokens, self._money
+        self.on_payment: Callable[[Amount], None] | None = None
+        self._prepaid = Amount()
+        """What earlier starts of the run paid, less the stored draws that it has used so far."""
+        self._used: set[object] = set()
         self._deadline = time.monotonic() + self.seconds
         self._deadline = min(total._deadline for total in self.chain)
         self._in_flight: dict[Request, Amount] = {}
@@ -153,86 +162,139 @@ class Total:
             Amount(amount.tokens * times, amount.money * times).plus(self._largest)
         )
 
+    def is_untried(self, model: Payee) -> bool:
+        """Whether this total pays for a model's draws, and has yet to see what it bills."""
+        return model.billed and self.charges_for([model]) and model.origin not in self._excess
+
+    def prepay(self, amount: Amount) -> None:
+        self._prepaid = self._prepaid.plus(amount)
+        self._spend(amount, is_new=False)
+
+    async def use_draw(
+        self, model: Payee, slot: tuple[Any, ...], stored: Draw | None, most: Callable[[], Size]
+    ) -> None:
+        """Count a draw, if it is `stored`. Draws that were made together share one prompt."""
+        if stored and (model.origin, slot) not in self._used:
+            prompt, reply = tokens_of([stored])
+            request = model.origin, slot[0], stored.usage.request or slot
+            await self.use(request, amount_of(model, prompt, 0))
+            await self.use((model.origin, slot), amount_of(model, 0, reply))
+            self._learn(Request(model, most()), Size(prompt, 0 if stored.room else reply))
+        self._used.add((model.origin, slot))
+
+    async def use(self, name: object, amount: Amount) -> None:
+        """Count something stored, once for each name. What earlier starts paid covers it first."""
+        while name not in self._used:
+            due = amount.minus(self._prepaid).at_least(Amount())
+            if self._take(due, is_new=False):
+                self._prepaid = self._prepaid.minus(amount).at_least(Amount())
+                self._used.add(name)
+            else:
+                await _wait_for_requests()
+
     async def pay_for_call(self, price: float) -> None:
         """Of a verifier, before it is asked."""
         self.require_time()
-        while price and not self._take(price):
-            with queueing():
-                await asyncio.sleep(LOOK_AGAIN)
+        run = self.chain[-1]
+        if price > run.size[1]:
+            said = f"a total of {money(run.size[1])} is too small for one verifier call"
+            raise BadSetup(f"{said}, which costs {money(price)}")
+        while not run._take(Amount(0, price), is_new=True):
+            await _wait_for_requests()
+        for total in self.chain:
+            total.paid = total.paid.plus(Amount(0, price))
 
-    def _take(self, price: float) -> bool:
-        """False if requests in flight may yet leave enough."""
+    def _take(self, amount: Amount, is_new: bool) -> bool:
+        """Spend an amount that is known. False if requests in flight may yet leave enough."""
         with _lock:
-            for total in self.chain:
-                if price <= steady(total._money - total._held.money) or not total.in_money:
-                    continue
-                if total._awaits_requests:
+            if any(map(steady, amount)) and (reason := self._lacks(amount.plus(self._held))):
+                if self._awaits_requests:
                     return False
-                if not (total.paid.money or total.unsure.money):
-                    said = f"a total of {money(total._money)} is too small for one verifier call"
-                    raise BadSetup(f"{said}, which costs {money(price)}")
-                raise Spent(RUN_OUT_OF_MONEY)
-            for total in self.chain:
-                total.paid = total.paid.plus(Amount(0, price))
-                total._money = steady(total._money - price)
+                raise Spent(reason)
+            self._spend(amount, is_new)
         return True
 
+    def _spend(self, amount: Amount, is_new: bool) -> None:
+        amount = Amount(amount.tokens, amount.money if self.in_money and amount.money > 0 else 0)
+        self._tokens -= amount.tokens
+        self._money -= amount.money
+        if is_new and self.on_payment and any(amount):
+            self.on_payment(amount)
+
     @asynccontextmanager
-    async def request(self, model: Payee, most: Size, replies: int = 1) -> AsyncIterator[Request]:
-        """Waits for requests in flight where they might leave enough, and may cut `replies`."""
-        request = await self.set_aside(model, most, replies)
+    async def request(self, request: Request) -> AsyncIterator[Request]:
+        """Set aside the most that a request may cost, once those in flight leave enough."""
+        await self.set_aside(request)
         try:
             yield request
         finally:
             request.end(maybe_billed=True)
 
-    async def set_aside(self, model: Payee, most: Size, replies: int = 1) -> Request:
+    async def set_aside(self, request: Request) -> Request:
         """As `request`, for a caller that ends it itself."""
-        while not (request := self._grant(Request(model, most, replies))):
-            with queueing():
-                await asyncio.sleep(LOOK_AGAIN)
+        while not self._grant(request):
+            await _wait_for_requests()
         return request
 
     def require_time(self) -> None:
         if self.is_over:
             raise Spent(RUN_OUT_OF_TIME)
 
-    def _grant(self, request: Request) -> Request | None:
+    def _grant(self, request: Request) -> bool:
         self.require_time()
         with _lock:
-            request.replies = min(total._affordable(request) for total in self.chain)
-            if not request.replies:
-                return None
+            if not all(total._admits(request) for total in self.chain):
+                return False
             for total in self.chain:
-                most = request.held[total] = total._most(request, request.replies)
+                most = request.held[total] = total._most(request, request.most.reply)
                 if total.limits_spending:
                     total._in_flight[request] = most
                     total._held = total._held.plus(most)
                     total._largest = total._largest.at_least(most)
-        return request
+        return True
 
-    def _affordable(self, request: Request) -> int:
-        """How many of its replies, or 0 if it must wait."""
-        model = request.model
+    def _admits(self, request: Request) -> bool:
+        """False if it must wait. It is never split, since that would change its draws."""
+        model, most = request.model, request.most.reply
         if not self.limits_spending:
-            return request.replies
+            return True
         if self.in_money and model.billed and not model.prices:
             cure = "give prices= (--prices, or --judge-prices for a judge)"
             raise BadSetup(f"a total cost needs the prices of {model.name}; {cure}")
-        going = (other for other in self._in_flight if not is_paused(other.loop))
-        is_untried = model.billed and model.origin not in self._excess
-        if is_untried and any(other.model.origin == model.origin for other in going):
-            return 0
-        for replies in range(1 if is_untried else request.replies, 0, -1):
-            if not self._lacks(self._most(request, replies).plus(self._held)):
-                return replies
-        most = self._most(request, 1)
+        if self._waits_its_turn(request):
+            return False
+
+        def lacks(reply: int) -> str | None:
+            return self._lacks(self._most(request, reply).plus(self._held))
+
+        if not (reason := lacks(most)):
+            return True
         if self._awaits_requests:
-            return 0
-        has_spent = self._excess or self.unsure.tokens or self.paid.money > 0
-        if self.bounded and not (has_spent or self._in_flight):
-            raise BadSetup(self._too_small(model, most))
-        raise Spent(self._lacks(most.plus(self._held)))
+            return False
+        least = min(request.least or most, most)
+        if fitting := bisect(range(least, most), False, key=lambda reply: bool(lacks(reply))):
+            request.most, request.shrunk_by = (
+                request.most._replace(reply=least + fitting - 1),
+                reason,
+            )
+            return True
+        if self.bounded and self.size == (self._tokens, self._money) and not self._in_flight:
+            raise BadSetup(self._too_small(model, self._most(request, least)))
+        raise Spent(reason)
+
+    def _waits_its_turn(self, request: Request) -> bool:
+        """A model's first request goes alone, and so does each one whose most is unknown."""
+        model, is_unknown = request.model, not request.most.reply
+        if not (self.is_untried(model) or (is_unknown and self.charges_for([model]))):
+            return False
+        going = (other for other in self._in_flight if not is_paused(other.loop))
+        waits = any(other.model.origin == model.origin for other in going)
+        if waits and is_unknown:
+            warn_once(
+                f"to keep to its total, {model.name} is called once at a time; to go faster, state "
+                "its largest reply, as in rt.load(function, max_tokens=2000)"
+            )
+        return waits
 
     @property
     def _awaits_requests(self) -> bool:
@@ -242,7 +304,8 @@ class Total:
     def _lacks(self, amount: Amount) -> str | None:
         if amount.tokens > self._tokens or self._tokens <= 0:
             return self.out_of_tokens
-        return RUN_OUT_OF_MONEY if amount.money > self._money or self._money < 0 else None
+        is_short = steady(amount.money - self._money) > 0 or steady(self._money) < 0
+        return RUN_OUT_OF_MONEY if is_short else None
 
     def _too_small(self, model: Payee, most: Amount) -> str:
         left, needed = f"{self._tokens:,} tokens", f"{most.tokens:,}"
@@ -251,10 +314,10 @@ class Total:
         said = f"a total of {left} is too small for one request to {model.name}"
         return f"{said}, which may take {needed}; {SMALLER}"
 
-    def _most(self, request: Request, replies: int) -> Amount:
-        most, excess = request.most, self._excess.get(request.model.origin, Size())
-        prompt, reply = most.prompt + excess.prompt, most.reply + excess.reply
-        return amount_of(request.model, prompt, replies * reply)
+    def _most(self, request: Request, reply: int) -> Amount:
+        excess = self._excess.get(request.model.origin, Size())
+        replies = request.replies * (reply + excess.reply)
+        return amount_of(request.model, request.most.prompt + excess.prompt, replies)
 
     def _learn(self, request: Request, size: Size) -> None:
         if self.limits_spending and any(size) and not request.is_trial:
@@ -265,9 +328,8 @@ class Total:
     def _release(self, request: Request, spent: Amount) -> None:
         held = self._in_flight.pop(request, Amount())
         self._held = self._held.minus(held) if self._in_flight else Amount()
-        self._tokens -= spent.tokens
-        self._money -= spent.money if self.in_money else 0
-        if self.bounded and min(self._tokens, self._money) < 0:
+        self._spend(spent, is_new=True)
+        if self.bounded and min(self._tokens, steady(self._money)) < 0:
             name = request.model.name
             warn_once(f"a request to {name} was larger than any before it, and passed the total")
 
@@ -279,6 +341,11 @@ class Total:
             yield
         finally:
             _current.reset(token)
+
+
+async def _wait_for_requests() -> None:
+    with queueing():
+        await asyncio.sleep(LOOK_AGAIN)
 
 
 class Tab(Total):
@@ -326,6 +393,11 @@ _current: ContextVar[Total] = ContextVar("total", default=NO_TOTAL)
 
 def current_total() -> Total:
     return _current.get()
+
+
+def run_total() -> Total:
+    """Return the outermost total in force, which is the whole run's."""
+    return current_total().chain[-1]
 
 
 def current_tabs() -> list[Tab]:

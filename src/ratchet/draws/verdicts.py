@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,7 +13,8 @@ from ratchet.draws.draw import Query, Rendered, Sampling, digest
 from ratchet.draws.spending import Amount
 from ratchet.draws.store import Store
 from ratchet.draws.store_files import VERDICTS
-from ratchet.draws.totals import Tab, count_as_unused, current_tabs, current_total
+from ratchet.draws.store_records import Slot
+from ratchet.draws.totals import Tab, count_as_unused, current_tabs, current_total, run_total
 from ratchet.errors import BadSetup, warn_once
 from ratchet.tasks.task import Task
 from ratchet.verifiers.costly import Ask, Owner, Terms, keeper
@@ -21,6 +22,9 @@ from ratchet.verifiers.verdict import Verdict
 
 REMEMBERED = 100_000
 """Of one verifier's verdicts, where no folder keeps them."""
+BY_CONTENT = "content:"
+MOVED_ROWS = 5000
+"""How far a row may have moved, for a verdict under its old number to be found."""
 
 _in_memory: WeakKeyDictionary[Owner, Store] = WeakKeyDictionary()
 
@@ -34,12 +38,12 @@ class Verdicts:
         self.folder = folder
 
     @cached_property
-    def _store(self) -> Store:
+    def store(self) -> Store:
         return Store(self.folder, VERDICTS)
 
     def refresh(self) -> None:
-        if "_store" in vars(self):
-            self._store.refresh()
+        if "store" in vars(self):
+            self.store.refresh()
 
     @contextmanager
     def in_force(self) -> Iterator[None]:
@@ -53,8 +57,13 @@ class Verdicts:
         """A search pays for a reply once, whether the verdict is new or not."""
         query = Query(task.prompt, task.prefill, Sampling(), task.earlier, task.later)
         question = json.dumps(terms.question, default=str, skipkeys=True)
-        slot = query.id, None, 0, digest(terms.name, task.id, question, reply)
+        own_id = task.id if terms.sees_id and not task._is_numbered else None
+        slot: Slot = query.id, None, 0, BY_CONTENT + digest(terms.name, own_id, question, reply)
         make, store = partial(_asked, terms, ask), self._store_for(terms)
+        if store.get(slot) is None:
+            slot = _under_an_id(store, query, task, terms.name, question, reply) or slot
+        if (run := run_total()).limits_spending:
+            await run.use((terms.name or terms.owner, slot), _price(store.get(slot), terms))
         charged_as: object = (terms.name or terms.owner, slot)
         try:
             record = await store.fetch(query, slot, make, lambda _: Rendered(task.transcript))
@@ -66,14 +75,13 @@ class Verdicts:
                 f"{self.folder}; give it another name to ask afresh, or pass same_verifier=True "
                 "(--same-verifier) to keep them"
             )
-        money = math.nan if record["money"] is None else record["money"]
         for tab in current_tabs():
-            tab.add_judged(charged_as, Amount(record["tokens"], money + terms.price))
+            tab.add_judged(charged_as, _price(record, terms))
         return Verdict(record["outcome"], record["feedback"], record["about"])
 
     def _store_for(self, terms: Terms) -> Store:
         if self.folder and terms.name:
-            return self._store
+            return self.store
         if self.folder and terms.price:
             warn_once("a verifier with a price has no name=, so the store cannot keep its verdicts")
         store = _in_memory.get(terms.owner) or _in_memory.setdefault(terms.owner, Store(None, {}))
@@ -82,6 +90,29 @@ class Verdicts:
 
     def __reduce__(self) -> tuple[type, tuple[Path | None]]:
         return Verdicts, (self.folder,)
+
+
+def _price(record: dict[str, Any] | None, terms: Terms) -> Amount:
+    if record is None:
+        return Amount()
+    money = math.nan if record["money"] is None else record["money"]
+    return Amount(record["tokens"], money + terms.price)
+
+
+def _under_an_id(
+    store: Store, query: Query, task: Task, name: str | None, *asked: str
+) -> Slot | None:
+    """Find a verdict that an earlier release stored under a hash with the task's id in it.
+
+    A row's number may have changed since, so other numbers are tried too, the nearest first.
+    """
+    if not (stored := {n for n in store.measurements(query.id) if not n.startswith(BY_CONTENT)}):
+        return None
+    ids: Iterable[object] = [task.id]
+    if task._is_numbered:
+        ids = (int(task.id) + way * gap for gap in range(MOVED_ROWS) for way in (-1, 1))
+    names = (digest(name, str(each), *asked) for each in ids)
+    return next(((query.id, None, 0, found) for found in names if found in stored), None)
 
 
 async def _asked(terms: Terms, ask: Ask) -> dict[str, Any]:

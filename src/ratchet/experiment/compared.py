@@ -1,9 +1,9 @@
 """Arms on the same tasks, set against each other: a run's, or a replay's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self, cast
 
 import pandas as pd
 
@@ -21,9 +21,16 @@ from ratchet.experiment.tables import cost_tables, flip_table
 from ratchet.rounding import steady
 from ratchet.search.stops import UNFINISHED
 from ratchet.stats import comparison
-from ratchet.stats.comparison import SMALLEST_EFFECT, Comparison, adjusted, answer, graded_in_both
+from ratchet.stats.comparison import (
+    SMALLEST_EFFECT,
+    Comparison,
+    adjusted,
+    allowing_for_unknown,
+    answer,
+)
 from ratchet.stats.no_worse import NoWorse, gated
 from ratchet.stats.sides import SPENT, Scores, Side
+from ratchet.tasks.misreading import KEY_DECIDES
 
 NO_WORSE, STOPPED_OF = "no worse by", "stopped early, of tasks"
 CURVES = {"calls": "verifier_calls", "generations": "generations", "tokens": "model_tokens"}
@@ -72,8 +79,15 @@ class Compared(Outcomes, Result):
         rate = self.setup.get(LAST_RATES, {}).get(arm)
         return None if rate is None else rate * self.by_task(arm)["verifier_calls"]
 
+    @property
+    def _repeated(self) -> Container[str]:
+        """The tasks that only repeat an earlier one. They share its draws, and add no evidence."""
+        return ()
+
     def side(self, arm: str, within: Within | None = None) -> "ArmSide":
-        return ArmSide(self.scores(arm, within), runs=self, arm=arm)
+        solved = self._solved(arm, within)
+        scores = {task: x for task, x in self._scores(solved).items() if task not in self._repeated}
+        return ArmSide(scores, runs=self, arm=arm, outcomes=solved)
 
     def compare(
         self,
@@ -219,6 +233,28 @@ def spent(arm: Mapping[str, Any]) -> str:
 class ArmSide(Side):
     runs: Compared = field(repr=False)
     arm: str
+    outcomes: pd.Series = field(repr=False, compare=False)
+    """Each search's, from which the scores come."""
+
+    @property
+    def _is_unknown(self) -> pd.Series:
+        return self.runs.rows_of(self.arm)["unobserved"] | self.outcomes.isna()
+
+    @property
+    def unknown(self) -> int:
+        return int(self._is_unknown.sum())
+
+    def assuming(self, score: float, tasks: Iterable[str]) -> Self:
+        scores = self.runs._scores(self.outcomes.mask(self._is_unknown, bool(score)))
+        return replace(self, scores={task: scores.get(task, score) for task in tasks})
+
+    @cached_property
+    def unless_wrong(self) -> Self:
+        """The same side, where only a wrong answer is a failure, and giving none is not."""
+        outcomes = self.outcomes.mask(self.outcomes.notna(), ~self.runs.rows_of(self.arm)["wrong"])
+        return replace(self, scores=self.runs._scores(outcomes), outcomes=outcomes).on(
+            [*self.scores]
+        )
 
     def about(self) -> str:
         where = f"Arm {self.arm} of {self.source}. " if self.source not in ("", "runs") else ""
@@ -271,21 +307,34 @@ def compare_sides(
     no_worse: float | None = None,
     **how: Any,
 ) -> Comparison:
-    """On the tasks that both could grade. It is void where arms of runs were not given the same."""
-    found = comparison.compare(*graded_in_both(a, b), names, smallest, **how)
+    """Compare two sides, or gate on the first. It is void where arms were not given the same."""
     arms = [side for side in (a, b) if isinstance(side, ArmSide)]
-    found = replace(found, void=_void(arms, names, at_equal_cost))
     stopped = next((side.runs.setup for side in arms if STOPPED_OF in side.runs.setup), {})
     margin = stopped.get(NO_WORSE) if no_worse is None else no_worse  # no fixed test holds there
-    if margin is None:
-        return found
-    ungraded = {task: score for task, score in b.scores.items() if task not in a.scores}
-    return gated(found, margin, ungraded, stopped.get(STOPPED_OF))
+
+    def judge(a: Side, b: Side) -> Any:
+        found = comparison.compare(a, b, names, smallest, **how)
+        return found if margin is None else gated(found, margin, stopped.get(STOPPED_OF))
+
+    found = replace(allowing_for_unknown(judge, a, b), void=_void(arms, names, at_equal_cost))
+    if margin is not None and len(arms) == 2 and _may_guess_more(*arms):
+        on_wrong = allowing_for_unknown(judge, *(side.unless_wrong for side in arms))
+        lost = found.lost if on_wrong else tuple(dict.fromkeys(found.lost + on_wrong.lost))
+        found = replace(found, on_wrong=on_wrong, lost=lost)
+    return cast(Comparison, found)
+
+
+def _may_guess_more(new: ArmSide, old: ArmSide) -> bool:
+    """Whether the new side may have a wrong answer, and the old side a search with no answer."""
+    may_err = new.unknown or not new.unless_wrong.outcomes.all()
+    return bool(may_err and (old.unknown or old.unless_wrong.scores != old.scores))
 
 
 def _void(arms: Sequence[ArmSide], names: tuple[str, str], at_equal_cost: bool) -> str | None:
     if unfinished := sum(side.unfinished for side in arms):
         return f"{unfinished} searches are unfinished"
+    if of_key := next(filter(None, (side.runs.setup.get(KEY_DECIDES) for side in arms)), None):
+        return str(of_key)
     if at_equal_cost or len(arms) < 2:
         return None
     first, second = ((side.runs.setup, side.arm) for side in arms)

@@ -3,16 +3,12 @@
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
-import numpy as np
-
 from ratchet.errors import InputError
-from ratchet.experiment.compared import NO_WORSE, STOPPED_OF, design
+from ratchet.experiment.compared import NO_WORSE, STOPPED_OF, Compared, compare_sides, design
 from ratchet.experiment.one_task import Done
-from ratchet.search.stops import UNFINISHED
-from ratchet.stats.margins import margin_interval
+from ratchet.experiment.rows import frame_of, outcome
 from ratchet.stats.no_worse import require_margin
 from ratchet.tasks.task import Task
 
@@ -65,26 +61,15 @@ class Gating:
 
     def has_seen_enough(self, found: Sequence[Done[Any]]) -> bool:
         """Once the verdict is clear, or a total or a review leaves it no verdict to give."""
-        if any(receipt.stop_reason in UNFINISHED for done in found for receipt in done.receipts):
-            return True
-        scores = [(_score(done, self.new), _score(done, self.old)) for done in found]
-        graded = [new - old for new, old in scores if new is not None and old is not None]
-        if not graded or not any(new or old for new, old in scores):
-            return False
-        may_have_broken = [-old for new, old in scores if new is None and old is not None]
-        low, high = margin_interval(np.array(graded), is_watched=True)
-        at_worst, _ = margin_interval(np.array(graded + may_have_broken), is_watched=True)
-        return min(low, at_worst) > -self.margin or high < -self.margin
+        rows = (row for done in found for row in map(outcome, done.receipts, done.grades))
+        so_far = Compared(frame_of(rows), {NO_WORSE: self.margin, STOPPED_OF: len(found)})
+        new, old = so_far.side(self.new), so_far.side(self.old)
+        if not new.scores.keys() & old.scores.keys():
+            return bool(new.unfinished or old.unfinished)
+        gate = compare_sides(new, old, (self.new, self.old), None, at_equal_cost=True)
+        return gate.doubt in ("", "void")
 
     def described(self, done: int, tasks: int) -> dict[str, Any]:
         """For the run's setup."""
         stopped = {STOPPED_OF: tasks} if done < tasks else {}
         return design(self.new, self.old) | {NO_WORSE: self.margin} | stopped
-
-
-def _score(done: Done[Any], arm: str) -> float | None:
-    searches = zip(done.receipts, done.grades, strict=True)
-    solved = [
-        grade.solved for receipt, grade in searches if receipt.arm == arm and not grade.ungraded
-    ]
-    return fmean(solved) if solved else None

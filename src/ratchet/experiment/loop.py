@@ -9,7 +9,9 @@ from functools import partial
 from itertools import product
 from typing import Any, TypeVar
 
+from ratchet.draws.draw import digest
 from ratchet.draws.model import Model
+from ratchet.draws.payments import resume
 from ratchet.draws.totals import Total
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment.arm import Arms, named_arms
@@ -32,26 +34,35 @@ from ratchet.experiment.sharing import (
     require_total,
     stakes_of,
 )
-from ratchet.experiment.workers import OPEN_TASKS, each_task, entries_of, map_tasks, usual_width
+from ratchet.experiment.workers import (
+    OPEN_TASKS,
+    each_task,
+    entries_of,
+    map_tasks,
+    usual_width,
+    verdicts_of,
+)
 from ratchet.models.function import FunctionModel, Generate, as_model
 from ratchet.policies.choosing import require_fit
 from ratchet.runtime import jobs
 from ratchet.runtime.jobs import Job, on_shared_loop
-from ratchet.search.certificate import as_json
+from ratchet.search.certificate import Conditions, as_json
 from ratchet.search.limits import Budget, takes_limits
 from ratchet.search.trouble import warn_of_errors
 from ratchet.tasks import Source, as_tasks
 from ratchet.tasks.asked import Asked
 from ratchet.tasks.misreading import Misreadings, Read, key_warning, of_task
 from ratchet.tasks.task import Task, task_list
-from ratchet.verifiers.costly import is_priced
+from ratchet.verifiers.costly import Costly, is_priced
 from ratchet.verifiers.fallible import only_judges
 from ratchet.verifiers.review import Review, review_in
-from ratchet.verifiers.verdict import Verifier
+from ratchet.verifiers.verdict import Verifier, found_in
 
 T = TypeVar("T")
 
 LOCAL_SEARCHES, REMOTE_SEARCHES = 128, 512
+SAMPLED_TASKS = 500
+"""The settings that a run's tasks have in common are read off so many of them."""
 logger = logging.getLogger("ratchet")
 
 Tasks = Source | Task
@@ -83,8 +94,9 @@ def run(
 
     The limits from `calls` to `lead` are each search's, as in `rt.solve`. Each arm and seed has
     `total_calls` of its own, and each goes to the reply with the highest chance times its task's
-    stake, which is 1 unless `stakes` has its id. The other totals bound what the whole run newly
-    spends, and are spread over the tasks too. With a store, the same call goes on where it stopped.
+    stake, which is 1 unless `stakes` has its id. The other totals bound the whole run, and are
+    spread over the tasks too. Stored draws count towards the money and the tokens, so the same call
+    never pays them twice, and a larger total goes further.
 
     With `no_worse`, the run is a gate on its second arm, or on the one named "new" or "A", and its
     `primary` has the verdict. With `stop_early` it ends as soon as that is clear.
@@ -155,6 +167,8 @@ class Experiment:
             self.plans[name], self.models[name] = plan(
                 name, arm, source, limits, self.total_calls, verify
             )
+        for entry in entries_of(self.models.values()):
+            entry.token_limit.restart()
 
     def _shared(self, given: object) -> Model:
         """One plain function is one model, whose draws its arms share, in a cascade or not."""
@@ -180,7 +194,7 @@ class Experiment:
     ) -> tuple[Runs, list[T]]:
         """`beside(task, *models)` runs with each task's searches, and shares their passes."""
         listed = self.listed(tasks)
-        if executor is None or self._needs_queue(listed):
+        if executor is None or self._needs_queue(listed) or self._remembers_here(listed):
             return jobs.run(self.here(beside, listed, seeds, executor))
         job = partial(one_task, plans=list(self.plans.values()), seeds=seeds, beside=beside)
         models = list(self.models.values())
@@ -209,10 +223,25 @@ class Experiment:
         stakes = stakes_of(self.stakes, [task.id for task in listed])
         found: list[Done[T]] = []
         waiting: dict[str, int] = {}
+        if self.total.limits_spending:
+            await self._resume(listed, seeds)
         for batch in self._batches(listed, seeds, found):
             done, waiting = await self._searched(beside, batch, seeds, stakes, executor)
             found += done
         return self._collect(found, listed, seeds, waiting)
+
+    async def _resume(self, listed: list[Task], seeds: range) -> None:
+        """Charge the total with what earlier starts of this same run have paid."""
+        models = list(self.models.values())
+        for model in models:
+            await model.tie_store()
+        ordered = sorted(listed, key=lambda task: task.transcript)
+        run = digest([task.transcript for task in ordered], [*seeds], self._conditions(ordered))
+        resume(self.total, verdicts_of(models).store, run)
+
+    def _conditions(self, listed: list[Task]) -> dict[str, Conditions]:
+        some = listed[:: math.ceil(len(listed) / SAMPLED_TASKS)]
+        return {name: p.conditions(self.models[name], some) for name, p in self.plans.items()}
 
     async def _searched(
         self,
@@ -225,7 +254,7 @@ class Experiment:
         """And the rows that wait on each review's sheet."""
         plans, models = list(self.plans.values()), list(self.models.values())
         width = REMOTE_SEARCHES if executor else self._width(seeds)
-        if not self._needs_queue(listed):
+        if not (executor or self._needs_queue(listed)):
             job = partial(one_task, plans=plans, seeds=seeds, beside=beside)
             found = await each_task(job, models, listed, "searches", width, self._require_hope)
             return found, {}
@@ -258,6 +287,12 @@ class Experiment:
         of_tasks = (check for task in listed for check in (task.verify, task.grade))
         return list(filter(None, [*(p.arm.verify for p in self.plans.values()), *of_tasks]))
 
+    def _remembers_here(self, listed: list[Task]) -> bool:
+        """Whether a costly verifier's verdicts are in memory alone, where workers lose them."""
+        has_store = any(model.folder for model in self.models.values())
+        costly = (found_in(verifier, Costly) for verifier in self._verifiers(listed))
+        return any(each and not (each.name and has_store) for each in costly)
+
     def _reviews(self, listed: list[Task]) -> set[Review]:
         return set(filter(None, map(review_in, self._verifiers(listed))))
 
@@ -268,6 +303,8 @@ class Experiment:
         """Once all that they need is known to be there."""
         plans = self.plans.values()
         listed = task_list(tasks, any(p.policy.verifies and not p.arm.verify for p in plans))
+        for certificate in (p.budget.certificate for p in plans if not self.model.is_log):
+            listed = [*map(certificate.keyed, listed)] if certificate else listed
         for policy, task in product((p.policy for p in plans if p.policy.needs), listed):
             policy.check(task)
         for each, task in product(plans, listed):
@@ -325,14 +362,14 @@ class Experiment:
         setup |= about_sharing(self.total_calls, self.stakes, last_calls)
         setup |= {WAITING_ROWS: waiting} if waiting else {}
         setup |= self.gating.described(len(listed), planned) if self.gating else {}
-        setup |= key_warning(map(_misread, listed, found))
+        setup |= key_warning(map(_misread, listed, found), is_named=not listed[0]._suited)
         setup["arms"] = {
             name: p.describe(self.models[name], listed[0]) for name, p in self.plans.items()
         }
         as_saved = as_json(setup)
         asked = {task.id: Asked.of(task) for task in listed}
         paid = Paid(sum(d.paid.money for d in found), sum(d.unsure.money for d in found))
-        conditions = {n: p.conditions(self.models[n], listed[0]) for n, p in self.plans.items()}
+        conditions = self._conditions(listed)
         runs = Runs(
             receipts, grades, as_saved, asked, conditions, None if math.isnan(paid.cost) else paid
         )

@@ -15,7 +15,7 @@ from ratchet.stats.intervals import Estimate, allowing_for, mean_interval
 
 COSTS = ["verifier_calls", "generations", "model_tokens"]
 FAULTS = ["truncated", "unanswered", "undecided", "errors", "gold_exclusions", "false_accepts"]
-FAULTS += ["ungraded", "policy_errors", *WITHHELD]
+FAULTS += ["ungraded", "unobserved", "policy_errors", *WITHHELD]
 CURVE_POINTS, TOTAL_POINTS = 24, 12
 
 Within = tuple[str, float]
@@ -87,11 +87,18 @@ class Outcomes:
 
         A task is left out if none of its searches could be graded.
         """
+        return self._scores(self._solved(arm, within))
+
+    def _solved(self, arm: str, within: Within | None) -> pd.Series:
+        """Whether each search solved its task. It is missing where that could not be graded."""
         rows = self.rows_of(arm)
         solved = rows["solved"]
         if within:
             solved = solved.mask(rows[_cost(within[0])].gt(within[1]) & solved.notna(), False)
-        means = self._means(solved.to_frame("solved"), rows["task"])["solved"]
+        return solved
+
+    def _scores(self, solved: pd.Series) -> dict[str, float]:
+        means = self._means(solved.to_frame("solved"), self._frame["task"][solved.index])["solved"]
         scores = zip(self._ids, means.tolist(), strict=True)
         return {task: score for task, score in scores if not math.isnan(score)}
 

@@ -1,7 +1,6 @@
 """An arm made ready to run: its policy, budget and model, and the searches that it starts."""
 
-import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +8,8 @@ from ratchet.draws.model import Model
 from ratchet.errors import InputError
 from ratchet.experiment.arm import Arm
 from ratchet.experiment.setup import describe_model
-from ratchet.policies.choosing import choose, conditions_of
+from ratchet.policies.choosing import choose
+from ratchet.policies.conditions import conditions_of
 from ratchet.policies.lookup import BUILT_IN
 from ratchet.policies.policy import Policy
 from ratchet.search.certificate import Conditions
@@ -24,7 +24,6 @@ from ratchet.verifiers.verdict import Verifier
 SAMPLING = ("temperature", "top_p", "top_k", "min_p", "max_tokens", "stop")
 OWN = ("prompt", "verify", "solver", "screen", "controller", "memory")
 TOTAL_CALLS = "total calls"
-logger = logging.getLogger("ratchet")
 
 
 @dataclass(frozen=True)
@@ -67,12 +66,12 @@ class Plan:
 
     def require_certified(self, model: Model, task: Task) -> None:
         if self.budget.certificate:
-            self.budget.certificate.require(self.conditions(model, task))
+            self.budget.certificate.require(self.conditions(model, [task]))
 
-    def conditions(self, model: Model, task: Task) -> Conditions:
+    def conditions(self, model: Model, tasks: Sequence[Task]) -> Conditions:
         arm = self.arm
         own = (arm.solver, arm.screen, arm.controller, arm.memory, *arm.parts), arm.prompt
-        found = conditions_of(model, self.task_for(task), self.policy, self.budget, *own)
+        found = conditions_of(model, [*map(self.task_for, tasks)], self.policy, self.budget, *own)
         shared = {TOTAL_CALLS: self.total_calls} if self.total_calls else {}
         return {**found, "limits": {**found["limits"], **shared}}
 
@@ -138,7 +137,8 @@ def plan(
     total_calls = total_calls if policy.verifies else None
     settings = {key: value for key in SAMPLING if (value := getattr(arm, key)) is not None}
     if settings and not model.is_told_settings:
-        logger.warning("arm %s: a function is never told of %s", name, " or ".join(settings))
+        cure = "give the arm a model of its own that has it"
+        raise InputError(f"arm {name}: a function is never told of {' or '.join(settings)}; {cure}")
     portable = replace(arm, model=None, policy=None)
     made = Plan(name, portable, policy, budget, arm.model is not None, total_calls)
     return made, model.using(**settings) if settings else model

@@ -99,7 +99,7 @@ class Queue(Gate):
             yield
         finally:
             for review, worth in self._questions.items():
-                review.ask(sorted(worth, key=lambda q: (-worth[q], self._places[q.task], q)))
+                review.ask(sorted(worth, key=lambda q: (-worth[q], self._places.get(q.task, 0), q)))
 
     @property
     def waiting(self) -> dict[str, int]:

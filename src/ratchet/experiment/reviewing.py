@@ -47,7 +47,9 @@ def _task(name: str, asked: Mapping[str, Asked]) -> Task:
     if name not in asked:
         raise InputError("these runs were saved without their prompts; run again from the store")
     prefill = "" if asked[name].form else asked[name].prefill
-    return Task(messages=as_messages(asked[name].turns), id=name, prefill=prefill)
+    is_numbered = asked[name].from_row and name.isdecimal()
+    messages = as_messages(asked[name].turns)
+    return Task(messages=messages, id=name, prefill=prefill, _is_numbered=is_numbered)
 
 
 def _decided(

@@ -1,5 +1,6 @@
 """Puts the doubtful fields of a record before a person, who confirms or corrects each."""
 
+import re
 from collections.abc import Container
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +15,10 @@ from ratchet.search.receipt import Event, Lead, Receipt
 from ratchet.tasks.task import Task
 from ratchet.verifiers.review import Review, Waiting
 from ratchet.verifiers.sheet import Question
+from ratchet.verifiers.verdict import Verdict
+
+_DECIMAL_COMMA = re.compile(r"^(-?\d+),(\d\d?)$")
+"""With three digits after it, a comma could as well mark thousands."""
 
 
 def with_fields_decided(
@@ -23,20 +28,24 @@ def with_fields_decided(
     assert receipt.form
     drawn = receipt.form.bare(receipt.events[receipt.leads[-1].place].text)
     holder = [parsed(drawn)]  # so that the record as a whole has a place too
-    settled, waiting = set[Steps](), []
+    settled, waiting, corrected = set[Steps](), [], []
     for steps, name in _outermost(receipt.doubtful).items():
         parent, last = _place(holder, steps)
         value = parent.get(last) if isinstance(parent, dict) else parent[last]
+        asked = _as_asked(f"{name}: {written(value)}", person.replies_to(task))
+        entry = person.entry(asked, task)
+        where = f"{entry.row.path}:{entry.row.line}" if entry else str(person.latest)
         try:
-            verdict = person(f"{name}: {written(value)}", task)
+            verdict = person(asked, task)
         except Waiting as wait:
             waiting.append(wait.question)
+            verdict = Verdict("undecided", (entry and entry.row.text("feedback")) or "")
+        if verdict.feedback and not verdict.feedback.startswith("#"):
+            parent[last] = _correction(verdict, name, value, where)
+            corrected.append(where)
+        elif not verdict:
             continue
-        before, colon, correction = verdict.feedback.partition(f"{name}:")
-        if is_corrected := verdict.decision is False and colon and not before.strip():
-            parent[last] = _typed(correction.strip(), like=value)
-        if verdict or is_corrected:
-            settled.add(steps)
+        settled.add(steps)
     if waiting:
         return replace(receipt, stop_reason=stops.UNSURE_AND_WAITING), grade, waiting
 
@@ -44,7 +53,7 @@ def with_fields_decided(
     is_as_drawn = text == written(parsed(drawn))
     if not is_as_drawn and (fault := receipt.form.read(text).fault):
         said = f"with its corrections, task {task.id!r:.60} is not valid"
-        raise InputError(f"{person.latest}: {said}: {fault}; mend the feedback there")
+        raise InputError(f"{', '.join(corrected)}: {said}: {fault}; mend the feedback there")
     receipt = _settled(receipt, text, settled)
     if receipt.doubtful:
         return receipt, grade, []
@@ -71,13 +80,45 @@ def _place(holder: list[Any], steps: Steps) -> tuple[Any, Any]:
     return parent, last
 
 
-def _typed(correction: str, like: Any) -> Any:
-    """Text needs no quotes, even if it is all digits."""
-    if isinstance(like, str) and not (correction.startswith('"') or correction == "null"):
-        return correction
+def _as_asked(question: str, asked: list[str]) -> str:
+    """A field may have been asked about with its number spelt otherwise, as 12 for 12.0."""
+
+    def meaning(text: str) -> object:
+        name, _, value = text.rpartition(": ")
+        with suppress(ValueError):
+            return name, parsed(value.strip('"'))
+        return text
+
+    is_number = question[-1].isdigit() and question not in asked
+    return next(
+        (text for text in asked if is_number and meaning(text) == meaning(question)), question
+    )
+
+
+def _correction(verdict: Verdict, name: str, like: Any, where: str) -> Any:
+    """Return the value in a person's feedback, or else refuse the row.
+
+    Text needs no quotes, even if it is all digits. It does need the field's name, or a remark
+    would be taken for it.
+    """
+    text, is_named = re.subn(rf"(?i)^{re.escape(name)}\s*[:=]\s*", "", verdict.feedback)
+    is_words = like is None and not re.fullmatch(r"[-\d.,\s]+|[\[{].*|true|false", text, re.I)
     with suppress(ValueError):
-        return parsed(correction)
-    return correction
+        if text.lower() in ("none", "null"):
+            value = None
+        elif (isinstance(like, str) or is_words) and is_named and not text.startswith('"'):
+            value = text
+        elif isinstance(like, str) and not text.startswith('"'):
+            raise ValueError
+        else:
+            value = parsed(text.lower() if text.isalpha() else _DECIMAL_COMMA.sub(r"\1.\2", text))
+        if verdict.decision is False or (verdict and value == like):
+            return value
+    raise InputError(
+        f"{where}: the feedback {verdict.feedback!r:.60} cannot be used; to correct this field, "
+        f"write no, and as feedback '{name}: VALUE', with a number as in 1250.5; start a remark "
+        "with #"
+    )
 
 
 def _settled(receipt: Receipt, text: str, settled: set[Steps]) -> Receipt:

@@ -56,6 +56,7 @@ class Outcome(NamedTuple):
     abstained: bool
     wrong: bool
     """Whether it gave an answer that grading failed."""
+    unobserved: bool
 
 
 def outcome(receipt: Receipt, grade: Grade) -> Outcome:
@@ -102,6 +103,7 @@ def outcome(receipt: Receipt, grade: Grade) -> Outcome:
         turn=next((e.turn for e in events if e.turn and e.outcome == "accepted"), math.nan),
         abstained=receipt.stop_reason == ABSTAINED,
         wrong=receipt.reply is not None and not (grade.solved or grade.ungraded),
+        unobserved=receipt.unobserved,
     )
 
 

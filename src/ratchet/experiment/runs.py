@@ -73,6 +73,17 @@ class Runs(Compared):
         conditions = {name: own for part in parts for name, own in part._conditions.items()}
         return cls(receipts, grades, parts[0].setup | {"arms": arms}, parts[0]._asked, conditions)
 
+    @cached_property
+    def _repeated(self) -> set[str]:
+        own_prompts = {receipt.task: receipt.prompt for receipt in self.receipts if receipt.prompt}
+        first: dict[object, str] = {}
+        return {
+            task
+            for task, asked in self._asked.items()
+            if asked.gold is not None
+            and first.setdefault((*asked[:3], asked.form, own_prompts.get(task)), task) != task
+        }
+
     @property
     def searches(self) -> list[Searches]:
         costs = self._frame.get("cost", [None] * len(self.receipts))

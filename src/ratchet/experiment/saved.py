@@ -14,7 +14,7 @@ from typing_extensions import TypedDict
 from ratchet.constraints.kinds import from_dict
 from ratchet.constraints.ratchet import Commit
 from ratchet.draws.spending import Prices
-from ratchet.errors import InputError
+from ratchet.errors import InputError, require_version
 from ratchet.experiment.grading import Grade
 from ratchet.records.text import numbered_lines, parse_json
 from ratchet.records.writing import replacing
@@ -228,11 +228,7 @@ def _header(path: str, lines: Iterator[tuple[int, str]]) -> dict[str, Any]:
             f"{path}:{number}: not the first line of a file that `runs.save` wrote; "
             "for another tool's samples, use rt.read_log"
         )
-    if header.get("version") not in range(1, VERSION + 1):
-        raise InputError(
-            f"{path}:{number}: runs format {header.get('version')!r}, but this ratchet reads "
-            f"formats up to {VERSION}; upgrade ratchet"
-        )
+    require_version(path, "runs", header.get("version"), VERSION)
     setup = header.get("setup")
     if "searches" not in header or not isinstance(setup, dict) or "arms" not in setup:
         raise InputError(f"{path}:{number}: the header lacks its count of searches or its arms")

@@ -76,6 +76,8 @@ class Seat(Gate):
 
     def _covers(self, ticket: Ticket, claim: Claim, worth: float) -> bool:
         """Whether the search can go on without waiting again."""
+        if ticket.by_turns:
+            return ticket.turn is not None
         if claim.reply is None:
             return worth >= ticket.worth and (ticket.turn is not None or self._line.has_more)
         if ticket.is_call or self._line.has_total:
@@ -87,7 +89,7 @@ class Seat(Gate):
         self._end_step(claim.events)
         is_call = claim.reply is not None
         is_free = not (is_call or self._queue.total.charges_for(self._model.entries))
-        ticket = self._ticket = Ticket(worth, is_call, is_free)
+        ticket = self._ticket = Ticket(worth, self._stake, is_call, is_free)
         self._line.join(ticket, claim.calls, self._place)
         await self._queue.wait(ticket)
         if ticket.is_refused:
@@ -120,10 +122,12 @@ class Seat(Gate):
         return step
 
     async def verdict(self, ask: Callable[[], Awaitable[Verdict]], chance: float = 0.0) -> Verdict:
-        queue, began = self._queue, time.monotonic()
+        queue, ticket, began = self._queue, self._ticket, time.monotonic()
         is_first, is_late = queue.first.calls.begins(self._task.id), queue.total.is_over
         verdict = await queue.verdict(ask, _rounded(self._stake * chance))
         queue.overtime += (time.monotonic() - began) * is_late
+        if ticket:
+            ticket.is_accepted = bool(verdict)
         if is_first:
             queue.first.heard(verdict)
         return verdict

@@ -34,9 +34,11 @@ def describe(model: Model, tasks: Sequence[Task], **settings: Any) -> dict[str, 
 
 def describe_model(model: Model, task: Task) -> dict[str, Any]:
     """With the limits that it takes from the task."""
-    sampling, described = model.query(task).sampling, model.describe()
+    query, described = model.query(task), model.describe()
     if "max_tokens" in described:
-        described |= {"max_tokens": sampling.max_tokens, "stop": sampling.stop}
+        described |= {"max_tokens": query.sampling.max_tokens, "stop": query.sampling.stop}
+    if query.limit_by == "default":
+        described["token limit"] = "raised whenever it cuts a reply off"
     return described
 
 

@@ -44,7 +44,9 @@ def require_total(stakes: Stakes | None, has_total: bool) -> None:
 def line_for(plan: Plan, model: Model) -> Line:
     """A table or a log takes no time, so nothing is gained by serving its searches together."""
     order, takes_time = ORDERS[plan.arm.queue], model.is_batched or model.billed
-    return Line(order, plan.total_calls or math.inf, AHEAD if takes_time else None)
+    is_hedged = plan.policy.verifies and plan.arm.queue == "chance"
+    ahead = AHEAD if takes_time else None
+    return Line(order, plan.total_calls or math.inf, ahead, is_hedged=is_hedged)
 
 
 class LastCalls:

@@ -4,12 +4,13 @@ import asyncio
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, as_completed
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from itertools import starmap
 from threading import Lock
 from typing import Any, TypeVar
 
 from ratchet.draws.model import Model
+from ratchet.draws.verdicts import Verdicts
 from ratchet.runtime import progress
 from ratchet.runtime.jobs import Job, gather, run
 from ratchet.tasks.task import Task
@@ -79,7 +80,7 @@ async def each_task(
                     review([first[place] for place in sorted(first)])
             return found
 
-        with keeping_verdicts(models):
+        with verdicts_of(models).in_force():
             return await gather(starmap(counted, enumerate(tasks)), width or usual_width(models))
 
 
@@ -88,11 +89,11 @@ def usual_width(models: Sequence[Model]) -> int:
     return max(OPEN_TASKS, *(2 * model.concurrency for model in models))
 
 
-def keeping_verdicts(models: Sequence[Model]) -> AbstractContextManager[None]:
-    """In the first store that any of them has, so that arms with other models share them."""
+def verdicts_of(models: Sequence[Model]) -> Verdicts:
+    """Those in the first store that any of them has, so that arms with other models share them."""
     verdicts = next((model for model in models if model.folder), models[0]).verdicts
     verdicts.refresh()
-    return verdicts.in_force()
+    return verdicts
 
 
 @contextmanager
@@ -117,7 +118,7 @@ def _run_chunk(job: Callable[..., Job[T]], sent: Sequence[Model], tasks: Sequenc
     with resident(sent) as models:
         for model in entries_of(models):
             model.store.refresh()  # a chunk that is run again finds what a dead worker saved
-        with keeping_verdicts(models):
+        with verdicts_of(models).in_force():
             return run(gather((job(task, *models) for task in tasks), OPEN_TASKS))
 
 

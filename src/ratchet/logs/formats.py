@@ -9,7 +9,7 @@ from typing import Any
 from ratchet.draws.draw import Draw, digest, finish_of, text_of
 from ratchet.draws.store import Store
 from ratchet.draws.store_files import read_lines, stored_models, warn_of_damage
-from ratchet.draws.store_records import Slot, item_of, slot_of
+from ratchet.draws.store_records import AGAIN, Slot, item_of, slot_of
 from ratchet.draws.usage import shared_out
 from ratchet.errors import InputError
 from ratchet.logs import inspect_ai
@@ -115,7 +115,9 @@ def _store(folder: Path) -> Iterator[Sample]:
         for (query, seed, index, _), draw in _plain_draws(files):
             if asked := queries.get(query):
                 sample = Sample(_asked(asked), draw.text, finish=draw.finish)
-                runs[digest(model, asked["sampling"], seed)].setdefault((index, query), sample)
+                run = runs[digest(model, asked["sampling"], seed)]
+                if draw.room or (index, query) not in run or run[index, query].finish == "length":
+                    run[index, query] = sample
     largest = max(runs.values(), key=len, default={})
     return (sample for _, sample in sorted((at[0], sample) for at, sample in largest.items()))
 
@@ -124,7 +126,7 @@ def _plain_draws(files: list[Path]) -> Iterator[tuple[Slot, Draw]]:
     for path in files:
         for number, record in read_lines(path):
             try:
-                if "seed" in record and not record.get("given"):
+                if "seed" in record and not record.get("given", "").strip(AGAIN):
                     yield slot_of(record), item_of(record)
             except (KeyError, TypeError, ValueError):
                 warn_of_damage(path, number)

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ratchet import answers
-from ratchet.answers.key import Key, Suited, name_of, read
+from ratchet.answers.key import Key, Suited, name_of
 from ratchet.draws.spending import Prices
 from ratchet.errors import InputError
+from ratchet.logs.finding_keys import by_labels
 from ratchet.logs.formats import read_source
 from ratchet.logs.joining import join
 from ratchet.logs.labelling import AS_LOGGED, Disagreement, Labeller, Logged
@@ -176,11 +177,11 @@ def read_log(
 
     misread = _disagreement(labeller) or _right_but_unread(labelled)
     is_guessed = not (named or joined or source.format in CODE_FORMATS)
+    about_key = key_warning(labeller.misreadings, is_named=not is_guessed)
     if is_guessed and _labels_see_more(usual, labeller, labelled):
-        labelled = {task: list(map(_verbatim, samples)) for task, samples in labelled.items()}
-        used, misread = {answers.exact: None}, None
+        reader, labelled, about_key = by_labels(path, labelled)
+        used, misread = {reader: None}, None
     keys = ", ".join(dict.fromkeys(map(name_of, used)))
-    about_key = key_warning(labeller.misreadings)
     doubts = [source.warning, misread, about_key.get(MISREAD) or _nothing_right(labelled, labeller)]
     if warning := "; ".join(doubt for doubt in doubts if doubt):
         logger.warning("%s: %s", path, warning)
@@ -305,14 +306,9 @@ def _conflicts(labelled: Mapping[str, list[Logged]]) -> list[tuple[str, str]]:
 def _labels_see_more(
     usual: Suited, labeller: Labeller, labelled: Mapping[str, list[Logged]]
 ) -> bool:
-    """Whether the log's own verifier may tell apart replies that the gold answers' key merges."""
-    if usual.key is answers.exact or AS_LOGGED not in labeller.sources:
-        return False
-    return usual.key is answers.phrase or bool(_conflicts(labelled))
-
-
-def _verbatim(sample: Logged) -> Logged:
-    return sample._replace(answer=read(answers.exact, sample.text, sample.finish))
+    """Whether the log's own labels are a better guide to the key than its gold answers are."""
+    is_weak = usual.key in (answers.exact, answers.phrase)
+    return AS_LOGGED in labeller.sources and (is_weak or bool(_conflicts(labelled)))
 
 
 def _disagreement(labeller: Labeller) -> str | None:

@@ -17,11 +17,12 @@ from ratchet.tasks.task import Task
 class _Queries(Query):
     """A query, with the sampling settings of each entry."""
 
-    samplings: tuple[Sampling, ...] = ()
+    settings: tuple[tuple[Sampling, str], ...] = ()
+    """Each entry's `sampling` and `limit_by`."""
 
     @cached_property
     def each(self) -> list[Query]:
-        return [Query(**_asked(self), sampling=own) for own in self.samplings]
+        return [Query(**_asked(self), sampling=own, limit_by=by) for own, by in self.settings]
 
     @cached_property
     def id(self) -> str:
@@ -29,7 +30,8 @@ class _Queries(Query):
 
 
 def _asked(query: Query) -> dict[str, Any]:
-    return {f.name: getattr(query, f.name) for f in fields(Query) if f.name != "sampling"}
+    shared = (f.name for f in fields(Query) if f.name not in ("sampling", "limit_by"))
+    return {name: getattr(query, name) for name in shared}
 
 
 class Cascade(Model):
@@ -81,8 +83,8 @@ class Cascade(Model):
         self, task: Task, prompt: str | None = None, temperature: float | None = None
     ) -> Query:
         each = [entry.query(task, prompt, temperature) for entry in self._entries]
-        first, samplings = each[0], tuple(query.sampling for query in each)
-        return _Queries(**_asked(first), sampling=self.sampling, samplings=samplings)
+        settings = tuple((query.sampling, query.limit_by) for query in each)
+        return _Queries(**_asked(each[0]), sampling=self.sampling, settings=settings)
 
     def source(self, query: Query, index: int) -> Source:
         """A seeded model gives its draw of that same index, since two models' draws of one index
@@ -106,7 +108,7 @@ class Cascade(Model):
         greedy: list[int] = []
         varied: list[int] = []
         for place, entry in enumerate(self._entries):
-            if not (entry.is_told_settings and query.samplings[place].is_greedy):
+            if not (entry.is_told_settings and query.each[place].sampling.is_greedy):
                 varied.append(place)
             elif not self._count(entry, greedy):
                 greedy.append(place)

@@ -12,7 +12,8 @@ from ratchet.answers.calls import with_calls
 from ratchet.draws.draw import Draw, Query, Sampling, finish_of, text_of
 from ratchet.draws.elsewhere import workers_for
 from ratchet.draws.model import Folder, Model, without_echo
-from ratchet.draws.totals import NO_TOTAL, current_total
+from ratchet.draws.spending import TEMPLATE_TOKENS, Size
+from ratchet.draws.totals import NO_TOTAL, Request, current_total
 from ratchet.draws.usage import with_usage
 from ratchet.errors import BadSetup, InputError, require_positive
 from ratchet.runtime.clock import blocking
@@ -48,6 +49,7 @@ class FunctionModel(Model):
         store: Folder | None = None,
         concurrency: int | None = None,
         same_model: bool = False,
+        largest_reply: int | None = None,
     ) -> None:
         require_positive(concurrency=concurrency)
         identity = {"name": name or getattr(function, "__name__", "function")}
@@ -58,7 +60,7 @@ class FunctionModel(Model):
         self._takes = {p.name: p.default is p.empty for p in parameters[1:] if p.name in OFFERED}
         """Those of `OFFERED` that it has parameters for, and whether each must be given."""
         self._code = None if store is None else f"{CODE}{source_digest(function)}"
-        self._same_model = same_model
+        self._same_model, self._largest_reply = same_model, largest_reply
         self.is_plain = concurrency is None
         """Whether it was given as a bare function, and not loaded."""
         self._set_limits()
@@ -88,6 +90,13 @@ class FunctionModel(Model):
         """A function with no parameter for tools is told of them in the system prompt."""
         is_told = query.tools and "tools" not in self._takes
         return with_system(offer_of(query.tools) if is_told else None, super().turns(query))
+
+    def most(self, query: Query) -> Size:
+        """It is known where the user states the largest reply. No token is shorter than a byte."""
+        if not self._largest_reply:
+            return Size()
+        asked = self.render(query).text + query.schema + query.tools
+        return Size(len(asked.encode(errors="replace")) + TEMPLATE_TOKENS, self._largest_reply)
 
     def _arguments(self, query: Query) -> dict[str, Any]:
         given = {name: getattr(query, name) for name in self._takes}
@@ -128,7 +137,7 @@ class FunctionModel(Model):
                 request.end(maybe_billed=True)
                 raise
 
-        request = await total.set_aside(self, self.most(query))
+        request = await total.set_aside(Request(self, self.most(query)))
         try:
             begun = begin() if send else await self._begin(begin)
         finally:

@@ -47,6 +47,8 @@ def load(
     the `same_model`. `prices` are for a million prompt and reply tokens.
 
     `chat_template` is True (the model's own, if it has one), False, or a Jinja template.
+    Unless you give `max_tokens`, the limit on a reply is raised whenever it cuts one off. For a
+    function, it states the largest reply, so that a total holds with many calls at once.
     `temperature` is 0.7 by default. `thinking=False` asks a model that thinks not to.
     docs/models.md has the arguments from `server` on.
     """
@@ -59,11 +61,19 @@ def load(
 
     loaded: Model
     if callable(model):
-        if server or options or temperature is not None or sampling != Sampling():
+        if (
+            server
+            or options
+            or temperature is not None
+            or sampling != Sampling(max_tokens=max_tokens)
+        ):
             raise InputError("a function has its own server and sampling settings; set them in it")
         if store is not None and not name:
             raise InputError("a function's draws are stored under its name; give name=")
-        loaded = FunctionModel(model, name or None, system, store, concurrency, same_model)
+        loaded = FunctionModel(
+            model, name or None, system, store, concurrency, same_model, max_tokens
+        )
+        max_tokens = None  # it bounds the bill, and is no setting of the function's draws
     elif name or same_model:
         raise InputError("name and same_model are for a function, whose draws they identify")
     elif not isinstance(model, str | os.PathLike):

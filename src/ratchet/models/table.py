@@ -28,7 +28,7 @@ class TableModel(TreeModel):
 
     def __init__(self, table: Table | Callable[[str], Table], **sampling: Any) -> None:
         super().__init__({"name": "table"}, Sampling(**{"temperature": 1, **sampling}), None)
-        self.table = table
+        self.table, self.chosen = table, frozenset(sampling)
 
     @cached_property
     def engine(self) -> Engine:

@@ -1,6 +1,6 @@
 """The policy and the budget of a search, from what a user gave and what they left out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from ratchet import policies
@@ -8,15 +8,11 @@ from ratchet.draws.model import Model
 from ratchet.errors import InputError
 from ratchet.policies.lookup import BUILT_IN, Named, policy_for
 from ratchet.policies.policy import Policy
-from ratchet.runtime.user_code import source_digest
 from ratchet.sampler.tree_model import TreeModel
 from ratchet.search.belief import draws_to_reach
-from ratchet.search.certificate import Conditions, as_json
 from ratchet.search.limits import CALLS, Budget, certificate_in
-from ratchet.tasks.task import Task
-from ratchet.verifiers import Judge
 from ratchet.verifiers.fallible import errors_of, only_judges
-from ratchet.verifiers.verdict import Verifier, found_in
+from ratchet.verifiers.verdict import Verifier
 
 MOST_VOTES = 40
 """That `sure` may ask for, where the user has not said how many."""
@@ -73,30 +69,3 @@ def require_fit(policy: Policy, budget: Budget, verify: Verifier | None) -> None
             "a judge's verdict says how sure an answer is only if its error rates are known; "
             "measure them with `check`, and give them to Fallible (--false-refute, --false-accept)"
         )
-
-
-def conditions_of(
-    model: Model,
-    task: Task,
-    policy: Policy,
-    budget: Budget,
-    parts: Sequence[object] = (),
-    prompt: object = None,
-) -> Conditions:
-    """All that a calibration depends on, but for the kind of task."""
-    search = {"policy": policy.name}
-    if policy not in BUILT_IN.values():
-        search["policy's code"] = source_digest(policy.function)
-    if any(parts):
-        search["parts' code"] = source_digest(tuple(parts))
-    if prompt:
-        search["prompt"] = prompt if isinstance(prompt, str) else source_digest(prompt)
-    if policy.verifies:
-        search["verifier"] = task.verifier_kind
-    if policy.verifies and (judge := found_in(task.verify, Judge)):
-        search["judge"] = getattr(judge.ask, "name", None) or source_digest(judge.ask)
-        search["judge's question"] = judge.question
-    found: Conditions = as_json(
-        {"model": model.conditions(), "search": search, "limits": budget.chosen}
-    )
-    return found

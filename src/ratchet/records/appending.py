@@ -36,22 +36,25 @@ def headings(path: Path, columns: Collection[str]) -> list[str]:
 def append_rows(path: Path, columns: Sequence[str], rows: Sequence[Cells]) -> None:
     """Each cell goes under its heading. A new file has the `columns`."""
     is_new = not (path.exists() and path.stat().st_size)
-    path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        (_to_workbook if is_workbook(path) else _to_text)(path, columns, rows, is_new)
+        with in_place_of(path) as new:  # so that a full disk cannot tear the table
+            (_to_workbook if is_workbook(path) else _to_text)(path, new, columns, rows, is_new)
     except OSError as error:
         cure = "if another program has it open, close it and run again"
         raise OSError(f"{path}: no rows were added: {error.strerror or error}; {cure}") from error
 
 
-def _to_text(path: Path, columns: Sequence[str], rows: Sequence[Cells], is_new: bool) -> None:
+def _to_text(
+    path: Path, new: Path, columns: Sequence[str], rows: Sequence[Cells], is_new: bool
+) -> None:
     if is_new:
         delimiter, names = "\t" if path.suffix.lower() == ".tsv" else ",", list(columns)
         start = f"\ufeff{delimiter.join(names)}\r\n"  # the mark tells Excel that it is UTF-8
     else:
         delimiter, names = text.header_in(path, columns)
-        start = "" if path.read_bytes().endswith((b"\n", b"\r")) else "\r\n"
-    with path.open("a", encoding="utf-8", newline="") as file:
+        new.write_bytes(old := path.read_bytes())
+        start = "" if old.endswith((b"\n", b"\r")) else "\r\n"
+    with new.open("a", encoding="utf-8", newline="") as file:
         file.write(start)
         writer = csv.writer(file, delimiter=delimiter)
         writer.writerows([_as_text(row.get(name, "")) for name in names] for row in rows)
@@ -63,7 +66,9 @@ def _as_text(cell: str) -> str:
     return f"'{cell}" if is_changed and not _PLAIN_NUMBER.fullmatch(cell) else cell
 
 
-def _to_workbook(path: Path, columns: Sequence[str], rows: Sequence[Cells], is_new: bool) -> None:
+def _to_workbook(
+    path: Path, new: Path, columns: Sequence[str], rows: Sequence[Cells], is_new: bool
+) -> None:
     book = tables.workbook(path, is_new=is_new)
     if is_new:
         book.active.append(columns)
@@ -74,8 +79,7 @@ def _to_workbook(path: Path, columns: Sequence[str], rows: Sequence[Cells], is_n
             if row.get(name):
                 cell = sheet.cell(number, column, row[name])
                 cell.data_type, cell.number_format = "s", "@"
-    with in_place_of(path) as new:
-        book.save(new)
+    book.save(new)
 
 
 def _sheet_of(path: Path, book: Any, columns: Collection[str]) -> tuple[Any, list[str]]:

@@ -115,7 +115,7 @@ class Limit:
     """A semaphore that the event loops of several threads can share."""
 
     def __init__(self, limit: int) -> None:
-        self._limit = limit
+        self.limit = limit
         self._line: dict[Future[None], tuple[int, asyncio.AbstractEventLoop]] = {}
         """In order of arrival, with each one's thread and loop. The first `limit` have a place."""
         self._lock = threading.Lock()
@@ -127,9 +127,9 @@ class Limit:
         with self._lock:
             self._line[turn] = thread, loop
             # A blocking call inside a job has paused the loop on which those ahead would end.
-            holders = islice(self._line.values(), self._limit)
+            holders = islice(self._line.values(), self.limit)
             nested = any(at == thread and on is not loop for at, on in holders)
-            if nested or len(self._line) <= self._limit:
+            if nested or len(self._line) <= self.limit:
                 turn.set_result(None)
         try:
             with queueing():
@@ -139,6 +139,6 @@ class Limit:
         finally:
             with self._lock:
                 del self._line[turn]
-                for ahead in islice(self._line, self._limit):
+                for ahead in islice(self._line, self.limit):
                     if not ahead.done():
                         ahead.set_result(None)

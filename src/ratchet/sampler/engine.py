@@ -1,5 +1,6 @@
 """A token tree with the vocabulary that turns its paths into replies."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from weakref import WeakValueDictionary
@@ -52,7 +53,8 @@ class Engine:
             kept = before_stop(text, query.sampling.stop)
             if kept != text:
                 return kept, "stop"
-        if len(tokens) == query.sampling.max_tokens or start.depth + len(tokens) == self.context:
+        limit = query.sampling.max_tokens or math.inf
+        if len(tokens) >= limit or start.depth + len(tokens) == self.context:
             return self.decode(tokens), "length"
         return None
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ratchet.draws.draw import Draw, Query, Tokens, edit, edited
 from ratchet.draws.spending import Size
-from ratchet.draws.totals import current_total
+from ratchet.draws.totals import Request, current_total
 from ratchet.rounding import significant
 from ratchet.sampler.ranking import Prefix
 from ratchet.sampler.tree import Holder
@@ -44,7 +44,7 @@ class TreeBranches:
 
     async def _list(self, prefix: Prefix, wanted: int, ahead: Sequence[Prefix]) -> dict[str, Any]:
         size = Size(0 if prefix.path else len(self.model.prompt_of(self.query)), 1)
-        async with current_total().request(self.model, size) as request:
+        async with current_total().request(Request(self.model, size)) as request:
             found = await self.model.compute(_listed, self.query, prefix, wanted, ahead, self._held)
             request.pay_for(size)
         return found
@@ -61,7 +61,7 @@ class TreeBranches:
 
     async def _finish(self, prefix: Prefix) -> dict[str, Any]:
         greedy = replace(self.query, sampling=replace(self.query.sampling, temperature=0))
-        reply = await self.model.go_on(greedy, 0, 0, prefix.path)
+        reply = await self.model.go_on(replace(greedy, limit_by="model"), 0, 0, prefix.path)
         return {"text": reply.text, "finish": reply.finish, "tokens": reply.tokens}
 
     def _used(self, tokens: Tokens) -> None:

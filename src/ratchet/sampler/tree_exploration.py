@@ -5,7 +5,7 @@ from collections.abc import Callable, Container
 from ratchet.answers.key import Key, identity, settles
 from ratchet.draws.draw import Draw, Query, Round, Tokens
 from ratchet.draws.spending import Size
-from ratchet.draws.totals import current_total
+from ratchet.draws.totals import Request, current_total
 from ratchet.sampler.tree import Holder
 from ratchet.sampler.tree_sampler import TreeSampler
 from ratchet.sampler.walk import Walk, most_positions
@@ -56,7 +56,7 @@ class TreeExploration:
     async def _make(self) -> Round:
         before = self.positions or self.next_round.prompt
         so_far = self.query, self.settled, self.until, self.rounds, self.leaves, self._held
-        async with current_total().request(self.model, self.next_round) as request:
+        async with current_total().request(Request(self.model, self.next_round)) as request:
             found = await self.model.compute(_round, *so_far)
             request.pay_for(Size(request.most.prompt, found.positions - before))
         return found

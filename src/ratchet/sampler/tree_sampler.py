@@ -2,15 +2,16 @@
 
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from ratchet.draws.draw import Draw, Query, Rendered, Tokens, edit, edited
+from ratchet.draws.draw import RUNAWAY, Draw, Query, Rendered, Tokens, edit, edited
 from ratchet.draws.elsewhere import workers_for
 from ratchet.draws.model import Model
 from ratchet.draws.spending import Size
 from ratchet.draws.store_records import Slot
-from ratchet.draws.totals import current_total
+from ratchet.draws.totals import Request, current_total
 from ratchet.sampler.avoid import Avoid
 from ratchet.sampler.engine import Engine
 from ratchet.sampler.sample import sample
@@ -36,9 +37,6 @@ class TreeSampler(Model):
         return found
 
     async def generate(self, query: Query, seed: int, index: int) -> Draw:
-        return await sample(self.engine, query, seed, index)
-
-    async def _new_draw(self, query: Query, seed: int, index: int) -> Draw:
         return await self.go_on(query, seed, index)
 
     def most(self, query: Query) -> Size:
@@ -50,7 +48,7 @@ class TreeSampler(Model):
             return await self.draw(query, seed, index)
         slot = self._slot_avoiding(query, seed, index, avoid)
         make = partial(self.go_on, query, seed, index, avoid=avoid)
-        return await self.store.fetch(query, slot, make, self.render)
+        return await self._suitable(query, slot, make)
 
     def _slot_avoiding(self, query: Query, seed: int, index: int, avoid: Avoid) -> Slot:
         """Earlier releases listed any number of exclusions, and their draws are still found."""
@@ -75,12 +73,18 @@ class TreeSampler(Model):
         avoid: Avoid | None = None,
     ) -> Draw:
         """The rest of a draw, of which only the new tokens come out of the run's total."""
-        prompt, longest = self.most(query)
-        most = Size(0 if begun else prompt, longest - len(begun))
-        async with current_total().request(self, most) as request:
-            draw = await self.compute(_sample, query, seed, index, avoid, begun, one_line)
-            request.pay_for(Size(most.prompt, len(draw.tokens) - len(begun)))
-        return draw
+
+        async def attempt(_: int, limit: int) -> list[Draw]:
+            most = Size(0 if begun else self.most(query).prompt, limit - len(begun))
+            asked = replace(query, sampling=replace(query.sampling, max_tokens=limit), settled=None)
+            async with current_total().request(Request(self, most)) as request:
+                draw = await self.compute(_sample, asked, seed, index, avoid, begun, one_line)
+                request.pay_for(Size(most.prompt, len(draw.tokens) - len(begun)))
+            if draw.finish == "length":  # the chat template may have opened its reasoning
+                self.token_limit.thinks |= self.render(query).text.rstrip().endswith("<think>")
+            return [draw]
+
+        return (await self.token_limit.draw(self, query, 1, attempt))[0]
 
     async def next_line(self, query: Query, seed: int, index: int, begun: Draw) -> Draw:
         """The same draw as `draw` gives, up to its next line end."""
@@ -95,7 +99,8 @@ class TreeSampler(Model):
         text, tokens = edited(begun.text, line["text"]), (*begun.tokens, *line["tokens"])
         so_far = begun.probability if begun.tokens else 1.0
         probability = so_far * line["p"] if so_far and "p" in line else None  # older lines lack it
-        return Draw(text, line["finish"], tokens, probability, prompt_tokens=self.prompt_of(query))
+        draw = Draw(text, line["finish"], tokens, probability, self.prompt_of(query))
+        return draw._replace(room=RUNAWAY * self.token_limit.cuts(query, draw))
 
 
 async def _sample(

@@ -18,9 +18,11 @@ def conclude(checking: Checking, has_failed: bool) -> tuple[Event | None, str]:
     is_unfinished = has_failed or reason in stops.UNFINISHED
     if is_unfinished and not ledger.accepted:
         return None, reason
-    unsure = reason if reason == stops.MODEL_ERROR else stops.ABSTAINED
+    has_erred = stops.MODEL_ERROR in (reason, checking.supply.dry)
+    unsure = stops.MODEL_ERROR if has_erred else stops.ABSTAINED
     if lead is None:
-        return None, unsure if needed and ledger.belief.verdicts else reason
+        is_unsure = needed and (ledger.belief.verdicts or reason == stops.OUT_OF_TIME)
+        return None, unsure if has_erred or is_unsure else reason
 
     outcome = ledger.events[lead.place].outcome
     is_open = outcome == "passed" and reason != stops.ACCEPTED

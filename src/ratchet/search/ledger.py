@@ -6,11 +6,11 @@ from typing import Any
 
 from ratchet.answers.key import WITHHELD, read
 from ratchet.constraints.ratchet import Commit, Ratchet
-from ratchet.draws.draw import Draw
+from ratchet.draws.draw import RUNAWAY, Draw
 from ratchet.search.belief import Belief, Topic
 from ratchet.search.candidate import Candidate
 from ratchet.search.meter import Charge
-from ratchet.search.receipt import Decision, Event
+from ratchet.search.receipt import NEVER_ENDED, Decision, Event
 from ratchet.search.refuted import Refuted
 from ratchet.tasks.form import Form, Reading
 from ratchet.verifiers.fallible import Errors
@@ -84,7 +84,7 @@ class Ledger:
             drawn,
             is_broken,
             is_repeat,
-            found.fault,
+            NEVER_ENDED if draw.room == RUNAWAY else found.fault,
             prompt_tokens=charge.prompt_tokens,
             about="reply" if by_wording else "answer",
             reasoning=draw.reasoning,

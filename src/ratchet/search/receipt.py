@@ -7,13 +7,22 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ratchet.constraints.ratchet import Commit
-from ratchet.search.stops import ABSTAINED, ACCEPTED, UNSURE_AND_WAITING, VOTED, WAITING
+from ratchet.search.stops import (
+    ABSTAINED,
+    ACCEPTED,
+    OUT_OF_CALLS,
+    RUN_OUT_OF_CALLS,
+    UNSURE_AND_WAITING,
+    VOTED,
+    WAITING,
+)
 from ratchet.tasks.form import Form
 
 if TYPE_CHECKING:
     import pandas as pd
 
 CHECKS = frozenset({"accepted", "refuted", "undecided", "passed", "failed"})
+NEVER_ENDED = "the reply did not end, though the token limit was raised for it"
 UNFINISHED_CHECK = "the search ended before its verdict came"
 STATUSES = {
     VOTED: "chosen",
@@ -214,6 +223,22 @@ class Receipt:
                 weights[event.answer] += event.weight
         whole, ranked = sum(weights.values()) or 1, sorted(weights.items(), key=lambda x: -x[1])
         return {answer: weight / whole for answer, weight in ranked}
+
+    @property
+    def unobserved(self) -> bool:
+        """Whether draws lost to an error, an abort or a default token limit may have decided it.
+
+        They have not if a reply was accepted, the calls ran out, or they could not turn its vote.
+        """
+        lost = [
+            e for e in self.events if e.outcome in ("error", "abort") or e.feedback == NEVER_ENDED
+        ]
+        if not lost or self.accepted or self.stop_reason in (OUT_OF_CALLS, RUN_OUT_OF_CALLS):
+            return False
+        first, second, *_ = *self.votes.values(), 0, 0
+        return self.stop_reason != VOTED or round((first - second) * self.count("voted")) <= len(
+            lost
+        )
 
     @property
     def tied(self) -> bool:

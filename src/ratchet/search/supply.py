@@ -165,6 +165,9 @@ class Supply:
             model, own, _ = sources[0]
             alike = list(takewhile(lambda source: source.model is model, sources))
             sources = alike[: int(await self.affordable(model, own))]
+            if isinstance(model, TreeModel):  # for a reply that is drawn again with more room
+                prompts = len(sources) - (not self._meters[model].has_prompt(model.prompt_of(own)))
+                self.tab.allow(self.tokens_left + prompts * model.most(own).prompt)
             self.dry = self.dry or (None if sources else stops.OUT_OF_TOKENS)
         return sources
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from ratchet.answers.key import WITHHELD
 from ratchet.answers.reasoning import split_reasoning
 from ratchet.errors import printable
-from ratchet.search.receipt import Event, Receipt
+from ratchet.search.receipt import NEVER_ENDED, Event, Receipt
 from ratchet.search.stops import (
     MODEL_ERROR,
     NO_ANSWERS,
@@ -51,7 +51,7 @@ def trouble(receipts: Sequence[Receipt]) -> str | None:
         said.append(
             f"{len(unfinished)} of {len(receipts)} searches are unfinished "
             f"({unfinished[0].stop_reason}) and count as unsolved; "
-            "with a store, the same run goes on from here"
+            "with a store, a larger total goes on from here"
         )
     if failed := [r for r in receipts if r.stop_reason == MODEL_ERROR]:
         tasks = list(dict.fromkeys(receipt.task for receipt in failed))
@@ -93,6 +93,9 @@ def why_blank(events: Iterable[Event]) -> str:
     if not blank:
         return "their policy found none"
     ((outcome, count),) = Counter(event.outcome for event in blank).most_common(1)
+    if endless := sum(event.feedback == NEVER_ENDED for event in blank):
+        cure = "give stop strings (--stop), or your own max_tokens (--max-tokens)"
+        return f"{endless} replies did not end, though the token limit was raised for them; {cure}"
     if cut := sum(map(_cut_while_thinking, blank)):
         return f"thinking used up the token limit in {cut} of the replies; {MORE_ROOM}"
     if outcome == "truncated":

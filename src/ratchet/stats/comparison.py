@@ -1,11 +1,11 @@
 """The one paired comparison, and the one verdict rule, for welcome and unwelcome results."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,7 @@ from ratchet.stats.sides import Scores, Side, cost_tables, searches_of
 
 SUPPORTED, REFUTED, INCONCLUSIVE = "SUPPORTED", "REFUTED", "INCONCLUSIVE"
 SMALLEST_EFFECT = 0.02
+C = TypeVar("C", bound="Comparison")
 FLOOR, CEILING = 0.10, 0.90
 
 ANSWERS = {
@@ -32,6 +33,7 @@ ANSWERS = {
     "floor": "these tasks are too hard to tell",
     "ceiling": "these tasks are too easy to tell",
     "void": "no fair comparison was made",
+    "unobserved": "too many searches were lost to tell",
 }
 """In plain words, for each verdict and for some of the doubts."""
 
@@ -75,6 +77,8 @@ class Comparison(Result):
     """Why the arms' budgets allow no verdict, if they do not."""
     scale: tuple[float, float] = RATES
     """The lowest and the highest score, to which the floor and the ceiling refer."""
+    extremes: tuple["Comparison", ...] = field(default=(), compare=False)
+    """The same, had every unknown outcome gone against A, and had every one gone for it."""
 
     @property
     def null(self) -> str:
@@ -111,7 +115,7 @@ class Comparison(Result):
 
     @property
     def doubt(self) -> str:
-        """Why the verdict is INCONCLUSIVE: void, floor, ceiling or unresolved. Otherwise empty."""
+        """Why it is INCONCLUSIVE, if it is: void, unobserved, floor, ceiling or unresolved."""
         return self._judge()[1]
 
     @property
@@ -127,15 +131,27 @@ class Comparison(Result):
         return f"{delta} points (95% interval {low} to {high})"
 
     def _judge(self) -> tuple[str, str, str]:
+        """Return the verdict, any doubt, and the reason."""
         found = f"{self.a} − {self.b} is {self.effect} over {self.tasks} tasks"
         if self.void:
             return INCONCLUSIVE, "void", f"{self.void}; {found}"
+        judged = self._by_interval(found)
+        if any(extreme.verdict != judged[0] for extreme in self.extremes):
+            lost = " and ".join(f"{s.unknown:,} of {name}" for name, s in self._named if s.unknown)
+            said = (
+                f"searches that were not observed or not graded ({lost}) could change the verdict"
+            )
+            return INCONCLUSIVE, "unobserved", f"{said}; {found}"
+        return judged
+
+    def _by_interval(self, found: str) -> tuple[str, str, str]:
         if self.above:
             return SUPPORTED, "", f"{found}, above zero"
         if self.below:
             return REFUTED, "", f"{found}, below zero"
         spans_zero = self.low <= 0 <= self.high
-        if spans_zero and (edge := self._edge()):
+        edges = (each._edge() for each in (self, *self.extremes))
+        if spans_zero and (edge := next(filter(None, edges), None)):
             return INCONCLUSIVE, edge[0], f"{edge[1]}; {found}"
         if self.low <= 0 and self.high < self.smallest:
             useful = f"{100 * self.smallest:.3g} points" if self.rates else f"{self.smallest:.3g}"
@@ -352,6 +368,21 @@ def graded_in_both(a: Side, b: Side) -> tuple[Side, Side]:
     if not (tasks := [task for task in a.scores if task in b.scores]):
         raise InputError("no task could be graded on both sides; give gold answers or a verifier")
     return a.on(tasks), b.on(tasks)
+
+
+def allowing_for_unknown(judge: Callable[[Side, Side], C], a: Side, b: Side) -> C:
+    """Compare two sides, with an interval that holds however unknown outcomes would have gone.
+
+    A task that neither side could grade is no part of the comparison.
+    """
+    found = judge(*graded_in_both(a, b))
+    if not (a.unknown or b.unknown):
+        return found
+    tasks = [*{**a.scores, **b.scores}]
+    extremes = tuple(judge(a.assuming(x, tasks), b.assuming(1 - x, tasks)) for x in (0, 1))
+    cases = found, *extremes
+    low, high, p = min(c.low for c in cases), max(c.high for c in cases), max(c.p for c in cases)
+    return replace(found, low=low, high=high, p=p, p_adjusted=p, extremes=extremes)
 
 
 def adjusted(comparisons: Sequence[Comparison]) -> list[Comparison]:

@@ -1,22 +1,19 @@
 """A regression gate: a comparison that asks whether a loss beyond a margin is ruled out."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from numbers import Real
 from statistics import NormalDist
 from typing import Any
 
-import numpy as np
-
 from ratchet.display.result import Tables
 from ratchet.display.tables import table
-from ratchet.display.words import counted
+from ratchet.display.words import counted, fill
 from ratchet.errors import InputError
 from ratchet.stats import intervals
 from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SUPPORTED, Comparison, answer
 from ratchet.stats.margins import margin_interval, z_from
 from ratchet.stats.scale import RATES, Scale
-from ratchet.stats.sides import Scores
 
 MOST_TASKS, POWER = 1_000_000, 0.8
 LISTED, BRIEF = 50, 240
@@ -31,6 +28,8 @@ class NoWorse(Comparison):
     tasks_to_settle: int
     stopped_of: int | None = None
     """Where the run stopped early, the tasks that it would have had."""
+    on_wrong: "NoWorse | None" = field(default=None, compare=False)
+    """The same gate on the share that is not answered wrongly, where B may give no answer."""
 
     def __bool__(self) -> bool:
         return self.verdict == SUPPORTED
@@ -48,11 +47,25 @@ class NoWorse(Comparison):
     def _margin(self) -> str:
         return f"{100 * self.no_worse:.3g} points" if self.rates else f"{self.no_worse:.3g}"
 
+    @property
+    def _wrong_answers(self) -> str:
+        """How wrong answers rose, if that keeps the gate from passing."""
+        if self.on_wrong is None or self.on_wrong:
+            return ""
+        rates = 1 - self.on_wrong.mean_a, 1 - self.on_wrong.mean_b
+        return fill("“{}” answers {:.1%} of the tasks wrongly, against {:.1%}", self.a, *rates)
+
     def _judge(self) -> tuple[str, str, str]:
-        found = f"{self.a} − {self.b} is {self.effect} over {self.tasks} tasks"
+        own = super()._judge()
+        if self.on_wrong is None or self.on_wrong or self.void or own[0] == REFUTED:
+            return own
+        verdict, doubt, reason = self.on_wrong._judge()
+        if own[0] == verdict:
+            return own
+        return verdict, doubt, f"{self._wrong_answers}; counting only those as failures, {reason}"
+
+    def _by_interval(self, found: str) -> tuple[str, str, str]:
         loss = f"a loss of more than {self._margin}"
-        if self.void:
-            return INCONCLUSIVE, "void", f"{self.void}; {found}"
         if self.high < -self.no_worse:
             return REFUTED, "", f"{found}, which shows {loss}"
         if self.scale == RATES and self.mean_a == self.mean_b == 0:
@@ -73,7 +86,8 @@ class NoWorse(Comparison):
         on = f"on {counted(self.tasks, 'task')}"
         if self.stopped_of:
             on = f"it stopped early, after {self.tasks:,} of {self.stopped_of:,} tasks. On those"
-        return f"{answer(self.verdict, self.doubt)}: {on}, {self.contrast}."
+        wrong = self._wrong_answers and f" {self._wrong_answers}."
+        return f"{answer(self.verdict, self.doubt)}: {on}, {self.contrast}.{wrong}"
 
     @property
     def notes(self) -> list[str]:
@@ -128,10 +142,7 @@ def require_margin(no_worse: float, span: float = 1.0) -> None:
         raise InputError(f"no_worse must be above 0 and below {span:g}{example}, not {no_worse!r}")
 
 
-def gated(
-    found: Comparison, no_worse: float, ungraded: Scores, stopped_of: int | None = None
-) -> NoWorse:
-    """`ungraded` has B's scores where A could not be graded. Those tasks may all have broken."""
+def gated(found: Comparison, no_worse: float, stopped_of: int | None = None) -> NoWorse:
     scale = RATES if found.rates else Scale(*found.scale)
     require_margin(no_worse, scale.span)
     a, b = (found.frame[side].to_numpy(float) for side in "AB")
@@ -143,15 +154,10 @@ def gated(
         estimate = intervals.allowing_for(estimate, differences, displaced)
     low, high = (scale.steady(share * scale.span) for share in estimate[1:])
 
-    void, margin = found.void, no_worse / scale.span
-    if ungraded and low > -no_worse:
-        at_worst = np.append(differences, -scale.shares(np.array([*ungraded.values()], float)))
-        if margin_interval(at_worst, is_watched)[0] <= -margin:
-            void = void or f"{found.a} could not be graded on {counted(len(ungraded), 'task')}"
     own: dict[str, Any] = {each.name: getattr(found, each.name) for each in fields(Comparison)}
-    own |= {"low": low, "high": high, "void": void, "scale": scale}
+    own |= {"low": low, "high": high, "scale": scale}
     own["method"] = "a confidence sequence, by betting" if is_watched else "a paired score interval"
-    needed = _tasks_to_settle(z_from(differences, -margin), found.tasks)
+    needed = _tasks_to_settle(z_from(differences, -no_worse / scale.span), found.tasks)
     return NoWorse(**own, no_worse=float(no_worse), tasks_to_settle=needed, stopped_of=stopped_of)
 
 

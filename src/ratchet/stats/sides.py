@@ -1,6 +1,6 @@
 """The two sides of a comparison: their scores, and what else its page can say of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -27,6 +27,15 @@ class Side:
 
     def on(self, tasks: Sequence[str]) -> Self:
         return replace(self, scores={task: self.scores[task] for task in tasks})
+
+    @property
+    def unknown(self) -> int:
+        """How many of its outcomes were not observed, or could not be graded."""
+        return self.ungraded
+
+    def assuming(self, score: float, tasks: Iterable[str]) -> Self:
+        """Return its scores on these tasks, had each unknown outcome been this one."""
+        return replace(self, scores={task: self.scores.get(task, score) for task in tasks})
 
     def about(self) -> str:
         return self.source

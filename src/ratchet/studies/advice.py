@@ -134,7 +134,8 @@ def advise(
     """The arm that pays least for a solved task, of runs on pilot tasks, a replay or a forecast.
 
     Prices are for one verifier call, draw, reward call, step check and program run, in money or
-    in seconds. Without a `draw_price`, draws cost what the model's own `prices` say. Given the
+    in seconds. Without a `draw_price`, draws cost what the model's own `prices` say, and without
+    a `call_price`, calls cost what the verifier's or the judge's do. Given the
     `worth` of a solved task, it is the arm that gains most, net of its costs. Where some arms
     verify their answers, those that do not are left out. `arms` narrows the choice.
 
@@ -146,9 +147,9 @@ def advise(
     require_above_zero(worth=worth)
     if isinstance(source, list | tuple):
         return advise_on(source, tasks, draw_price, worth, margin, calls, seed)
-    if call_price is None or tasks is not None or isinstance(draw_price, Sequence):
+    if tasks is not None or isinstance(draw_price, Sequence):
         raise InputError(
-            "to choose a policy, give runs, a call_price and at most one draw_price; "
+            "to choose a policy, give runs and at most one draw_price; "
             "to choose a cascade, give a list of models or logs"
         )
     given = {"call": call_price, "draw": draw_price, "reward": reward_price}
@@ -197,9 +198,15 @@ def _by_arm(source: object) -> dict[str, pd.DataFrame]:
 
 def _costs(arm: str, tasks: pd.DataFrame, prices: Mapping[str, float | None]) -> pd.Series:
     priced = [price * tasks[name] for name, price in prices.items() if price and name in tasks]
+    judging = tasks.get("judge_cost")
+    if prices["verifier_calls"] is None:
+        if judging is None or judging.isna().any():
+            cure = "give call_price (--call-price), or a verifier or judge with prices"
+            raise InputError(f"the verifier calls of {arm} have no price; {cure}")
+        priced.append(judging)
     if prices["generations"] is None:
         if "cost" not in tasks or tasks["cost"].isna().any():
             cure = "give draw_price (--draw-price), or a model with prices"
             raise InputError(f"the draws of {arm} have no price; {cure}")
-        priced.append(tasks["cost"])
+        priced.append(tasks["cost"] - tasks.get("judge_cost", 0))
     return sum(priced, 0 * tasks["solved"])

@@ -59,6 +59,7 @@ def run_logs(
     experiment.models = {name: in_order(own, order) for name, own in experiment.models.items()}
     runs = experiment.run(tasks, seeds_from(seed, seeds or shuffles_for(len(tasks), order)))
     runs.setup |= {"key": logs[0].key, "verifier": logs[0].verifier, "order": order}
+    runs.setup |= {name: said for log in logs for name, said in log._about_key.items()}
     for name, plan in experiment.plans.items():
         model_of_arm = experiment.models[name]
         own = (receipt for receipt in runs.receipts if receipt.arm == name)

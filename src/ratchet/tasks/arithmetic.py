@@ -12,7 +12,7 @@ from ratchet.answers.numbers import leading_number
 from ratchet.answers.reasoning import without_reasoning
 from ratchet.errors import InputError
 from ratchet.tasks.generate import distinct
-from ratchet.tasks.task import Task
+from ratchet.tasks.task import Suggested, Task
 
 _OPERATORS: dict[type, Callable[[Fraction, Fraction], Fraction]] = {
     ast.Add: operator.add,
@@ -38,7 +38,7 @@ def multiplication(
             answer=str(a * b),
             key=leading_number,
             verify=_is_product,
-            max_tokens=2 * sum(digits) + 2,
+            max_tokens=Suggested(2 * sum(digits) + 2),
             data={"a": a, "b": b},
         )
 
@@ -68,7 +68,7 @@ def factoring(digits: int = 3, n: int = 100, *, seed: int = 0, pilot: bool = Fal
                     key=leading_number,
                     verify=_divides,
                     grade=_divides,
-                    max_tokens=digits + 5,
+                    max_tokens=Suggested(digits + 5),
                     data={"number": number},
                 )
 
@@ -100,7 +100,7 @@ def target(numbers: int = 3, n: int = 100, *, seed: int = 0, pilot: bool = False
                     key=expression,
                     verify=_makes_target,
                     grade=_makes_target,
-                    max_tokens=6 * numbers + 4,
+                    max_tokens=Suggested(6 * numbers + 4),
                     stop=("\n", "="),
                     data={"numbers": sorted(given), "target": int(goal)},
                 )

@@ -1,6 +1,7 @@
 """Task files, in the layouts that public sets have. docs/tasks.md lists the columns."""
 
 import logging
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -20,7 +21,7 @@ from ratchet.tasks.gold_columns import CHOICE_ANSWERS, GoldColumns
 from ratchet.tasks.golds import AnyOf, boxed_answer, final_answer
 from ratchet.tasks.keys import hardest, keys_for, suited_key
 from ratchet.tasks.messages import Turn, as_messages, with_system
-from ratchet.tasks.task import Task
+from ratchet.tasks.task import Suggested, Task
 from ratchet.verifiers.unit_tests import UnitTests
 
 QUESTIONS = ("prompt", "question", "problem", "objective")
@@ -65,6 +66,7 @@ ROLES = {
     "entry_point": ("entry_point",),
     "schema": ("schema", "json_schema", "response_schema", "output_schema", "response_format"),
     "tools": ("tools", "functions"),
+    "image": ("image", "images", "image_1", "image_path", "image_url", "img", "picture", "photo"),
 }
 ASKING = ("instruction", *QUESTIONS, "question_stem", "question_content", "query")
 AFTER = ("input", "starter_code")
@@ -73,7 +75,11 @@ DOUBTFUL = ("text", "query")
 """Beside a question, these may hold what a model must not see, as Spider's query does."""
 REFERENCES = ("canonical_solution", "code", "solutions", "challenge_test_list", *ALIASES)
 """Columns that a model must not see."""
-WORKED_TOKENS = 512
+_IMAGE = re.compile(
+    r"\.(png|jpe?g|gif|webp|bmp|tiff?|svg)\b|^\W*(data:image|http|bytes|PIL|b')", re.I
+)
+"""Unlike the name of a container's image."""
+WORKED_TOKENS = Suggested(512)
 logger = logging.getLogger("ratchet")
 
 
@@ -248,6 +254,11 @@ class _TaskFile:
         worked = worked or self.columns.find("solution", row) is not None
         chat, form = self.chats[place], self.forms[place]
         asked = self._asked(row, options, chat)
+        for column in self.columns.present("image", row):
+            cell = row.fields[column]
+            if cell and ("<image" in asked or _IMAGE.search(str(cell)[:2000])):
+                cure = "to ask the text alone, give --columns image="
+                raise row.error(f"the column {column} has an image, which cannot be sent; {cure}")
         prefill = row.fields.get(self.columns.find("prefill", row) or "")
         settings: dict[str, Any] = {
             "prompt": asked.strip(),
@@ -272,7 +283,7 @@ class _TaskFile:
             settings |= {"prompt": "", "messages": as_messages([*earlier, last, *later])}
         settings |= form | {"data": row.fields, "_row": row.original or row.fields}
         try:
-            task = Task(id=name, key=key, **settings)
+            task = Task(id=name, key=key, _is_numbered=not self.text("id", row), **settings)
         except InputError as error:
             raise row.error(str(error)) from None
         try:

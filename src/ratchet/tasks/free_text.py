@@ -3,7 +3,7 @@
 import re
 
 from ratchet.tasks.generate import distinct
-from ratchet.tasks.task import Task
+from ratchet.tasks.task import Suggested, Task
 
 ELEMENTS = """hydrogen helium lithium beryllium boron carbon nitrogen oxygen fluorine neon sodium
 magnesium alumin(?:i)?um silicon phosphorus sul(?:f|ph)ur chlorine argon potassium calcium scandium
@@ -35,7 +35,7 @@ def free_text(n: int = 64, *, seed: int = 0, pilot: bool = False) -> list[Task]:
             key="semantic",
             verify=_names_it,
             grade=_names_it,
-            max_tokens=24,
+            max_tokens=Suggested(24),
             stop=(".", "\n"),
             data={"name": name},
         )

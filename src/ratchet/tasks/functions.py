@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from ratchet.tasks.generate import distinct
-from ratchet.tasks.task import Task
+from ratchet.tasks.task import Suggested, Task
 from ratchet.verifiers.sandbox import Sandbox
 from ratchet.verifiers.unit_tests import UnitTests
 
@@ -65,7 +65,7 @@ def functions(
             key="code",
             verify=tests_of("\n".join(tests[:VISIBLE])),
             grade=tests_of("\n".join(tests)),
-            max_tokens=96,
+            max_tokens=Suggested(96),
             stop=("```", "\n\n#", "\n\nprint", "\n\n\n"),
         )
 

@@ -11,6 +11,8 @@ from ratchet.tasks.task import Task
 
 MISREAD = "warning about the key"
 """Its name in a result's `setup`, so that it is saved, and reaches what is made from the result."""
+KEY_DECIDES = "no verdict, because of the key"
+"""In a setup, why a verdict would only be an effect of a key that the user did not name."""
 MANY, FEWEST = 0.3, 3
 """The share of replies, and the number of them, from which there is a warning."""
 EXAMPLES = 2
@@ -107,7 +109,10 @@ def _end_of(text: str) -> str:
 
 
 def key_warning(
-    tasks: Iterable[Misreadings], fewest: float = FEWEST, where: str = "--key"
+    tasks: Iterable[Misreadings],
+    fewest: float = FEWEST,
+    where: str = "--key",
+    is_named: bool = True,
 ) -> dict[str, str]:
     """For a result's `setup`. It is empty unless the key is in doubt. `where` names another."""
     listed = list(tasks)
@@ -124,7 +129,10 @@ def key_warning(
     if holding and (restating := sum(task.restating for task in listed)):
         share = restating / sum(task.holding_gold.weight for task in listed)
         cure += f", such as sentence, which finds the gold answer in {share:.0%} of those replies"
-    return {MISREAD: f"the key may be the trouble: {found}; {cure}"}
+    warning = {MISREAD: f"the key may be the trouble: {found}; {cure}"}
+    if holding and not is_named:
+        warning[KEY_DECIDES] = "the default key misreads many replies, so name one (--key)"
+    return warning
 
 
 def _many(each: list[Suspects], fewest: float) -> tuple[float, str] | None:

@@ -18,6 +18,10 @@ from ratchet.tasks.values import as_json
 from ratchet.verifiers.verdict import ACCEPTED, REFUTED, Verdict, Verifier, check
 
 
+class Suggested(int):
+    """A token limit that ratchet set, and not the user. It is raised if it cuts a reply off."""
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
     """A search sees the prompt, the key and the verifier's verdicts, and never the gold answer."""
@@ -55,12 +59,15 @@ class Task:
     step: Verifier | None = None
     """Checks a reply up to the end of one of its lines. False means that this line is wrong."""
     max_tokens: int | None = None
+    """The limit on a reply. Without it, the limit is raised whenever it cuts a reply off."""
     stop: tuple[str, ...] = ()
     data: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """For the verifier's use: the row of the task file."""
     _suited: Suited | None = field(default=None, repr=False)
     _row: Mapping[str, Any] | None = field(default=None, repr=False)
     """The row that it was read from, under the columns' own names."""
+    _is_numbered: bool = field(default=False, repr=False)
+    """Whether its id is only the number of its row, which changes when rows are added."""
 
     def __post_init__(self) -> None:
         if self.messages:
@@ -84,7 +91,7 @@ class Task:
         if self.schema is not None and self._suited:
             self._take_key(answers.json)
         if self.form and self.max_tokens is None:
-            object.__setattr__(self, "max_tokens", FORM_TOKENS)
+            object.__setattr__(self, "max_tokens", Suggested(FORM_TOKENS))
 
     @cached_property
     def form(self) -> Form | None:

@@ -13,6 +13,7 @@ from ratchet.answers.objects import canonical, parsed, written
 from ratchet.tasks.schemas import adapter, with_defaults
 
 _LONG_NUMBER = re.compile(r"[\d.]{16}")
+_PLAIN = str, int, float, Decimal, list, set, frozenset, dict, type(None)
 
 Types = set[tuple[str, str]]
 """The path and the class of each value that JSON has no type for, such as a model or a date."""
@@ -70,7 +71,7 @@ def as_json(value: Any) -> str:
 
 def plain(value: Any, types: Types, path: str = "") -> Any:
     """Return an object as JSON values, and add to `types` the classes that are lost by that."""
-    if not (value is None or isinstance(value, str | int | float | Decimal | list | dict)):
+    if not isinstance(value, _PLAIN):
         types.add((path, type(value).__qualname__))
     if hasattr(value, "get_secret_value"):
         value = value.get_secret_value()

@@ -3,7 +3,7 @@
 import random
 
 from ratchet.tasks.generate import distinct
-from ratchet.tasks.task import Task
+from ratchet.tasks.task import Suggested, Task
 
 THINGS = ["apples", "pencils", "stamps", "marbles", "tickets", "candles"]
 
@@ -51,6 +51,6 @@ def _make(stream: random.Random) -> Task:
         id=f"{kind}-{a}-{b}-{c}",
         answer=str(answer),
         key="number",
-        max_tokens=128,
+        max_tokens=Suggested(128),
         data={"solution": f"{solution} The answer is {answer}."},
     )

@@ -38,6 +38,8 @@ class Terms(NamedTuple):
     """What decides a verdict, besides the task's conversation and the reply. JSON values."""
     code: str
     """A verdict that other code gave is refused, unless this is empty."""
+    sees_id: bool = False
+    """Whether the verifier takes the task, so that its id may decide a verdict."""
 
 
 class Keeper(Protocol):
@@ -102,7 +104,8 @@ class Costly(Wrapper):
 
     async def check_async(self, reply: str, task: Any) -> Verdict:
         row = [task.answer, task.data] if takes_task(self.function) else []
-        terms = Terms(self.name, self._owner, self.price, [self._draw, *row], self._code)
+        question = [self._draw, *row]
+        terms = Terms(self.name, self._owner, self.price, question, self._code, bool(row))
         ask = partial(check_async, opinion(self.function, self._draw), reply, task)
         return await kept(terms, reply, task, ask)
 

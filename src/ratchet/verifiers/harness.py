@@ -32,6 +32,15 @@ class Unrunnable(Exception):
 progress = sys.modules["_progress"] = Progress("_progress")
 
 
+def skipped_by_reply(error: BaseException | None) -> list[BaseException]:
+    """Return a failure if the reply's own code skipped a test, as it cannot excuse itself."""
+    import traceback
+
+    is_skip = type(error).__name__ in ("Skipped", "XFailed", "SkipTest")
+    where = "".join(traceback.format_exception(error)) if is_skip else ""
+    return [AssertionError("the reply skipped a test")] if '"<reply>"' in where else []
+
+
 def run_unittest(module: types.ModuleType, known_before: set[int]) -> None:
     import unittest
 
@@ -47,6 +56,9 @@ def run_unittest(module: types.ModuleType, known_before: set[int]) -> None:
             raised.append(err[1])
 
         addFailure = addError
+
+        def addSkip(self, test: Any, reason: str) -> None:
+            raised.extend(skipped_by_reply(sys.exception()))
 
         def addSubTest(self, test: Any, subtest: Any, err: Any) -> None:
             if err:
@@ -81,6 +93,10 @@ def run_pytest(tests: str, own_names: list[str], rehearse: bool) -> None:
             said = asyncio.run(said) if inspect.iscoroutine(said) else said
             assert said is not False, f"{pyfuncitem.name} returned False"
             return True
+
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_runtest_makereport(self, call: Any) -> None:
+            raised.extend(skipped_by_reply(call.excinfo and call.excinfo.value))
 
         def pytest_runtest_logreport(self, report: Any) -> None:
             if report.when == "call" and report.passed:

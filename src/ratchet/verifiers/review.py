@@ -43,7 +43,8 @@ class Review:
         self._record = self._place.with_suffix(".asked.jsonl")
         self._asked: dict[Shown, Recorded] = {}
         self._by_task: defaultdict[str, list[Shown]] = defaultdict(list)
-        self._on_sheet: set[Shown] = set()
+        self._by_prompt: defaultdict[str, list[Shown]] = defaultdict(list)
+        self._on_sheet: dict[Shown, Entry] = {}
         self._read_at: object = None
 
     def __call__(self, reply: str, task: Any) -> Verdict:
@@ -51,11 +52,26 @@ class Review:
             self.refresh()
         except InputError as error:  # or it would count as a verifier's crash, and the run go on
             raise BadSetup(str(error)) from None
-        question = Question.of(reply, task)
-        asked = self._asked.get(question.shown)
+        asked = self._asked.get(self._shown(reply, task))
         if asked is None or asked.verdict is None:
-            raise Waiting(self, question)
+            raise Waiting(self, asked.question if asked else Question.of(reply, task))
         return asked.verdict
+
+    def _shown(self, reply: str, task: Any) -> Shown:
+        """Return the question that was asked of this reply, under any number that its row had."""
+        own = Question.of(reply, task).shown
+        if own in self._asked:
+            return own
+        return next((shown for shown in self._about(task) if shown[2] == own[2]), own)
+
+    def _about(self, task: Any) -> list[Shown]:
+        name, prompt, _ = Question.of("", task).shown
+        alike = self._by_prompt[prompt]
+        return [s for s in alike if s[0] == name or (task._is_numbered and s[0].isdecimal())]
+
+    def entry(self, reply: str, task: Any) -> Entry | None:
+        """Return the row of the sheet that asks about this reply."""
+        return self._on_sheet.get(self._shown(reply, task))
 
     async def check_async(self, reply: str, task: Any) -> Verdict:
         """Never on another thread, since all its searches share what it has read."""
@@ -65,14 +81,12 @@ class Review:
         """About this reply, or with none about more of the task's than a search has come to."""
         if reply is None:
             return len(self.replies_to(task)) > calls
-        return Question.of(reply, task).shown in self._asked
+        return self._shown(reply, task) in self._asked
 
     def replies_to(self, task: Any) -> list[str]:
         """Those that were asked about, in order."""
         self.refresh()
-        name, prompt, _ = Question.of("", task).shown
-        found = (shown for shown in self._by_task[_loosely(name)] if shown[:2] == (name, prompt))
-        return [self._asked[shown].question.reply for shown in found]
+        return [self._asked[shown].question.reply for shown in self._about(task)]
 
     @property
     def latest(self) -> Path:
@@ -97,7 +111,9 @@ class Review:
         state = [(path, path.stat().st_mtime_ns, path.stat().st_size) for path in copies]
         if state == self._read_at:
             return
-        self._asked, self._by_task, self._on_sheet = {}, defaultdict(list), set()
+        self._asked, self._on_sheet = {}, {}
+        self._by_task.clear()
+        self._by_prompt.clear()
         kept = review_record.read(self._record)
         for question, verdict in kept:
             self._add(question)
@@ -105,6 +121,9 @@ class Review:
         for path in copies:
             if path.suffix not in UNREAD or path == copies[-1]:
                 self._take(path)
+        for shown, entry in self._on_sheet.items():
+            if entry.verdict is None:  # a verdict that is deleted from its cell is taken back
+                self._asked[shown] = Recorded(self._asked[shown].question)
         if list(self._asked.values()) != kept:
             review_record.write(self._record, self._asked.values())
         self._read_at = state
@@ -119,16 +138,17 @@ class Review:
         if (shown := question.shown) not in self._asked:
             self._asked[shown] = Recorded(question)
             self._by_task[_loosely(shown[0])].append(shown)
+            self._by_prompt[shown[1]].append(shown)
         return self._asked[shown]
 
     def _take(self, path: Path) -> None:
         entries = list(sheet.entries(path))
         intact = {entry.shown for entry in entries}
         judged: dict[Shown, Entry] = {}
-        self._on_sheet = set()
+        self._on_sheet = {}
         for entry in entries:
             shown = entry.shown if entry.shown in self._asked else self._mended(entry, intact)
-            self._on_sheet.add(shown)
+            self._on_sheet[shown] = judged.get(shown, entry)
             if entry.verdict is None:
                 continue
             first = judged.setdefault(shown, entry)

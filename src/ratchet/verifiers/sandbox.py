@@ -29,10 +29,11 @@ SYSTEM = """
 DENIED = "the sandbox may have refused this; --allow-read and --allow-write open more folders"
 
 _ESCAPE = """
-import socket, sys
+import os, socket, sys
 for what, attempt in (
     ("read a file outside", lambda: open(sys.argv[1])),
     ("connect to a port", lambda: socket.create_connection(("127.0.0.1", int(sys.argv[2])), 5)),
+    ("change a file outside", lambda: os.chmod(sys.argv[1], 0o600)),
 ):
     try:
         attempt()

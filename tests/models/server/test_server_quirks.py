@@ -146,9 +146,10 @@ def test_reasoning_that_the_template_opened_is_seen(mock_server, stop):
     assert (event.text, event.reasoning[-3:], len(mock_server.trials)) == ("99", "No.", 1)
 
 
-def test_a_model_that_only_runs_long_is_tried_once_and_gets_no_room(mock_server):
+def test_a_model_that_only_runs_long_is_tried_once_and_gets_no_room_to_think(mock_server):
     mock_server.respond = lambda body: completion("So", finish="length")
-    rt.solve(rt.load("m", server=mock_server.url), TASK, generations=4)
+    task = rt.Task("Pick.", answer="99", max_tokens=256)
+    rt.solve(rt.load("m", server=mock_server.url), task, generations=4)
     assert ({*map(limit_of, mock_server.requests)}, len(mock_server.trials)) == ({256}, 1)
 
 

@@ -17,7 +17,7 @@ from ratchet.models.server.endpoint import Endpoint, Listing
 from ratchet.models.server.fields import NEUTRAL, OTHER, OWN
 from ratchet.models.server.learning import Learned
 from ratchet.models.server.prefills import PREFILLS, prefills_of
-from ratchet.models.server.requests import Requests, limit_in
+from ratchet.models.server.requests import Requests
 from ratchet.models.server.responses import Failure
 from ratchet.models.server.trials import cuts_prompt, settle_prefills, thinks_unseen
 from ratchet.runtime.threads import in_background
@@ -107,7 +107,7 @@ class ChatModel(Model):
 
     def most(self, query: Query) -> Size:
         counted = self._learned.prompt_sizes.get(query.id)
-        return Size(counted or self.requests.bound(query), self.requests.limit(query))
+        return Size(counted or self.requests.bound(query), query.sampling.max_tokens or 0)
 
     async def draw(self, query: Query, seed: int, index: int) -> Draw:
         draw, sizes = await super().draw(query, seed, index), self._learned.prompt_sizes
@@ -142,7 +142,7 @@ class ChatModel(Model):
         """Draws that are asked for in one turn of the loop go in one request, where that works."""
         if not self._learned.takes_n:
             return (await in_background(self._request(query, seed, [index])))[index]
-        stream = (asyncio.get_running_loop(), current_total(), query.id, seed)
+        stream = (asyncio.get_running_loop(), current_total(), query.id, query.limit_by, seed)
         together = self._gathering.get(stream)
         if together is None or len(together.indices) == MOST_CHOICES:
             together = self._gathering[stream] = _Together()
@@ -177,12 +177,14 @@ class ChatModel(Model):
             if query.prefill:
                 await settle_prefills(self.requests)
             async with self.endpoint.place():
-                draws = await self._replies(query, own_seed, len(indices))
+                attempt = partial(self._replies, query, own_seed)
+                draws = await self.token_limit.draw(self, query, len(indices), attempt)
                 if len(draws) > 1:
                     draws = [d._replace(usage=d.usage._replace(request=own_seed)) for d in draws]
                 drawn = dict(zip(indices, draws, strict=False))
                 for index, draw in drawn.items() if keep else ():
-                    self.store.keep(query, (query.id, seed, index, ""), draw, self.render)
+                    slot = self._slot_for(query, (query.id, seed, index, ""))
+                    self.store.keep(query, slot, draw, self.render)
         except Failure as failure:
             cause = failure.explained(self.url, self.name)
             if not failure.about_the_prompt:
@@ -190,21 +192,22 @@ class ChatModel(Model):
             return dict.fromkeys(indices, Draw(cause, "error"))
         return drawn
 
-    async def _replies(self, query: Query, seed: int, wanted: int) -> list[Draw]:
+    async def _replies(self, query: Query, seed: int, wanted: int, limit: int) -> list[Draw]:
         requests, learned = self.requests, self._learned
         while not learned.cut.get(query.id):
-            body_for = partial(requests.body, query, seed, wanted)
-            counted, had_room = learned.prompt_sizes.get(query.id), learned.thinks
+            body_for = partial(requests.body, query, seed, wanted, limit=limit)
+            counted = learned.prompt_sizes.get(query.id)
             body, _, draws, paid = await requests.respond(body_for, prompt_tokens=counted)
             if len(draws) < body.get("n", 1):
                 learned.takes_n = False
             if body["messages"][-1]["role"] == "assistant":
                 draws = list(map(_as_continued, draws))
             is_spoilt = await self._was_cut(query, draws[0])
-            is_spoilt = is_spoilt or await self._lacked_room(query, body, draws, had_room)
+            is_spoilt = is_spoilt or await self._stopped_thinking(query, body, draws)
             if not is_spoilt:
                 return [self._trimmed(draw, query) for draw in draws]
             count_as_unused(paid)
+            limit = max(limit, self.token_limit.current(query))
         cure = "raise its context, as with OLLAMA_CONTEXT_LENGTH or num_ctx"
         return [Draw(f"server {self.url} cuts this prompt, which is too long; {cure}", "error")]
 
@@ -215,23 +218,20 @@ class ChatModel(Model):
         is_suspect = listing.dialect.may_cut or counted % ROUND_CONTEXT == 0
         return is_suspect and await cuts_prompt(self.requests, query, counted)
 
-    async def _lacked_room(
-        self, query: Query, body: dict[str, Any], draws: list[Draw], had_room: bool
+    async def _stopped_thinking(
+        self, query: Query, body: dict[str, Any], draws: list[Draw]
     ) -> bool:
-        """Whether reasoning met a limit or a stop string that the next request will not have."""
-        is_cut = any(draw.finish == "length" for draw in draws)
-        is_cut = is_cut and not had_room and "max_tokens" not in self.chosen
+        """Find out if the model thinks, and return whether a stop string ended its reasoning."""
         stops = "stop" in body
         if any(draw.has_thought for draw in draws):
             self.requests.found_thinking()
-            is_stopped = stops and not all(draw.text for draw in draws)
-        else:
-            is_stopped = stops and any(len(draw.text.split()) >= SENTENCE for draw in draws)
-            is_continued = body["messages"][-1]["role"] == "assistant"
-            may_think = not is_continued and "thinking" not in self.identity
-            if not (may_think and (is_cut or is_stopped) and await thinks_unseen(self.requests)):
-                return False
-        return is_stopped or (is_cut and self.requests.limit(query) > limit_in(body))
+            return stops and not all(draw.text for draw in draws)
+        is_cut = query.limit_by != "model" and any(draw.finish == "length" for draw in draws)
+        is_stopped = stops and any(len(draw.text.split()) >= SENTENCE for draw in draws)
+        may_think = body["messages"][-1]["role"] != "assistant" and "thinking" not in self.identity
+        if may_think and (is_cut or is_stopped):
+            return await thinks_unseen(self.requests) and is_stopped
+        return False
 
     def _trimmed(self, draw: Draw, query: Query) -> Draw:
         """Without a repeated prefill, and cut at a stop string that the server did not apply."""

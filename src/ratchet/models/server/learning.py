@@ -10,8 +10,6 @@ from ratchet.models.server.endpoint import Listing
 from ratchet.models.server.fields import NEUTRAL, named_fields
 from ratchet.models.server.responses import Failure
 
-THINKING_ROOM = 8192
-"""Tokens that a model that thinks gets on top of a limit that the user did not choose."""
 BYTES_A_TOKEN = 3
 """Few enough that a prompt's size is seldom guessed too low."""
 
@@ -27,7 +25,6 @@ class Learned:
 
     refused: set[str] = field(default_factory=set)
     takes_n: bool = True
-    thinks: bool = False
     thinking_tried: bool = False
     trims_prefill: bool = False
     ceiling: int | None = None

@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ratchet.draws.draw import Draw, Query, Sampling
+from ratchet.draws.draw import DEFAULT_MAX_TOKENS, Draw, Query, Sampling
 from ratchet.draws.model import Model
-from ratchet.draws.spending import Amount, Size
-from ratchet.draws.totals import current_total
+from ratchet.draws.spending import TEMPLATE_TOKENS, TURN_TOKENS, Amount, Size
+from ratchet.draws.token_limit import THINKING_ROOM
+from ratchet.draws.totals import Request, Spent, count_as_unused, current_total
 from ratchet.draws.usage import with_usage
 from ratchet.errors import InputError, RunError, warn_once
 from ratchet.models.server import fields as known
@@ -24,7 +25,7 @@ from ratchet.models.server.fields import (
     named_fields,
     sampling_fields,
 )
-from ratchet.models.server.learning import THINKING_ROOM, Learned, to_drop
+from ratchet.models.server.learning import Learned, to_drop
 from ratchet.models.server.prefills import prefills_of
 from ratchet.models.server.responses import INVALID, Failure, draw_of, spent_on_thinking
 from ratchet.models.server.served import drops_tools, served_as
@@ -32,10 +33,8 @@ from ratchet.tasks.messages import as_messages
 
 RETRIES, TIMEOUT_RETRIES = 6, 2
 """A request that timed out has probably been billed, and will probably time out again."""
-TEMPLATE_TOKENS, TURN_TOKENS = 64, 8
-"""The most that a chat template is taken to add: to a prompt, and to each of its turns."""
 TOOLS_TOKENS = 512
-"""And to explain tools."""
+"""The most that a chat template is taken to add, to explain tools."""
 NOTICED_WAIT = 1.0
 
 
@@ -67,15 +66,14 @@ class Requests:
         added = TEMPLATE_TOKENS + TOOLS_TOKENS * ("tools" in body)
         return added + sum(len(t.encode(errors="replace")) + TURN_TOKENS for t in texts)
 
-    def limit(self, query: Query) -> int:
-        limit = query.sampling.max_tokens or 0
-        if "max_tokens" in self.model.chosen:
+    def _fitted(self, query: Query, limit: int) -> int:
+        """As much of a limit as the server takes, unless the user chose it."""
+        if "max_tokens" in self.model.chosen or not self.learned.ceiling:
             return limit
-        limit += THINKING_ROOM * self.learned.thinks
-        return self.learned.fitted(limit, self.bound(query)) if self.learned.ceiling else limit
+        return self.learned.fitted(limit, self.bound(query))
 
     def found_thinking(self) -> None:
-        self.learned.thinks = True
+        self.model.token_limit.thinks = True
         if "max_tokens" not in self.model.chosen:
             self.model.store.note("room to think", THINKING_ROOM)
         if self.model.identity.get("thinking") is False:
@@ -88,7 +86,9 @@ class Requests:
         if served and model.store.tie(served):
             warn_once(f"server {url} now has another model as {model.name}, so it draws afresh")
             vars(learned).update(vars(Learned(learned.refused, learned.takes_n)))
-        learned.thinks |= "room to think" in model.store.notes
+            model.token_limit.thinks = False
+        model.token_limit.thinks |= "room to think" in model.store.notes
+        learned.takes_n &= listing.dialect.takes_n
         learned.listing = listing
 
     def body(
@@ -105,11 +105,12 @@ class Requests:
         learned, messages = self.learned, as_messages(self.model.turns(query))
         name = "max_completion_tokens" if "max_tokens" in learned.refused else "max_tokens"
         fields = {"n": wanted if learned.takes_n else 1, "seed": seed}
-        fields |= {name: limit or self.limit(query)} | sampling_fields(query.sampling, dialect)
+        fields[name] = self._fitted(query, limit or query.sampling.max_tokens or 0)
+        fields |= sampling_fields(query.sampling, dialect)
         fields |= self._form_fields(query)
         if self.model.identity.get("thinking") is False:
             fields = merged(fields, known.NO_THINKING)
-        if learned.thinks:  # a stop string would end the reasoning too
+        if self.model.token_limit.thinks:  # a stop string would end the reasoning too
             fields.pop("stop", None)
         if messages[-1]["role"] == "assistant":
             fields = merged(fields, prefills_of(self.model.store.notes, dialect).fields)
@@ -130,7 +131,6 @@ class Requests:
         return {} if json.dumps(fields.get(FORMAT)) in self.learned.unenforced else fields
 
     def _take_note(self, dialect: Dialect) -> None:
-        self.learned.takes_n &= dialect.takes_n
         if dialect is not known.OTHER:
             self.model.store.note("kind", dialect.name)
         if dialect.stated:
@@ -198,11 +198,13 @@ class Requests:
         return merged(body, self.extra_body)
 
     async def _attempt(self, body: dict[str, Any], prompt_tokens: int) -> Response:
-        most = Size(prompt_tokens, limit_in(body))
-        async with current_total().request(self.model, most, body.get("n", 1)) as request:
-            request.is_trial = self.are_trials
-            if "n" in body:
-                body["n"] = request.replies
+        """Near the end of a total, the limit shrinks to fit. A reply that this cuts is no draw."""
+        least = self.model.token_limit.longest_kept or self.model.token_limit.longest
+        least = least or ("max_tokens" not in self.model.chosen) * DEFAULT_MAX_TOKENS
+        request = Request(self.model, Size(prompt_tokens, limit_in(body)), body.get("n", 1), least)
+        async with current_total().request(request):
+            request.is_trial, most = self.are_trials, request.most
+            body |= dict.fromkeys(body.keys() & known.LIMITS, most.reply)
             try:
                 response = await self.endpoint.complete(body, most.reply)
             except Failure as failure:
@@ -212,7 +214,11 @@ class Requests:
                 response = spent_on_thinking(most, request.replies)
             choices = response["choices"][: request.replies]
             draws = with_usage(list(map(draw_of, choices)), response.get("usage"))
-            return Response(body, choices, draws, request.pay(draws))
+            paid = request.pay(draws)
+        if request.shrunk_by and any(draw.finish == "length" for draw in draws):
+            count_as_unused(paid)
+            raise Spent(request.shrunk_by)
+        return Response(body, choices, draws, paid)
 
     def _smaller_limit(self, failure: Failure, body: dict[str, Any]) -> int | None:
         if not body or "max_tokens" in self.model.chosen:

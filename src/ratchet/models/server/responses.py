@@ -23,6 +23,7 @@ _DELAY = re.compile(r"(?:retryDelay\W+|(?:try again|retry) in )((?:[\d.]+(?:ms|[
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _TOO_LARGE = re.compile(
     r"context|too large|max_model_len|max_(?:completion_)?tokens\W+must be less"
+    r"|(?i:max\w*tokens\b[^.]{0,80}?\d{4})"
 )
 _OF_SCHEMA = re.compile(r"schema|grammar|response.format|structured.output", re.I)
 _BUSY = (408, 409, 429, 503, 529)

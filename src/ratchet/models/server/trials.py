@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 from ratchet.draws.draw import Draw, Query, Sampling
+from ratchet.draws.token_limit import THINKING_ROOM
 from ratchet.draws.totals import Spent, count_as_unused
 from ratchet.errors import warn_once
 from ratchet.models.server.abilities import TRIAL, unless_refused
 from ratchet.models.server.fields import Dialect, merged
-from ratchet.models.server.learning import THINKING_ROOM
 from ratchet.models.server.prefills import PREFILLS, TOKENS, try_prefills
 from ratchet.models.server.requests import Requests
 from ratchet.models.server.responses import Failure
@@ -27,7 +27,7 @@ async def _tried(
     requests: Requests, query: Query, begun: str = "", fields: Mapping[str, Any] = {}
 ) -> Draw:
     def body_for(dialect: Dialect) -> dict[str, Any]:
-        return merged(requests.body(query, 1, 1, dialect, begun, query.sampling.max_tokens), fields)
+        return merged(requests.body(query, 1, 1, dialect, begun), fields)
 
     insist_on = None if query.sampling.temperature else "temperature"
     *_, (draw,), paid = await replace(requests, are_trials=True).respond(body_for, insist_on)
@@ -65,7 +65,7 @@ async def thinks_unseen(requests: Requests) -> bool:
     """Whether, given room, it closes reasoning that its template opened. It is asked once."""
     learned, model, store = requests.learned, requests.model, requests.model.store
     async with requests.endpoint.trying_thought:
-        if not (learned.thinks or learned.thinking_tried or NO_THOUGHT in store.notes):
+        if not (model.token_limit.thinks or learned.thinking_tried or NO_THOUGHT in store.notes):
             own = model.sampling.max_tokens if "max_tokens" in model.chosen else None
             roomy = replace(TRIAL, sampling=Sampling(max_tokens=own or THINKING_ROOM))
             with suppress(Failure, Spent):
@@ -75,7 +75,7 @@ async def thinks_unseen(requests: Requests) -> bool:
                 elif draw.finish == "stop":
                     store.note(NO_THOUGHT, True)
             learned.thinking_tried = True
-    return learned.thinks
+    return model.token_limit.thinks
 
 
 async def cuts_prompt(requests: Requests, query: Query, counted: int) -> bool:

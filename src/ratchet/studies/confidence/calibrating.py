@@ -4,14 +4,18 @@ from dataclasses import replace
 from numbers import Real
 
 from ratchet.errors import InputError
+from ratchet.experiment.grading import Grade
 from ratchet.experiment.plan import TOTAL_CALLS
 from ratchet.experiment.runs import ONLY_JUDGED, Runs
+from ratchet.logs.finding_keys import FEW_REPEATS
+from ratchet.search.receipt import Receipt
 from ratchet.search.stops import UNFINISHED
 from ratchet.stats.certifying import certified
 from ratchet.studies.confidence import thresholds
 from ratchet.studies.confidence.calibration import Calibration
 from ratchet.studies.exclusion.replay import Replay
 from ratchet.studies.logged_runs import RAN_OUT, run_logs
+from ratchet.tasks.misreading import KEY_DECIDES
 
 FEW_SHORT = 0.01
 _SHARED = "under total_calls a task's answer depends on the others, so calibrate on runs without it"
@@ -22,7 +26,7 @@ def calibrate(source: Runs | Replay, *, error: float = 0.05, arm: str | None = N
 
     `source` has runs on labelled tasks, or is a replay. Runs with no `sure` show every threshold.
     `arm` is by default the first that votes, or else the first. Only its first seed counts, since
-    two searches of one task are not two labels.
+    two searches of one task are not two labels, and nor are two tasks with one prompt.
     """
     if not (isinstance(error, Real) and 0 < error < 1):
         raise InputError(f"error must be above 0 and below 1, as 0.05 is 5%, not {error!r}")
@@ -37,11 +41,23 @@ def calibrate(source: Runs | Replay, *, error: float = 0.05, arm: str | None = N
     answers, wrong = (counts[name].to_numpy() for name in ("answers", "wrong"))
     place = certified(answers, wrong, len(searches), error)
     threshold = None if place is None else float(counts["threshold"].iloc[place])
+    if threshold is None and (why := _effect_of_key(runs, searches)):
+        raise InputError(f"these tasks cannot be calibrated as they are read: {why}")
     own = dict(runs.setup["arms"][arm])
     setup = {"model": own.pop("model", runs.setup["model"]), "tasks": len(searches), "arm": arm}
+    setup["key"] = runs.setup.get("key for grading and votes", runs.setup["key"])
     reliability = thresholds.reliability(searches)
     conditions = runs._conditions[arm]
     return Calibration(float(error), threshold, setup | own, conditions, counts, reliability)
+
+
+def _effect_of_key(runs: Runs, searches: thresholds.Graded) -> str | None:
+    """Say why a failure to certify would only be an effect of the default key, if it would."""
+    votes = [e for receipt, _ in searches for e in receipt.events[1:] if e.outcome == "voted"]
+    by_wording = runs.setup["key"] in ("text", "exact")
+    if by_wording and sum(vote.repeat for vote in votes) < FEW_REPEATS * len(votes):
+        return "replies seldom repeat word for word, so no vote can be sure; name a key (--key)"
+    return runs.setup.get(KEY_DECIDES)
 
 
 def _arm_of(source: Runs | Replay, named: str | None) -> str:
@@ -82,6 +98,12 @@ def _labelled(runs: Runs, arm: str) -> thresholds.Graded:
             f"the log ran out on {short:,} of {len(first):,} tasks, where the model would have "
             "gone on; give the replay no more calls than the log has samples of a task"
         )
-    if not (labelled := [(receipt, grade) for receipt, grade in first if not grade.ungraded]):
+    labelled: dict[object, tuple[Receipt, Grade]] = {}
+    for receipt, grade in first:
+        if not grade.ungraded:  # tasks that ask the same share their draws, so they are one label
+            asked = runs._asked[receipt.task]
+            name = receipt.prompt, asked.turns, asked.prefill, asked.form
+            labelled.setdefault(name, (receipt, grade))
+    if not labelled:
         raise InputError("no task is labelled; give the tasks gold answers, a grade or a verifier")
-    return labelled
+    return list(labelled.values())

@@ -13,7 +13,7 @@ from ratchet.display.words import counted, fill
 from ratchet.errors import InputError
 from ratchet.experiment.compared import spent
 from ratchet.rounding import steady
-from ratchet.search.certificate import Certificate, Conditions
+from ratchet.search.certificate import UNCHECKED, Certificate, Conditions
 from ratchet.stats.certifying import fewest_answers, tasks_to_certify
 from ratchet.stats.intervals import wilson
 from ratchet.studies.confidence import charts, saved
@@ -121,7 +121,8 @@ class Calibration(Result):
     @property
     def notes(self) -> list[str]:
         if self.threshold is not None:
-            return ["It holds on tasks like these, with the same model, policy and limits."]
+            holds = "It holds on tasks like these, with the same model, key, policy and limits."
+            return [holds] if "tasks" in self._conditions else [holds, f"Note that {UNCHECKED}."]
         fewest = fewest_answers(self.error)
         return [
             f"That rate takes {fewest:,} answers at the least, none of them wrong. More draws, or "

@@ -13,7 +13,8 @@ from ratchet.records.text import numbered_lines, parse_json
 from ratchet.records.writing import replacing
 from ratchet.search.certificate import Conditions, SavedConditions
 
-FORMAT, VERSION = "ratchet-calibration", 1
+FORMAT, VERSION = "ratchet-calibration", 2
+"""Format 1 lacks the settings of its tasks."""
 
 _Share = Annotated[float, Field(ge=0, le=1)]
 _Count = Annotated[int, Field(ge=0)]

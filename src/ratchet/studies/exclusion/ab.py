@@ -222,7 +222,7 @@ def _arms(model: Model, arms: Arms | None) -> tuple[dict[str, Arm], list[str]]:
         arms = [name for name in ARMS if can_run(BUILT_IN[name], model)]
     named = named_arms(arms)
     tuned = [name for name, arm in named.items() if arm == Arm(TUNED)]
-    return named | dict.fromkeys(tuned, Arm(iid)), tuned
+    return named | dict.fromkeys(tuned, Arm(iid, temperature=model.sampling.temperature)), tuned
 
 
 def _hold_out(pilot: Sequence[Task] | None, tasks: list[Task]) -> tuple[Sequence[Task], list[Task]]:

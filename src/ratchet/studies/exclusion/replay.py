@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from statistics import median_low
 from typing import Any
 
 import pandas as pd
@@ -18,7 +19,7 @@ from ratchet.display.words import three_digits
 from ratchet.draws.model import Model
 from ratchet.draws.store_files import stored_models
 from ratchet.errors import InputError
-from ratchet.experiment.arm import Arms, named_arms
+from ratchet.experiment.arm import Arm, Arms, named_arms
 from ratchet.experiment.compared import Compared
 from ratchet.experiment.loop import Experiment
 from ratchet.experiment.outcomes import FAULTS
@@ -30,10 +31,11 @@ from ratchet.logs.log import Log, read_log
 from ratchet.logs.playback import Playback
 from ratchet.logs.shuffling import Shuffler
 from ratchet.models.function import as_model
+from ratchet.policies.lookup import policy_of
 from ratchet.policies.policy import Policy
 from ratchet.rounding import steady
 from ratchet.runtime.jobs import run
-from ratchet.search.limits import certificate_in
+from ratchet.search.limits import CALLS, certificate_in
 from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SMALLEST_EFFECT, answer
 from ratchet.studies.distributions.counting import of_log
 from ratchet.studies.distributions.exact import Distributions
@@ -90,6 +92,8 @@ class Replay(ExclusionStudy):
         """How the log was read, and how far its own labels agree with the key."""
         log = self.log
         said = f"Read as {log.format}, with the key {log.key}"
+        if "why that key" in self.setup:
+            said += " (which its own labels bear out)"
         if log.filter:
             said += f", the filter {log.filter}"
         if log.columns:
@@ -135,8 +139,8 @@ class Replay(ExclusionStudy):
             return super().reason
         ran_out = f"{three_digits(self.arms[first.a]['ran_out'])} of {len(self.log.tasks)} logs"
         note = f"{ran_out} run out first, so the gain is a lower bound"
-        if self.verdict != first.verdict:
-            return f"censored: the gain is {first.effect}, but {note}"
+        if self.verdict != first.verdict or (self._censored and first.doubt == "unresolved"):
+            return f"censored: the gain is {first.effect}, but {note}; give fewer calls"
         return f"{super().reason}; {note}"
 
     @cached_property
@@ -250,8 +254,9 @@ def replay(
 
     `arms` and `treatment` are as in `rt.ab`. A policy gets the log's samples and verdicts, and
     cannot ask for another prompt or for the token tree. `reward` and `step` are as in a `Task`,
-    and a `reward` replaces the log's own. A task has 6 `calls`, unless all of them share
-    `total_calls`, with any `stakes`, as in `rt.run`. `sure` and `lead` are as in `rt.solve`.
+    and a `reward` replaces the log's own. A task has 6 `calls`, or fewer if the log has
+    fewer samples, unless all of them share `total_calls`, with any `stakes`, as in `rt.run`.
+    `sure` and `lead` are as in `rt.solve`.
 
     It returns a `Replay`. But a `Cascade` of logs, or arms whose `model` is a log, give `Runs` on
     the tasks that all those logs have, each shuffled `seeds` times (by default, 2,000 in all).
@@ -270,6 +275,9 @@ def replay(
 
     if arms is None:
         arms = SHARING_ARMS if total_calls else ["adaptive-vote"] if sure or lead else ARMS
+    log = log if isinstance(log, Log) else read_log(log)
+    if not (calls or total_calls or sure or lead):
+        limits["calls"] = _usual_calls(log, named_arms(arms))
     experiment = Experiment(Playback(), arms, total_calls=total_calls, **limits)
     plans, calls = experiment.plans, experiment.calls
     require_total(stakes, has_total=bool(total_calls))
@@ -279,7 +287,6 @@ def replay(
                 f"{plan.name} needs a live model; on a log, rejection gives the result of exclusion"
             )
     chosen = roles(plans, treatment, smallest)
-    log = log if isinstance(log, Log) else read_log(log)
 
     def task_of(name: str) -> Task:
         task = log._task(name)
@@ -327,6 +334,15 @@ def replay(
     }
     outcomes = Compared(frame_of(rows), setup, alike, weights)
     return Replay(outcomes, setup, plans, log, of_log(log, setup), examples)
+
+
+def _usual_calls(log: Log, arms: Mapping[str, Arm]) -> int:
+    """In a short log, calls that could check every sample would leave no policy room to gain."""
+    samples = median_low(map(len, log.tasks.values()))
+    verifies = any(policy_of(arm.policy or "rejection").verifies for arm in arms.values())
+    return (
+        min(samples, max(2, samples - 2)) if verifies and samples < CALLS else min(samples, CALLS)
+    )
 
 
 def _check_functions(policy: Policy, tasks: Iterable[Task], path: str) -> None:
