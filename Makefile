@@ -63,7 +63,7 @@ bench-more: $(READY) ## Measure replay, requests, the store, the queue, fields, 
 	$(PY) benchmarks/coverage_study.py
 	$(PY) benchmarks/shared_coverage.py
 	$(PY) benchmarks/gate.py
-	$(PY) benchmarks/semantic_key.py
+	PYTHONPATH=notebooks $(PY) benchmarks/semantic_key.py
 
 pins: $(READY) ## Write requirements.txt again from pyproject.toml
 	$(PY) -m pip install --quiet uv

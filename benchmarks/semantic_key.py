@@ -1,11 +1,13 @@
 """The semantic key's wrong and missed merges, on model-written, model-labelled pairs of replies.
 
-The different pairs are close on purpose, as a model's wrong answers to one question are.
+The different pairs are close on purpose, as a model's wrong answers to one question are. Run it
+with PYTHONPATH=notebooks.
 """
 
 from itertools import combinations, product
 
-import ratchet as rt
+from studies.semantic import semantic
+
 from ratchet.stats.intervals import wilson
 
 FRAMES = {  # a question's wordings, and the answers that go in them
@@ -77,7 +79,7 @@ FRAMES = {  # a question's wordings, and the answers that go in them
 
 
 def merged(a: str, b: str) -> bool:
-    key = rt.answers.semantic()
+    key = semantic()
     return key(a) == key(b)
 
 

@@ -1,7 +1,7 @@
 """A real judge that errs: SmolLM2-1.7B, on SmolLM2-360M's answers to questions of fact.
 
 `check` measures its errors on half of the questions, and the arms run on the other half. It writes
-the tables that notebooks/confidence.ipynb shows.
+the tables that notebooks/confidence.ipynb shows. Run it with PYTHONPATH=notebooks.
 """
 
 from dataclasses import replace
@@ -9,6 +9,7 @@ from dataclasses import replace
 import pandas as pd
 from model_files import LARGER, MODEL
 from public_logs import ROOT, WORK
+from studies.free_text import free_text
 
 import ratchet as rt
 
@@ -20,7 +21,7 @@ QUESTION = "{prompt}\n\nProposed answer: {reply}\n\nIs that correct? Reply with 
 def tables() -> dict[str, pd.DataFrame]:
     model, larger = rt.load(MODEL, store=STORE), rt.load(LARGER, store=STORE)
     judge = rt.verifiers.Judge(larger.using(temperature=0, max_tokens=3), QUESTION)
-    tasks = [replace(task, verify=judge) for task in rt.tasks.load("free-text", QUESTIONS)]
+    tasks = [replace(task, verify=judge) for task in free_text(QUESTIONS)]
     first, second = tasks[: len(tasks) // 2], tasks[len(tasks) // 2 :]
 
     found = rt.check(model, first, draws=4, labelled=len(first))

@@ -4,7 +4,6 @@ from collections import defaultdict
 import pytest
 from support.replies import rows, spellings
 
-import ratchet as rt
 from ratchet import answers
 
 
@@ -214,28 +213,6 @@ def test_a_long_degenerate_reply_is_read(filler):
     for key in ("number", "math", "choice", "boolean", "phrase", "text", "code"):
         for reply in (f"The answer is{padding}?", f"```python\n{padding}x"):
             assert isinstance(answers.resolve(key)(reply), str | None)
-
-
-def test_the_semantic_key_never_merges_numbers_or_negations_even_if_the_judge_would():
-    key = answers.semantic(judge=lambda question: "Yes.")
-    assert key("It is safe") == key("That is safe")
-    for other in (
-        "It is not safe",
-        "It isn't safe",
-        "It is unsafe",
-        "It is safe for 2",
-        "It is safe for two",
-    ):
-        assert key(other) != key("It is safe")
-
-
-@pytest.mark.model
-def test_the_semantic_key_merges_rewordings_within_one_search():
-    replies = iter(["The capital of France is Lyon.", "Capital of France: Lyon", "Paris"])
-    receipt = rt.best_of(
-        lambda prompt: next(replies), "?", lambda reply: "Paris" in reply, key="semantic"
-    )
-    assert [event.outcome for event in receipt.events] == ["refuted", "rejected", "accepted"]
 
 
 def test_reported_cases(public):

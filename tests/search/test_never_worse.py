@@ -9,7 +9,6 @@ import pytest
 from support.toys import assert_follows, script
 
 import ratchet as rt
-from ratchet.answers.meaning import _may_merge
 from ratchet.verifiers.verdict import Verdict
 
 STEMS = ['{"ok": true}', "if x:\n  y", r"\d+", "7", "The answer is 7", "B", "yes"]
@@ -230,12 +229,6 @@ def test_a_tie_is_on_the_receipt():
     assert receipt.tied and receipt.votes == {"a": 0.4, "b": 0.4, "c": 0.2}
     assert "voted by 40%, in a tie" in repr(receipt)
     assert not rt.solve(script("a", "b", "b"), rt.Task("?"), policy="vote", calls=3).tied
-
-
-def test_words_in_another_order_are_never_merged():
-    key = rt.answers.semantic(judge=lambda question: "yes")
-    assert key("The Sun orbits the Earth") != key("The Earth orbits the Sun")
-    assert _may_merge("the sun orbits the earth", "the sun slowly orbits earth")
 
 
 def test_a_policy_reads_the_reasoning():

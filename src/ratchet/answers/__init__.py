@@ -5,7 +5,6 @@ Keys are conservative: a wrong merge bans the right answer for good, a missed me
 
 from ratchet.answers.key import Key, Suited
 from ratchet.answers.latex import math
-from ratchet.answers.meaning import semantic
 from ratchet.answers.numbers import digits, leading_number, number
 from ratchet.answers.objects import json
 from ratchet.answers.options import choice, choices
@@ -31,7 +30,6 @@ __all__ = [
     "pattern",
     "phrase",
     "program",
-    "semantic",
     "sentence",
     "text",
 ]
@@ -51,14 +49,10 @@ def resolve(key: Key | str) -> Key:
         return key
     if (name := key.lower().replace("-", "_")) in BY_NAME:
         return BY_NAME[name]
-    if name == "semantic":
-        return semantic()
     if key.startswith("regex:"):
         return pattern(key.removeprefix("regex:"))
     if ":" in key:
         loaded: Key = load_object(key)
         return loaded
     names = ", ".join(BY_NAME).replace("_", "-")
-    raise InputError(
-        f"unknown key {key!r}; use {names}, semantic, regex:PATTERN or file.py:function"
-    )
+    raise InputError(f"unknown key {key!r}; use {names}, regex:PATTERN or file.py:function")

@@ -143,7 +143,7 @@ def add_tasks(
         metavar="SOURCE",
         help=(
             "a file, or a family: multiplication:3x1, factoring:3, target:3, word-problems, "
-            f"functions, free-text (default {default})"
+            f"functions (default {default})"
         ),
     )
     add_count(
@@ -157,7 +157,7 @@ def add_tasks(
         "--key",
         help=(
             "what one answer is: exact, text, phrase, sentence, boolean, number, leading-number, "
-            "choice, math, code, json, semantic, regex:PATTERN or file.py:function (default: your "
+            "choice, math, code, json, regex:PATTERN or file.py:function (default: your "
             "verifier refutes the exact reply, and the gold answers choose a key for grading and "
             "votes)"
         ),

@@ -15,7 +15,6 @@ from ratchet.records.columns import Given
 from ratchet.records.row import Row
 from ratchet.tasks.arithmetic import factoring, multiplication, target
 from ratchet.tasks.files import read_tasks
-from ratchet.tasks.free_text import free_text
 from ratchet.tasks.functions import functions
 from ratchet.tasks.generate import Scarce
 from ratchet.tasks.schemas import loaded, schema_of
@@ -28,7 +27,6 @@ from ratchet.verifiers.verdict import Verifier
 
 __all__ = [
     "factoring",
-    "free_text",
     "functions",
     "load",
     "multiplication",
@@ -44,7 +42,6 @@ FAMILIES: dict[str, Callable[..., list[Task]]] = {
     "target": target,
     "word-problems": word_problems,
     "functions": functions,
-    "free-text": free_text,
 }
 
 
@@ -132,8 +129,7 @@ def _family(source: str, limit: int | None, pilot: bool, **on_code: Any) -> list
     name, size = _name(source), source.partition(":")[2].lower()
     options: dict[str, Any] = {"n": limit or 100, "pilot": pilot}
     if size and (
-        name in ("word-problems", "functions", "free-text")
-        or not all(map(str.isdecimal, size.split("x")))
+        name in ("word-problems", "functions") or not all(map(str.isdecimal, size.split("x")))
     ):
         raise InputError(
             f"{source}: write multiplication:3x1, factoring:3, target:3 or the bare name"

@@ -1,9 +1,11 @@
 """Questions of fact that are answered in a sentence, for the semantic key."""
 
+import random
 import re
+import zlib
 
-from ratchet.tasks.generate import distinct
-from ratchet.tasks.task import Suggested, Task
+from ratchet import Task
+from studies.semantic import semantic
 
 ELEMENTS = """hydrogen helium lithium beryllium boron carbon nitrogen oxygen fluorine neon sodium
 magnesium alumin(?:i)?um silicon phosphorus sul(?:f|ph)ur chlorine argon potassium calcium scandium
@@ -21,8 +23,11 @@ Montenegro Podgorica, Belize Belmopan, Honduras Tegucigalpa, Nicaragua Managua, 
 Uruguay Montevideo, Suriname Paramaribo, Guyana Georgetown, Fiji Suva, Samoa Apia, Lesotho Maseru"""
 
 
-def free_text(n: int = 64, *, seed: int = 0, pilot: bool = False) -> list[Task]:
-    """A reply is right if it names the answer, however the sentence is put."""
+def free_text(count: int, *, pilot: bool = False) -> list[Task]:
+    """Return up to `count` questions, from the fifth that is kept for pilots or from the others.
+
+    A reply is right if it names the answer, however the sentence is put.
+    """
     facts = [
         (f"Which element has atomic number {i}?", name)
         for i, name in enumerate(ELEMENTS.split(), 1)
@@ -32,16 +37,21 @@ def free_text(n: int = 64, *, seed: int = 0, pilot: bool = False) -> list[Task]:
         Task(
             f"{question} Answer in one short sentence.",
             id=question,
-            key="semantic",
+            key=semantic(),
             verify=_names_it,
             grade=_names_it,
-            max_tokens=Suggested(24),
+            max_tokens=24,
             stop=(".", "\n"),
             data={"name": name},
         )
         for question, name in facts
     ]
-    return distinct(lambda stream: stream.choice(tasks), n, seed, pilot)
+    stream = random.Random(0)
+    shuffled: dict[str, Task] = {}
+    while len(shuffled) < len(tasks):
+        task = stream.choice(tasks)
+        shuffled.setdefault(task.id, task)
+    return [t for t in shuffled.values() if (zlib.crc32(t.id.encode()) % 5 == 0) == pilot][:count]
 
 
 def _names_it(reply: str, task: Task) -> bool:

@@ -1,4 +1,9 @@
-"""The opt-in key for free text: replies that mean the same share the key of the first of them."""
+"""An example of a user's answer key: replies that mean the same share the key of the first of them.
+
+A reply joins the first earlier reply whose embedding is close to its own. This can merge different
+answers, and so exclude a right one, which is why it is not built in. benchmarks/README.md has its
+error rates. To use it, pass `key=semantic()`, or `--key semantic.py:key` on the command line.
+"""
 
 import re
 from collections.abc import Callable
@@ -7,10 +12,12 @@ from difflib import SequenceMatcher
 from functools import cache, lru_cache
 from typing import Any
 
-from ratchet.answers.key import Key
-from ratchet.answers.plain import text
-from ratchet.answers.truths import verdict
-from ratchet.errors import InputError, broken_download
+import numpy as np
+import onnxruntime
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
+
+import ratchet as rt
 
 EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 """sentence-transformers/all-MiniLM-L6-v2 as ONNX, which runs without torch."""
@@ -61,18 +68,19 @@ def _negated(reply: str) -> list[list[str]]:
 
 
 @dataclass(frozen=True, eq=False)
-class _Semantic:
+class Semantic:
     threshold: float
     judge: Callable[[str], str] | None
     prompt: str = ""
     keys: dict[str, str] = field(default_factory=dict)
     __name__ = "semantic"
 
-    def for_task(self, prompt: str) -> "_Semantic":
+    def for_task(self, prompt: str) -> "Semantic":
+        """Give each search a key that has seen no reply yet."""
         return replace(self, prompt=prompt, keys={})
 
     def __call__(self, reply: str) -> str | None:
-        if (said := text(reply)) is None:
+        if (said := rt.answers.text(reply)) is None:
             return None
         if said not in self.keys:
             firsts = (
@@ -84,19 +92,22 @@ class _Semantic:
     def _same(self, a: str, b: str) -> bool:
         if self.judge:
             said = self.judge(QUESTION.format(prompt=self.prompt, a=a, b=b))
-            return verdict(said) is True
+            return rt.answers.boolean(said) == "yes"
         return not _substitutes(a, b) and similarity(a, b) >= self.threshold
 
 
-def semantic(threshold: float = THRESHOLD, judge: Callable[[str], str] | None = None) -> Key:
+def semantic(threshold: float = THRESHOLD, judge: Callable[[str], str] | None = None) -> Semantic:
     """Merges replies whose embeddings are this close, or that a judge model calls the same.
 
-    Replies that differ in a number, a negation or the order of their words are never merged. Other
-    wrong merges do happen, and can ban the right answer: benchmarks/README.md has the rate.
+    Replies that differ in a number, a negation or the order of their words are never merged. Nor,
+    by embedding, are those with one word in place of another, or of over 256 tokens.
     """
     if not 0 < threshold <= 1:
-        raise InputError(f"the threshold must be above 0 and at most 1, not {threshold}")
-    return _Semantic(threshold, judge)
+        raise ValueError(f"the threshold must be above 0 and at most 1, not {threshold}")
+    return Semantic(threshold, judge)
+
+
+key = semantic()
 
 
 def _substitutes(a: str, b: str) -> bool:
@@ -112,8 +123,6 @@ def similarity(a: str, b: str) -> float:
 
 @lru_cache(1 << 14)
 def _embed(reply: str) -> Any:
-    import numpy as np
-
     session, tokenizer = _embedder()
     ids = np.array([tokenizer.encode(reply).ids])
     if ids.size > MAX_TOKENS:  # the model would not read to the end, so it is like nothing else
@@ -129,17 +138,7 @@ def _embed(reply: str) -> Any:
 
 @cache
 def _embedder() -> tuple[Any, Any]:
-    from huggingface_hub import hf_hub_download
-
-    try:
-        import onnxruntime
-        from tokenizers import Tokenizer
-    except ImportError:
-        raise InputError('the semantic key needs an extra: pip install ".[semantic]"') from None
-    try:
-        vocabulary, weights = (hf_hub_download(EMBEDDER, name) for name in _FILES)
-    except Exception as error:  # the hub's client lets out the errors of each library under it
-        raise broken_download(EMBEDDER, error) from None
+    vocabulary, weights = (hf_hub_download(EMBEDDER, name) for name in _FILES)
     tokenizer = Tokenizer.from_file(vocabulary)
     tokenizer.no_padding()
     tokenizer.no_truncation()
