@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ratchet.stats import paired
 from ratchet.stats.comparison import compare
-from ratchet.stats.sign_flip import sign_flip
+from ratchet.stats.paired import sign_flip
 
 Scores = NDArray[np.float64]
 Method = Callable[[Scores, Scores], tuple[float, float]]

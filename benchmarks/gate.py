@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ratchet.experiment.gating import Gating
-from ratchet.stats.margins import Differences
+from ratchet.experiment.one_task import Gating
+from ratchet.stats.no_worse import Differences
 from ratchet.tasks.task import Task
 
 MARGIN, STUDIES = 0.03, 4000

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import ratchet as rt
 from ratchet.draws.draw import Draw
-from ratchet.draws.store_files import read_lines, store_files
-from ratchet.draws.store_records import item_of, slot_of
+from ratchet.draws.store_files import item_of, read_lines, slot_of, store_files
 
 REPLY_BYTES, DRAWS = 2_000, 16
 MEASURED = """

@@ -13,7 +13,7 @@ from pathlib import Path
 from measuring import BUILD, HERE, output_of
 
 from ratchet.errors import InputError
-from ratchet.models.local.weights import download, folder_revision
+from ratchet.models.local.model import download, folder_revision
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LARGER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"

@@ -18,8 +18,7 @@ from mlx_lm.utils import load_model, load_tokenizer
 import ratchet as rt
 from ratchet.draws.draw import Sampling, Tokens
 from ratchet.models.local.networks import cpu, network_for, pools
-from ratchet.sampler.next_token import NextToken
-from ratchet.sampler.tree import Tree
+from ratchet.sampler.tree import NextToken, Tree
 
 
 @contextmanager

@@ -23,7 +23,7 @@ from ratchet.constraints import Range
 from ratchet.constraints.ratchet import Ratchet
 from ratchet.draws.model import Model
 from ratchet.models.function import as_model
-from ratchet.policies.lookup import BUILT_IN
+from ratchet.policies.choosing import BUILT_IN
 from ratchet.policies.policy import Policy
 from ratchet.runtime.jobs import run
 from ratchet.sampler.tree import Network

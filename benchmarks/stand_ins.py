@@ -23,7 +23,7 @@ import numpy as np
 from mlx.utils import tree_flatten
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from ratchet.models.local.weights import download
+from ratchet.models.local.model import download
 
 HOME = Path(__file__).parent.parent / "build" / "stand-ins"
 

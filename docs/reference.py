@@ -9,7 +9,7 @@ from typing import Any
 import griffe
 
 import ratchet as rt
-from ratchet.display.glossary import TERMS
+from ratchet.display.page import TERMS
 from ratchet.search.limits import LIMITS
 
 PAGE = Path(__file__).with_suffix(".md")

@@ -9,7 +9,7 @@ from support.stand_in import gpt2_for_chat
 
 import ratchet as rt
 from ratchet.cli import main
-from ratchet.models.local.weights import download
+from ratchet.models.local.model import download
 
 
 @pytest.fixture(scope="session")

@@ -11,9 +11,9 @@ from .constraints.ratchet import Ratchet as Ratchet
 from .display.result import figure as figure
 from .errors import InputError as InputError
 from .errors import RunError as RunError
-from .experiment.arm import Arm as Arm
 from .experiment.loop import arun as arun
 from .experiment.loop import run as run
+from .experiment.plan import Arm as Arm
 from .experiment.runs import Runs as Runs
 from .experiment.runs import read_runs as read_runs
 from .explorer import explore as explore
@@ -29,12 +29,12 @@ from .solving import best_of as best_of
 from .solving import episode as episode
 from .solving import repair as repair
 from .solving import solve as solve
+from .studies.ablation.capability import Memory as Memory
 from .studies.ablation.capability import capability as capability
 from .studies.ablation.controller import Controller as Controller
 from .studies.ablation.governor import Governor as Governor
-from .studies.ablation.lesion import Lesion as Lesion
-from .studies.ablation.memory import Memory as Memory
 from .studies.ablation.own_parts import ablate as ablate
+from .studies.ablation.scorecard import Lesion as Lesion
 from .studies.ablation.scorecard import scorecard as scorecard
 from .studies.ablation.solver import Solver as Solver
 from .studies.advice import advise as advise
@@ -44,8 +44,8 @@ from .studies.commitment.study import commitment as commitment
 from .studies.compare import compare as compare
 from .studies.confidence.calibrating import calibrate as calibrate
 from .studies.confidence.calibration import read_calibration as read_calibration
+from .studies.distributions.counting import distribution as distribution
 from .studies.distributions.counting import peakedness as peakedness
-from .studies.distributions.enumerating import distribution as distribution
 from .studies.distributions.forecast import forecast as forecast
 from .studies.exclusion.ab import ab as ab
 from .studies.exclusion.replay import replay as replay

@@ -9,8 +9,7 @@ from ratchet.display import html, page
 from ratchet.display.charts import Chart, by_arm
 from ratchet.errors import InputError
 from ratchet.experiment import charts
-from ratchet.experiment.outcomes import Outcomes
-from ratchet.experiment.rows import Outcome
+from ratchet.experiment.outcomes import Outcome, Outcomes
 from ratchet.stats import comparison
 
 __all__ = ["by_arm", "curve", "differences", "key", "rates"]

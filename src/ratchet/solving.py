@@ -11,20 +11,26 @@ from ratchet.constraints import Constraint
 from ratchet.draws.model import Model
 from ratchet.errors import require_positive, warn_once
 from ratchet.models.function import Generate, as_model
-from ratchet.policies.choosing import choose, require_fit
+from ratchet.policies.choosing import Named, choose, policy_for, require_fit
 from ratchet.policies.conditions import conditions_of
 from ratchet.policies.episode import Episode
-from ratchet.policies.lookup import Named, policy_for
 from ratchet.policies.policy import Policy
 from ratchet.runtime.jobs import on_shared_loop, run
 from ratchet.search.limits import Budget, takes_limits
-from ratchet.search.loop import PolicyFunction, run_search
-from ratchet.search.parts import Part, Reminds, Solve, Steers, parts_for, resuming
+from ratchet.search.loop import (
+    Part,
+    PolicyFunction,
+    Reminds,
+    Solve,
+    Steers,
+    parts_for,
+    resuming,
+    run_search,
+)
 from ratchet.search.receipt import Receipt
-from ratchet.search.savings import best_saving
 from ratchet.search.search import Search
 from ratchet.search.telemetry import telemetry
-from ratchet.search.trouble import warn_of_failures
+from ratchet.search.trouble import best_saving, warn_of_failures
 from ratchet.tasks.keys import UNNAMED
 from ratchet.tasks.task import Task, task_list
 from ratchet.verifiers.verdict import Verifier

@@ -12,8 +12,8 @@ from support.replies import rows, spellings
 
 import ratchet as rt
 from ratchet import answers
+from ratchet.answers.cleaning import LANGUAGES
 from ratchet.answers.figures import value_of
-from ratchet.answers.languages import LANGUAGES
 from ratchet.answers.programs import program
 from ratchet.answers.reasoning import split_reasoning
 

@@ -12,7 +12,7 @@ from bs4 import BeautifulSoup
 from nbformat import v4
 from support.places import ROOT
 
-from ratchet.build.parameters import defaults, value_of
+from ratchet.build.notebook import defaults, value_of
 from ratchet.errors import InputError
 
 PARAMETERS = 'calls = 2\nnote = "a = b # c"\nstore = "../reports/draws/study"\n'

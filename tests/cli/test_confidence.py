@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from support.chat_server import asked, completion
 
-from ratchet.cli.models import model_of, other_model
+from ratchet.cli.inputs import model_of, other_model
 from ratchet.cli.parser import build_parser
 
 
@@ -152,6 +152,6 @@ def test_mistakes_are_named(cli, words, message):
 
 
 def test_another_model_does_not_get_the_default_models_prices(monkeypatch):
-    monkeypatch.setattr("ratchet.cli.models.load", lambda name, **settings: settings["prices"])
+    monkeypatch.setattr("ratchet.cli.inputs.load", lambda name, **settings: settings["prices"])
     options = build_parser().parse_args(["versus", "--prices", "1,2", "--b-model", "other"])
     assert (model_of(options), other_model(options, None)) == ([1, 2], None)

@@ -9,7 +9,7 @@ from support.places import FIXTURES
 
 import ratchet as rt
 from ratchet.draws.store_files import store_files
-from ratchet.models.server.served import served_as
+from ratchet.models.server.learning import served_as
 
 TASK = rt.Task("Pick.", answer="3")
 

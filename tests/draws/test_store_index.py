@@ -6,8 +6,7 @@ import tracemalloc
 import pytest
 
 import ratchet as rt
-from ratchet.draws import store_index
-from ratchet.draws.store_files import pack, store_files
+from ratchet.draws.store_files import INDEX, pack, record_in, store_files
 
 TASKS = [rt.Task(f"q{n}") for n in range(40)]
 
@@ -25,13 +24,15 @@ def replies(tmp_path, monkeypatch):
     of(TASKS)
     of(TASKS[:1])
     of.drawn.clear()
-    assert (tmp_path / store_index.INDEX).exists()
+    assert (tmp_path / INDEX).exists()
     return of
 
 
 def test_a_second_opening_reads_only_the_records_that_it_uses(replies, monkeypatch):
-    parsed, record_in = [], store_index.record_in
-    monkeypatch.setattr(store_index, "record_in", lambda x: parsed.append(x) or record_in(x))
+    parsed = []
+    monkeypatch.setattr(
+        "ratchet.draws.store_files.record_in", lambda x: parsed.append(x) or record_in(x)
+    )
     assert (replies(TASKS[7:8]), replies.drawn) == (["q7!"], [])
     assert len(parsed) == 2  # the draw, and the note of the function's code
 
@@ -60,10 +61,10 @@ def test_the_files_are_the_truth(replies, tmp_path, change):
 
 @pytest.mark.parametrize("content", [b"", b"not a database" * 99])
 def test_a_damaged_index_is_made_again(replies, tmp_path, content):
-    (tmp_path / store_index.INDEX).write_bytes(content)
+    (tmp_path / INDEX).write_bytes(content)
     for _ in range(2):
         assert (len(set(replies(TASKS))), replies.drawn) == (40, [])
-    assert (tmp_path / store_index.INDEX).read_bytes().startswith(b"SQLite")
+    assert (tmp_path / INDEX).read_bytes().startswith(b"SQLite")
 
 
 def test_packed_and_deleted_files(replies, tmp_path):

@@ -13,7 +13,7 @@ import pytest
 from support.chat_server import asked, completion
 
 import ratchet as rt
-from ratchet.cli.stakes import stakes_in
+from ratchet.cli.inputs import stakes_in
 from ratchet.experiment import sharing
 
 
@@ -245,7 +245,7 @@ def test_time_is_spread_and_a_slow_verifier_stops_soon_after_it(monkeypatch):
     now, numbers = [0.0], count()
     clock = type("Clock", (), {"monotonic": lambda: now[0]})
     monkeypatch.setattr("ratchet.draws.totals.time", clock)
-    monkeypatch.setattr("ratchet.experiment.seat.time", clock)
+    monkeypatch.setattr("ratchet.experiment.queue.time", clock)
 
     def slow(reply):
         now[0] += 10

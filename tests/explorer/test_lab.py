@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from support.browsing import PHONE, layout_faults, serious_faults
 from support.places import ROOT, free_port, wait_for
 
-from ratchet.models.local.weights import download
+from ratchet.models.local.model import download
 
 FLAGS = [
     "--ip=127.0.0.1",

@@ -6,7 +6,7 @@ import pytest
 from support.toys import guesser, never, products, questions, script
 
 import ratchet as rt
-from ratchet.policies.lookup import BUILT_IN
+from ratchet.policies.choosing import BUILT_IN
 
 
 def named(name, *replies):

@@ -9,9 +9,9 @@ import pytest
 from support.toys import checked, never, script
 
 import ratchet as rt
-from ratchet.policies.vote_count import safe_leads
-from ratchet.verifiers.calls import calls_in
-from ratchet.verifiers.calls import tested_names as names_tested
+from ratchet.policies.voting import safe_leads
+from ratchet.verifiers.unit_tests import calls_in
+from ratchet.verifiers.unit_tests import tested_names as names_tested
 
 REPLAY = "--calls", 8, "--order", "logged", "--json"
 

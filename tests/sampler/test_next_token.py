@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ratchet.draws.draw import Sampling
-from ratchet.sampler.next_token import NextToken, Urn
+from ratchet.sampler.tree import NextToken, Urn
 
 
 def by_sorting(p, top_k, top_p):

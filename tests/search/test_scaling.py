@@ -14,8 +14,8 @@ from support.toys import checked, never
 import ratchet as rt
 from ratchet.constraints import NotEqual, Range
 from ratchet.constraints.ratchet import Ratchet
-from ratchet.policies.lookup import BUILT_IN
-from ratchet.policies.vote_count import VoteCount, safe_leads
+from ratchet.policies.choosing import BUILT_IN
+from ratchet.policies.voting import VoteCount, safe_leads
 
 FEW, MANY = 20, 160
 RANKED = random.Random(0).sample(range(1000, 10_000), 1500)

@@ -8,10 +8,10 @@ import pytest
 import ratchet as rt
 from ratchet.draws.draw import Draw
 from ratchet.runtime.jobs import gather, run
+from ratchet.search.drawing import Pruning
 from ratchet.search.ledger import Ledger
 from ratchet.search.limits import LIMITS
 from ratchet.search.meter import Charge
-from ratchet.search.pruning import Pruning
 from ratchet.search.refuted import Refuted
 
 TABLE = {"1": 0.5, "2": 0.3, "3": 0.2}

@@ -12,7 +12,7 @@ from support.places import ROOT
 from support.toys import questions
 
 import ratchet as rt
-from ratchet.stats.margins import Differences, margin_interval
+from ratchet.stats.no_worse import Differences, margin_interval
 
 sys.path.append(str(ROOT / "benchmarks"))
 

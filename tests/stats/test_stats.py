@@ -8,7 +8,7 @@ from support.places import ROOT
 import ratchet as rt
 from ratchet.stats import estimators, intervals
 from ratchet.stats.comparison import adjusted, compare
-from ratchet.stats.sign_flip import sign_flip
+from ratchet.stats.paired import sign_flip
 
 SIMULATION = runpy.run_path(str(ROOT / "benchmarks" / "coverage_study.py"))
 

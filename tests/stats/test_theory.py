@@ -6,7 +6,7 @@ from support.toys import orderings, searches
 
 import ratchet as rt
 from ratchet.stats import theory
-from ratchet.stats.frontier import break_even, frontier
+from ratchet.stats.choosing import break_even, frontier
 
 
 @pytest.mark.parametrize(

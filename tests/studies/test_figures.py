@@ -9,7 +9,7 @@ from support.toys import assert_holm, by_prompt, products
 
 import ratchet as rt
 from ratchet.display.tables import as_html
-from ratchet.stats.frontier import frontier_table
+from ratchet.stats.choosing import frontier_table
 
 # "0" is right. In 3 calls:   iid: solved, calls    rejection: solved, calls, generations
 REPLIES = {

@@ -9,7 +9,7 @@ from support.chat_server import asked, completion
 from support.toys import products, reader
 
 import ratchet as rt
-from ratchet.studies.ablation.conversations import conversations
+from ratchet.studies.ablation.capability import conversations
 
 TASKS = rt.tasks.multiplication((3, 1), 240)
 

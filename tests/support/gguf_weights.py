@@ -9,7 +9,7 @@ import mlx.core as mx
 import numpy as np
 from tokenizers import Tokenizer
 
-from ratchet.models.local.weights import download
+from ratchet.models.local.model import download
 
 LLAMA_SHAPE = {
     "max_position_embeddings": "add_context_length",

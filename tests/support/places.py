@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from ratchet.draws.store_files import read_lines, store_files
-from ratchet.draws.store_records import slot_of
+from ratchet.draws.store_files import read_lines, slot_of, store_files
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"

@@ -2,7 +2,7 @@
 
 import json
 
-from ratchet.models.local.weights import download
+from ratchet.models.local.model import download
 
 TEMPLATE = (
     "{% for message in messages %}"

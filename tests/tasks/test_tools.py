@@ -9,7 +9,7 @@ from support.places import ROOT
 from support.toys import script
 
 import ratchet as rt
-from ratchet.models.local.text import Text
+from ratchet.models.local.model import Text
 
 
 def weather(city: str, days: int = 1):

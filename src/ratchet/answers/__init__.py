@@ -8,9 +8,8 @@ from ratchet.answers.latex import math
 from ratchet.answers.numbers import digits, leading_number, number
 from ratchet.answers.objects import json
 from ratchet.answers.options import choice, choices
-from ratchet.answers.plain import cased_phrase, exact, pattern, phrase, text
+from ratchet.answers.plain import cased_phrase, exact, pattern, phrase, sentence, text
 from ratchet.answers.programs import code, program
-from ratchet.answers.sentences import sentence
 from ratchet.answers.truths import boolean
 from ratchet.errors import InputError
 from ratchet.runtime.user_code import load_object

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 
 from ratchet.answers.cleaning import cleaned
-from ratchet.answers.figures import ANYWHERE, canonical, spell, value_of
+from ratchet.answers.figures import ANYWHERE, UNIT, UNITS, canonical, spell, value_of
 from ratchet.answers.key import Key, name_of
 from ratchet.answers.latex import math
 from ratchet.answers.numbers import number, with_signs
 from ratchet.answers.plain import EXPLANATION, cased_phrase, phrase, text
-from ratchet.answers.units import UNIT, UNITS
 
 _FITTING = number, math, text, phrase, cased_phrase
 _ASSIGNED = re.compile(r"[a-zA-Z]=([^=]+)")

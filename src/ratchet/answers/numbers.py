@@ -7,9 +7,8 @@ from functools import partial
 
 import regex
 
-from ratchet.answers.cleaning import normalised
-from ratchet.answers.figures import ANYWHERE, NUMBER, SCALE_SIGNS, canonical
-from ratchet.answers.languages import any_word
+from ratchet.answers.cleaning import any_word, normalised
+from ratchet.answers.figures import ANYWHERE, NUMBER, SCALE_SIGNS, UNIT, canonical
 from ratchet.answers.reasoning import after_opening_reasoning, may_open_reasoning
 from ratchet.answers.reply import (
     CORRECTION,
@@ -23,7 +22,6 @@ from ratchet.answers.reply import (
     markers,
     unstyled,
 )
-from ratchet.answers.units import UNIT
 
 _BOUND_BEFORE = re.compile(
     r"(?:\b(?:at least|at most|(?:more|less|greater|fewer) than|up to)|(?<![-=<>\w.])[<>]=?|[≤≥≠±]"

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
-from ratchet.answers.cleaning import cleaned
-from ratchet.answers.languages import any_word
+from ratchet.answers.cleaning import any_word, cleaned
 
 _ANSWER = rf"(?<![a-zà-ÿа-я]){any_word('answer')}(?: ?{any_word('right')})?"
 _ASIDE = r"(?: (?:to|for) (?:the|this|that|your) \w{1,20}| here| then| therefore)?"

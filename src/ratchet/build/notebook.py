@@ -1,6 +1,8 @@
-"""Runs a notebook with Papermill, and makes its page."""
+"""Runs a notebook with Papermill, with the values typed after `make`, and makes its page."""
 
+import ast
 import logging
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -14,11 +16,14 @@ import papermill
 from markupsafe import Markup
 from nbconvert import HTMLExporter
 from nbformat import NotebookNode
+from pydantic import TypeAdapter
 from traitlets.config import Config
 
 from ratchet.display import html
 from ratchet.display.page import CARD, STYLE, Card
 from ratchet.errors import InputError, RunError
+
+# Runs a notebook with Papermill, and makes its page.
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 KERNEL_FLAGS = [
@@ -206,3 +211,62 @@ def _paragraphs(text: str) -> Markup:
     if "  " in text:
         return Markup("<pre>{}</pre>").format(text)
     return html.join(*map(html.p, filter(None, text.splitlines())))
+
+
+# A notebook's Papermill parameters, and the values typed for them after `make`.
+
+KINDS = {bool: "1 or 0", int: "a whole number", float: "a number"}
+
+
+def defaults(notebook: NotebookNode) -> dict[str, Any]:
+    """What the cell tagged `parameters` assigns. A default that is not a literal is None."""
+    tagged = [c for c in notebook.cells if "parameters" in c.metadata.get("tags", ())]
+    lines = [line for cell in tagged for line in cell.source.splitlines()]
+    source = "\n".join(line for line in lines if not line.startswith(("%", "!")))
+    try:
+        statements = ast.parse(source).body
+    except SyntaxError:
+        return {}  # running the notebook reports it, with its cell and line
+    found = {}
+    for statement in statements:
+        match statement:
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
+                found[name] = _literal(value, otherwise=None)
+    return found
+
+
+def value_of(name: str, typed: str, default: Any, folder: Path) -> Any:
+    """It takes the type of its default. Paths are made relative to the notebook's `folder`."""
+    if isinstance(default, list | tuple):
+        items = [item.strip(" '\"") for item in typed.strip("[]() ").split(",")]
+        return [value_of(name, item, next(iter(default), None), folder) for item in items if item]
+    if type(default) in KINDS:
+        try:
+            return TypeAdapter(type(default)).validate_python(typed)
+        except ValueError:
+            kind = KINDS[type(default)]
+            raise InputError(
+                f"{name.upper()} must be {kind}, like its default, not {typed!r}"
+            ) from None
+    value = typed if isinstance(default, str) else _literal(typed, otherwise=typed)
+    return _from_folder(name, value, folder) if isinstance(value, str) else value
+
+
+def _literal(source: str | ast.expr | None, otherwise: Any) -> Any:
+    try:
+        return ast.literal_eval(source or "")
+    except (SyntaxError, ValueError):
+        return otherwise
+
+
+def _from_folder(name: str, text: str, folder: Path) -> str:
+    """A path, or a list with `file.py:function` in it. A store need not exist yet."""
+    path = os.path.expanduser(text)
+    if name == "store" or (os.path.exists(path) and text.strip(".")):
+        return os.path.relpath(path, folder)
+    items = []
+    for item in text.split(","):
+        file, colon, function = item.strip().rpartition(":")
+        is_reference = colon and file.endswith(".py") and os.path.isfile(file)
+        items.append(f"{os.path.relpath(file, folder)}:{function}" if is_reference else item)
+    return ",".join(items)

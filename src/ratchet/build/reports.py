@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ratchet.build import index, notebook, parameters
+from ratchet.build import index, notebook
 from ratchet.build.pages import Page, write
 from ratchet.draws.draw import digest
 from ratchet.draws.store_files import NEW_DRAWS, pack, store_files, writable
@@ -48,7 +48,7 @@ class Report:
         self.source, self.name, self.options = source, source.stem, options
         read = notebook.read(source)
         self.wanted = read.metadata.get("ratchet", {}).get("report", True)
-        self.defaults = parameters.defaults(read)
+        self.defaults = notebook.defaults(read)
         self.names = {name.lower(): name for name in self.defaults}
         self.fresh = options.fresh and "store" in self.defaults
 
@@ -67,7 +67,7 @@ class Report:
     def values(self) -> dict[str, Any]:
         given = {self.names[name]: typed for name, typed in self.options.given.items()}
         values = {
-            name: parameters.value_of(name, typed, self.defaults[name], NOTEBOOKS)
+            name: notebook.value_of(name, typed, self.defaults[name], NOTEBOOKS)
             for name, typed in given.items()
         }
         if self.fresh and "store" not in values:
@@ -194,7 +194,7 @@ def _options(check: bool) -> Options:
         if name.startswith(GIVEN) and value
     }
     switches = [
-        parameters.value_of(name, given.pop(name, "0"), False, NOTEBOOKS)
+        notebook.value_of(name, given.pop(name, "0"), False, NOTEBOOKS)
         for name in ("fresh", "run_code", "ship")
     ]
     fresh, run_code, ship = switches

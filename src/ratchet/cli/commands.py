@@ -9,23 +9,27 @@ from typing import Any
 import ratchet as rt
 from ratchet.cli.flags import share
 from ratchet.cli.inputs import (
+    are_logs,
+    log_of,
+    logged_model,
+    logs_in,
+    model_of,
+    models_in,
+    other_model,
     reviews_the_unsure,
     side_checks_of,
+    stakes_in,
     tasks_of,
     typed_text,
 )
-from ratchet.cli.logs import are_logs, log_of, logged_model, logs_in
-from ratchet.cli.models import model_of, models_in, other_model
-from ratchet.cli.stakes import stakes_in
 from ratchet.display.result import Result
 from ratchet.errors import InputError
-from ratchet.experiment.arm import named_arms
 from ratchet.experiment.compared import design
+from ratchet.experiment.plan import named_arms
 from ratchet.experiment.saved import is_saved
 from ratchet.logs.playback import Playback
 from ratchet.models.function import as_model
-from ratchet.policies.choosing import suited_to
-from ratchet.policies.lookup import able_to_verify, policy_for
+from ratchet.policies.choosing import able_to_verify, policy_for, suited_to
 from ratchet.runtime.jobs import run
 from ratchet.runtime.user_code import load_object
 from ratchet.sampler.ranking import can_rank

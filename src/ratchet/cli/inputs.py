@@ -1,22 +1,151 @@
-"""Turns flags into tasks, their verifiers and executors."""
+"""Turns flags into what a command needs: models, logs, tasks, verifiers and stakes."""
 
+import os
 import re
+import shlex
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ratchet import tasks
-from ratchet.cli.models import credentials, key_in
+from ratchet.cli import flags
+from ratchet.cli.parser import Parser
+from ratchet.draws.model import Model
 from ratchet.errors import InputError, RunError
+from ratchet.logs.log import Log, read_log
+from ratchet.models.cascade import Cascade
 from ratchet.models.loading import load
+from ratchet.models.server.branches import ServerModel
+from ratchet.records import read_rows
+from ratchet.records.row import LIKE_THOUSANDS, Row
+from ratchet.records.text import NoHeader
 from ratchet.runtime.user_code import load_object
+from ratchet.tasks.files import ROLES
 from ratchet.tasks.task import Task
 from ratchet.verifiers import Command, Costly, Fallible, Judge, Parallel, Review, Sandbox, UnitTests
-from ratchet.verifiers.verdict import Verifier
-from ratchet.verifiers.wrappers import AboutReply
+from ratchet.verifiers.verdict import AboutReply, Verifier
+
+# Turns flags into models and cascades.
+
+_UNSET = object()
+_OF_AN_ENDPOINT = {"api_key_env", "header", "request_timeout", "concurrency"}
+
+
+def model_of(options: Namespace) -> Model:
+    if not getattr(options, "cascade", None):
+        if getattr(options, "cycle", False):
+            raise InputError("--cycle needs --cascade")
+        return _one_model(options)
+    if options.model:
+        raise InputError("give --model or --cascade, and not both")
+    return Cascade(models_in(options.cascade, options), cycle=options.cycle)
+
+
+def entries_in(
+    typed: Sequence[str], options: Namespace, add_flags: Callable[[Parser], None]
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each entry's name, and the flags that were typed after it."""
+    for text in typed:
+        parser = Parser(prog=f"ratchet {options.command}", add_help=False)
+        parser.add_argument("names", nargs="+")
+        add_flags(parser)
+        unset = dict.fromkeys(vars(parser.parse_args(["name"])), _UNSET)
+        appended = {name: None for name in ("stop", "header", "log_model") if name in unset}
+        try:
+            words = shlex.split(text) if re.search(r"\s--\w", text) else [text]
+        except ValueError as error:
+            raise InputError(f"cannot read the entry {text.split()[0]!r}: {error}") from None
+        given = vars(parser.parse_args(words, Namespace(**unset | appended)))
+        own = {n: x for n, x in given.items() if x is not _UNSET and (x or n not in appended)}
+        names = " ".join(own.pop("names")).split(",")
+        yield from ((name.strip(), own) for name in names if name.strip())
+
+
+def models_in(typed: Sequence[str], options: Namespace) -> list[Model]:
+    """An entry has the command's settings but for its own. The same entry twice is one model."""
+    entries = [{"model": name} | own for name, own in entries_in(typed, options, flags.add_model)]
+    loaded: dict[str, Model] = {}
+    sharing: list[Model] = []
+    for own in entries:
+        if repr(own) not in loaded:
+            loaded[repr(own)] = _varied(options, own, sharing)
+            sharing += [] if own.keys() & _OF_AN_ENDPOINT else [loaded[repr(own)]]
+    return [loaded[repr(own)] for own in entries]
+
+
+def _one_model(options: Namespace) -> Model:
+    if options.server and not options.model:
+        raise InputError("--server needs --model, the name that the server knows the model by")
+    template: bool | str = options.chat_template is None
+    if options.chat_template not in (None, "none"):
+        try:
+            template = Path(options.chat_template).read_text("utf-8-sig")
+        except (OSError, UnicodeDecodeError) as error:
+            raise InputError(
+                f"{options.chat_template}: cannot read the chat template: {error}"
+            ) from None
+    names = "revision system temperature top_p top_k min_p max_tokens thinking prices store"
+    names += " server concurrency extra_body continue_prefill"
+    return load(
+        options.model or options.default_model,
+        chat_template=template,
+        timeout=options.request_timeout,
+        **credentials(options),
+        stop=options.stop and [stop.replace("\\n", "\n") for stop in options.stop],
+        **{name: getattr(options, name) for name in names.split()},
+    )
+
+
+def key_in(variable: str | None) -> str | None:
+    """A key is never typed as a flag, since a report quotes its command line."""
+    if variable is not None and not os.environ.get(variable, "").strip():
+        raise InputError(
+            "a key's flag takes the name of a variable that is set, not the key itself"
+        )
+    return variable and os.environ[variable]
+
+
+def credentials(options: Namespace) -> dict[str, Any]:
+    headers = {}
+    for header in getattr(options, "header", None) or ():
+        name, colon, value = header.partition(":")
+        if not colon:
+            raise InputError("--header takes 'NAME: VALUE'")
+        headers[name.strip()] = os.path.expandvars(value.strip())
+    return {"api_key": key_in(getattr(options, "api_key_env", None)), "headers": headers}
+
+
+def other_model(options: Namespace, model: Model) -> Model | None:
+    """B's model, if it is not A's."""
+    names = ("model", "server", "api_key_env", "extra_body", "prices", "system")
+    own = {name: x for name in names if (x := getattr(options, f"b_{name}")) is not None}
+    if own and options.cascade and "model" not in own:
+        raise InputError("A is a cascade, so B's settings need a --b-model")
+    if own.get("model", options.model) != options.model:
+        own = {"revision": None, "prices": None} | own
+    return _varied(options, own, [model]) if own else None
+
+
+def _varied(options: Namespace, own: dict[str, Any], others: Sequence[Model]) -> Model:
+    """The command's model with some flags changed. A key and headers stay with their server."""
+    changes: dict[str, Any] = {}
+    if own.get("server", options.server) != options.server:
+        changes |= dict.fromkeys(("api_key_env", "header", "extra_body", "continue_prefill"))
+        changes |= {"prices": None}
+    changes |= own | ({"server": None} if own.get("server") == "none" else {})
+    model = _one_model(Namespace(**vars(options) | changes))
+    if isinstance(model, ServerModel) and not own.keys() & _OF_AN_ENDPOINT:
+        for other in others:
+            if isinstance(other, ServerModel) and other.url == model.url:
+                model.endpoint = other.endpoint  # and so one limit on concurrency
+    return model
+
+
+# Turns flags into tasks, their verifiers and executors.
 
 
 def _limits(options: Namespace) -> dict[str, Any]:
@@ -189,3 +318,119 @@ def executor_of(options: Namespace) -> Iterator[Executor | None]:
         raise RunError(f"no Dask scheduler at {options.scheduler}: {error}") from None
     with client:
         yield client.get_executor(pure=False)
+
+
+# Reads --stakes: pairs as they are typed, or a file of them.
+
+TASKS, STAKES = ("task", *ROLES["id"]), ("stake", "stakes")
+_GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+
+
+def stakes_in(options: Namespace) -> dict[str, float] | None:
+    """Return the stakes by task id, without those of the tasks that --limit leaves out."""
+    if options.stakes is None:
+        return None
+    path, ids = os.path.expanduser(options.stakes), []
+    is_task_file = options.tasks and os.path.realpath(options.tasks) == os.path.realpath(path)
+    if options.tasks and (is_task_file or options.limit):
+        ids = [task.id for task in tasks_of(Namespace(**vars(options) | {"limit": None}))]
+    stakes = _of_file(path, ids if is_task_file else []) if os.path.isfile(path) else _typed(path)
+    left_out = set(ids[options.limit :] if options.limit else ())
+    return {task: stake for task, stake in stakes.items() if task not in left_out}
+
+
+def _typed(given: str) -> dict[str, float]:
+    stakes = {}
+    for pair in filter(str.strip, given.split(",")):
+        task, _, stake = pair.rpartition("=")
+        if not (task.strip() and (number := _number(stake))):
+            wanted = "ID=NUMBER,… with numbers above 0, or a file with the columns task and stake"
+            raise InputError(f"--stakes takes {wanted}; {pair.strip()!r} is neither")
+        stakes[task.strip()] = number
+    return stakes
+
+
+def _of_file(path: str, ids: list[str]) -> dict[str, float]:
+    """The task file itself comes with the `ids` of its rows. An empty cell is the usual stake."""
+    stakes = {}
+    with suppress(NoHeader):
+        for index, row in enumerate(read_rows(path, STAKES)):
+            if (text := row.text(*STAKES)) is not None:
+                if not (task := ids[index] if ids else row.text(*TASKS)):
+                    raise row.error("this stake has no task; give its id in a column named task")
+                stakes[task.strip()] = _in_cell(row, text)
+    if not stakes:
+        raise InputError(f"{path}: no row has a stake; it needs the columns task and stake")
+    return stakes
+
+
+def _in_cell(row: Row, text: str) -> float:
+    digits = "".join(text.split())
+    if row.decimal_comma and LIKE_THOUSANDS.fullmatch(digits.replace(",", ".")):
+        raise row.error(f"the stake {text} can be read in two ways; write it as 1000, or as 1,0")
+    if _GROUPED.fullmatch(digits) and not row.decimal_comma:
+        digits = digits.replace(",", "")
+    if not (number := _number(digits.replace(",", "."))):
+        raise row.error(f"the stake {text!r:.60} is not a number above 0")
+    return number
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text) if float(text) > 0 else None
+    except ValueError:
+        return None
+
+
+# Turns flags into logs, and cascades of them.
+
+OF_TASKS = ("verifier", "verifier_command", "judge", "review", "limit", "template", "task_columns")
+OF_A_LOG = ("key", "group", "columns", "filter", "verdicts", "inputs", "decimal", "name", "prices")
+
+
+def log_of(options: Namespace) -> Log:
+    if not options.tasks and any(getattr(options, name) for name in OF_TASKS):
+        what = "a verifier, a template or a limit applies to --tasks"
+        raise InputError(f"{what}, so give the tasks behind the log")
+    if options.refutes == "reply":
+        raise InputError("in a replay, use --key exact for verdicts that are about whole replies")
+    tasks = tasks_of(options) if options.tasks else ()
+    settings = {name: getattr(options, name) for name in OF_A_LOG}
+    return read_log(options.log, tasks=tasks, model=options.log_model, **settings)
+
+
+def logged_model(options: Namespace) -> Log | Cascade:
+    if bool(options.log) == bool(options.cascade):
+        raise InputError("give one log, or several with --cascade")
+    if options.log:
+        return log_of(options)
+    return Cascade(logs_in(options.cascade, options), cycle=options.cycle)
+
+
+def are_logs(typed: Sequence[str] | None, options: Namespace) -> bool:
+    """Entries are logs if one is a file, or if there are no tasks to give a model."""
+    if not typed or not options.tasks:
+        return bool(typed)
+    return any(Path(name).is_file() for name in names_in(typed, options))
+
+
+def names_in(typed: Sequence[str], options: Namespace) -> list[str]:
+    return [name for name, _ in entries_in(typed, options, _add_any_flags)]
+
+
+def _add_any_flags(parser: Parser) -> None:
+    flags.add_log(parser)
+    flags.add_model(parser)
+
+
+def logs_in(typed: Sequence[str], options: Namespace) -> list[Log]:
+    """The same entry twice is one log."""
+    entries = [{"log": name} | own for name, own in entries_in(typed, options, _add_log_flags)]
+    distinct = {repr(own): own for own in entries}
+    read = {name: log_of(Namespace(**vars(options) | own)) for name, own in distinct.items()}
+    return [read[repr(own)] for own in entries]
+
+
+def _add_log_flags(parser: Parser) -> None:
+    flags.add_log(parser)
+    parser.add_argument("--prices", type=flags.numbers)

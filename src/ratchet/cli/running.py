@@ -1,27 +1,114 @@
-"""Runs a command, writes its files, and gives its exit status."""
+"""Runs a command, shows and writes its result, and gives its exit status."""
 
+import json
+import math
+import os
 import sys
+import textwrap
 from argparse import Namespace
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from ratchet.cli import output
+import pandas as pd
+
 from ratchet.cli.commands import COMMANDS
-from ratchet.cli.inputs import (
-    executor_of,
-)
-from ratchet.cli.logs import names_in
+from ratchet.cli.inputs import executor_of, names_in
+from ratchet.display.labels import labels
 from ratchet.display.result import Result
-from ratchet.errors import InputError, RunError
+from ratchet.display.tables import cells, layout_of
+from ratchet.errors import InputError, RunError, printable
 from ratchet.experiment.runs import Runs
-from ratchet.records.writing import replacing
+from ratchet.records.writing import replacing, runs_as_formula
 from ratchet.search.stops import UNFINISHED
 from ratchet.stats.comparison import Comparison
 from ratchet.studies.ablation.own_parts import PARTS
 from ratchet.studies.ablation.scorecard import Scorecard
-from ratchet.studies.checks.findings import Findings
+from ratchet.studies.checks.verifier import Findings
 from ratchet.studies.confidence.calibration import Calibration
+
+# Results as terminal text, JSON and CSV. A model's text stays text in each.
+
+ROWS, LETTERS = 40, 60
+
+
+def _table(frame: pd.DataFrame) -> str:
+    """Columns of sentences are printed under it, since they would not fit."""
+    layout, columns = layout_of(frame), cells(frame, ROWS)
+    brief = {
+        heading: _shortened(texts)
+        for heading, texts in columns.items()
+        if heading not in layout.prose
+    }
+    lines = [f"{layout.title}:"]
+    if len(brief) > 1:
+        lines.append(pd.DataFrame(brief).to_string(index=False))
+    if len(frame) > ROWS:
+        lines.append(f"… and {len(frame) - ROWS:,} more rows (see --csv or --json)")
+    sentences = zip(*(columns[heading] for heading in layout.prose), strict=True)
+    for name, texts in zip(next(iter(brief.values())), sentences, strict=False):
+        said = printable("\n".join(filter(None, texts)))
+        lines.append(textwrap.indent(f"{name}: {said}", "    ")[4:])
+    return "\n".join(lines)
+
+
+def _shortened(texts: list[str]) -> list[str]:
+    lines = [printable(text).replace("\n", "\\n") for text in texts]
+    short = labels(lines, LETTERS)
+    return [short[line] for line in lines]
+
+
+def _paragraph(text: str) -> str:
+    """Names such as best-first are kept whole."""
+    return textwrap.fill(printable(text), 100, break_on_hyphens=False)
+
+
+def as_text(result: Result) -> str:
+    paragraphs = [
+        f"{printable(result.question)}\n{_paragraph(result.headline)}",
+        *map(_paragraph, result.notes),
+    ]
+    shown = (
+        frame for frame in result.tables.values() if len(frame) and not layout_of(frame).detail
+    )
+    return "\n\n".join([*paragraphs, *map(_table, shown)])
+
+
+def as_json(value: Any) -> str:
+    def plain(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: plain(inner) for key, inner in item.items()}
+        if isinstance(item, list | tuple):
+            return [plain(inner) for inner in item]
+        item = item.item() if hasattr(item, "item") else item
+        if isinstance(item, float):
+            return item + 0.0 if math.isfinite(item) else None  # -0.0 + 0.0 is 0.0
+        return item
+
+    return json.dumps(plain(value))
+
+
+def write_csv(frame: pd.DataFrame, path: Path) -> None:
+    def cell(value: object) -> object:
+        if isinstance(value, dict | list):
+            return json.dumps(value, ensure_ascii=False, default=str)
+        if isinstance(value, float):
+            return value + 0.0
+        return f"'{value}" if isinstance(value, str) and runs_as_formula(value) else value
+
+    with replacing(path, "utf-8-sig") as file:
+        frame.map(cell).rename(columns=cell).to_csv(file, index=False)
+
+
+def show(text: str) -> None:
+    """A reader that has seen enough, such as `head`, is no failure."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit would flush again
+
+
+# Runs a command, writes its files, and gives its exit status.
 
 STATUS = {"SUPPORTED": 0, "REFUTED": 1, "INCONCLUSIVE": 2}
 LEFT_TO_DO = 75
@@ -30,13 +117,13 @@ INPUTS = "tasks log verdicts inputs a b review stakes sure schema tools"
 SEARCHING = ("solve", "versus", "ab")
 
 
-def _conditions(as_json: bool) -> str:
+def _conditions(in_json: bool) -> str:
     listed, lines = [], []
     for name, (what, _, metric, wiring_metric, _) in PARTS.items():
         needs_model = not wiring_metric
         listed.append({"name": name, "part": what, "metric": metric, "needs_model": needs_model})
         lines.append(f"{name:<20} {what}: {metric}" + (" (needs a model)" if needs_model else ""))
-    return output.as_json({"conditions": listed}) if as_json else "\n".join(lines)
+    return as_json({"conditions": listed}) if in_json else "\n".join(lines)
 
 
 def _paths(options: Namespace, *flags: str) -> dict[str, Path]:
@@ -74,10 +161,10 @@ def _write(result: Result, flag: str, path: Path, options: Namespace, command_li
         rows = _runs_of(result).export(flag, path, reasoning=options.reasoning)
         print(f"ratchet: wrote {rows:,} row{'s' * (rows != 1)} to {path}", file=sys.stderr)
     elif flag == "csv":
-        output.write_csv(result.frame, path)
+        write_csv(result.frame, path)
     elif flag == "out":
         with replacing(path) as file:
-            print(output.as_json(result.to_dict()), file=file)
+            print(as_json(result.to_dict()), file=file)
     else:
         result.to_html(path, command_line)
 
@@ -105,7 +192,7 @@ def _has_work_left(runs: Runs, command: str) -> bool:
 
 def execute(options: Namespace, command_line: str) -> int:
     if getattr(options, "list", False):
-        output.show(_conditions(options.json))
+        show(_conditions(options.json))
         return 0
     if getattr(options, "review", None) and options.command not in SEARCHING:
         raise InputError(f"--review works with {', '.join(SEARCHING)}, which can wait for a person")
@@ -113,7 +200,7 @@ def execute(options: Namespace, command_line: str) -> int:
     # A user's verifier may print, and standard output is for the result.
     with redirect_stdout(sys.stderr), executor_of(options) as executor:
         result = COMMANDS[options.command](options, executor)
-    output.show(output.as_json(result.to_dict()) if options.json else output.as_text(result))
+    show(as_json(result.to_dict()) if options.json else as_text(result))
     _write_all(result, files, options, command_line)
     if isinstance(result, Findings) and result.failed:
         raise RunError(result.headline)

@@ -1,12 +1,118 @@
-"""The ratchet: a set of constraints that only grows."""
+"""The ratchet: a set of constraints that only grows, and that some answer can meet."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import graphlib
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from fractions import Fraction
+from itertools import chain, count, islice, pairwise
+from typing import Any, NamedTuple, TypeVar
 
+from ratchet.answers.figures import spell
 from ratchet.answers.reasoning import after_opening_reasoning
-from ratchet.constraints.consistency import satisfiable
+from ratchet.constraints import kinds
 from ratchet.constraints.kinds import Constraint
+
+# Decides whether any answer can meet a set of constraints together.
+#
+# It is exact for constraints on the answer's value. For constraints on the reply's form, and for
+# users' kinds on a large domain, it finds the plain clashes and otherwise gives the benefit of the
+# doubt: a false contradiction would refuse a true commitment.
+
+SEARCH_LIMIT = 10_000
+Kind = TypeVar("Kind", bound=Constraint)
+
+
+def _all(kind: type[Kind], constraints: Sequence[Constraint]) -> list[Kind]:
+    return [constraint for constraint in constraints if isinstance(constraint, kind)]
+
+
+def satisfiable(constraints: Sequence[Constraint]) -> bool:
+    checks = [constraint for constraint in constraints if not constraint.about_reply]
+    limit, tried = SEARCH_LIMIT + len(checks), 0
+    for tried, answer in enumerate(islice(_candidates(checks), limit), 1):  # noqa: B007
+        if all(check.holds(answer) for check in checks):
+            return _form_is_possible(constraints)
+    return tried == limit and _form_is_possible(constraints)
+
+
+def _candidates(constraints: Sequence[Constraint]) -> Iterator[str]:
+    """Every answer that might do, or an endless supply of them."""
+    types = {constraint.type for constraint in _all(kinds.AnswerType, constraints)}
+    ranges = _all(kinds.Range, constraints)
+    low = max((Fraction(r.low) for r in ranges if r.low is not None), default=None)
+    high = min((Fraction(r.high) for r in ranges if r.high is not None), default=None)
+    digits, residues = _all(kinds.Digits, constraints), _all(kinds.Residue, constraints)
+    if equals := _all(kinds.Equals, constraints):
+        yield equals[0].value
+    elif "yes_no" in types:
+        yield from ("yes", "no")
+    elif "integer" in types or digits or residues:
+        yield from map(str, _whole_numbers(low, high, digits, residues))
+    elif low is not None and high is not None:
+        if low < high:
+            yield from (spell(low + (high - low) / n) for n in count(2))
+        elif low == high:
+            yield spell(low)
+    else:
+        yield from (spell(Fraction((low or 0) + n if high is None else high - n)) for n in count(1))
+
+
+def _whole_numbers(
+    low: Fraction | None,
+    high: Fraction | None,
+    digits: list[kinds.Digits],
+    residues: list[kinds.Residue],
+) -> Iterator[int]:
+    from sympy.ntheory.modular import solve_congruence
+
+    solved = (
+        solve_congruence((0, 1), *((r.remainder, r.modulus) for r in residues))
+        if residues
+        else (0, 1)
+    )
+    if solved is None or len({d.count for d in digits}) > 1:
+        return
+    remainder, modulus = map(int, solved)
+    sides = []
+    for sign, near, far in ((1, low, high), (-1, high, low)):  # sizes on each side of zero
+        first = max(0, 0 if near is None else math.ceil(sign * near))
+        last = None if far is None else math.floor(sign * far)
+        if digits:
+            first = max(first, 10 ** (digits[0].count - 1) if digits[0].count > 1 else 0)
+            last = (
+                10 ** digits[0].count - 1 if last is None else min(last, 10 ** digits[0].count - 1)
+            )
+        first += (remainder - first) % modulus
+        if last is None:
+            sides.append(count(sign * first, sign * modulus))
+        else:
+            sides.append(range(sign * first, sign * (last + 1), sign * modulus))  # type: ignore[arg-type]
+    yield from chain(*sides)
+
+
+def _form_is_possible(constraints: Sequence[Constraint]) -> bool:
+    orders, counts = _all(kinds.Order, constraints), _all(kinds.Count, constraints)
+    terms = [m.term for m in _all(kinds.Mentions, constraints)] + [
+        t for o in orders for t in o.terms
+    ]
+    least = {of: max((c.low for c in counts if c.of == of), default=0) for of in ("words", "items")}
+    plain = {word.lower() for term in terms for word in kinds.words(term) if word.isalnum()}
+    least["words"] = max(least["words"], len(plain))
+    if any(c.high is not None and c.high < least[c.of] for c in counts):
+        return False
+    precedence: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter()
+    for order in orders:
+        for earlier, later in pairwise(order.terms):
+            precedence.add(later.lower(), earlier.lower())
+    try:
+        precedence.prepare()
+    except graphlib.CycleError:
+        return False
+    return len(set(_all(kinds.Unit, constraints))) <= 1
+
+
+# The ratchet: a set of constraints that only grows.
 
 
 class Possible(NamedTuple):

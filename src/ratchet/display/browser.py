@@ -12,11 +12,11 @@ from ratchet.display import html
 from ratchet.display.labels import labels
 from ratchet.display.page import SCRIPT
 from ratchet.display.palette import colours
-from ratchet.display.words import fill, three_digits
+from ratchet.display.tables import fill, three_digits
 from ratchet.draws.spending import money
 from ratchet.errors import InputError
 from ratchet.search.receipt import SIDE_CHECKS, Event, Receipt
-from ratchet.tasks.asked import Asked
+from ratchet.tasks.task import Asked
 
 TITLE = "Every search, task by task"
 ROOM = 8_000_000

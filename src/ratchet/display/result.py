@@ -13,7 +13,7 @@ from ratchet import display
 from ratchet.display import browser, html, page, tables
 from ratchet.display.browser import Searches
 from ratchet.display.page import Card, Fragment
-from ratchet.display.words import counted
+from ratchet.display.tables import counted
 from ratchet.errors import InputError
 from ratchet.records.writing import replacing
 from ratchet.tasks.misreading import MISREAD

@@ -5,7 +5,9 @@ import os
 import re
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from itertools import islice
@@ -17,7 +19,7 @@ from ratchet.answers.key import WITHHELD, settles
 from ratchet.draws.draw import DEFAULT_MAX_TOKENS, Draw, Query, Rendered, Sampling, Usage, digest
 from ratchet.draws.spending import Prices, Size
 from ratchet.draws.store import Item, Store
-from ratchet.draws.store_records import AGAIN, Slot
+from ratchet.draws.store_files import AGAIN, Slot
 from ratchet.draws.token_limit import TokenLimit
 from ratchet.draws.totals import amount_of, current_tabs, run_total, tokens_of
 from ratchet.draws.verdicts import Verdicts
@@ -275,3 +277,25 @@ class Model(ABC):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}, temperature {self.sampling.temperature:g}>"
+
+
+# Lets a model's drawing be done by other processes, while its searches and its store stay here.
+
+Send = Callable[..., Awaitable[Any]]
+"""`send(work, model, *arguments)` has a worker await `work(model, *arguments)` on its own copy."""
+
+_workers: ContextVar[dict[str, Send]] = ContextVar("workers")
+
+
+@contextmanager
+def drawn_by(workers: dict[str, Send]) -> Iterator[None]:
+    """For the models of these origins, and for no judge."""
+    token = _workers.set(workers)
+    try:
+        yield
+    finally:
+        _workers.reset(token)
+
+
+def workers_for(origin: str) -> Send | None:
+    return _workers.get({}).get(origin)

@@ -15,18 +15,25 @@ from threading import RLock
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from ratchet.draws import store_records as records
 from ratchet.draws.draw import SUMMED, Draw, Query, Rendered, Round, Tokens
 from ratchet.draws.store_files import (
     FORMAT,
+    NOTES,
+    PREFILLED,
     VERSION,
+    Index,
+    Slot,
+    Stale,
     all_files,
+    discard_index,
     header_of,
+    item_of,
+    item_record,
+    name_of,
+    query_record,
     warn_of_damage,
     writable,
 )
-from ratchet.draws.store_index import Index, Stale, discard_index
-from ratchet.draws.store_records import Slot
 from ratchet.runtime.jobs import Job
 
 LARGE = 16 << 20
@@ -68,10 +75,10 @@ class Store:
         with self._lock:
             self._choose_files()
             self._cover()
-            for notes in self._find(records.NOTES, lambda record: dict(record["notes"])):
+            for notes in self._find(NOTES, lambda record: dict(record["notes"])):
                 self.notes = notes | self.notes
             is_first_format = any(self._headers[path]["version"] == 1 for path in self.files)
-            if is_first_format and "server" in self.model and self._named(records.PREFILLED):
+            if is_first_format and "server" in self.model and self._named(PREFILLED):
                 self.notes.setdefault("continues", False)  # it has no note, and never continued
 
     def tie(self, served: str) -> bool:
@@ -153,7 +160,7 @@ class Store:
         if (held := self.items.get(slot)) is not None or self._index is None:
             return held
         with self._lock:
-            item = next(self._find(records.name_of(slot), records.item_of), None)
+            item = next(self._find(name_of(slot), item_of), None)
             if isinstance(item, Draw) and item.tokens:
                 item = item._replace(prompt_tokens=self.prompt_tokens(slot[0]))
             if isinstance(item, Draw):
@@ -170,12 +177,12 @@ class Store:
 
     def measurements(self, query: str) -> list[str]:
         """Return the names of a query's measurements in the files."""
-        start = records.name_of((query, None, 0, ""))
+        start = name_of((query, None, 0, ""))
         return [name.removeprefix(start) for name in self._named(start)]
 
     def has_listed(self, query: str, seed: int, index: int) -> bool:
         """Whether the files have a pruned draw here whose name is not a sum."""
-        start = records.name_of((query, seed, index, ""))
+        start = name_of((query, seed, index, ""))
         given = (name.removeprefix(start) for name in self._named(start))
         return any(name and not name.startswith(SUMMED) for name in given)
 
@@ -217,9 +224,9 @@ class Store:
                 self.items[slot] = item
                 return
             self._open(self.folder)
-            new = [records.item_record(slot, item)]
+            new = [item_record(slot, item)]
             if query.id not in self._described:
-                new.insert(0, records.query_record(query, render(query)))
+                new.insert(0, query_record(query, render(query)))
             size = self._append(new)
             self._described.add(query.id)
             self._hold(slot, item, size)

@@ -6,13 +6,7 @@ from typing import Protocol
 
 from ratchet.answers.reasoning import split_reasoning
 from ratchet.draws.draw import RAISED, RUNAWAY, Draw, Query
-from ratchet.draws.totals import (
-    Payee,
-    amount_of,
-    count_as_unused,
-    run_total,
-    tokens_of,
-)
+from ratchet.draws.totals import Payee, amount_of, count_as_unused, run_total, tokens_of
 from ratchet.errors import RunError
 from ratchet.runtime.threads import Limit
 

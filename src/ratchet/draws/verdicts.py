@@ -12,8 +12,7 @@ from weakref import WeakKeyDictionary
 from ratchet.draws.draw import Query, Rendered, Sampling, digest
 from ratchet.draws.spending import Amount
 from ratchet.draws.store import Store
-from ratchet.draws.store_files import VERDICTS
-from ratchet.draws.store_records import Slot
+from ratchet.draws.store_files import VERDICTS, Slot
 from ratchet.draws.totals import Tab, count_as_unused, current_tabs, current_total, run_total
 from ratchet.errors import BadSetup, warn_once
 from ratchet.tasks.task import Task

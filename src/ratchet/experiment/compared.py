@@ -1,5 +1,6 @@
 """Arms on the same tasks, set against each other: a run's, or a replay's."""
 
+import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,12 +10,11 @@ import pandas as pd
 
 from ratchet.display.browser import Searches
 from ratchet.display.result import Charts, Result, Tables, drawn, records_by_arm
-from ratchet.display.tables import MONEY
-from ratchet.display.words import counted, fill
+from ratchet.display.tables import MONEY, counted, fill
 from ratchet.draws.spending import money
 from ratchet.experiment import charts
-from ratchet.experiment.fairness import calls_allowed, why_void
 from ratchet.experiment.outcomes import Outcomes, Within
+from ratchet.experiment.plan import SAMPLING, TOTAL_CALLS, Plan
 from ratchet.experiment.setup import about_arms
 from ratchet.experiment.sharing import LAST_RATES
 from ratchet.experiment.tables import cost_tables, flip_table
@@ -30,7 +30,68 @@ from ratchet.stats.comparison import (
 )
 from ratchet.stats.no_worse import NoWorse, gated
 from ratchet.stats.sides import SPENT, Scores, Side
+from ratchet.tasks.guessing import options_in
 from ratchet.tasks.misreading import KEY_DECIDES
+from ratchet.tasks.task import Task
+
+# When two arms can be compared.
+
+TOLERATED = 0.1
+GUESSABLE = "tasks whose options an arm can exhaust"
+
+Setup = Mapping[str, Any]
+
+
+def guessable(plans: Mapping[str, Plan], tasks: Sequence[Task]) -> dict[str, Any]:
+    """For a run's setup: the arms with calls enough to try every option of many tasks."""
+    options = list(filter(None, map(options_in, tasks)))
+    verifying = {arm: _calls(plan, tasks) for arm, plan in plans.items() if plan.policy.verifies}
+    counts = {arm: sum(few <= calls for few in options) for arm, calls in verifying.items()}
+    many = {arm: count for arm, count in counts.items() if count > TOLERATED * len(tasks)}
+    return {GUESSABLE: many} if many else {}
+
+
+def _calls(plan: Plan, tasks: Sequence[Task]) -> float:
+    """For each task."""
+    return min(plan.budget.calls, (plan.total_calls or math.inf) / len(tasks))
+
+
+def calls_allowed(arm: Setup) -> str:
+    """From an arm's settings."""
+    if TOTAL_CALLS not in arm:
+        return counted(arm["calls"], "verifier call")
+    cap = f" ({arm['calls']:,} a task at most)" if arm["calls"] else ""
+    return f"a total of {counted(arm[TOTAL_CALLS], 'verifier call')}{cap}"
+
+
+def exhaustible(setup: Setup, arm: str) -> str | None:
+    """A warning, for one of those arms."""
+    if not (tasks := setup.get(GUESSABLE, {}).get(arm)):
+        return None
+    return (
+        f"{calls_allowed(setup['arms'][arm])} can try every option of {tasks} of the "
+        f"{setup['tasks']} tasks, so a guesser would solve them; to judge a model or a prompt, "
+        "use calls=1 (--calls 1)"
+    )
+
+
+def why_void(a: tuple[Setup, str], b: tuple[Setup, str], names: tuple[str, str]) -> str | None:
+    """Unequal calls allow no verdict. Nor do calls enough to guess, between models or prompts."""
+    first, second = (setup["arms"][arm] for setup, arm in (a, b))
+    totals = first.get(TOTAL_CALLS), second.get(TOTAL_CALLS)
+    if totals[0] != totals[1]:
+        return f"{names[0]} may make {calls_allowed(first)}, and {names[1]} {calls_allowed(second)}"
+    if first["calls"] != second["calls"] and not any(totals):
+        return f"{names[0]} may make {calls_allowed(first)}, and {names[1]} {second['calls']}"
+    return (exhaustible(*a) or exhaustible(*b)) if _asks(*a) != _asks(*b) else None
+
+
+def _asks(setup: Setup, arm: str) -> dict[str, Any]:
+    settings = {"model": setup.get("model"), **setup["arms"][arm]}
+    return {name: settings.get(name) for name in ("model", "prompt", *SAMPLING)}
+
+
+# Arms on the same tasks, set against each other: a run's, or a replay's.
 
 NO_WORSE, STOPPED_OF = "no worse by", "stopped early, of tasks"
 CURVES = {"calls": "verifier_calls", "generations": "generations", "tokens": "model_tokens"}

@@ -14,7 +14,6 @@ from ratchet.errors import InputError, RunError
 from ratchet.experiment.grading import Grade
 from ratchet.records.writing import replacing
 from ratchet.search.receipt import Event, Receipt
-from ratchet.tasks.asked import Asked
 from ratchet.tasks.messages import (
     Turn,
     as_messages,
@@ -23,6 +22,7 @@ from ratchet.tasks.messages import (
     turns_of,
     with_system,
 )
+from ratchet.tasks.task import Asked
 
 _LETTER = re.compile(r"\b([B-HJ]|A(?! [a-z]))\b(?!['’]\w)")
 """Of an option, and not the word "A"."""

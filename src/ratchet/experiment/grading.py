@@ -11,7 +11,7 @@ from ratchet.runtime.jobs import gather
 from ratchet.search.receipt import CHECKS, Receipt
 from ratchet.tasks.keys import is_users
 from ratchet.tasks.task import Task
-from ratchet.verifiers.gate import OPEN, Gate
+from ratchet.verifiers.costly import OPEN, Gate
 from ratchet.verifiers.review import Waiting
 from ratchet.verifiers.verdict import UNDECIDED, Verdict, Verifier, check_async, undecided
 

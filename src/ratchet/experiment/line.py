@@ -17,7 +17,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from ratchet.search.receipt import Receipt
-from ratchet.verifiers.gate import Claim
+from ratchet.verifiers.costly import Claim
 
 Worth = Callable[[Claim, float], float]
 """What a claim is worth, given its task's stake."""

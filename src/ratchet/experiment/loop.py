@@ -14,17 +14,13 @@ from ratchet.draws.model import Model
 from ratchet.draws.payments import resume
 from ratchet.draws.totals import Total
 from ratchet.errors import InputError, require_positive
-from ratchet.experiment.arm import Arms, named_arms
-from ratchet.experiment.fairness import guessable
-from ratchet.experiment.gating import Gating
+from ratchet.experiment.compared import guessable
 from ratchet.experiment.hopeless import FirstSteps, require_hope
 from ratchet.experiment.line import Line
-from ratchet.experiment.one_task import Done, Seats, nothing, one_task, queued_task
-from ratchet.experiment.plan import Plan, plan
-from ratchet.experiment.queue import Queue
-from ratchet.experiment.remote import drawing_on
+from ratchet.experiment.one_task import Done, Gating, Seats, nothing, one_task, queued_task
+from ratchet.experiment.plan import Arms, Plan, named_arms, plan
+from ratchet.experiment.queue import Queue, Seat
 from ratchet.experiment.runs import ONLY_JUDGED, WAITING_ROWS, Paid, Runs
-from ratchet.experiment.seat import Seat
 from ratchet.experiment.setup import describe
 from ratchet.experiment.sharing import (
     LastCalls,
@@ -36,6 +32,7 @@ from ratchet.experiment.sharing import (
 )
 from ratchet.experiment.workers import (
     OPEN_TASKS,
+    drawing_on,
     each_task,
     entries_of,
     map_tasks,
@@ -50,9 +47,8 @@ from ratchet.search.certificate import Conditions, as_json
 from ratchet.search.limits import Budget, takes_limits
 from ratchet.search.trouble import warn_of_errors
 from ratchet.tasks import Source, as_tasks
-from ratchet.tasks.asked import Asked
 from ratchet.tasks.misreading import Misreadings, Read, key_warning, of_task
-from ratchet.tasks.task import Task, task_list
+from ratchet.tasks.task import Asked, Task, task_list
 from ratchet.verifiers.costly import Costly, is_priced
 from ratchet.verifiers.fallible import only_judges
 from ratchet.verifiers.review import Review, review_in

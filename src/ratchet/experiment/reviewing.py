@@ -1,18 +1,166 @@
-"""Puts the searches that abstained before a person, each one's likeliest answer first."""
+"""Puts what a run is unsure of before a person: whole answers, or a record's fields."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
+from ratchet.answers.fields import Steps, steps_of
+from ratchet.answers.objects import canonical, parsed, written
 from ratchet.errors import InputError
 from ratchet.experiment.grading import Grade
-from ratchet.experiment.reviewing_fields import with_fields_decided
 from ratchet.search import stops
-from ratchet.search.receipt import Event, Receipt
-from ratchet.tasks.asked import Asked
+from ratchet.search.receipt import Event, Lead, Receipt
 from ratchet.tasks.messages import as_messages
-from ratchet.tasks.task import Task
-from ratchet.verifiers.review import Review, Waiting
-from ratchet.verifiers.sheet import Question
+from ratchet.tasks.task import Asked, Task
+from ratchet.verifiers.review import Question, Review, Waiting
+from ratchet.verifiers.verdict import Verdict
+
+# Puts the doubtful fields of a record before a person, who confirms or corrects each.
+
+_DECIMAL_COMMA = re.compile(r"^(-?\d+),(\d\d?)$")
+"""With three digits after it, a comma could as well mark thousands."""
+
+
+def with_fields_decided(
+    person: Review, task: Task, gold: str | None, receipt: Receipt, grade: Grade
+) -> tuple[Receipt, Grade, list[Question]]:
+    """And the questions that wait. A field that is wrong and not corrected stays in doubt."""
+    assert receipt.form
+    drawn = receipt.form.bare(receipt.events[receipt.leads[-1].place].text)
+    holder = [parsed(drawn)]  # so that the record as a whole has a place too
+    settled, waiting, corrected = set[Steps](), [], []
+    for steps, name in _outermost(receipt.doubtful).items():
+        parent, last = _place(holder, steps)
+        value = parent.get(last) if isinstance(parent, dict) else parent[last]
+        asked = _as_asked(f"{name}: {written(value)}", person.replies_to(task))
+        entry = person.entry(asked, task)
+        where = f"{entry.row.path}:{entry.row.line}" if entry else str(person.latest)
+        try:
+            verdict = person(asked, task)
+        except Waiting as wait:
+            waiting.append(wait.question)
+            verdict = Verdict("undecided", (entry and entry.row.text("feedback")) or "")
+        if verdict.feedback and not verdict.feedback.startswith("#"):
+            parent[last] = _correction(verdict, name, value, where)
+            corrected.append(where)
+        elif not verdict:
+            continue
+        settled.add(steps)
+    if waiting:
+        return replace(receipt, stop_reason=stops.UNSURE_AND_WAITING), grade, waiting
+
+    text = written(holder[0])
+    is_as_drawn = text == written(parsed(drawn))
+    if not is_as_drawn and (fault := receipt.form.read(text).fault):
+        said = f"with its corrections, task {task.id!r:.60} is not valid"
+        raise InputError(f"{', '.join(corrected)}: {said}: {fault}; mend the feedback there")
+    receipt = _settled(receipt, text, settled)
+    if receipt.doubtful:
+        return receipt, grade, []
+    return _answered(receipt, text), _graded(grade, receipt, text, gold, is_as_drawn), []
+
+
+def _outermost(doubtful: tuple[str, ...]) -> dict[Steps, str]:
+    """A list that is in doubt is asked about as a whole."""
+    names = {steps_of(name): name for name in doubtful}
+    return {
+        steps: name for steps, name in names.items() if not _is_within(steps, names, strictly=True)
+    }
+
+
+def _is_within(steps: Steps, others: Container[Steps], strictly: bool = False) -> bool:
+    return any(steps[:depth] in others for depth in range(len(steps) + (not strictly)))
+
+
+def _place(holder: list[Any], steps: Steps) -> tuple[Any, Any]:
+    parent: Any = holder
+    *outer, last = 0, *steps
+    for step in outer:
+        parent = parent[step]
+    return parent, last
+
+
+def _as_asked(question: str, asked: list[str]) -> str:
+    """A field may have been asked about with its number spelt otherwise, as 12 for 12.0."""
+
+    def meaning(text: str) -> object:
+        name, _, value = text.rpartition(": ")
+        with suppress(ValueError):
+            return name, parsed(value.strip('"'))
+        return text
+
+    is_number = question[-1].isdigit() and question not in asked
+    return next(
+        (text for text in asked if is_number and meaning(text) == meaning(question)), question
+    )
+
+
+def _correction(verdict: Verdict, name: str, like: Any, where: str) -> Any:
+    """Return the value in a person's feedback, or else refuse the row.
+
+    Text needs no quotes, even if it is all digits. It does need the field's name, or a remark
+    would be taken for it.
+    """
+    text, is_named = re.subn(rf"(?i)^{re.escape(name)}\s*[:=]\s*", "", verdict.feedback)
+    is_words = like is None and not re.fullmatch(r"[-\d.,\s]+|[\[{].*|true|false", text, re.I)
+    with suppress(ValueError):
+        if text.lower() in ("none", "null"):
+            value = None
+        elif (isinstance(like, str) or is_words) and is_named and not text.startswith('"'):
+            value = text
+        elif isinstance(like, str) and not text.startswith('"'):
+            raise ValueError
+        else:
+            value = parsed(text.lower() if text.isalpha() else _DECIMAL_COMMA.sub(r"\1.\2", text))
+        if verdict.decision is False or (verdict and value == like):
+            return value
+    raise InputError(
+        f"{where}: the feedback {verdict.feedback!r:.60} cannot be used; to correct this field, "
+        f"write no, and as feedback '{name}: VALUE', with a number as in 1250.5; start a remark "
+        "with #"
+    )
+
+
+def _settled(receipt: Receipt, text: str, settled: set[Steps]) -> Receipt:
+    """With the record as it now stands, for its leader."""
+    names = {name: steps_of(name) for name in receipt.fields}
+    kept = (name for name, steps in names.items() if not _is_within(steps, settled, strictly=True))
+    fields = {name: 1.0 if names[name] in settled else receipt.fields[name] for name in kept}
+    doubtful = tuple(name for name in receipt.doubtful if not _is_within(names[name], settled))
+    if not settled:
+        return replace(receipt, stop_reason=stops.ABSTAINED)
+    chance, place = min(fields.values()), len(receipt.events)
+    event = Event("reviewed", canonical(parsed(text)), text, drawn=False, chance=chance)
+    return replace(
+        receipt,
+        stop_reason=stops.ABSTAINED,
+        events=(*receipt.events, event),
+        leads=(*receipt.leads, Lead(place, chance, place + 1, 0)),
+        fields=fields,
+        doubtful=doubtful,
+    )
+
+
+def _answered(receipt: Receipt, text: str) -> Receipt:
+    return replace(receipt, stop_reason=stops.VOTED, answer=receipt.leader, reply=text)
+
+
+def _graded(
+    grade: Grade, receipt: Receipt, text: str, gold: str | None, is_as_drawn: bool
+) -> Grade:
+    """A grader of the user's own has not seen a corrected record."""
+    if receipt.form and gold and grade.fields is not None:
+        fields = receipt.form.fields_right(text, gold)
+        return grade._replace(solved=receipt.form.is_same(text, gold), fields=fields)
+    is_known = is_as_drawn and grade.has_truths
+    return grade._replace(
+        solved=is_known and receipt.leads[0].place in grade.right, ungraded=not is_known
+    )
+
+
+# Puts the searches that abstained before a person, each one's likeliest answer first.
 
 
 def reviewed(

@@ -11,24 +11,100 @@ import pandas as pd
 from ratchet.display import browser, page
 from ratchet.display.browser import Graded, Searches
 from ratchet.display.result import Tables
+from ratchet.display.tables import RATE, table
 from ratchet.draws.spending import money
 from ratchet.errors import warn_once
 from ratchet.experiment import saved
-from ratchet.experiment.answers import answers_of
-from ratchet.experiment.by_field import by_field, field_tables
-from ratchet.experiment.compared import Compared
+from ratchet.experiment.compared import Compared, exhaustible
 from ratchet.experiment.export import export
-from ratchet.experiment.fairness import exhaustible
 from ratchet.experiment.grading import Grade
+from ratchet.experiment.outcomes import frame_of, outcome, with_cost
 from ratchet.experiment.reviewing import reviewed
-from ratchet.experiment.rows import frame_of, outcome, with_cost
 from ratchet.search.certificate import Conditions
 from ratchet.search.receipt import Receipt
-from ratchet.search.savings import best_saving
-from ratchet.search.trouble import mixed_verdicts, trouble
-from ratchet.tasks.asked import Asked
+from ratchet.search.trouble import best_saving, mixed_verdicts, trouble
+from ratchet.stats.intervals import mean_interval
+from ratchet.tasks.messages import transcript
 from ratchet.tasks.misreading import MISREAD
+from ratchet.tasks.task import Asked
 from ratchet.verifiers.review import HOW_TO_GO_ON, Review
+
+# A run's answers beside its tasks' own columns, to take away.
+
+
+def answers_of(
+    receipts: Sequence[Receipt], frame: pd.DataFrame, asked: Mapping[str, Asked]
+) -> pd.DataFrame:
+    """`frame` has a row for each receipt."""
+    found = frame[["task", "arm", "seed", "answer"]].assign(
+        reply=pd.Series([receipt.reply for receipt in receipts], frame.index),
+        chance=frame["chance"],
+        calibrated=[receipt.calibrated for receipt in receipts],
+        leader=pd.Series([receipt.leader for receipt in receipts], frame.index),
+        cost=pd.Series([receipt.cost for receipt in receipts], frame.index, float),
+        status=[receipt.status for receipt in receipts],
+        solved=frame["solved"],
+    )
+    if any(receipt.form for receipt in receipts):
+        found["value"] = pd.Series([receipt.data for receipt in receipts], frame.index, object)
+    if any(receipt.fields for receipt in receipts):
+        found["doubtful"] = [", ".join(receipt.doubtful) for receipt in receipts]
+    return _with_own_columns(found, asked)
+
+
+def _with_own_columns(found: pd.DataFrame, asked: Mapping[str, Asked]) -> pd.DataFrame:
+    """They go after `task`."""
+    own = pd.DataFrame([_columns(asked.get(task)) for task in found["task"]], found.index)
+    names = {*found.columns, *own.columns}
+    for name in [name for name in own.columns if name in found.columns]:
+        free = f"task_{name}"
+        while free in names:
+            free = f"task_{free}"
+        own = own.rename(columns={name: free})
+    return pd.concat([found[["task"]], own, found.drop(columns="task")], axis="columns")
+
+
+def _columns(asked: Asked | None) -> dict[str, Any]:
+    """A task that was made in code shows its prompt and gold answer too."""
+    if asked is None:
+        return {}
+    own = {name: value for name, value in (asked.data or {}).items() if name != ""}
+    if asked.from_row:
+        return own
+    prompt = transcript(list(asked.turns))
+    return {"prompt": prompt} | ({"answer": asked.gold} if asked.gold else {}) | own
+
+
+# Accuracy by field, where the gold answers are records.
+
+COLUMNS = ["field", "arm", "tasks", "rate", "low", "high"]
+
+
+def by_field(receipts: Sequence[Receipt], grades: Sequence[Grade]) -> pd.DataFrame:
+    marks = [
+        (field, receipt.arm, receipt.task, share)
+        for receipt, grade in zip(receipts, grades, strict=True)
+        for field, share in (grade.fields or {}).items()
+    ]
+    frame = pd.DataFrame(marks, columns=["field", "arm", "task", "share"])
+    of_tasks = frame.groupby(["field", "arm", "task"], sort=False)["share"].mean()
+    rows = [
+        (field, arm, len(shares), *mean_interval(shares))
+        for field, of_field in of_tasks.groupby("field", sort=False)
+        for arm, shares in of_field.groupby("arm", sort=False)
+    ]
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def field_tables(frame: pd.DataFrame) -> Tables:
+    if frame.empty:
+        return {}
+    columns = {"field": "{field}", "arm": "{arm}", "right (95% interval)": RATE, "tasks": "{tasks}"}
+    note = "A field that is added or left out is wrong, as is every field where there is no answer."
+    return {"fields": table(frame, "Accuracy by field", columns, note=note)}
+
+
+# What `run` returns.
 
 WAITING_ROWS = "replies that wait for review"
 ONLY_JUDGED = "graded by the judge alone"

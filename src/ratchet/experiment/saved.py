@@ -20,8 +20,8 @@ from ratchet.records.text import numbered_lines, parse_json
 from ratchet.records.writing import replacing
 from ratchet.search.certificate import Conditions, SavedConditions
 from ratchet.search.receipt import Decision, Event, Lead, Receipt
-from ratchet.tasks.asked import Asked
 from ratchet.tasks.form import Form
+from ratchet.tasks.task import Asked
 
 FORMAT, VERSION = "ratchet-runs", 7
 """Earlier formats only lack fields."""

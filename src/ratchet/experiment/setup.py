@@ -5,9 +5,9 @@ from typing import Any
 
 from ratchet.answers.key import name_of
 from ratchet.draws.model import Model
-from ratchet.policies.lookup import BUILT_IN
+from ratchet.policies.choosing import BUILT_IN
+from ratchet.tasks.schemas import parameters_in
 from ratchet.tasks.task import Task
-from ratchet.tasks.tools import parameters_in
 
 QUEUES = {
     "chance": "Each call goes to the likeliest reply of any task.",

@@ -1,11 +1,14 @@
 """The explorer's controls, and what each of them does."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import ipywidgets as w
 import pandas as pd
+from IPython.core.getipython import get_ipython
 from markupsafe import Markup
 
 from ratchet.answers import resolve
@@ -16,17 +19,99 @@ from ratchet.display.labels import labels
 from ratchet.display.page import STYLE, scoped
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, RunError
-from ratchet.explorer import inquiry, jupyter
-from ratchet.explorer.bars import Bars
 from ratchet.explorer.form import Form, control, row
-from ratchet.explorer.reading import Reading
-from ratchet.explorer.verdicts import Verdicts
-from ratchet.explorer.work import Work
-from ratchet.studies.distributions.enumerating import misread_in
+from ratchet.explorer.reading import Bars, Reading, Verdicts
+from ratchet.explorer.work import Work, answers_of, next_best
+from ratchet.studies.distributions.counting import misread_in
 from ratchet.studies.distributions.exact import Distribution
 from ratchet.tasks.misreading import MANY, MISREAD, key_warning
 from ratchet.tasks.task import Task
 from ratchet.verifiers.fallible import Errors
+
+# What needs Jupyter's own messages: Enter in a field, and the ways to stop work.
+
+SAME_KEY_PRESS = 0.5
+"""Seconds."""
+
+
+def on_enter(field: Any, entered: Callable[[], None]) -> None:
+    """A text field gives its value when it loses the focus too, which is no wish to send it.
+
+    Enter has a message of its own, which comes just before the value.
+    """
+    pressed = float("-inf")
+
+    def on_message(widget: object, content: dict[str, Any], buffers: object) -> None:
+        nonlocal pressed
+        if content.get("event") == "submit":
+            entered()
+            pressed = time.monotonic()
+
+    def on_value(change: Any) -> None:
+        nonlocal pressed
+        if change["new"] and time.monotonic() - pressed < SAME_KEY_PRESS:
+            pressed = float("-inf")
+            entered()
+
+    field.on_msg(on_message)
+    field.observe(on_value, "value")
+
+
+def on_click_at_once(button: Any, clicked: Callable[[], None]) -> None:
+    """A click would wait behind every cell of a Run All.
+
+    ipykernel 7 shows each message to its comm on arrival, to be routed, so it is heeded there.
+    With another kernel it is heeded in its turn.
+    """
+    heeded = 0
+    route = getattr(button.comm, "_reply_subshell_for", None)
+
+    def on_arrival(data: Any, subshell: str | None) -> Any:
+        nonlocal heeded
+        if isinstance(data, dict) and data.get("content") == {"event": "click"}:
+            heeded += 1
+            clicked()
+        return route and route(data, subshell)
+
+    def in_turn(_: object) -> None:
+        nonlocal heeded
+        if heeded:
+            heeded -= 1
+        else:
+            clicked()
+
+    if route:
+        button.comm._reply_subshell_for = on_arrival
+    button.on_click(in_turn)
+
+
+def on_rerun_or_interrupt(stop: Callable[[], None]) -> Callable[[], None]:
+    """Calls `stop` when this cell is run again, or any is interrupted. Returns its undoing."""
+    shell: Any = get_ipython()
+    if not hasattr(shell, "get_parent"):
+        return lambda: None
+    own_cell = shell.get_parent().get("metadata", {}).get("cellId")
+
+    def before(cell: Any) -> None:
+        if own_cell and cell.cell_id == own_cell:
+            stop()
+
+    def after(result: Any) -> None:
+        if isinstance(getattr(result, "error_in_exec", None), KeyboardInterrupt):
+            stop()
+
+    hooks = {"pre_run_cell": before, "post_run_cell": after}
+    for event, hook in hooks.items():
+        shell.events.register(event, hook)
+
+    def end() -> None:
+        while hooks:
+            shell.events.unregister(*hooks.popitem())
+
+    return end
+
+
+# The explorer's controls, and what each of them does.
 
 DRAWS, MOST_DRAWS = 16, 1024
 SOUND, FALLIBLE = "sound", "fallible"
@@ -58,7 +143,7 @@ class Explorer(w.VBox):
                 row(self._bars.widget, self._tree),
             ]
         )
-        self._unhook = jupyter.on_rerun_or_interrupt(self._stopped)
+        self._unhook = on_rerun_or_interrupt(self._stopped)
         self._view_count = 0  # so that the browser keeps it up to date
         self.observe(lambda views: None if views["new"] else self._stopped(), "_view_count")
         self._picked()
@@ -108,13 +193,13 @@ class Explorer(w.VBox):
         self._draws = control(w.BoundedIntText, "Draws, if sampled", "12rem", **draws)
         self._run = w.Button(description="Run", button_style="primary")
 
-        jupyter.on_enter(self._typed, self._asked)
+        on_enter(self._typed, self._asked)
         self._listed.observe(self._picked, "index")
         self._heat.observe(lambda _: self._explore(), "value")
         self._calls.observe(lambda _: self._judged(self._verdicts), "value")
         self._draws.observe(lambda _: self._edited(), "value")
         self._run.on_click(lambda _: self._explore())
-        jupyter.on_click_at_once(self._work.stop, self._stopped)
+        on_click_at_once(self._work.stop, self._stopped)
 
     def _make_verifier(self) -> None:
         self._verifier = control(w.Dropdown, "Verifier", "11rem", options=[SOUND, FALLIBLE])
@@ -187,7 +272,7 @@ class Explorer(w.VBox):
         except InputError as error:
             self._failed(error)
             return
-        asking = partial(inquiry.answers_of, *self._subject, self._draws.value)
+        asking = partial(answers_of, *self._subject, self._draws.value)
         self._work.start(asking, self._show, self._failed)
 
     def _verifier_changed(self) -> None:
@@ -226,7 +311,7 @@ class Explorer(w.VBox):
         if self._verdicts.errors or any(self._verdicts.last.values()):
             self._work.cancel()
         else:
-            ranking = partial(inquiry.next_best, *self._subject, reading.refuted, calls)
+            ranking = partial(next_best, *self._subject, reading.refuted, calls)
             self._work.start(ranking, self._show_next, self._show_no_next)
 
     def _show_next(self, answer: str | None) -> None:

@@ -1,20 +1,95 @@
-"""One job at a time, on a thread of its own, so that the notebook and its Stop button stay live."""
+"""What the explorer asks of a model, and the thread on which it waits."""
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, wait
+from dataclasses import replace
 from threading import RLock
 from typing import Any
 
 import ipywidgets as w
 
+from ratchet.answers.key import read
 from ratchet.display import html
 from ratchet.display.page import scoped
+from ratchet.draws.draw import Draw
+from ratchet.draws.model import Model
+from ratchet.errors import RunError
 from ratchet.explorer.form import filling
-from ratchet.explorer.inquiry import Progress
-from ratchet.runtime.jobs import Job, on_shared_loop
+from ratchet.policies import best_first
+from ratchet.runtime.jobs import Job, gather, on_shared_loop
 from ratchet.runtime.threads import background_loop
+from ratchet.sampler.ranking import can_rank
+from ratchet.solving import asolve
+from ratchet.studies.distributions.counting import POSITIONS, enumerate_answers, of_replies
+from ratchet.studies.distributions.exact import Distribution, Reply
+from ratchet.tasks.task import Task
+
+# What the explorer asks of a model: a task's answers, and what best-first would verify next.
+
+MOST_UNEXPLORED = 0.5
+"""A walk that leaves more than this says less than a few draws do."""
+
+Progress = Callable[[str, float], None]
+"""Takes what is being done, and the share of it that is done."""
+
+
+async def answers_of(model: Model, task: Task, draws: int, progress: Progress) -> Distribution:
+    """Exact where the replies can be enumerated, and otherwise sampled."""
+
+    def walked(positions: int, covered: float) -> None:
+        said = f"Listing the likeliest replies: {covered:.0%} of the probability so far"
+        progress(said, max(covered, positions / POSITIONS))
+
+    progress("Starting. A model's first use downloads and loads it", 0)
+    if await can_rank(model):
+        exact = await enumerate_answers(model, task, None, watch=walked)
+        if exact.unexplored <= MOST_UNEXPLORED:
+            return exact
+    return await _sampled(model, task, draws, progress)
+
+
+async def _sampled(model: Model, task: Task, draws: int, progress: Progress) -> Distribution:
+    query, drawn = model.query(task), list[Draw]()
+
+    def report() -> None:
+        progress(f"Sampling replies: {len(drawn)} of {draws}", len(drawn) / draws)
+
+    async def draw(index: int) -> Draw:
+        drawn.append(reply := await model.draw(query, 0, index))
+        report()
+        return reply
+
+    report()
+    counts = Counter((d.text, d.finish) for d in await gather(map(draw, range(draws))))
+    if all(finish == "error" for _, finish in counts):
+        raise RunError(f"every draw failed: {drawn[0].text}")
+    replies = (
+        Reply((), text, read(task.reader, text, finish), count / draws, finish)
+        for (text, finish), count in counts.most_common()
+    )
+    return replace(await of_replies(task, query, replies), draws=draws)
+
+
+async def next_best(
+    model: Model, task: Task, refuted: Collection[str], calls: int, progress: Progress
+) -> str | None:
+    """The policy itself is run, with a verifier that accepts the first answer not yet refuted."""
+    progress("Finding what best-first would verify next", 0)
+
+    async def is_new(reply: str) -> bool:
+        return task.reader(reply) not in refuted
+
+    asked, calls = replace(task.with_key(task.key), verify=is_new), calls + len(refuted)
+    receipt = await asolve(model, asked, policy=best_first, calls=calls, generations=calls, seed=0)
+    if receipt.error:
+        raise RunError(receipt.error)
+    return task.reader(receipt.reply) if receipt.reply is not None else None
+
+
+# One job at a time, on a thread of its own, so that the notebook and its Stop button stay live.
 
 TICK_SECONDS = 0.5
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import NamedTuple
 
 from ratchet.records.row import Row
-from ratchet.tasks.gold_cells import Cell
+from ratchet.tasks.gold_columns import Cell
 
 
 class Sample(NamedTuple):

@@ -8,20 +8,18 @@ from functools import partial
 from threading import Lock
 from typing import Any
 
-from ratchet.answers.calls import with_calls
+from ratchet.answers.objects import with_calls
 from ratchet.draws.draw import Draw, Query, Sampling, finish_of, text_of
-from ratchet.draws.elsewhere import workers_for
-from ratchet.draws.model import Folder, Model, without_echo
-from ratchet.draws.spending import TEMPLATE_TOKENS, Size
+from ratchet.draws.model import Folder, Model, without_echo, workers_for
+from ratchet.draws.spending import TEMPLATE_TOKENS, Size, with_usage
 from ratchet.draws.totals import NO_TOTAL, Request, current_total
-from ratchet.draws.usage import with_usage
 from ratchet.errors import BadSetup, InputError, require_positive
 from ratchet.runtime.clock import blocking
 from ratchet.runtime.jobs import shares_loop
 from ratchet.runtime.threads import Limit, Workers
 from ratchet.runtime.user_code import source_digest
 from ratchet.tasks.messages import Turn, as_messages, with_system
-from ratchet.tasks.tools import offer_of
+from ratchet.tasks.schemas import offer_of
 
 CODE = "code "
 """Starts the name of a store's note of one version of the function."""

@@ -10,8 +10,7 @@ import numpy as np
 from ratchet.draws.draw import Query, Rendered, Sampling, Tokens, digest
 from ratchet.errors import InputError
 from ratchet.runtime.user_code import source_digest
-from ratchet.sampler.engine import Engine
-from ratchet.sampler.tree import Floats, Node
+from ratchet.sampler.tree import Engine, Floats, Node
 from ratchet.sampler.tree_model import TreeModel
 from ratchet.tasks.messages import transcript
 

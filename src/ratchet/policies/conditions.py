@@ -8,7 +8,7 @@ from ratchet.answers import resolve
 from ratchet.answers.key import name_of
 from ratchet.draws.draw import digest
 from ratchet.draws.model import Model
-from ratchet.policies.lookup import BUILT_IN
+from ratchet.policies.choosing import BUILT_IN
 from ratchet.policies.policy import Policy
 from ratchet.runtime.user_code import source_digest
 from ratchet.search.certificate import Conditions, as_json

@@ -1,17 +1,130 @@
 """A vote on each field of a record. It uses nothing of a search that a user's own policy cannot."""
 
 from collections import Counter
-from collections.abc import Hashable
-from typing import NamedTuple
+from collections.abc import Hashable, Iterator, Sequence
+from heapq import heappop, heappush
+from itertools import pairwise
+from typing import Any, NamedTuple
 
-from ratchet.answers.fields import WHOLE, leaves
+from ratchet.answers.fields import WHOLE, Slot, Steps, aligned, identity, leaves, name_of
 from ratchet.answers.objects import parsed, written
-from ratchet.policies.merging import Merger
 from ratchet.policies.policy import declared
 from ratchet.search.belief import draws_to_reach
 from ratchet.search.candidate import Candidate
 from ratchet.search.search import Search
 from ratchet.search.stops import COMPLETE, NO_ANSWERS
+
+# Makes one record of several, by a vote on each field.
+
+Ballots = dict[int, Any]
+"""What each record has in one place, by the record's number."""
+
+_ABSENT = object()
+
+
+class Merger:
+    """A tie goes to the earlier record. `following` one gives that record, with its votes."""
+
+    def __init__(self, following: int | None = None) -> None:
+        self._following = following
+        self._votes: dict[str, int] = {}
+
+    def of(self, records: Sequence[Any]) -> tuple[Any, dict[str, int]]:
+        """The record, and for each field how many agree with it."""
+        return self._merged(dict(enumerate(records)), ()), self._votes
+
+    def _merged(self, ballots: Ballots, steps: Steps) -> Any:
+        backers = self._backers(ballots)
+        first = next(iter(backers.values()))
+        if isinstance(first, list):
+            return self._list(backers, steps)
+        if isinstance(first, dict) and any(backers.values()):
+            return self._object(backers, steps)
+        self._votes[name_of(steps)] = len(backers)
+        return first if self._following is None else backers[self._following]
+
+    def _backers(self, ballots: Ballots) -> Ballots:
+        """Those with the winning value. Objects are all one value here, and so are lists."""
+        options = {record: _option(value) for record, value in ballots.items()}
+        ((won, _),) = Counter(options.values()).most_common(1)
+        if self._following is not None:
+            won = options[self._following]
+        return {record: value for record, value in ballots.items() if options[record] == won}
+
+    def _object(self, objects: Ballots, steps: Steps) -> dict[str, Any]:
+        merged = {}
+        for name in dict.fromkeys(name for each in objects.values() for name in each):
+            ballots = {record: each.get(name, _ABSENT) for record, each in objects.items()}
+            if (value := self._merged(ballots, (*steps, name))) is not _ABSENT:
+                merged[name] = value
+        return merged
+
+    def _list(self, lists: Ballots, steps: Steps) -> list[Any]:
+        """The list's own votes are those for which items it has, and their order."""
+        records, items = list(lists), list(lists.values())
+        slots = aligned(items)
+
+        def ballots(slot: Slot) -> Ballots:
+            return {
+                r: lists[r][slot[at]] if at in slot else _ABSENT for at, r in enumerate(records)
+            }
+
+        orders = _orders(slots, items)
+        if self._following is None:
+            kept = {at for at, slot in enumerate(slots) if self._is_kept(ballots(slot))}
+            order = list(_joined([tuple(at for at in own if at in kept) for own in orders]))
+        else:
+            order = orders[records.index(self._following)]
+        self._votes[name_of(steps)] = orders.count(order)
+        present = (
+            {r: x for r, x in ballots(slots[at]).items() if x is not _ABSENT} for at in order
+        )
+        return [self._merged(each, (*steps, place)) for place, each in enumerate(present)]
+
+    def _is_kept(self, ballots: Ballots) -> bool:
+        """In a list, null is an item."""
+        options = Counter(x if x is _ABSENT else _option(x) for x in ballots.values())
+        return options.most_common(1)[0][0] is not _ABSENT
+
+
+def _option(value: Any) -> Hashable:
+    """A field that is left out votes with null."""
+    if isinstance(value, dict | list):
+        return type(value)
+    return identity(None if value is _ABSENT else value)
+
+
+def _orders(slots: list[Slot], lists: list[list[Any]]) -> list[list[int]]:
+    """Each list, as the numbers of its items' slots."""
+    orders = [[0] * len(items) for items in lists]
+    for number, slot in enumerate(slots):
+        for which, place in slot.items():
+            orders[which][place] = number
+    return orders
+
+
+def _joined(orders: list[tuple[int, ...]]) -> Iterator[int]:
+    """Each item after all that it follows in any list. Where they clash, the commonest decides."""
+    usual = dict.fromkeys(item for order, _ in Counter(orders).most_common() for item in order)
+    awaited: dict[int, set[int]] = {item: set() for item in usual}
+    followers: dict[int, list[int]] = {item: [] for item in usual}
+    for before, item in (pair for order in orders for pair in pairwise(order)):
+        awaited[item].add(before)
+        followers[before].append(item)
+    rank = {item: place for place, item in enumerate(usual)}
+    heap = sorted((bool(awaited[item]), rank[item], item) for item in usual)
+    while heap:
+        *_, item = heappop(heap)
+        if awaited.pop(item, None) is None:
+            continue
+        yield item
+        for follower in filter(awaited.__contains__, followers[item]):
+            awaited[follower].discard(item)
+            if not awaited[follower]:
+                heappush(heap, (False, rank[follower], follower))
+
+
+# A vote on each field of a record. It uses nothing of a search that a user's own policy cannot.
 
 
 class _Record(NamedTuple):

@@ -1,13 +1,378 @@
 """Models that give next-token probabilities, and so can exclude, rank and enumerate exactly."""
 
-from ratchet.answers.key import Key
-from ratchet.draws.draw import Query
-from ratchet.draws.model import Model
+import heapq
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Container, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from ratchet.answers.key import Key, identity, settles
+from ratchet.draws.draw import RUNAWAY, Draw, Query, Rendered, Round, Tokens, edit, edited
+from ratchet.draws.model import Model, workers_for
+from ratchet.draws.spending import Size
+from ratchet.draws.store_files import Slot
+from ratchet.draws.totals import Request, current_total
 from ratchet.errors import InputError
-from ratchet.sampler.ranking import RankingModel
-from ratchet.sampler.tree_branches import TreeBranches
-from ratchet.sampler.tree_exploration import TreeExploration
-from ratchet.sampler.tree_sampler import TreeSampler
+from ratchet.rounding import significant
+from ratchet.runtime.jobs import gather
+from ratchet.sampler.avoid import Avoid
+from ratchet.sampler.ranking import Prefix, RankingModel
+from ratchet.sampler.sample import sample
+from ratchet.sampler.tree import Engine, Holder, Node
+
+# Draws from a token tree through the store: plain, around refuted replies, or a line at a time.
+
+T = TypeVar("T")
+
+
+class TreeSampler(Model):
+    continues_prefill = True
+
+    @property
+    @abstractmethod
+    def engine(self) -> Engine:
+        """Touched only when the store lacks something, so that a second run loads nothing."""
+
+    def render(self, query: Query) -> Rendered:
+        return self.engine.render(query)
+
+    async def compute(self, work: Callable[..., Awaitable[T]], *arguments: Any) -> T:
+        """`work(model, *arguments)`, which needs the engine: here, or on a run's workers."""
+        send = workers_for(self.origin)
+        found: T = await (send(work, self, *arguments) if send else work(self, *arguments))
+        return found
+
+    async def generate(self, query: Query, seed: int, index: int) -> Draw:
+        return await self.go_on(query, seed, index)
+
+    def most(self, query: Query) -> Size:
+        return Size(len(self.prompt_of(query)), query.sampling.max_tokens or 0)
+
+    async def draw_avoiding(self, query: Query, seed: int, index: int, avoid: Avoid) -> Draw:
+        """A draw from the law conditioned on missing the excluded replies."""
+        if not avoid.paths:
+            return await self.draw(query, seed, index)
+        slot = self._slot_avoiding(query, seed, index, avoid)
+        make = partial(self.go_on, query, seed, index, avoid=avoid)
+        return await self._suitable(query, slot, make)
+
+    def _slot_avoiding(self, query: Query, seed: int, index: int, avoid: Avoid) -> Slot:
+        """Earlier releases listed any number of exclusions, and their draws are still found."""
+        place = query.id, seed, index
+        if avoid.is_few or self.store.has_listed(*place):
+            slot = (*place, avoid.listed_name())
+            if avoid.is_few or self.store.get(slot):
+                return slot
+        return (*place, avoid.summed_name())
+
+    def prompt_of(self, query: Query) -> Tokens:
+        return self.store.prompt_tokens(query.id) or self.render(query).tokens
+
+    async def go_on(
+        self,
+        query: Query,
+        seed: int,
+        index: int,
+        begun: Tokens = (),
+        *,
+        one_line: bool = False,
+        avoid: Avoid | None = None,
+    ) -> Draw:
+        """The rest of a draw, of which only the new tokens come out of the run's total."""
+
+        async def attempt(_: int, limit: int) -> list[Draw]:
+            most = Size(0 if begun else self.most(query).prompt, limit - len(begun))
+            asked = replace(query, sampling=replace(query.sampling, max_tokens=limit), settled=None)
+            async with current_total().request(Request(self, most)) as request:
+                draw = await self.compute(_sample, asked, seed, index, avoid, begun, one_line)
+                request.pay_for(Size(most.prompt, len(draw.tokens) - len(begun)))
+            if draw.finish == "length":  # the chat template may have opened its reasoning
+                self.token_limit.thinks |= self.render(query).text.rstrip().endswith("<think>")
+            return [draw]
+
+        return (await self.token_limit.draw(self, query, 1, attempt))[0]
+
+    async def next_line(self, query: Query, seed: int, index: int, begun: Draw) -> Draw:
+        """The same draw as `draw` gives, up to its next line end."""
+
+        async def make() -> dict[str, Any]:
+            draw = await self.go_on(query, seed, index, begun.tokens, one_line=True)
+            new = draw.tokens[len(begun.tokens) :]
+            text = edit(begun.text, draw.text)
+            return {"text": text, "finish": draw.finish, "tokens": new, "p": draw.probability}
+
+        line = await self.measured(query, ["line", seed, index, len(begun.tokens)], make)
+        text, tokens = edited(begun.text, line["text"]), (*begun.tokens, *line["tokens"])
+        so_far = begun.probability if begun.tokens else 1.0
+        probability = so_far * line["p"] if so_far and "p" in line else None  # older lines lack it
+        draw = Draw(text, line["finish"], tokens, probability, self.prompt_of(query))
+        return draw._replace(room=RUNAWAY * self.token_limit.cuts(query, draw))
+
+
+async def _sample(
+    model: TreeSampler,
+    query: Query,
+    seed: int,
+    index: int,
+    avoid: Avoid | None,
+    begun: Tokens,
+    one_line: bool,
+) -> Draw:
+    return await sample(model.engine, query, seed, index, avoid, begun=begun, one_line=one_line)
+
+
+# A local model's tree, a position at a time. Each position's likeliest tokens are stored.
+
+FIRST_LISTED, MOST_LISTED = 8, 2048
+"""Tokens listed at a position. Four times as many are listed whenever the last is reached."""
+
+
+class TreeBranches:
+    by_position = True
+
+    def __init__(self, model: TreeSampler, query: Query) -> None:
+        self.model, self.query = model, query
+        self.work: list[Draw] = []
+        """What it has used, as draws that cost the same. Whoever pays takes them out."""
+        self._held = Holder()
+
+    async def after(self, prefix: Prefix, ahead: Sequence[Prefix] = ()) -> list[Prefix]:
+        wanted = 4 * prefix.listed or FIRST_LISTED
+        name = ["branches", prefix.path, prefix.listed]
+        make = partial(self._list, prefix, wanted, ahead)
+        found = await self.model.measured(self.query, name, make)
+        self._used((*prefix.path, -1))
+        children = [
+            Prefix((*prefix.path, token), edited(prefix.text, change), prefix.mass * p, finish)
+            for token, p, change, finish in found["branches"]
+        ]
+        if prefix.listed:  # its own mass is that of the last token listed before
+            children = [c._replace(mass=c.mass / found["last"]) for c in children]
+        if prefix.listed + len(children) == wanted < MOST_LISTED:
+            children.append(prefix._replace(mass=children[-1].mass, listed=wanted))
+        return children
+
+    async def _list(self, prefix: Prefix, wanted: int, ahead: Sequence[Prefix]) -> dict[str, Any]:
+        size = Size(0 if prefix.path else len(self.model.prompt_of(self.query)), 1)
+        async with current_total().request(Request(self.model, size)) as request:
+            found = await self.model.compute(_listed, self.query, prefix, wanted, ahead, self._held)
+            request.pay_for(size)
+        return found
+
+    async def greedy_reply(self, prefix: Prefix) -> Draw:
+        """It has a `probability` only if the prefix was whole."""
+        if prefix.finish:
+            return Draw(prefix.text, prefix.finish, prefix.path, prefix.mass)
+        name = ["greedy", prefix.path]
+        found = await self.model.measured(self.query, name, partial(self._finish, prefix))
+        reply = Draw(found["text"], found["finish"], tuple(found["tokens"]))
+        self._used(reply.tokens)
+        return reply
+
+    async def _finish(self, prefix: Prefix) -> dict[str, Any]:
+        greedy = replace(self.query, sampling=replace(self.query.sampling, temperature=0))
+        reply = await self.model.go_on(replace(greedy, limit_by="model"), 0, 0, prefix.path)
+        return {"text": reply.text, "finish": reply.finish, "tokens": reply.tokens}
+
+    def _used(self, tokens: Tokens) -> None:
+        self.work.append(Draw("", tokens=tokens, prompt_tokens=self.model.prompt_of(self.query)))
+
+
+async def _listed(
+    model: TreeSampler,
+    query: Query,
+    prefix: Prefix,
+    wanted: int,
+    ahead: Sequence[Prefix],
+    holder: Holder,
+) -> dict[str, Any]:
+    engine = model.engine
+    start = engine.start(query)
+    node = engine.tree.descend(start, prefix.path)
+    engine.tree.hold(holder).append(node)
+    guesses = (engine.tree.descend(start, guess.path) for guess in ahead)
+    law = await engine.tree.law(node, query.sampling, guesses)
+    top = [(token, significant(law.p[token])) for token in law.top(wanted)]
+    branches = []
+    for token, p in top[prefix.listed :]:
+        tokens = (*prefix.path, token)
+        ending = engine.ending(query, start, tokens)
+        text, finish = ending or (engine.certain_text(query, tokens), None)
+        branches.append([token, p, edit(prefix.text, text), finish])
+    last = {"last": top[prefix.listed - 1][1]} if prefix.listed else {}
+    return {"branches": branches, **last}
+
+
+# Enumerates replies, most probable prefix first, a batch of positions at a time.
+
+CHILDREN = 64
+"""Children listed at a time. The next ones are listed when the last of these is reached."""
+ROUND_POSITIONS = 8
+ROUND_LEAVES = 256
+ROUND_SPREAD = 8
+"""A round leaves for later any prefix this many times less probable than its first."""
+
+
+def most_positions(walked: int) -> int:
+    """In the next round, after so many positions of reply."""
+    return max(ROUND_POSITIONS, walked // 8)
+
+
+class _Fork(NamedTuple):
+    node: Node
+    tokens: Tokens
+    mass: float
+    children: list[tuple[int, float]]
+    complete: bool
+
+
+class Walk:
+    def __init__(self, engine: Engine, query: Query, settled: Callable[[str], bool] | None) -> None:
+        self.engine, self.query, self.settled = engine, query, settled
+        self.start = engine.start(query)
+        self.rounds = self.vocabulary = 0
+        self.positions = self.start.depth
+        self._frontier: list[tuple[float, Tokens, _Fork, int]] = []
+        self._leaves: list[Draw] = []
+
+    async def round(self, number: int, known: Container[Tokens]) -> Round:
+        """Go on to the end of a round, and report each leaf that is not `known`.
+
+        A walk that resumes from stored rounds runs through them again, since it needs their keys
+        and values. `known` keeps a leaf from being counted twice if rounding reorders a near tie.
+        """
+        while self.rounds <= number:
+            await (self._advance() if self.rounds else self._fork(self.start, (), 1.0))
+            self.rounds += 1
+        leaves, self._leaves = [x for x in self._leaves if x.tokens not in known], []
+        pieces = {token: self.engine.decode((token,)) for x in leaves for token in x.tokens}
+        return Round(leaves, self.positions, not self._frontier, pieces, self.vocabulary)
+
+    async def _advance(self) -> None:
+        forks: list[tuple[Node, Tokens, float]] = []
+        floor, found = 0.0, 0
+        while self._frontier and -self._frontier[0][0] >= floor and found < ROUND_LEAVES:
+            negative, _, fork, rank = heapq.heappop(self._frontier)
+            floor = floor or -negative / ROUND_SPREAD
+            tokens = (*fork.tokens, fork.children[rank][0])
+            if ending := self._ending(tokens):
+                self._leaves.append(Draw(*ending, tokens, -negative))
+                found += 1
+            else:
+                node = self.engine.tree.descend(fork.node, tokens[-1:])
+                forks.append((node, tokens, -negative))
+            if rank + 1 < len(fork.children):
+                self._push(fork, rank + 1)
+            elif not fork.complete:
+                await self._fork(fork.node, fork.tokens, fork.mass, fork.children)
+            if len(forks) >= most_positions(self.positions - self.start.depth):
+                break
+        self.positions += len(forks)
+        await gather(self._fork(*fork) for fork in forks)
+
+    def _ending(self, tokens: Tokens) -> tuple[str, str] | None:
+        if ending := self.engine.ending(self.query, self.start, tokens):
+            return ending
+        if self.settled and self.settled(text := self.engine.certain_text(self.query, tokens)):
+            return text, "settled"
+        return None
+
+    async def _fork(
+        self, node: Node, tokens: Tokens, mass: float, listed: list[tuple[int, float]] | None = None
+    ) -> None:
+        """Put a node's likeliest child that is not yet `listed` on the frontier."""
+        law = await self.engine.tree.law(node, self.query.sampling)
+        self.vocabulary = len(law.p)
+        children = listed or []
+        seen, wanted = {token for token, _ in children}, max(CHILDREN, 4 * len(children))
+        top = law.top(wanted)
+        children = children + [(token, float(law.p[token])) for token in top if token not in seen]
+        if len(children) > len(seen):
+            self._push(_Fork(node, tokens, mass, children, len(top) < wanted), len(seen))
+
+    def _push(self, fork: _Fork, rank: int) -> None:
+        mass = fork.mass * fork.children[rank][1]
+        # Ties go by the prefix, not by arrival, so that the order is the same in any batch.
+        heapq.heappush(self._frontier, (-mass, fork.tokens, fork, rank))
+
+
+# A walk of a local model's tree, a stored round at a time.
+
+
+class TreeExploration:
+    """The leaves of one query's tree that are known so far. Rounds come through the store."""
+
+    def __init__(self, model: TreeSampler, query: Query, key: Key) -> None:
+        self.model, self.query = model, query
+        self.settled: Callable[[str], bool] | None = settles(key)
+        self.until = identity(key) if self.settled else ""
+        self.leaves: dict[Tokens, Draw] = {}
+        self.pieces: dict[int, str] = {}
+        self.rounds = self.positions = self.prompt_positions = self.vocabulary = 0
+        self.covered = 0.0
+        self.finished = False
+        self._held = Holder()
+
+    @property
+    def unexplored(self) -> float:
+        return 0.0 if self.finished else max(0.0, 1 - self.covered)
+
+    @property
+    def next_round(self) -> Size:
+        """The most that it can compute."""
+        if not self.rounds:
+            return Size(prompt=len(self.model.prompt_of(self.query)))
+        return Size(reply=most_positions(self.positions - self.prompt_positions))
+
+    def pieces_of(self, path: Tokens) -> tuple[str, ...]:
+        return tuple(self.pieces[token] for token in path)
+
+    async def advance(self) -> list[Draw]:
+        """One more round. Returns its new leaves."""
+        slot = (self.query.id, None, self.rounds, self.until)
+        found = await self.model.store.fetch(self.query, slot, self._make, self.model.render)
+        new = [leaf for leaf in found.leaves if leaf.tokens not in self.leaves]
+        self.leaves.update((leaf.tokens, leaf) for leaf in new)
+        self.pieces.update(found.pieces)
+        self.covered += sum(leaf.probability or 0 for leaf in new)
+        self.positions, self.finished = found.positions, found.finished
+        self.prompt_positions = self.prompt_positions or found.positions
+        self.vocabulary = found.vocabulary
+        self.rounds += 1
+        return new
+
+    async def _make(self) -> Round:
+        before = self.positions or self.next_round.prompt
+        so_far = self.query, self.settled, self.until, self.rounds, self.leaves, self._held
+        async with current_total().request(Request(self.model, self.next_round)) as request:
+            found = await self.model.compute(_round, *so_far)
+            request.pay_for(Size(request.most.prompt, found.positions - before))
+        return found
+
+
+async def _round(
+    model: TreeSampler,
+    query: Query,
+    settled: Callable[[str], bool] | None,
+    until: str,
+    number: int,
+    known: Container[Tokens],
+    holder: Holder,
+) -> Round:
+    walks, name = model.store.walks, (query.id, until)
+    walk = walks.get(name)
+    if walk is None or walk.rounds > number:
+        walk = walks[name] = Walk(model.engine, query, settled)
+    model.engine.tree.hold(holder)[:] = [walk]
+    try:
+        return await walk.round(number, known)
+    except BaseException:
+        walks.pop(name, None)  # a walk cut short in a round has lost part of its frontier
+        raise
+
+
+# Models that give next-token probabilities, and so can exclude, rank and enumerate exactly.
 
 
 class TreeModel(TreeSampler, RankingModel):

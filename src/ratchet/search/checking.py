@@ -10,16 +10,125 @@ from ratchet.draws.draw import Draw
 from ratchet.draws.totals import Spent
 from ratchet.rounding import steady
 from ratchet.search import stops
+from ratchet.search.belief import Belief
 from ratchet.search.candidate import Candidate
 from ratchet.search.control import Control
-from ratchet.search.ledger import NO_ANSWER
-from ratchet.search.receipt import CHECKS, UNFINISHED_CHECK
-from ratchet.search.standing import Standing
+from ratchet.search.ledger import NO_ANSWER, Ledger
+from ratchet.search.receipt import CHECKS, UNFINISHED_CHECK, Event, Lead
 from ratchet.tasks.task import Task
+from ratchet.verifiers.costly import Claim, Gate
 from ratchet.verifiers.fallible import only_judges
-from ratchet.verifiers.gate import Claim, Gate
 from ratchet.verifiers.review import Waiting
 from ratchet.verifiers.verdict import ACCEPTED, REFUTED, Verdict, check_async, opinion
+
+# The answer that a search would give now, and how sure it would be, as votes and verdicts come.
+#
+# A vote's chance rests only on the draws that the policy has come to, and not on later ones of the
+# same round. So a search that stops early has the first leads of one that goes on, and a
+# calibration can read every threshold off one run.
+
+
+class _Votes:
+    """The answer with most weight. A cascade's later model wins a tie, and then the first seen."""
+
+    def __init__(self) -> None:
+        self.leader: int | None = None
+        """The place of its heaviest vote."""
+        self._ranks: dict[str | None, tuple[float, int, float, int]] = {}
+        self._best = (-1.0, 0, 0.0, 0)
+        self._stages: dict[str, int] = {}
+
+    def add(self, answer: str | None, place: int, weight: float, model: str) -> None:
+        total, stage, *heaviest = self._ranks.get(answer, (0.0, 0, weight, -place))
+        stage = max(stage, self._stages.setdefault(model, len(self._stages)) if model else 0)
+        most, first = max((heaviest[0], int(heaviest[1])), (weight, -place))
+        rank = self._ranks[answer] = total + weight, stage, most, first
+        if rank >= self._best:
+            self._best, self.leader = rank, -first
+
+
+class Standing:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.latest: Lead | None = None
+        self._records: list[Lead] = []
+        self._votes, self._passed = _Votes(), dict[str, int]()
+        self._poll, self._polled = Belief(ledger.refuted, ledger.topic), 0
+        self._reached = -1
+        """The last place that the policy has come to."""
+
+    @property
+    def leads(self) -> tuple[Lead, ...]:
+        if self.latest is None or self.latest is self._records[-1]:
+            return tuple(self._records)
+        return (*self._records, self.latest)
+
+    def reach(self, place: int) -> None:
+        self._reached = max(self._reached, place)
+
+    def vote(self, place: int, calls: int) -> None:
+        """It counts at once only if no later draw, such as one with a reward, awaits its vote."""
+        event = self.ledger.events[place]
+        if event.outcome == "voted":
+            self._votes.add(event.answer, place, event.weight, event.model)
+        if place >= self._reached:
+            self.count_votes(calls)
+
+    def count_votes(self, calls: int) -> None:
+        ledger, place = self.ledger, self._votes.leader
+        if place is None or self._passed or ledger.accepted:
+            return
+        self._catch_up()
+        event = ledger.events[place]
+        chance = self._poll.chance_of(ledger.answers.get(place, event.answer), event.text)
+        self._note(Lead(place, steady(chance), self._reached + 1, calls))
+
+    def choose(self, place: int, chance: float, calls: int) -> None:
+        """An answer whose chance the policy has worked out itself."""
+        self._note(Lead(place, steady(chance), len(self.ledger.events), calls))
+
+    def draws_to_reach(self, chance: float) -> float:
+        self._catch_up()
+        return self._poll.draws_to_reach(chance)
+
+    def _catch_up(self) -> None:
+        ledger = self.ledger
+        while self._polled < len(ledger.candidates):
+            candidate = ledger.candidates[self._polled]
+            text, answer, place = candidate.text, candidate.answer, candidate.place
+            if place > self._reached:
+                return
+            self._polled += 1
+            self._poll.count(answer, ledger.draws[place])
+            if place in ledger.masses:
+                path, mass = ledger.masses[place]
+                self._poll.weigh(path, answer, text, mass)
+
+    def accept(self, place: int, chance: float, calls: int) -> None:
+        """Where several replies are kept, the first is the answer."""
+        events = self.ledger.events
+        if self.latest is None or events[self.latest.place].outcome != "accepted":
+            self._note(Lead(place, steady(chance), len(events), calls))
+
+    def hear(self, place: int, calls: int) -> None:
+        """After a fallible verdict. Only an answer that has passed can be given."""
+        events, belief = self.ledger.events, self.ledger.belief
+        if events[place].outcome == "passed":
+            self._passed[events[place].answer or ""] = place
+        chances = {at: belief.chance_of(a, events[at].text) for a, at in self._passed.items()}
+        if chances:
+            leader = max(chances, key=chances.__getitem__)
+            self._note(Lead(leader, steady(chances[leader]), len(events), calls))
+
+    def _note(self, lead: Lead) -> None:
+        if lead == self.latest:
+            return
+        self.latest = lead
+        if not self._records or lead.chance > self._records[-1].chance:
+            self._records.append(lead)
+
+
+# A search's side of the verifier: calls, votes, and candidates that get neither.
 
 Hold = Callable[[Candidate], str | Verdict | None]
 
@@ -184,3 +293,39 @@ class Checking:
         number = len(heard) if errors else refuted.times(answer, draw.text) % refuted.confirm
         self.supply.tab.allow(self.supply.tokens_left)
         return await check_async(opinion(self.task.verify, number), draw.text, self.task)
+
+
+# Whether a search that has ended gives an answer, abstains, or has none.
+
+EVEN = 0.5
+"""With no `sure`, an answer that a fallible verifier has passed must be likelier right than not."""
+
+
+def conclude(checking: Checking, has_failed: bool) -> tuple[Event | None, str]:
+    """The event with the answer, and the stop reason."""
+    control, ledger, standing = checking.control, checking.ledger, checking.standing
+    reason, needed = str(control.reason), control.budget.needed
+    if reason not in (stops.SURE, stops.CHOSEN):
+        standing.count_votes(control.calls)
+    lead = standing.latest
+    is_unfinished = has_failed or reason in stops.UNFINISHED
+    if is_unfinished and not ledger.accepted:
+        return None, reason
+    has_erred = stops.MODEL_ERROR in (reason, checking.supply.dry)
+    unsure = stops.MODEL_ERROR if has_erred else stops.ABSTAINED
+    if lead is None:
+        is_unsure = needed and (ledger.belief.verdicts or reason == stops.OUT_OF_TIME)
+        return None, unsure if has_erred or is_unsure else reason
+
+    outcome = ledger.events[lead.place].outcome
+    is_open = outcome == "passed" and reason != stops.ACCEPTED
+    if lead.chance < (needed or EVEN * is_open):
+        return None, unsure
+    if outcome == "voted":
+        reason = stops.VOTED
+    elif outcome == "passed":
+        ledger.note(lead.place, outcome="accepted")
+        reason = stops.ACCEPTED
+    elif reason == stops.ONLY_REFUTED:  # some of those repeats were of kept replies
+        reason = stops.NOTHING_NEW
+    return ledger.events[lead.place], reason

@@ -4,8 +4,7 @@ import math
 
 from ratchet.answers.key import read
 from ratchet.draws.draw import Draw, Query
-from ratchet.sampler.tree_exploration import TreeExploration
-from ratchet.sampler.tree_model import needs_tree
+from ratchet.sampler.tree_model import TreeExploration, needs_tree
 from ratchet.search import stops
 from ratchet.search.candidate import Candidate
 from ratchet.search.control import Control

@@ -1,9 +1,9 @@
 """Estimators, intervals, and the one rule that turns a paired comparison into a verdict."""
 
 from ratchet.rounding import steady
+from ratchet.stats.choosing import break_even
 from ratchet.stats.comparison import adjusted, has_room
 from ratchet.stats.estimators import herfindahl
-from ratchet.stats.frontier import break_even
 from ratchet.stats.intervals import mean_interval, tasks_to_plan
 
 __all__ = [

@@ -13,13 +13,11 @@ import pandas as pd
 from ratchet import display
 from ratchet.display.browser import Searches
 from ratchet.display.result import Chart, Charts, Result, Tables, records
-from ratchet.display.tables import Format, table
-from ratchet.display.words import counted, fill, listed, points
+from ratchet.display.tables import Format, counted, fill, listed, points, table
 from ratchet.errors import InputError
 from ratchet.rounding import steady
 from ratchet.stats import intervals, paired
-from ratchet.stats.scale import RATES, Scale
-from ratchet.stats.sides import Scores, Side, cost_tables, searches_of
+from ratchet.stats.sides import RATES, Scale, Scores, Side, cost_tables, searches_of
 
 SUPPORTED, REFUTED, INCONCLUSIVE = "SUPPORTED", "REFUTED", "INCONCLUSIVE"
 SMALLEST_EFFECT = 0.02

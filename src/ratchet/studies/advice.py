@@ -10,8 +10,7 @@ import pandas as pd
 
 from ratchet import display
 from ratchet.display.result import Charts, Result, Tables, drawn, records
-from ratchet.display.tables import Format, table
-from ratchet.display.words import chance, fill
+from ratchet.display.tables import Format, chance, fill, table
 from ratchet.draws.spending import money
 from ratchet.errors import InputError, require_above_zero
 from ratchet.experiment.runs import Runs

@@ -10,16 +10,15 @@ from typing import NamedTuple
 
 from ratchet.errors import InputError, encodable
 from ratchet.experiment.compared import NO_WORSE, compare_sides
-from ratchet.experiment.gating import new_and_old
+from ratchet.experiment.one_task import new_and_old
 from ratchet.experiment.runs import Runs, read_runs
 from ratchet.experiment.saved import is_saved
-from ratchet.logs.layouts import ROLES, agreed
+from ratchet.logs.general import ROLES, agreed
 from ratchet.logs.log import read_log
 from ratchet.records import read_rows
 from ratchet.records.row import Row
 from ratchet.stats.comparison import Comparison
-from ratchet.stats.scale import RATES
-from ratchet.stats.sides import Side
+from ratchet.stats.sides import RATES, Side
 
 TASK, VERDICT, ASKED = ROLES["task"], ROLES["correct"], ("question", "problem", "prompt")
 

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ratchet.draws.model import Model
-from ratchet.experiment.arm import Arm
 from ratchet.experiment.compared import design
 from ratchet.experiment.loop import Experiment, seeds_from
-from ratchet.experiment.plan import Plan
+from ratchet.experiment.plan import Arm, Plan
 from ratchet.experiment.runs import Runs
 from ratchet.logs.log_model import LogModel
 from ratchet.logs.together import logs_in, shared_tasks

@@ -15,14 +15,12 @@ from ratchet.display.result import Charts, Result, Tables, records
 from ratchet.display.tables import Format, money_columns, table
 from ratchet.draws.model import Model
 from ratchet.draws.spending import money
-from ratchet.experiment.arm import Arm
-from ratchet.experiment.by_field import field_tables
 from ratchet.experiment.compared import spent
 from ratchet.experiment.loop import run
 from ratchet.experiment.outcomes import FAULTS
-from ratchet.experiment.runs import Runs
-from ratchet.policies.choosing import suited_to
-from ratchet.policies.lookup import policy_for
+from ratchet.experiment.plan import Arm
+from ratchet.experiment.runs import Runs, field_tables
+from ratchet.policies.choosing import policy_for, suited_to
 from ratchet.search.receipt import SIDE_CHECKS, Receipt
 from ratchet.tasks.task import Task, task_list
 from ratchet.verifiers.review import review_in

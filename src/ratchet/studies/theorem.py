@@ -11,8 +11,7 @@ import pandas as pd
 
 from ratchet import display
 from ratchet.display.result import Charts, Result, Tables, records
-from ratchet.display.tables import table
-from ratchet.display.words import fill
+from ratchet.display.tables import fill, table
 from ratchet.errors import InputError, require_positive
 from ratchet.stats import theory
 

@@ -10,17 +10,20 @@ from typing import Any
 from ratchet import answers
 from ratchet.answers.key import Key, Suited
 from ratchet.errors import InputError, require_positive
-from ratchet.records import memory, read_rows
-from ratchet.records.columns import Given
-from ratchet.records.row import Row
-from ratchet.tasks.arithmetic import factoring, multiplication, target
+from ratchet.records import read_rows
+from ratchet.records.row import Given, Row
+from ratchet.records.tables import is_table, rows_of
 from ratchet.tasks.files import read_tasks
-from ratchet.tasks.functions import functions
-from ratchet.tasks.generate import Scarce
-from ratchet.tasks.schemas import loaded, schema_of
+from ratchet.tasks.generate import (
+    Scarce,
+    factoring,
+    functions,
+    multiplication,
+    target,
+    word_problems,
+)
+from ratchet.tasks.schemas import loaded, schema_of, tools_of
 from ratchet.tasks.task import Task
-from ratchet.tasks.tools import tools_of
-from ratchet.tasks.word_problems import word_problems
 from ratchet.verifiers.sandbox import Sandbox
 from ratchet.verifiers.unit_tests import UnitTests
 from ratchet.verifiers.verdict import Verifier
@@ -95,7 +98,7 @@ def as_tasks(given: Source | Task, limit: int | None = None) -> list[Task]:
     """`Task`s as they are, and anything else as `load` reads it."""
     if isinstance(given, Task):
         return [given]
-    if isinstance(given, str | os.PathLike) or memory.is_table(given):
+    if isinstance(given, str | os.PathLike) or is_table(given):
         return load(given, limit)
     items: list[Any] = list(given)
     return load(items, limit) if items and isinstance(items[0], Mapping) else items[:limit]
@@ -104,7 +107,7 @@ def as_tasks(given: Source | Task, limit: int | None = None) -> list[Task]:
 def _rows_of(source: Source, limit: int | None) -> tuple[str, Callable[..., Iterable[Row]]]:
     if not isinstance(source, str | os.PathLike):
         name = f"the {type(source).__name__}"
-        return name, lambda _: memory.rows_of(name, source, limit)
+        return name, lambda _: rows_of(name, source, limit)
     if not Path(source).expanduser().exists():
         raise InputError(f"{source}: no such file, and no such family ({', '.join(FAMILIES)})")
     return str(source), partial(read_rows, source)

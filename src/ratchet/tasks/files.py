@@ -9,18 +9,15 @@ from typing import Any
 from ratchet import answers
 from ratchet.answers.key import Key, Suited
 from ratchet.errors import InputError
-from ratchet.records.columns import Columns, Given, listing
-from ratchet.records.row import Row, row_of
+from ratchet.records.row import Columns, Given, Row, listing, row_of
 from ratchet.tasks import prompts
-from ratchet.tasks.chats import Chat, chat_of
 from ratchet.tasks.choices import Options, option_columns, options_of
 from ratchet.tasks.code_tasks import code_task
-from ratchet.tasks.form_columns import form_in, gold_record
-from ratchet.tasks.gold_cells import ALIASES
-from ratchet.tasks.gold_columns import CHOICE_ANSWERS, GoldColumns
+from ratchet.tasks.gold_columns import ALIASES, CHOICE_ANSWERS, GoldColumns
 from ratchet.tasks.golds import AnyOf, boxed_answer, final_answer
 from ratchet.tasks.keys import hardest, keys_for, suited_key
 from ratchet.tasks.messages import Turn, as_messages, with_system
+from ratchet.tasks.prompts import Chat, chat_of, form_in, gold_record
 from ratchet.tasks.task import Suggested, Task
 from ratchet.verifiers.unit_tests import UnitTests
 

@@ -1,20 +1,209 @@
 """The form that a task wants of a reply: JSON, which may have to fit a schema, or a tool call."""
 
 import json
+import re
+import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, is_dataclass
+from datetime import UTC, datetime
+from decimal import Context, Decimal
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ratchet import answers
-from ratchet.answers.calls import Call, calls_in
 from ratchet.answers.fields import shares_right
 from ratchet.answers.key import Key, name_of
-from ratchet.answers.objects import parsed, spans, written
-from ratchet.tasks.outline import outline
-from ratchet.tasks.schemas import fault_in, without_ignored
-from ratchet.tasks.tools import arguments_of, parameters_in
-from ratchet.tasks.values import by_value, validated, value_of
+from ratchet.answers.objects import Call, calls_in, canonical, parsed, spans, written
+from ratchet.tasks.schemas import (
+    adapter,
+    arguments_of,
+    fault_in,
+    parameters_in,
+    with_defaults,
+    without_ignored,
+)
+
+# A JSON Schema as a prompt shows it. Given the schema itself, small models write one back.
+
+UNSAID = {"title", "$schema", "$id", "$defs", "definitions", "$comment", "discriminator"}
+FORMATS = {"date": "YYYY-MM-DD", "date-time": "YYYY-MM-DDThh:mm:ssZ"}
+MOST_PARTS = 2000
+"""References that are used again and again are spelt out only so far."""
+
+
+class _Unsuited(Exception):
+    """The schema refers to itself, or in some unusual way."""
+
+
+@lru_cache(1024)
+def outline(schema: str) -> str | None:
+    """As in `{"name": string, "tags": [string, ...]}`. None where only the schema can say it."""
+    try:
+        return _Outliner(json.loads(schema)).whole()
+    except _Unsuited:
+        return None
+
+
+class _Outliner:
+    def __init__(self, root: dict[str, Any]) -> None:
+        self._root, self._followed = root, 0
+
+    def whole(self) -> str:
+        return self._of(self._root, ())
+
+    def _of(self, schema: Any, within: tuple[str, ...]) -> str:
+        """Whatever the shape does not show follows it in brackets."""
+        if not isinstance(schema, dict):
+            return "anything" if schema else "nothing"
+        rest = {name: value for name, value in schema.items() if name not in UNSAID}
+        if "$ref" in rest:
+            reference = rest.pop("$ref")
+            return self._of(self._target(reference, within) | rest, (*within, reference))
+        shape, about = self._shape(rest, within), rest.pop("description", "")
+        if '"$ref"' in json.dumps(rest):
+            raise _Unsuited
+        if "format" in rest:
+            rest["format"] = FORMATS.get(rest["format"], rest["format"])
+        notes = [" ".join(about.split()), *(f"{name} {written(x)}" for name, x in rest.items())]
+        return f"{shape} ({'; '.join(filter(None, notes))})" if any(notes) else shape
+
+    def _target(self, reference: str, within: tuple[str, ...]) -> dict[str, Any]:
+        place, _, name = reference.removeprefix("#/").partition("/")
+        target = self._root.get(place, {}).get(name) if place in ("$defs", "definitions") else None
+        self._followed += 1
+        if not isinstance(target, dict) or reference in within or self._followed > MOST_PARTS:
+            raise _Unsuited
+        return target
+
+    def _shape(self, rest: dict[str, Any], within: tuple[str, ...]) -> str:
+        """It takes from `rest` the keywords that it shows."""
+        kind = rest.pop("type", [])
+        kinds = kind if isinstance(kind, list) else [kind]
+        or_null = " or null" * ("null" in kinds)
+        if "enum" in rest or "const" in rest:
+            return " or ".join(map(written, rest.pop("enum", None) or [rest.pop("const", None)]))
+        if "properties" in rest:
+            return self._members(rest, within) + or_null
+        if isinstance(rest.get("items"), dict) and "prefixItems" not in rest:
+            return f"[{self._of(rest.pop('items'), within)}, ...]{or_null}"
+        if options := rest.pop("anyOf", None) or rest.pop("oneOf", None):
+            return " or ".join(self._of(option, within) for option in options)
+        return " or ".join(kinds) or "anything"
+
+    def _members(self, rest: dict[str, Any], within: tuple[str, ...]) -> str:
+        required = set(rest.pop("required", ()))
+        if rest.get("additionalProperties") is False:
+            del rest["additionalProperties"]
+        members = (
+            f"{written(name)}{' (optional)' * (name not in required)}: {self._of(inner, within)}"
+            for name, inner in rest.pop("properties").items()
+        )
+        return f"{{{', '.join(members)}}}"
+
+
+# The canonical value of a structured reply, which verifiers, grading and votes all share.
+
+_LONG_NUMBER = re.compile(r"[\d.]{16}")
+_PLAIN = str, int, float, Decimal, list, set, frozenset, dict, type(None)
+
+Types = set[tuple[str, str]]
+"""The path and the class of each value that JSON has no type for, such as a model or a date."""
+
+
+def value_of(text: str, schema: str, kind: Any) -> tuple[str, str]:
+    """Return the canonical JSON of a valid reply, and its answer.
+
+    Two replies have one answer exactly when they parse to equal objects. The JSON is the reply's
+    own wherever the canonical one would parse to another object, as it does under a validator that
+    converts units.
+    """
+
+    def parse(text: str) -> tuple[str, Types]:
+        types: Types = set()
+        value = plain(validated(text, kind), types) if kind else with_defaults(text, schema)
+        return written(value), types
+
+    record, types = parse(text)
+    answer = by_value(record)
+    try:
+        again, types_again = parse(record)
+    except Exception:  # a default need not be valid, and validators may raise anything
+        return text, answer
+    if types != types_again:  # the JSON alone does not say which member of a union this is
+        return text, f"{answer} #{zlib.crc32(repr(sorted(types)).encode()):x}"
+    return record if by_value(again) == answer else text, answer
+
+
+def by_value(text: str) -> str:
+    """Return JSON with sorted keys and one spelling for each number, so that 12 is 12.0."""
+
+    def number(digits: str) -> int | Decimal:
+        exact = Decimal(digits).normalize(Context(prec=len(digits)))
+        return int(exact) if exact.adjusted() < 300 and exact == int(exact) else exact
+
+    return canonical(json.loads(text, parse_float=number))
+
+
+def validated(text: str, kind: Any) -> Any:
+    """Parse JSON into a Python type. A `Decimal` keeps the digits that a float would lose."""
+    value = adapter(kind).validate_json(text)
+    if _LONG_NUMBER.search(text):
+        with suppress(ValueError):
+            exact = adapter(kind).validate_json(json.dumps(parsed(text), default=str))
+            if json.loads(as_json(exact)) == json.loads(as_json(value)):  # no number became text
+                return exact
+    return value
+
+
+def as_json(value: Any) -> str:
+    """Write a Python object as the JSON from which its type would read it."""
+    return written(plain(value, set()))
+
+
+def plain(value: Any, types: Types, path: str = "") -> Any:
+    """Return an object as JSON values, and add to `types` the classes that are lost by that."""
+    if not isinstance(value, _PLAIN):
+        types.add((path, type(value).__qualname__))
+    if hasattr(value, "get_secret_value"):
+        value = value.get_secret_value()
+    if getattr(value, "__pydantic_root_model__", False):
+        return plain(value.root, types, path)
+    if hasattr(value, "model_fields_set"):
+        value = _fields(value)
+    elif is_dataclass(value):
+        value = {name: getattr(value, name) for name in value.__dataclass_fields__}
+    if isinstance(value, dict):
+        return {str(plain(k, types)): plain(x, types, f"{path}.{k}") for k, x in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item, types, f"{path}.{index}") for index, item in enumerate(value)]
+    if isinstance(value, set | frozenset):
+        return sorted((plain(item, types, path) for item in value), key=canonical)
+    if isinstance(value, datetime) and value.tzinfo:
+        value = value.astimezone(UTC)
+    if isinstance(value, Decimal):
+        return value
+    return adapter(Any).dump_python(value, mode="json", fallback=str)
+
+
+def _fields(model: Any) -> dict[str, Any]:
+    """Return a pydantic model's fields, under the names by which it reads them.
+
+    A default that is made afresh each time, such as an id or a time, is left out.
+    """
+    fields = dict(model.model_extra or {})
+    for name, field in type(model).model_fields.items():
+        value, alias = getattr(model, name), field.validation_alias
+        alias = getattr(alias, "choices", [alias])[0]
+        is_made = field.default_factory and name not in model.model_fields_set
+        if not is_made or value == field.get_default(
+            call_default_factory=True, validated_data=vars(model)
+        ):
+            fields[alias if isinstance(alias, str) else name] = value
+    return fields
+
+
+# The form that a task wants of a reply: JSON, which may have to fit a schema, or a tool call.
 
 FORM_TOKENS = 1024
 """For a reply, unless the task or the model has a limit."""

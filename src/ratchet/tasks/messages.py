@@ -4,8 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ratchet.answers.calls import call_of, with_calls
-from ratchet.answers.objects import written
+from ratchet.answers.objects import call_of, with_calls, written
 from ratchet.errors import InputError
 
 Message = dict[str, Any]

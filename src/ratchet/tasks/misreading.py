@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from ratchet.answers.cleaning import cleaned
-from ratchet.answers.sentences import for_prompt
+from ratchet.answers.plain import for_prompt
 from ratchet.tasks.golds import AnyOf
 from ratchet.tasks.task import Task
 

@@ -4,17 +4,15 @@ import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from ratchet import answers
 from ratchet.answers.key import Key, Suited
 from ratchet.errors import InputError, encodable
-from ratchet.tasks.form import FORM_TOKENS, Form
+from ratchet.tasks.form import FORM_TOKENS, Form, as_json
 from ratchet.tasks.keys import UNNAMED, Verbatim, bound, in_form
 from ratchet.tasks.messages import Turn, as_messages, last_asked, transcript, turns_of
-from ratchet.tasks.schemas import loaded, schema_of
-from ratchet.tasks.tools import kinds_of, tools_of
-from ratchet.tasks.values import as_json
+from ratchet.tasks.schemas import kinds_of, loaded, schema_of, tools_of
 from ratchet.verifiers.verdict import ACCEPTED, REFUTED, Verdict, Verifier, check
 
 
@@ -292,3 +290,23 @@ def task_list(tasks: Task | Iterable[Task], checkable: bool = False) -> list[Tas
             _ = task.gold
         seen.add(task.id)
     return listed
+
+
+# What is kept of a task with the runs on it.
+
+
+class Asked(NamedTuple):
+    """A task's own conversation, its gold answer, and its data or its row of a table."""
+
+    turns: tuple[Turn, ...]
+    prefill: str
+    gold: str | None = None
+    data: Mapping[str, Any] | None = None
+    from_row: bool = False
+    form: Form | None = None
+
+    @classmethod
+    def of(cls, task: Task) -> "Asked":
+        own = task.data if task._row is None else task._row
+        data = dict(own) if hasattr(own, "keys") else {}
+        return cls(task.turns, task.prefill, task.answer, data, task._row is not None, task.form)

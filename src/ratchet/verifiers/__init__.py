@@ -7,6 +7,6 @@ from ratchet.verifiers.judge import Judge
 from ratchet.verifiers.review import Review
 from ratchet.verifiers.sandbox import Sandbox
 from ratchet.verifiers.unit_tests import UnitTests
-from ratchet.verifiers.wrappers import Parallel
+from ratchet.verifiers.verdict import Parallel
 
 __all__ = ["Command", "Costly", "Fallible", "Judge", "Parallel", "Review", "Sandbox", "UnitTests"]

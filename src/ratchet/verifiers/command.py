@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import tempfile
 from contextlib import suppress
@@ -9,16 +10,49 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ratchet.verifiers.crashes import crash_in
-from ratchet.verifiers.process import Exit, require_process_groups, run_limited
 from ratchet.verifiers.sandbox import (
     DENIED,
+    Exit,
     Sandbox,
     bare_environment,
     require_confinement,
+    require_process_groups,
+    run_limited,
     sandbox_of,
 )
 from ratchet.verifiers.verdict import CORES, Verdict, undecided
+
+# Tells a crash from a refutation, in languages that end both with status 1.
+
+_CRASHES = {
+    "Python": r'^ *File "[^\n]*", line \d+.*\n(?: .*\n)*(?P<cause>[A-Za-z_][\w.]*(?::.*)?)$',
+    "python -m": r"^\S*python[\d.]*: (?P<cause>(?:No module named|Error while finding) .*)",
+    "Node.js": r"^(?P<cause>\w*Error\b.*)\n(?:.*\n){0,200}?Node\.js v[\d.]+\Z",
+    "Java": r'^(?:Exception in thread "main" |Error: (?=Could not find or load))(?P<cause>.*)',
+    "javac": r"^error: (?P<cause>compilation failed)\Z",
+    "Ruby": r"^(?:\S*ruby: |(?:\S+: )?\S+:\d+:(?:in | syntax)).*\((?P<cause>[\w:]*Error)\)$",
+    "R": r"^(?P<cause>Error\b.*)\n(?:.*\n){0,20}?Execution halted\Z",
+}
+"""What each prints to standard error for an error that nothing caught."""
+_FAILED_CHECK = re.compile(r"[\w.]*Assertion|.* (is not|are not all) TRUE$")
+_UNITTEST_SUMMARY = re.compile(r"^FAILED \(\w+=\d+[^\n]*\)\Z", re.M)
+_UNLOADED_TESTS = "unittest.loader._FailedTest"
+LAST_CHARACTERS = 20_000
+
+
+def crash_in(errors: str) -> str | None:
+    """The cause, if standard error shows a crash. A failed assertion or test is a refutation."""
+    errors = errors[-LAST_CHARACTERS:]
+    if _UNITTEST_SUMMARY.search(errors) and _UNLOADED_TESTS not in errors:
+        return None
+    for pattern in _CRASHES.values():
+        causes = [found["cause"] for found in re.finditer(pattern, errors, re.M)]
+        if causes:
+            return None if _FAILED_CHECK.match(causes[-1]) else causes[-1]
+    return None
+
+
+# A shell command as a verifier.
 
 SCRIPTS = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".r", ".jl", ".lua", ".java")
 

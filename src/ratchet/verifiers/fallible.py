@@ -13,12 +13,12 @@ from ratchet.verifiers.unit_tests import UnitTests
 from ratchet.verifiers.verdict import (
     Verdict,
     Verifier,
+    Wrapper,
     check,
     check_async,
     found_in,
     opinion,
 )
-from ratchet.verifiers.wrappers import Wrapper
 
 JUDGES_STEADY = 0.5
 """A model tends to repeat its mistakes, so a second opinion is not taken for a whole one."""

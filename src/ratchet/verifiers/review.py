@@ -1,17 +1,162 @@
-"""A person as the verifier."""
+"""A person as the verifier: the sheet that they fill in, and the record that is kept beside it."""
 
+import hashlib
+import json
 import os
+import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ratchet.errors import BadSetup, InputError, RunError
-from ratchet.verifiers import review_record, sheet
-from ratchet.verifiers.review_record import Recorded
-from ratchet.verifiers.sheet import Entry, Question, Shown
+from ratchet.errors import BadSetup, InputError, RunError, require_version
+from ratchet.records import read_rows
+from ratchet.records.appending import append_rows, headings
+from ratchet.records.row import Row
+from ratchet.records.text import NoHeader, numbered_lines, parse_json
+from ratchet.records.writing import replacing
 from ratchet.verifiers.verdict import Verdict, found_in
+
+# A review's sheet: how a question is shown in a row, and how a person's verdict is read.
+
+COLUMNS = ("task", "prompt", "reply", "verdict", "feedback")
+NEEDED = ("task", "reply", "verdict")
+CELL = 32_000
+"""Characters. Excel holds 32,767 in a cell, and spills the rest over other rows."""
+WORDS = {
+    "accepted": "accepted accept right ok okay good ✓ ✔ ✅ ja wahr oui vrai sí si verdadero sim",
+    "refuted": "refuted refute rejected reject wrong bad ✗ ✘ ❌ nein falsch non faux falso não",
+    "undecided": "undecided unsure skip ?",
+}
+"""Besides yes, no, true, false, 1, 0 and the like. A spreadsheet saves TRUE in its own language."""
+
+_OUTCOMES: dict[str, Any] = {word: name for name, words in WORDS.items() for word in words.split()}
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
+
+Shown = tuple[str, str, str]
+"""A row's task, prompt and reply, without what saving it may change."""
+
+
+class Question(NamedTuple):
+    task: str
+    prompt: str
+    prefill: str
+    reply: str
+
+    @classmethod
+    def of(cls, reply: str, task: Any) -> "Question":
+        if task.form:
+            return cls(task.id, task.transcript, "", task.whole(reply))
+        return cls(task.id, task.transcript, task.prefill, reply)
+
+    @property
+    def cells(self) -> dict[str, str]:
+        texts = self.task, self.prompt, self.prefill + self.reply
+        return dict(zip(COLUMNS, map(_cell, texts), strict=False))
+
+    @property
+    def shown(self) -> Shown:
+        task, prompt, reply = map(_bare, self.cells.values())
+        return task, prompt, reply
+
+
+class Entry(NamedTuple):
+    row: Row
+    shown: Shown
+    verdict: Verdict | None
+
+
+def _cell(text: str) -> str:
+    text = _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], _tidy(text))
+    if len(text) <= CELL:
+        return text
+    mark = hashlib.blake2b(text.encode(), digest_size=4).hexdigest()
+    gap = f"[{len(text) - CELL:,} characters that do not fit are left out here, #{mark}]"
+    return f"{text[: CELL // 2]}\n{gap}\n{text[-CELL // 2 :]}"
+
+
+def _tidy(text: str) -> str:
+    return re.sub(r"\r+\n?", "\n", text).strip()
+
+
+def _bare(cell: str) -> str:
+    """Some spreadsheets keep the apostrophe that marks a cell as text, and some drop it."""
+    return unicodedata.normalize("NFC", _tidy(cell).lstrip("'"))
+
+
+def sheet_entries(path: Path) -> Iterator[Entry]:
+    try:
+        rows = read_rows(path, NEEDED)
+        names = headings(path, NEEDED)
+    except NoHeader:
+        names = []
+    if missing := [name for name in NEEDED if name not in names]:
+        cure = f"a review's sheet is headed {', '.join(COLUMNS)}, and this file is left as it is"
+        raise InputError(f"{path}:1: no column is headed {missing[0]}; {cure}")
+    for row in rows:
+        task, prompt, reply = (_bare(row.text(name) or "") for name in COLUMNS[:3])
+        if task or reply:
+            yield Entry(row, (task, prompt, reply), _verdict_in(row))
+
+
+def _verdict_in(row: Row) -> Verdict | None:
+    word = _bare(row.text("verdict") or "").rstrip(".!\ufe0f").lower()
+    if not word:
+        return None
+    outcome: Any = _OUTCOMES.get(word) or ("accepted" if row.as_truth(word) else "refuted")
+    return Verdict(outcome, _tidy(row.text("feedback") or ""))
+
+
+def add_to_sheet(path: Path, questions: Sequence[Question]) -> None:
+    append_rows(path, COLUMNS, [question.cells for question in questions])
+
+
+# What a review has asked and been told, kept beside its sheet. docs/formats.md has the format.
+
+FORMAT, VERSION = "ratchet-review", 1
+
+
+class Recorded(NamedTuple):
+    question: Question
+    verdict: Verdict | None = None
+
+
+def _read_record(path: Path) -> list[Recorded]:
+    if not path.exists():
+        return []
+    lines = ((number, text) for number, text in numbered_lines(path) if text.strip())
+    header = parse_json(str(path), *next(lines, (1, "{}")))
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        raise InputError(f"{path}:1: not the record of a review; move it away from the sheet")
+    require_version(path, "review", header.get("version"), VERSION)
+    return [_asked(path, number, text) for number, text in lines]
+
+
+def _asked(path: Path, number: int, text: str) -> Recorded:
+    line = parse_json(str(path), number, text)
+    try:
+        question = Question(*(str(line[name]) for name in Question._fields))
+        return Recorded(question, line["verdict"] and Verdict(line["verdict"], line["feedback"]))
+    except (KeyError, TypeError, ValueError) as error:
+        cure = "delete the line; the sheet's own verdicts still count"
+        raise InputError(f"{path}:{number}: damaged ({error}); {cure}") from None
+
+
+def _write_record(path: Path, asked: Iterable[Recorded]) -> None:
+    with replacing(path) as file:
+        print(json.dumps({"format": FORMAT, "version": VERSION}), file=file)
+        for question, verdict in asked:
+            said = (
+                {"verdict": None, "feedback": ""}
+                if verdict is None
+                else {"verdict": verdict.outcome, "feedback": verdict.feedback}
+            )
+            print(json.dumps(question._asdict() | said), file=file)
+
+
+# A person as the verifier.
 
 FORMATS = (".csv", ".tsv", ".xlsx")
 HOW_TO_GO_ON = "write yes or no there, save it, and run again"
@@ -102,8 +247,8 @@ class Review:
             if asked.verdict is None and question.shown not in self._on_sheet:
                 new[question.shown] = question
         if new:
-            review_record.write(self._record, self._asked.values())
-            sheet.add(self._place.with_suffix(self.latest.suffix), list(new.values()))
+            _write_record(self._record, self._asked.values())
+            add_to_sheet(self._place.with_suffix(self.latest.suffix), list(new.values()))
 
     def refresh(self) -> None:
         """Read the sheet if it has changed. A verdict outlasts its row, until it is replaced."""
@@ -114,7 +259,7 @@ class Review:
         self._asked, self._on_sheet = {}, {}
         self._by_task.clear()
         self._by_prompt.clear()
-        kept = review_record.read(self._record)
+        kept = _read_record(self._record)
         for question, verdict in kept:
             self._add(question)
             self._asked[question.shown] = Recorded(question, verdict)
@@ -125,7 +270,7 @@ class Review:
             if entry.verdict is None:  # a verdict that is deleted from its cell is taken back
                 self._asked[shown] = Recorded(self._asked[shown].question)
         if list(self._asked.values()) != kept:
-            review_record.write(self._record, self._asked.values())
+            _write_record(self._record, self._asked.values())
         self._read_at = state
 
     def _copies(self) -> list[Path]:
@@ -142,7 +287,7 @@ class Review:
         return self._asked[shown]
 
     def _take(self, path: Path) -> None:
-        entries = list(sheet.entries(path))
+        entries = list(sheet_entries(path))
         intact = {entry.shown for entry in entries}
         judged: dict[Shown, Entry] = {}
         self._on_sheet = {}

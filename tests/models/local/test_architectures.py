@@ -16,8 +16,8 @@ from support.places import ROOT
 
 import ratchet as rt
 from ratchet.models.local.model import context_of
-from ratchet.models.local.networks import REFUSED, cpu, network_for, shared_cache, snapshots, trial
-from ratchet.models.local.networks.layer_cache import PooledCache
+from ratchet.models.local.networks import REFUSED, cpu, network_for, shared_cache, trial
+from ratchet.models.local.networks.shared_cache import PooledCache
 from ratchet.sampler.tree import Tree
 
 BUILT = [name for name in installed() if name not in UNBUILDABLE]
@@ -157,7 +157,7 @@ def noting(shapes, call):
 
 def test_recurrent_states_are_bounded_and_a_prompt_is_not_computed_again(monkeypatch):
     network = network_for(build("qwen3_5"))
-    monkeypatch.setattr(snapshots, "SPARE_BYTES", 4 * network.row_bytes)
+    monkeypatch.setattr(shared_cache, "SPARE_BYTES", 4 * network.row_bytes)
     tree, prompt = Tree(network), tuple(range(30))
     for length in range(12):
         logits_of(tree, [(*prompt, *[first] * length) for first in (1, 2, 3)])

@@ -12,7 +12,7 @@ from support.places import ROOT
 from support.tiny_models import in_16_and_32_bits, tiny
 
 from ratchet.models.local.networks import network_for, shared_cache
-from ratchet.models.local.networks.layer_cache import GatheringCache
+from ratchet.models.local.networks.shared_cache import GatheringCache
 from ratchet.models.local.networks.slots import Slots
 from ratchet.sampler.tree import Node, Tree
 

@@ -12,7 +12,7 @@ import mlx.nn as nn
 import numpy as np
 import pytest
 
-from ratchet.models.local.networks import cores, cpu, matrix, quantised
+from ratchet.models.local.networks import cores, cpu, kernels, matrix
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux uses onnxruntime")
 FORMATS = [
@@ -62,7 +62,7 @@ def test_products_are_mlxs_own(layout, rows, monkeypatch):
     ids=str,
 )
 def test_a_weight_takes_the_bytes_that_the_docs_give(layout, documented):
-    arrays = quantised.codes_of(layer_of(layout), slice(None))
+    arrays = kernels.codes_of(layer_of(layout), slice(None))
     assert round(sum(array.nbytes for array in arrays) / (100 * 256), 1) == documented
 
 

@@ -9,7 +9,7 @@ from support.forward_pass import check
 from support.tiny_models import tiny
 
 import ratchet as rt
-from ratchet.models.local.networks import network_for, own_cache, snapshots
+from ratchet.models.local.networks import network_for, own_cache, shared_cache
 from ratchet.sampler import tree
 
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 16}
@@ -76,8 +76,8 @@ def test_quantised_models_on_the_path_that_gpus_take(name, as_on_a_gpu):
 def test_dropping_everything_that_may_be_dropped_changes_nothing(name, monkeypatch):
     monkeypatch.setattr(tree, "LOGIT_BYTES", 3000)
     monkeypatch.setattr(own_cache, "SNAPSHOT_BYTES", 0)
-    monkeypatch.setattr(snapshots, "SPARE_BYTES", 0)
-    monkeypatch.setattr("ratchet.models.local.networks.batch.RUN_LENGTH", 3)
+    monkeypatch.setattr(shared_cache, "SPARE_BYTES", 0)
+    monkeypatch.setattr("ratchet.models.local.networks.pools.RUN_LENGTH", 3)
     monkeypatch.setattr("ratchet.models.local.networks.llama.PASS_ROWS", 3)
     check(network_for(tiny(CASES[name][0])), tiny(CASES[name][0]))
     check(own_cache.OwnCache(tiny(CASES[name][0])), tiny(CASES[name][0]))

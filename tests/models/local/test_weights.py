@@ -2,7 +2,7 @@
 
 import huggingface_hub
 
-from ratchet.models.local.weights import download
+from ratchet.models.local.model import download
 
 
 def test_the_snapshot_is_of_the_commit_that_files_are_served_from(monkeypatch, tmp_path):

@@ -15,8 +15,7 @@ from ratchet.draws.totals import count_as_unused, current_total
 from ratchet.errors import InputError, RunError, warn_once
 from ratchet.models.server.endpoint import Endpoint, Listing
 from ratchet.models.server.fields import NEUTRAL, OTHER, OWN
-from ratchet.models.server.learning import Learned
-from ratchet.models.server.prefills import PREFILLS, prefills_of
+from ratchet.models.server.learning import PREFILLS, Learned, prefills_of
 from ratchet.models.server.requests import Requests
 from ratchet.models.server.responses import Failure
 from ratchet.models.server.trials import cuts_prompt, settle_prefills, thinks_unseen

@@ -15,16 +15,17 @@ from urllib.parse import urlsplit
 
 from ratchet.draws.totals import Spent
 from ratchet.errors import InputError, printable, require_above_zero, require_positive
-from ratchet.models.server.credentials import (
+from ratchet.models.server.fields import OTHER, Dialect, dialect_of
+from ratchet.models.server.responses import (
     KEY_VARIABLE,
     NO_KEY,
+    Failure,
     base_url,
     hidden,
     is_openai,
     keep_to,
+    mark_false_success,
 )
-from ratchet.models.server.fields import OTHER, Dialect, dialect_of
-from ratchet.models.server.responses import Failure, mark_false_success
 from ratchet.runtime.clock import queueing, served
 from ratchet.runtime.jobs import call_began
 

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 from ratchet.draws.draw import DEFAULT_MAX_TOKENS, Draw, Query, Sampling
 from ratchet.draws.model import Model
-from ratchet.draws.spending import TEMPLATE_TOKENS, TURN_TOKENS, Amount, Size
+from ratchet.draws.spending import TEMPLATE_TOKENS, TURN_TOKENS, Amount, Size, with_usage
 from ratchet.draws.token_limit import THINKING_ROOM
 from ratchet.draws.totals import Request, Spent, count_as_unused, current_total
-from ratchet.draws.usage import with_usage
 from ratchet.errors import InputError, RunError, warn_once
 from ratchet.models.server import fields as known
 from ratchet.models.server.endpoint import Endpoint, Listing
@@ -25,10 +24,8 @@ from ratchet.models.server.fields import (
     named_fields,
     sampling_fields,
 )
-from ratchet.models.server.learning import Learned, to_drop
-from ratchet.models.server.prefills import prefills_of
+from ratchet.models.server.learning import Learned, drops_tools, prefills_of, served_as, to_drop
 from ratchet.models.server.responses import INVALID, Failure, draw_of, spent_on_thinking
-from ratchet.models.server.served import drops_tools, served_as
 from ratchet.tasks.messages import as_messages
 
 RETRIES, TIMEOUT_RETRIES = 6, 2

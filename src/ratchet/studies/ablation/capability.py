@@ -1,7 +1,8 @@
 """Does retrieving the relevant turns beat simply keeping the most recent ones?"""
 
 import random
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -11,17 +12,17 @@ import pandas as pd
 
 from ratchet.display.browser import Searches
 from ratchet.display.result import Charts, Result, Tables, records_by_arm
-from ratchet.display.tables import RATE, table
-from ratchet.display.words import fill
+from ratchet.display.tables import RATE, fill, table
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment import charts
-from ratchet.experiment.arm import Arm
 from ratchet.experiment.loop import run
+from ratchet.experiment.plan import Arm
 from ratchet.experiment.runs import Runs
 from ratchet.experiment.setup import describe
 from ratchet.models.function import Generate, as_model
 from ratchet.policies import vote
+from ratchet.search.search import Search
 from ratchet.stats.comparison import (
     INCONCLUSIVE,
     Comparison,
@@ -30,9 +31,126 @@ from ratchet.stats.comparison import (
     compare,
     comparison_table,
 )
-from ratchet.studies.ablation.conversations import conversations
-from ratchet.studies.ablation.memory import Memory, with_turns
+from ratchet.tasks.generate import distinct
 from ratchet.tasks.task import Task
+
+# Retrieval of the earlier turns that bear on a question.
+
+
+class Memory:
+    """Earlier turns, ranked by BM25. `rt.solve` and `rt.Arm` put the best in the prompt."""
+
+    def __init__(self, history: Iterable[str] = (), turns: int = 8) -> None:
+        require_positive(turns=turns)
+        self.history, self.turns = list(history), turns
+
+    def add(self, turn: str) -> None:
+        self.history.append(turn)
+
+    def recall(self, question: str, turns: int | None = None) -> list[str]:
+        """The most relevant turns, in the order they were said. The later turn wins a tie."""
+        from rank_bm25 import BM25Plus
+
+        if not self.history:
+            return []
+        index = BM25Plus([_terms(turn) or [""] for turn in self.history])
+        scores = index.get_scores(_terms(question))
+        ranked = sorted(range(len(scores)), key=lambda i: (-round(scores[i], 9), -i))
+        return [self.history[i] for i in sorted(ranked[: turns or self.turns])]
+
+    def remind(self, search: Search, question: str) -> None:
+        """Start each round's prompt with the relevant turns, as many as a controller last chose."""
+        prompt = search.prompt
+
+        async def recall() -> None:
+            chosen = search.decisions[-1].chosen if search.decisions else {}
+            turns = self.recall(question, int(chosen.get("turns", self.turns)))
+            search.prompt = with_turns(turns, prompt)
+
+        search.before_round.append(recall)
+
+
+def _terms(text: str) -> list[str]:
+    return re.findall(r"\w+", text.lower())
+
+
+def with_turns(turns: Sequence[str], question: str) -> str:
+    return "\n- ".join(["Earlier I told you:", *turns]) + f"\n\n{question}" if turns else question
+
+
+# Questions about a fact that was stated somewhere in a long conversation.
+
+FACTS = [  # how it is stated, and a paraphrase that shares few of its words
+    ("locker number", "the code for the cabinet at the gym"),
+    ("room number", "the suite I sleep in"),
+    ("bus number", "the line I ride to work"),
+    ("flight number", "the plane I am booked on"),
+    ("seat number", "the chair reserved for me"),
+    ("ticket number", "the figure printed on my pass"),
+    ("house number", "my street address"),
+    ("order number", "the reference for my purchase"),
+]
+OTHERS = ["sister", "brother", "neighbour", "manager", "cousin"]
+CHATTER = [
+    "It rained {}.",
+    "I cooked soup {}.",
+    "The gym was crowded {}.",
+    "I walked to work {}.",
+    "I read in my room {}.",
+    "The street was noisy {}.",
+    "I cleaned the house {}.",
+    "I could not sleep {}.",
+]
+DAYS = ["on Monday", "on Tuesday", "on Friday", "yesterday", "last week"]
+PARAPHRASED, CORRECTED, DISTRACTORS = 1 / 3, 1 / 3, 1 / 4
+
+
+def conversations(
+    turns: int = 40, n: int = 48, *, seed: int = 0, pilot: bool = False
+) -> list[Task]:
+    """The fact stands at a random place in `data["history"]`, so recency can win.
+
+    A third of the questions are paraphrased, a third of the facts are later corrected, and a
+    quarter of the other turns are like facts about other things or people, so retrieval can lose.
+    """
+    if turns < 2:
+        raise InputError(f"a history needs at least 2 turns, not {turns}")
+
+    def make(stream: random.Random) -> Task:
+        topic, paraphrase = stream.choice(FACTS)
+        old, answer, *spare = stream.sample(range(100, 1000), 200)
+
+        def filler() -> str:
+            if stream.random() >= DISTRACTORS:
+                return stream.choice(CHATTER).format(stream.choice(DAYS))
+            other = stream.choice(FACTS)[0]
+            whose = (
+                f"My {stream.choice(OTHERS)}'s" if other == topic or stream.random() < 0.5 else "My"
+            )
+            return f"{whose} {other} is {stream.choice(spare)}."
+
+        history = [filler() for _ in range(turns)]
+        corrected, paraphrased = stream.random() < CORRECTED, stream.random() < PARAPHRASED
+        places = sorted(stream.sample(range(turns), 1 + corrected))
+        history[places[0]] = f"My {topic} is {old if corrected else answer}."
+        if corrected:
+            history[places[1]] = f"Correction: my {topic} has changed to {answer}."
+        asked = paraphrase if paraphrased else f"my {topic}"
+        return Task(
+            f"What is {asked}? Reply with only the number.",
+            id=f"{topic} {answer}",
+            answer=str(answer),
+            key="number",
+            prefill="It is ",
+            max_tokens=8,
+            stop=(".", "\n"),
+            data={"history": history, "corrected": corrected, "paraphrased": paraphrased},
+        )
+
+    return distinct(make, n, seed, pilot)
+
+
+# Does retrieving the relevant turns beat simply keeping the most recent ones?
 
 FULL, BASELINE = "full_architecture", "long_context"
 ARMS = ("stateless", BASELINE, FULL, "random")

@@ -5,18 +5,17 @@ from dataclasses import dataclass, replace
 
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, require_positive
-from ratchet.experiment.arm import Arm
 from ratchet.experiment.line import Line
-from ratchet.experiment.plan import plan
-from ratchet.experiment.seat import serve
+from ratchet.experiment.plan import Arm, plan
+from ratchet.experiment.queue import serve
 from ratchet.experiment.sharing import stakes_of
 from ratchet.models.function import Generate, as_model
-from ratchet.policies.lookup import policy_for
+from ratchet.policies.choosing import policy_for
 from ratchet.runtime.jobs import run
 from ratchet.search.receipt import Receipt
 from ratchet.search.stops import ABSTAINED, RUN_OUT_OF_CALLS, STOPPED
 from ratchet.tasks.task import Task, task_list
-from ratchet.verifiers.gate import Claim
+from ratchet.verifiers.costly import Claim
 
 STAKES = {"critical": 5.0, "routine": 2.0, "optional": 1.0}
 

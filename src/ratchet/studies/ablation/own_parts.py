@@ -11,9 +11,9 @@ from typing import NamedTuple
 from ratchet.answers.numbers import leading_number
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, require_positive
-from ratchet.experiment.arm import Arm, split
 from ratchet.experiment.loop import run
 from ratchet.experiment.outcomes import COSTS
+from ratchet.experiment.plan import Arm, split
 from ratchet.experiment.runs import Runs
 from ratchet.models.function import Generate, as_model
 from ratchet.policies import iid, rejection, vote
@@ -23,14 +23,12 @@ from ratchet.search.receipt import Decision, Receipt
 from ratchet.search.search import Search
 from ratchet.search.stops import ABSTAINED
 from ratchet.studies.ablation import wiring
-from ratchet.studies.ablation.battery import battery
-from ratchet.studies.ablation.capability import FULL, recall_arms
+from ratchet.studies.ablation.capability import FULL, conversations, recall_arms
 from ratchet.studies.ablation.controller import Controller, Setting, Situation, distance
-from ratchet.studies.ablation.conversations import conversations
 from ratchet.studies.ablation.governor import STAKES, Governor
-from ratchet.studies.ablation.lesion import Scores
-from ratchet.studies.ablation.scorecard import Condition, Scorecard, scorecard
+from ratchet.studies.ablation.scorecard import Condition, Scorecard, Scores, scorecard
 from ratchet.studies.ablation.solver import Solver
+from ratchet.studies.ablation.wiring import battery
 from ratchet.tasks import multiplication
 from ratchet.tasks.task import Task
 

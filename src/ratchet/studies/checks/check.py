@@ -15,12 +15,20 @@ from ratchet.draws.totals import Tab, tokens_of
 from ratchet.errors import require_positive
 from ratchet.experiment.setup import describe
 from ratchet.models.function import Generate, as_model
-from ratchet.models.server.model import ServerModel
+from ratchet.models.server.branches import ServerModel
 from ratchet.runtime.jobs import gather, run
 from ratchet.search.limits import GENERATIONS_PER_CALL
-from ratchet.studies.checks.error_rates import Case, Measured, cases_of, is_labelled
-from ratchet.studies.checks.findings import Finding, Findings, finding
-from ratchet.studies.checks.verifier import TASKS, try_verifier
+from ratchet.studies.checks.verifier import (
+    TASKS,
+    Case,
+    Finding,
+    Findings,
+    Measured,
+    cases_of,
+    finding,
+    is_labelled,
+    try_verifier,
+)
 from ratchet.tasks.guessing import options_in
 from ratchet.tasks.misreading import MISREAD, Read, key_warning, of_task
 from ratchet.tasks.task import Task, task_list

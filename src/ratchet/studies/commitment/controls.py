@@ -1,20 +1,26 @@
-"""The commitment study's arms. The controls are built from what the real arm committed."""
+"""The commitment study's arms and claims."""
 
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from itertools import accumulate, chain, product
+from typing import NamedTuple
 
 from ratchet.answers.figures import value_of
-from ratchet.constraints import Constraint
+from ratchet.constraints import Constraint, Range, from_feedback
+from ratchet.constraints.kinds import whole
 from ratchet.constraints.ratchet import Commit
-from ratchet.experiment.arm import Arm
+from ratchet.experiment.plan import Arm
 from ratchet.policies import iid
 from ratchet.policies.episode import Episode, Script, true_of
 from ratchet.search.receipt import CHECKS, Receipt
 from ratchet.search.search import Search
+from ratchet.stats.comparison import Comparison
 from ratchet.tasks.task import Task
 from ratchet.verifiers.verdict import Verdict
+
+# The commitment study's arms. The controls are built from what the real arm committed.
 
 GENERATIONS_PER_PASS = 8
 NEVER = 10**9
@@ -151,3 +157,95 @@ def _shuffled(script: Script, stream: random.Random) -> Script:
         if any({*new} != {*old} for new, old in zip(steps, script, strict=True)):
             return steps
     return script
+
+
+# The obvious use of "too high" and "too low": halve the range, and ask no model.
+
+
+@dataclass(frozen=True)
+class Bisection:
+    """A policy that knows only that the answer is a whole number in this range."""
+
+    lowest: int
+    highest: int
+
+    @classmethod
+    def over(cls, tasks: Sequence[Task]) -> "Bisection | None":
+        """From the tasks' least answer to their greatest, if a bare whole number answers each."""
+        golds = []
+        for task in tasks:
+            gold = whole(task.gold or "")
+            if gold is None or task.grade or task.reader(str(gold)) != task.gold:
+                return None
+            golds.append(gold)
+        return cls(min(golds), max(golds))
+
+    async def __call__(self, search: Search) -> None:
+        low, high = self.lowest, self.highest
+        while low <= high:
+            guess = (low + high) // 2
+            verdict = await search.verify(search.offer(str(guess)))
+            hints = from_feedback(verdict.feedback, str(guess))
+            bounds = [hint for hint in hints if isinstance(hint, Range)]
+            if any(b.low is not None and Fraction(b.low) >= guess for b in bounds):
+                low = guess + 1
+            elif any(b.high is not None and Fraction(b.high) <= guess for b in bounds):
+                high = guess - 1
+            else:
+                return
+
+
+# The commitment study's two claims, and what each control would show against them.
+
+ORDER, COMMITMENT = "order", "commitment"
+
+
+class Claim(NamedTuple):
+    null: str
+    controls: tuple[str, ...]
+    """The real arm must beat every one."""
+    also_needs: tuple[str, ...] = ()
+
+
+CLAIMS = {
+    ORDER: Claim(
+        "The score comes from the extra passes and the extra prompt text, not from the order of "
+        "commitments.",
+        ("shuffle", "depth_only", "swapped"),
+        ("vanilla", "random", "oracle"),
+    ),
+    COMMITMENT: Claim(
+        "A pass does no better for what the passes before it committed.",
+        ("delayed", "exclusion_only", "depth_only", "swapped"),
+    ),
+}
+
+
+class Meaning(NamedTuple):
+    if_level: str
+    if_better: str
+
+
+MEANINGS = {
+    "shuffle": Meaning("order carries no information", "the real order is not the best one"),
+    "depth_only": Meaning(
+        "the commitments add nothing to the extra passes", "the commitments do harm"
+    ),
+    "swapped": Meaning("content carries no information", "a task's own constraints mislead"),
+    "delayed": Meaning(
+        "a commitment does not help the very next pass", "a commitment harms the very next pass"
+    ),
+    "exclusion_only": Meaning("feedback adds nothing to exclusion", "the feedback does harm"),
+}
+
+
+def refutation(test: Comparison) -> str:
+    """How a control, which the real arm did not usefully beat, tells against the claim."""
+    meaning, margin = MEANINGS[test.b], f"{100 * test.smallest:g} points"
+    if test.high < 0:
+        said = f"did better than the real arm, so {meaning.if_better}"
+    elif test.matches:
+        said = f"matches the real arm within {margin}, so {meaning.if_level}"
+    else:
+        said = f"is at worst {margin} behind the real arm, so {meaning.if_level}"
+    return f"{test.b} {said}: real − {test.b} is {test.effect}"

@@ -10,14 +10,12 @@ import pandas as pd
 
 from ratchet import display
 from ratchet.display.result import Charts, Result, Tables, records
-from ratchet.display.tables import table
-from ratchet.display.words import fill
+from ratchet.display.tables import fill, table
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment.setup import describe
 from ratchet.models.local.backend import require_mlx
-from ratchet.models.local.model import LocalModel
-from ratchet.models.local.text import Text
+from ratchet.models.local.model import LocalModel, Text
 from ratchet.runtime import progress
 from ratchet.sampler.tree import Floats
 from ratchet.stats.intervals import wilson

@@ -15,13 +15,12 @@ import pandas as pd
 
 from ratchet.display.browser import Searches
 from ratchet.display.result import Charts, Result, Tables, drawn, records, records_by_arm
-from ratchet.display.tables import table
-from ratchet.display.words import fill, listed, sentence
+from ratchet.display.tables import fill, listed, sentence, table
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment import charts
-from ratchet.experiment.arm import split
 from ratchet.experiment.loop import run
+from ratchet.experiment.plan import split
 from ratchet.experiment.runs import Runs
 from ratchet.experiment.setup import describe
 from ratchet.experiment.tables import SOLVED, SPENT, TOKENS
@@ -40,15 +39,19 @@ from ratchet.stats.comparison import (
     comparison_table,
     graded_in_both,
 )
-from ratchet.studies.commitment.bisection import Bisection
-from ratchet.studies.commitment.claims import CLAIMS, COMMITMENT, MEANINGS, ORDER, refutation
 from ratchet.studies.commitment.controls import (
     ARMS,
+    CLAIMS,
+    COMMITMENT,
+    MEANINGS,
+    ORDER,
+    Bisection,
     Hinting,
     control_arms,
     had_early,
     hinted_task,
     real_arm,
+    refutation,
     script_of,
 )
 from ratchet.studies.exclusion.study import LOW_COMPLIANCE

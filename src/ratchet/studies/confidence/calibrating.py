@@ -1,21 +1,73 @@
 """Finds the threshold of confidence at which an error rate is certified."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
+
+import numpy as np
+import pandas as pd
 
 from ratchet.errors import InputError
 from ratchet.experiment.grading import Grade
 from ratchet.experiment.plan import TOTAL_CALLS
 from ratchet.experiment.runs import ONLY_JUDGED, Runs
-from ratchet.logs.finding_keys import FEW_REPEATS
-from ratchet.search.receipt import Receipt
+from ratchet.logs.labelling import FEW_REPEATS
+from ratchet.search.receipt import Lead, Receipt
 from ratchet.search.stops import UNFINISHED
-from ratchet.stats.certifying import certified
-from ratchet.studies.confidence import thresholds
+from ratchet.stats.certifying import THRESHOLDS, certified
 from ratchet.studies.confidence.calibration import Calibration
 from ratchet.studies.exclusion.replay import Replay
 from ratchet.studies.logged_runs import RAN_OUT, run_logs
 from ratchet.tasks.misreading import KEY_DECIDES
+
+# What each threshold of confidence would have given, read off searches that went on past it.
+
+COSTS = ("generations", "model_tokens", "verifier_calls", "cost")
+BINS = 10
+
+Graded = Sequence[tuple[Receipt, Grade]]
+
+
+def by_threshold(searches: Graded) -> pd.DataFrame:
+    """A row for each, from strict to loose: counts of `answers` and `wrong` ones, and mean costs.
+
+    A search answers at its first lead that reaches the threshold, and otherwise runs to its end.
+    """
+    thresholds, sums = np.array(THRESHOLDS), np.zeros((len(THRESHOLDS), 2 + len(COSTS)))
+    for receipt, grade in searches:
+        endings = [
+            (1, lead.place not in grade.right, *_spent(receipt, lead)) for lead in receipt.leads
+        ]
+        endings.append((0, 0, *_spent(receipt, None)))
+        surest = np.maximum.accumulate([lead.chance for lead in receipt.leads])
+        sums += np.array(endings, float)[np.searchsorted(surest, thresholds)]
+    frame = pd.DataFrame(sums[:, 2:] / len(searches), columns=COSTS)
+    counts = {"answers": sums[:, 0].astype(int), "wrong": sums[:, 1].astype(int)}
+    return pd.DataFrame({"threshold": thresholds, **counts}).join(frame)
+
+
+def _spent(receipt: Receipt, lead: Lead | None) -> tuple[float, ...]:
+    """By the time of this lead, or in all. A judge's cost is spread evenly over the calls."""
+    events = receipt.events[: lead and lead.events]
+    calls = lead.calls if lead else receipt.verifier_calls
+    parts = [event.cost for event in events]
+    parts.append(receipt.judge_cost and receipt.judge_cost * calls / (receipt.verifier_calls or 1))
+    cost = math.nan if None in parts else math.fsum(filter(None, parts))
+    return sum(e.drawn for e in events), sum(e.tokens for e in events), calls, cost
+
+
+def reliability_table(searches: Graded) -> pd.DataFrame:
+    """The searches' last leads, in tenths of their own `chance`, with how many were `right`."""
+    last = [(receipt.leads[-1], grade) for receipt, grade in searches if receipt.leads]
+    rows = [(lead.chance, lead.place in grade.right) for lead, grade in last]
+    frame = pd.DataFrame(rows, columns=["chance", "right"], dtype=float)
+    tenths = frame.groupby(np.ceil((frame["chance"] * BINS).round(9)))
+    found = tenths.agg(chance=("chance", "mean"), answers=("right", "size"), right=("right", "sum"))
+    return found.astype({"right": int}).reset_index(drop=True)
+
+
+# Finds the threshold of confidence at which an error rate is certified.
 
 FEW_SHORT = 0.01
 _SHARED = "under total_calls a task's answer depends on the others, so calibrate on runs without it"
@@ -37,7 +89,7 @@ def calibrate(source: Runs | Replay, *, error: float = 0.05, arm: str | None = N
     runs = source if isinstance(source, Runs) else _runs_of(source, arm)
     searches = _labelled(runs, arm)
 
-    counts = thresholds.by_threshold(searches)
+    counts = by_threshold(searches)
     answers, wrong = (counts[name].to_numpy() for name in ("answers", "wrong"))
     place = certified(answers, wrong, len(searches), error)
     threshold = None if place is None else float(counts["threshold"].iloc[place])
@@ -46,12 +98,12 @@ def calibrate(source: Runs | Replay, *, error: float = 0.05, arm: str | None = N
     own = dict(runs.setup["arms"][arm])
     setup = {"model": own.pop("model", runs.setup["model"]), "tasks": len(searches), "arm": arm}
     setup["key"] = runs.setup.get("key for grading and votes", runs.setup["key"])
-    reliability = thresholds.reliability(searches)
+    reliability = reliability_table(searches)
     conditions = runs._conditions[arm]
     return Calibration(float(error), threshold, setup | own, conditions, counts, reliability)
 
 
-def _effect_of_key(runs: Runs, searches: thresholds.Graded) -> str | None:
+def _effect_of_key(runs: Runs, searches: Graded) -> str | None:
     """Say why a failure to certify would only be an effect of the default key, if it would."""
     votes = [e for receipt, _ in searches for e in receipt.events[1:] if e.outcome == "voted"]
     by_wording = runs.setup["key"] in ("text", "exact")
@@ -78,7 +130,7 @@ def _runs_of(replay: Replay, arm: str) -> Runs:
     return run_logs(replay.log._as_model, alone, setup["order"], setup["seed"], seeds=1)
 
 
-def _labelled(runs: Runs, arm: str) -> thresholds.Graded:
+def _labelled(runs: Runs, arm: str) -> Graded:
     if arm not in runs._conditions:
         raise InputError("these runs were saved without their chances; run again from the store")
     if TOTAL_CALLS in runs.setup["arms"][arm]:

@@ -12,8 +12,7 @@ from ratchet import display
 from ratchet.display.labels import labels
 from ratchet.display.palette import kind_of
 from ratchet.display.result import Chart, Charts, Result, Tables
-from ratchet.display.tables import Format, table
-from ratchet.display.words import between, counted
+from ratchet.display.tables import Format, between, counted, table
 
 BARS, REFUTATIONS = 12, 3
 QUESTION = "Which answers does the model give, and exactly how often?"

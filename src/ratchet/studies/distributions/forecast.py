@@ -11,19 +11,18 @@ import pandas as pd
 
 from ratchet import display
 from ratchet.display.result import Charts, Result, Tables, records
-from ratchet.display.tables import RATE, table
-from ratchet.display.words import counted, fill, listed
+from ratchet.display.tables import RATE, counted, fill, listed, table
 from ratchet.errors import InputError, require_positive
-from ratchet.experiment.arm import split
+from ratchet.experiment.plan import split
 from ratchet.experiment.setup import about_policies
 from ratchet.experiment.tables import SPENT
 from ratchet.logs.log import Log
-from ratchet.policies.lookup import Named, policy_of
+from ratchet.policies.choosing import Named, policy_of
 from ratchet.policies.policy import Policy
 from ratchet.search.limits import Budget
 from ratchet.stats.beta_binomial import BetaBinomial
+from ratchet.stats.choosing import frontier, frontier_table
 from ratchet.stats.comparison import SMALLEST_EFFECT
-from ratchet.stats.frontier import frontier, frontier_table
 from ratchet.stats.intervals import Estimate, mean_interval, tasks_needed
 from ratchet.stats.theory import Array
 from ratchet.studies.distributions.counting import of_log

@@ -12,8 +12,7 @@ from ratchet import display
 from ratchet.display.labels import labels
 from ratchet.display.palette import kind_of
 from ratchet.display.result import Chart, Charts, Result, Tables, records
-from ratchet.display.tables import table
-from ratchet.display.words import fill
+from ratchet.display.tables import fill, table
 from ratchet.rounding import steady
 from ratchet.stats import estimators
 from ratchet.stats.intervals import Estimate, mean_interval

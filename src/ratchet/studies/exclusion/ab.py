@@ -16,27 +16,88 @@ from ratchet.display.result import Tables, records
 from ratchet.display.tables import RATE, table
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, PromptRefused, RunError, require_positive
-from ratchet.experiment.arm import Arm, Arms, named_arms
 from ratchet.experiment.loop import Experiment, seeds_from
-from ratchet.experiment.plan import Plan
+from ratchet.experiment.plan import Arm, Arms, Plan, named_arms
 from ratchet.experiment.runs import Runs
 from ratchet.experiment.sharing import Stakes
+from ratchet.experiment.workers import map_tasks
 from ratchet.models.function import Generate, as_model
 from ratchet.policies import iid
-from ratchet.policies.lookup import BUILT_IN, can_run
+from ratchet.policies.choosing import BUILT_IN, can_run
+from ratchet.rounding import steady
 from ratchet.runtime.jobs import gather
 from ratchet.sampler.tree_model import TreeModel
 from ratchet.search.limits import Budget, takes_limits
 from ratchet.stats.comparison import SMALLEST_EFFECT
-from ratchet.stats.intervals import Z
-from ratchet.studies.distributions.closed_forms import ClosedForm, closed_form
-from ratchet.studies.distributions.enumerating import enumerate_answers
+from ratchet.stats.estimators import pass_at
+from ratchet.stats.intervals import Z, mean_interval
+from ratchet.studies.distributions.counting import count_answers, enumerate_answers
 from ratchet.studies.distributions.forecast import Forecast
-from ratchet.studies.distributions.prediction import predict
-from ratchet.studies.exclusion import pilot as pilots
+from ratchet.studies.distributions.prediction import ClosedForm, closed_form, predict
 from ratchet.studies.exclusion.study import LOW_COMPLIANCE, ExclusionStudy, roles
 from ratchet.tasks import Source, as_tasks, is_family, load
 from ratchet.tasks.task import Task, task_list
+
+# Chooses a difficulty band and a temperature, on tasks that no study is judged on.
+
+BANDS = [f"multiplication:{digits}" for digits in ("2x1", "3x1", "2x2", "3x2")]
+TEMPERATURES = (0.4, 0.7, 1.0, 1.5)
+SETTINGS = ["band", "temperature", "calls"]
+LEAST_TASKS, MOST_TASKS = 4, 32
+DRAWS_PER_CALL = 4
+LEAST_CALLS = 6
+"""A smaller budget has the band and the pilot draws of this one, so that it is the same study."""
+
+
+def pilot_size(study_tasks: int | None) -> int:
+    """A fifth as many tasks as the study has, so that a small study does not wait on its pilot."""
+    return min(MOST_TASKS, max(LEAST_TASKS, study_tasks // 5)) if study_tasks else MOST_TASKS
+
+
+async def _rates(
+    task: Task, model: Model, heats: Sequence[float], calls: int, seed: int
+) -> list[float]:
+    draws = DRAWS_PER_CALL * max(calls, LEAST_CALLS)
+    tallies = await gather(count_answers(task, model, draws, seed, heat) for heat in heats)
+    return [pass_at(t.draws, t.solved, calls) or 0 for t in tallies]
+
+
+def run_pilot(
+    model: Model,
+    bands: Mapping[str, Sequence[Task]],
+    temperatures: Sequence[float],
+    calls: int,
+    seed: int,
+    executor: Executor | None = None,
+) -> pd.DataFrame:
+    """The i.i.d. solve rate of each band at each temperature. No other policy is looked at."""
+    job = partial(_rates, heats=temperatures, calls=calls, seed=seed)
+    rows = []
+    for band, tasks in bands.items():
+        rates = zip(*map_tasks(job, [model], tasks, f"pilot {band}", executor), strict=True)
+        rows += [
+            (band, t, calls, len(tasks), *mean_interval(r))
+            for t, r in zip(temperatures, rates, strict=True)
+        ]
+    return pd.DataFrame(rows, columns=[*SETTINGS, "tasks", "rate", "low", "high"])
+
+
+def join_pilots(measured: Sequence[pd.DataFrame]) -> pd.DataFrame | None:
+    if not measured:
+        return None
+    return pd.concat(measured).drop_duplicates(SETTINGS, ignore_index=True)
+
+
+def best_temperature(pilot: pd.DataFrame) -> float:
+    return float(pilot["temperature"].to_numpy()[pilot["rate"].map(steady).argmax()])
+
+
+def middle_band(pilot: pd.DataFrame) -> str:
+    """The band nearest to an even chance, and so furthest from both floor and ceiling."""
+    return str(pilot["band"].to_numpy()[(pilot["rate"] - 0.5).abs().map(steady).argmin()])
+
+
+# The A/B: every policy on the same tasks, draws and budget of verifier calls.
 
 ARMS = ("iid", "iid-cached", "prompt", "rejection", "tree", "likeliest", "best-first", "vote")
 TUNED = "iid-tuned"
@@ -178,21 +239,21 @@ def ab(
     if pilot is not None and not tuned:
         logger.warning("pilot tasks serve only to tune %s, which is not among the arms", TUNED)
 
-    measure = partial(pilots.measure, model, calls=calls, seed=seed, executor=executor)
+    measure = partial(run_pilot, model, calls=calls, seed=seed, executor=executor)
     measured, source = [], tasks if isinstance(tasks, str) else None
     if source == "multiplication":
-        bands = {band: load(band, pilots.size(limit), pilot=True) for band in pilots.BANDS}
+        bands = {band: load(band, pilot_size(limit), pilot=True) for band in BANDS}
         usual = [model.sampling.temperature]
-        measured.append(measure(bands, usual, calls=max(calls, pilots.LEAST_CALLS)))
-        source = pilots.middle_band(measured[0])
+        measured.append(measure(bands, usual, calls=max(calls, LEAST_CALLS)))
+        source = middle_band(measured[0])
     listed = task_list(as_tasks(source or tasks, limit), checkable=True)
     if tuned:
         if pilot is None and source and is_family(source):
-            pilot = load(source, pilots.size(limit), pilot=True)
+            pilot = load(source, pilot_size(limit), pilot=True)
         pilot, listed = _hold_out(pilot, listed)
-        heats = sorted({*pilots.TEMPERATURES, model.sampling.temperature})
+        heats = sorted({*TEMPERATURES, model.sampling.temperature})
         measured.append(measure({source or "pilot": pilot}, heats))
-        best = pilots.best_temperature(measured[-1])
+        best = best_temperature(measured[-1])
         named |= dict.fromkeys(tuned, Arm(iid, temperature=best))
 
     experiment = Experiment(model, named, None, total_calls, stakes, **limits)
@@ -213,7 +274,7 @@ def ab(
     foreseen_rates = (
         Forecast(pd.concat(forecasts, ignore_index=True), True, setup) if forecasts else None
     )
-    return AB(runs, setup, experiment.plans, runs, foreseen_rates, pilots.joined(measured))
+    return AB(runs, setup, experiment.plans, runs, foreseen_rates, join_pilots(measured))
 
 
 def _arms(model: Model, arms: Arms | None) -> tuple[dict[str, Arm], list[str]]:

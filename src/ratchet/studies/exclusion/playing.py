@@ -1,25 +1,77 @@
 """Plays a log's samples to each arm, in many orders. It keeps rows, and few receipts."""
 
-from collections.abc import Callable, Hashable, Sequence
+import random
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import islice, product
 from typing import Any
 
+from ratchet.display.browser import Graded
 from ratchet.experiment.grading import Grade, grade
+from ratchet.experiment.outcomes import Outcome, outcome
 from ratchet.experiment.plan import Plan
-from ratchet.experiment.rows import Outcome, outcome
+from ratchet.experiment.queue import serve
+from ratchet.experiment.sharing import LastCalls, line_for
 from ratchet.logs.labelling import Logged
 from ratchet.logs.log import Log
-from ratchet.logs.playback import Playback, alike_tasks, in_standard_order, pattern, shuffled_alike
-from ratchet.logs.shuffling import Order, Shuffler
-from ratchet.policies.lookup import BUILT_IN
+from ratchet.logs.playback import (
+    Order,
+    Playback,
+    Shuffler,
+    alike_tasks,
+    in_standard_order,
+    pattern,
+    shuffled_alike,
+)
+from ratchet.policies.choosing import BUILT_IN
 from ratchet.policies.policy import Policy
 from ratchet.runtime.jobs import run
 from ratchet.search.receipt import Receipt
 from ratchet.search.trouble import warn_of_errors
-from ratchet.studies.exclusion.examples import Examples, Played
 from ratchet.tasks.task import Task
+
+# Some searches of a replay, kept so that a reader can see them. All would not fit in memory.
+
+MOST_TASKS = 300
+"""Of those on which two arms differ, and of the others."""
+
+Played = list[tuple[Receipt, Grade]]
+
+
+class Examples:
+    """One order of each task: if possible, one that shows why arm `a` or arm `b` led on it."""
+
+    def __init__(self, a: str | None, b: str | None) -> None:
+        self._signs = {a: 1, b: -1}
+        self._kept = Counter[bool]()
+        self._by_task: dict[str, Callable[[], Played]] = {}
+
+    def offer(
+        self, tasks: Sequence[str], rows: Sequence[Outcome], play: Callable[[str, int], Played]
+    ) -> None:
+        """`rows` hold for each of these tasks. `play` is called only if a page is made."""
+        gaps = Counter[int]()
+        for row in rows:
+            gaps[row.seed] += self._signs.get(row.arm, 0) * bool(row.solved)
+        lead = gaps.total()
+        seed = max(gaps, key=lambda seed: gaps[seed] * lead)
+        for task in tasks[: MOST_TASKS - self._kept[bool(lead)]]:
+            self._kept[bool(lead)] += 1
+            self._by_task[task] = partial(play, task, seed)
+
+    @cached_property
+    def graded(self) -> list[Graded]:
+        return list(self._graded())
+
+    def _graded(self) -> Iterator[Graded]:
+        for task in sorted(self._by_task):
+            for receipt, given in self._by_task[task]():
+                yield Graded(receipt.arm, receipt, None if given.ungraded else given.solved, None)
+
+
+# Plays a log's samples to each arm, in many orders. It keeps rows, and few receipts.
 
 SEARCHES, MAX_ORDERS = 5000, 200
 """Shuffled orders are shared out among the tasks: at least one each, and about this many in all."""
@@ -160,3 +212,48 @@ def graded(receipt: Receipt, model: Playback) -> Grade:
             latest[event.text] = next(samples).correct
         truths.append(latest.get(event.text, False))
     return grade(receipt, truths)
+
+
+# Plays a log's tasks side by side, where they share a total of calls.
+
+
+async def play_together(
+    log: Log,
+    task_of: Callable[[str], Task],
+    plans: Sequence[Plan],
+    stakes: Mapping[str, float],
+    seed: int | None,
+    examples: Examples,
+    last_calls: LastCalls,
+) -> list[Outcome]:
+    """A row for each task, arm and shuffle of the whole log. With no `seed`, its own order."""
+    ids = sorted(log.tasks) if seed is not None else list(log.tasks)
+    shuffles = 1 if seed is None else min(MAX_ORDERS, max(1, SEARCHES // len(ids)))
+    models = {task: Playback(_orders(log, task, seed, shuffles)) for task in ids}
+    asked = [(model, model.task(task_of(task))) for task, model in models.items()]
+    longest = max(map(len, log.tasks.values()))
+    rows: list[Outcome] = []
+    firsts: dict[str, Played] = {task: [] for task in ids[:MOST_TASKS]}
+    for plan, shuffle in product(for_samples(plans, longest), range(shuffles)):
+        receipts = await serve(line_for(plan, Playback()), plan, asked, stakes, shuffle)
+        played = [(receipt, graded(receipt, models[receipt.task])) for receipt in receipts]
+        rows += [outcome(*search)._replace(answer=None) for search in played]
+        last_calls.add(plan, receipts)
+        if shuffle == 0:
+            warn_of_errors(receipts)
+            for kept, search in zip(firsts.values(), played, strict=False):
+                kept.append(search)
+    for task, kept in firsts.items():
+        examples.offer([task], [outcome(*search) for search in kept], partial(_as_kept, kept))
+    return rows
+
+
+def _orders(log: Log, task: str, seed: int | None, count: int) -> list[Order]:
+    if seed is None:
+        return [list(log.tasks[task])]
+    stream, samples = random.Random(f"{seed}/{task}"), in_standard_order(log.tasks[task])
+    return [stream.sample(samples, len(samples)) for _ in range(count)]
+
+
+def _as_kept(kept: Played, task: str, seed: int) -> Played:
+    return kept

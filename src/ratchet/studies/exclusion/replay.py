@@ -14,24 +14,20 @@ import pandas as pd
 
 from ratchet.display.browser import Searches
 from ratchet.display.result import Charts, Tables, records
-from ratchet.display.tables import table
-from ratchet.display.words import three_digits
+from ratchet.display.tables import table, three_digits
 from ratchet.draws.model import Model
 from ratchet.draws.store_files import stored_models
 from ratchet.errors import InputError
-from ratchet.experiment.arm import Arm, Arms, named_arms
 from ratchet.experiment.compared import Compared
 from ratchet.experiment.loop import Experiment
-from ratchet.experiment.outcomes import FAULTS
-from ratchet.experiment.plan import Plan
-from ratchet.experiment.rows import frame_of
+from ratchet.experiment.outcomes import FAULTS, frame_of
+from ratchet.experiment.plan import Arm, Arms, Plan, named_arms
 from ratchet.experiment.sharing import LastCalls, Stakes, about_sharing, require_total, stakes_of
 from ratchet.logs.labelling import Disagreement
 from ratchet.logs.log import Log, read_log
-from ratchet.logs.playback import Playback
-from ratchet.logs.shuffling import Shuffler
+from ratchet.logs.playback import Playback, Shuffler
 from ratchet.models.function import as_model
-from ratchet.policies.lookup import policy_of
+from ratchet.policies.choosing import policy_of
 from ratchet.policies.policy import Policy
 from ratchet.rounding import steady
 from ratchet.runtime.jobs import run
@@ -40,13 +36,10 @@ from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SMALLEST_EFFECT, ans
 from ratchet.studies.distributions.counting import of_log
 from ratchet.studies.distributions.exact import Distributions
 from ratchet.studies.distributions.peakedness import Peakedness
-from ratchet.studies.exclusion.examples import Examples
-from ratchet.studies.exclusion.playing import Playing
-from ratchet.studies.exclusion.sharing import play_together
+from ratchet.studies.exclusion.playing import Examples, Playing, play_together
 from ratchet.studies.exclusion.study import ExclusionStudy, roles
 from ratchet.studies.logged_runs import run_logs
-from ratchet.tasks.asked import Asked
-from ratchet.tasks.task import Task
+from ratchet.tasks.task import Asked, Task
 
 ARMS = ("iid", "iid-cached", "rejection", "vote")
 SHARING_ARMS = ("iid@turns", "rejection", "commonest")

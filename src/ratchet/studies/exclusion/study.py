@@ -10,8 +10,7 @@ import pandas as pd
 from ratchet.answers.key import WITHHELD
 from ratchet.display.browser import Searches
 from ratchet.display.result import Charts, Result, Tables, drawn, records, records_by_arm
-from ratchet.display.tables import table
-from ratchet.display.words import fill
+from ratchet.display.tables import fill, table
 from ratchet.errors import InputError
 from ratchet.experiment.compared import Compared, design, spent
 from ratchet.experiment.plan import Plan
@@ -29,12 +28,12 @@ from ratchet.policies import (
     stepwise,
     tree,
 )
-from ratchet.policies.lookup import BUILT_IN, policy_of
+from ratchet.policies.choosing import BUILT_IN, policy_of
 from ratchet.rounding import steady
 from ratchet.search.loop import PolicyFunction
 from ratchet.search.stops import OUT_OF_DRAWS
+from ratchet.stats.choosing import frontier, frontier_chart, frontier_table
 from ratchet.stats.comparison import INCONCLUSIVE, SUPPORTED, Comparison, answer
-from ratchet.stats.frontier import frontier, frontier_chart, frontier_table
 
 BASELINES = (iid, iid_cached)
 EXCLUDING = (tree, rejection, likeliest, prompt)

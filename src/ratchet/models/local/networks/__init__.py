@@ -8,11 +8,15 @@ from typing import Any
 import mlx.core as mx
 
 from ratchet.errors import InputError
-from ratchet.models.local.networks import cpu, layer_cache, llama
-from ratchet.models.local.networks.layer_cache import AlignedCache, GatheringCache, PooledCache
+from ratchet.models.local.networks import cpu, llama, shared_cache
+from ratchet.models.local.networks.cpu import rebind
 from ratchet.models.local.networks.own_cache import OwnCache
-from ratchet.models.local.networks.rebinding import rebind
-from ratchet.models.local.networks.shared_cache import SharedCache
+from ratchet.models.local.networks.shared_cache import (
+    AlignedCache,
+    GatheringCache,
+    PooledCache,
+    SharedCache,
+)
 from ratchet.models.local.networks.trial import Trial
 from ratchet.sampler.tree import Network
 
@@ -37,7 +41,7 @@ def network_for(model: Any) -> Network:
         mx.set_wired_limit(int(mx.device_info()["max_recommended_working_set_size"]))
     # A lazy array belongs to the thread that made it, and the next pass may be on another.
     mx.eval(model.state)
-    rebind(model, "scaled_dot_product_attention", layer_cache.attention)
+    rebind(model, "scaled_dot_product_attention", shared_cache.attention)
     try:
         trial = Trial(model)
     except (*UNSUITED, RuntimeError) as error:

@@ -13,7 +13,7 @@ import mlx.core as mx
 import numpy as np
 
 from ratchet.models.local.networks.cores import cores, on_all_cores
-from ratchet.models.local.networks.quantised import codes_of, has_codes
+from ratchet.models.local.networks.kernels import codes_of, has_codes
 from ratchet.sampler.tree import Floats
 
 LEAST_WEIGHTS, MOST_WEIGHTS = 1 << 18, 1 << 23

@@ -1,19 +1,150 @@
 """Drives mlx-lm's own modules over the tree, in batches, with each prefix's keys held once."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import mlx.core as mx
+from mlx_lm.models.base import create_causal_mask, scaled_dot_product_attention
 from mlx_lm.models.cache import ArraysCache, CacheList, KVCache, RotatingKVCache, make_prompt_cache
 
-from ratchet.models.local.networks import cpu
-from ratchet.models.local.networks.batch import PAGE, Batch, Run, passes
-from ratchet.models.local.networks.layer_cache import AlignedCache, GatheringCache, PooledCache
+from ratchet.models.local.networks import cpu, cpu_layers
 from ratchet.models.local.networks.matrix import as_numpy
-from ratchet.models.local.networks.pools import NumpyPool, PagedPool
+from ratchet.models.local.networks.pools import (
+    PAGE,
+    Batch,
+    NumpyPool,
+    PagedPool,
+    Run,
+    mask_of,
+    passes,
+)
 from ratchet.models.local.networks.slots import Slots
-from ratchet.models.local.networks.snapshots import Snapshots
 from ratchet.sampler.tree import Floats, Node
+
+# The states of recurrent layers, which overwrite their past, so that each prefix needs its own.
+
+SPARE_BYTES = 512 << 20
+"""For the states of prefixes that have been continued, from which another branch may yet start."""
+
+
+class Snapshots:
+    def __init__(self, caches: Sequence[Any]) -> None:
+        """`caches` are mlx-lm's own for the recurrent layers. They hold one pass's rows."""
+        self.places = [(cache, index) for cache in caches for index in range(len(cache.cache))]
+        self.row_bytes = 0
+        self._states: WeakKeyDictionary[Node, list[mx.array | None]] = WeakKeyDictionary()
+        self._spare: WeakKeyDictionary[Node, None] = WeakKeyDictionary()
+
+    def held_bytes(self) -> int:
+        return len(self._states) * self.row_bytes
+
+    def can_resume(self, node: Node) -> bool:
+        return not self.places or node in self._states
+
+    def load(self, starts: Sequence[Node]) -> None:
+        """Put the states before these positions in the caches. Prompts start with none."""
+        parents = [node.parent for node in starts if node.parent and node.depth > 1]
+        for place, (cache, index) in enumerate(self.places):
+            states = [s for node in parents if (s := self._states[node][place]) is not None]
+            cache[index] = mx.concatenate(states) if states else None
+        if self.places:
+            self._spare.update(dict.fromkeys(parents))
+
+    def save(self, ends: Sequence[Node]) -> None:
+        if not self.places:
+            return
+        batched = [cache[index] for cache, index in self.places]
+        # `contiguous` makes a copy, where the slice alone would keep the whole batch alive.
+        rows = [slice(row, row + 1) for row in range(len(ends))]
+        states = [[None if x is None else mx.contiguous(x[row]) for x in batched] for row in rows]
+        mx.eval(states)
+        self._states.update(zip(ends, states, strict=True))
+        self.row_bytes = sum(x.nbytes for x in states[0] if x is not None)
+        for cache, index in self.places:
+            cache[index] = None
+
+    def trim(self) -> None:
+        """Drop the spare states that take the fewest positions to compute again."""
+        while len(self._spare) * self.row_bytes > SPARE_BYTES:
+            cheapest = min(self._spare, key=lambda node: len(node.lineage(until=self.can_resume)))
+            del self._spare[cheapest], self._states[cheapest]
+
+
+# What mlx-lm's attention layers are given in place of their cache and their attention.
+
+
+class Causal(NamedTuple):
+    """Stands for a mask."""
+
+    window: int | None
+
+
+class GatheringCache:
+    """Gives each row a copy of its keys and values, for a layer that works on them itself."""
+
+    batch: Batch
+
+    def __init__(self, pool: NumpyPool | PagedPool, window: int | None) -> None:
+        self.pool, self.window = pool, window
+
+    @property
+    def offset(self) -> mx.array:
+        return mx.array(self.batch.offsets)  # a layer may add to it in place
+
+    def make_mask(self, length: int, window_size: int | None = None, **_: Any) -> Any:
+        return mask_of(self.batch, window_size or self.window)
+
+    def update_and_fetch(self, keys: mx.array, values: mx.array) -> tuple[Any, Any]:
+        self.pool.write(self.batch, keys, values)
+        return self.keys_and_values()
+
+    def keys_and_values(self) -> tuple[Any, Any]:
+        return self.pool.gather(self.batch)
+
+
+class AlignedCache(GatheringCache):
+    """For a layer that takes all rows of a pass to be at one position."""
+
+    @property
+    def offset(self) -> Any:
+        return len(self.batch.paths[0]) - self.batch.length
+
+    def make_mask(self, length: int, window_size: int | None = None, **_: Any) -> Any:
+        return create_causal_mask(length, self.offset, window_size or self.window)
+
+
+class PooledCache(GatheringCache):
+    """Gives itself for keys and values, which `attention` then reads in the pool.
+
+    A layer that does anything else with them, or with the mask, raises an error.
+    """
+
+    def make_mask(self, length: int, window_size: int | None = None, **_: Any) -> Any:
+        return Causal(window_size or self.window)
+
+    def keys_and_values(self) -> tuple[Any, Any]:
+        return self, self
+
+
+def attention(
+    queries: mx.array,
+    keys: Any,
+    values: Any,
+    cache: Any,
+    scale: float,
+    mask: Any,
+    sinks: mx.array | None = None,
+) -> Any:
+    """It has the signature of mlx-lm's `scaled_dot_product_attention`."""
+    if isinstance(keys, PooledCache):
+        return keys.pool.attend(keys.batch, queries, scale, mask.window, sinks)
+    if cpu.needs_help():
+        return cpu_layers.attention(queries, keys, values, scale, mask, sinks)
+    return scaled_dot_product_attention(queries, keys, values, cache, scale, mask, sinks)
+
+
+# Drives mlx-lm's own modules over the tree, in batches, with each prefix's keys held once.
 
 PASS_STATE_BYTES = 1 << 30
 IDLE_BYTES = 512 << 20
