@@ -4,8 +4,9 @@ import random
 import re
 import zlib
 
-from ratchet import Task
 from studies.semantic import semantic
+
+from ratchet import Task
 
 ELEMENTS = """hydrogen helium lithium beryllium boron carbon nitrogen oxygen fluorine neon sodium
 magnesium alumin(?:i)?um silicon phosphorus sul(?:f|ph)ur chlorine argon potassium calcium scandium

@@ -39,93 +39,74 @@ def json_object(text: str) -> dict[str, Any]:
     return value
 
 
+def add(parser: Any, usage: str, meaning: str = "", **options: Any) -> None:
+    """Declare a flag as `--help` shows it, such as "--top-p P". Its help ends with any default."""
+    flag, _, value = usage.partition(" ")
+    if value:
+        options["metavar"] = value
+    if options.get("default") not in (None, []):
+        meaning += f" (default {options['default']})"
+    parser.add_argument(flag, help=meaning.strip(), **options)
+
+
 def add_count(parser: Any, flag: str, default: int | None, meaning: str) -> None:
-    parser.add_argument(
-        flag,
-        type=count,
-        default=default,
-        metavar="N",
-        help=meaning + f" (default {default})" * bool(default),
-    )
+    add(parser, f"{flag} N", meaning, type=count, default=default)
 
 
 def add_model(parser: argparse.ArgumentParser, optional: bool = False) -> None:
     default = None if optional else MODEL
     group = parser.add_argument_group("model")
-    group.add_argument(
-        "--model",
-        metavar="NAME",
-        help=f"a hub name, a folder, or a server's model (default {default})",
-    )
+    add(group, "--model NAME", f"a hub name, a folder, or a server's model (default {default})")
     parser.set_defaults(default_model=default)
-    group.add_argument("--revision", help="a branch, tag or commit on the hub")
-    group.add_argument("--system", metavar="TEXT", help="the system prompt")
-    group.add_argument(
-        "--chat-template", metavar="FILE", help="a Jinja template, or 'none' for plain completion"
-    )
-    group.add_argument("--temperature", type=float, metavar="T", help="(default 0.7)")
-    group.add_argument("--top-p", type=float, default=1.0, metavar="P")
-    group.add_argument("--top-k", type=int, default=0, metavar="K")
-    group.add_argument("--min-p", type=float, default=0.0, metavar="P")
+    add(group, "--revision", "a branch, tag or commit on the hub")
+    add(group, "--system TEXT", "the system prompt")
+    add(group, "--chat-template FILE", "a Jinja template, or 'none' for plain completion")
+    add(group, "--temperature T", "(default 0.7)", type=float)
+    add(group, "--top-p P", type=float, default=1.0)
+    add(group, "--top-k K", type=int, default=0)
+    add(group, "--min-p P", type=float, default=0.0)
     add_count(group, "--max-tokens", None, "the limit on a reply (default: raised as replies need)")
-    group.add_argument(
-        "--stop",
-        action="append",
-        metavar="TEXT",
-        help="ends a reply; \\n is a new line; may be repeated",
-    )
-    group.add_argument(
-        "--no-thinking", dest="thinking", action="store_false", help="ask the model not to think"
-    )
-    group.add_argument(
-        "--prices", type=numbers, metavar="IN,OUT", help="of a million prompt and reply tokens"
-    )
-    group.add_argument("--seed", type=int, default=0, help="(default 0)")
-    group.add_argument(
-        "--store", default=STORE, metavar="DIR", help=f"where draws are kept (default {STORE})"
-    )
-    group.add_argument(
-        "--no-store", dest="store", action="store_const", const=None, help="keep no draws"
-    )
+    add(group, "--stop TEXT", "ends a reply; \\n is a new line; may be repeated", action="append")
+    add(group, "--no-thinking", "ask the model not to think", dest="thinking", action="store_false")
+    add(group, "--prices IN,OUT", "of a million prompt and reply tokens", type=numbers)
+    add(group, "--seed", type=int, default=0)
+    add(group, "--store DIR", "where draws are kept", default=STORE)
+    add(group, "--no-store", "keep no draws", dest="store", action="store_const", const=None)
     add_server(parser)
 
 
 def add_cascade(parser: argparse.ArgumentParser, entry: str) -> None:
     group = parser.add_argument_group("a cascade: draw i comes from entry i, and the last repeats")
-    group.add_argument(
-        "--cascade",
+    add(
+        group,
+        "--cascade 'A,B [FLAGS]'",
+        f"{entry}; may be repeated, so that each has flags of its own",
         action="append",
-        metavar="'A,B [FLAGS]'",
-        help=f"{entry}; may be repeated, so that each has flags of its own",
     )
-    group.add_argument("--cycle", action="store_true", help="the entries take turns instead")
+    add(group, "--cycle", "the entries take turns instead", action="store_true")
 
 
 def add_server(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("server")
-    group.add_argument("--server", metavar="URL", help="an OpenAI-compatible endpoint")
-    group.add_argument(
-        "--api-key-env",
-        metavar="NAME",
-        help="the variable with its key; only OpenAI gets OPENAI_API_KEY unless it is named",
+    add(group, "--server URL", "an OpenAI-compatible endpoint")
+    add(
+        group,
+        "--api-key-env NAME",
+        "the variable with its key; only OpenAI gets OPENAI_API_KEY unless it is named",
     )
-    group.add_argument(
-        "--header",
+    add(
+        group,
+        "--header 'NAME: VALUE'",
+        "$VARIABLE in it is read from the environment; may be repeated",
         action="append",
-        metavar="'NAME: VALUE'",
-        help="$VARIABLE in it is read from the environment; may be repeated",
     )
-    group.add_argument("--extra-body", type=json_object, metavar="JSON", help="more request fields")
-    group.add_argument(
-        "--request-timeout",
-        type=float,
-        metavar="S",
-        help="(default 120, and more for long replies)",
-    )
-    group.add_argument(
+    add(group, "--extra-body JSON", "more request fields", type=json_object)
+    add(group, "--request-timeout S", "(default 120, and more for long replies)", type=float)
+    add(
+        group,
         "--continue-prefill",
+        "whether it continues a last assistant message (default: by the kind of server)",
         action=argparse.BooleanOptionalAction,
-        help="whether it continues a last assistant message (default: by the kind of server)",
     )
     add_count(group, "--concurrency", 8, "requests at once")
 
@@ -137,14 +118,11 @@ def add_tasks(
 ) -> None:
     group = parser.add_argument_group("tasks")
     with_total = ", or 100 with a total of calls" * (limit == 1)
-    group.add_argument(
-        "--tasks",
+    add(
+        group,
+        "--tasks SOURCE",
+        "a file, or a family: multiplication:3x1, factoring:3, target:3, word-problems, functions",
         default=default,
-        metavar="SOURCE",
-        help=(
-            "a file, or a family: multiplication:3x1, factoring:3, target:3, word-problems, "
-            f"functions (default {default})"
-        ),
     )
     add_count(
         group,
@@ -153,48 +131,33 @@ def add_tasks(
         f"use the first N tasks (default: all of a file, {limit or 100} of a family{with_total})",
     )
     parser.set_defaults(family_limit=limit, prompt=None)
-    group.add_argument(
+    add(
+        group,
         "--key",
-        help=(
-            "what one answer is: exact, text, phrase, sentence, boolean, number, leading-number, "
-            "choice, math, code, json, regex:PATTERN or file.py:function (default: your "
-            "verifier refutes the exact reply, and the gold answers choose a key for grading and "
-            "votes)"
-        ),
+        "what one answer is: exact, text, phrase, sentence, boolean, number, leading-number, "
+        "choice, math, code, json, regex:PATTERN or file.py:function (default: your "
+        "verifier refutes the exact reply, and the gold answers choose a key for grading and "
+        "votes)",
     )
-    group.add_argument(
-        "--template", metavar="TEXT", help='makes the prompt from columns: "{body}\\n{question}"'
-    )
+    add(group, "--template TEXT", 'makes the prompt from columns: "{body}\\n{question}"')
     group.add_argument(
         "--columns" if default else "--task-columns",
         dest="task_columns",
         metavar="ROLE=NAME,…",
         help="names the task file's columns: prompt=q,answer=a",
     )
-    group.add_argument(
-        "--decimal", choices=["point", "comma"], help="says what a gold answer such as 1.234 is"
-    )
-    group.add_argument(
-        "--schema", metavar="FILE", help="that replies must fit: a JSON Schema, or file.py:Model"
-    )
-    group.add_argument(
-        "--tools", metavar="FILE", help="that the model may call: a JSON list, or file.py:name"
-    )
-    group.add_argument("--prefill", metavar="TEXT", help="starts every reply")
+    add(group, "--decimal", "says what a gold answer such as 1.234 is", choices=["point", "comma"])
+    add(group, "--schema FILE", "that replies must fit: a JSON Schema, or file.py:Model")
+    add(group, "--tools FILE", "that the model may call: a JSON list, or file.py:name")
+    add(group, "--prefill TEXT", "starts every reply")
     checks = group.add_mutually_exclusive_group()
-    checks.add_argument("--verifier", metavar="REF", help="module:function or file.py:function")
-    checks.add_argument(
-        "--verifier-command",
-        metavar="CMD",
-        help="gets the reply on stdin; status 0 accepts, 1 refutes",
-    )
-    checks.add_argument(
-        "--judge", metavar="MODEL", help="a model that says yes or no (on --server, if given)"
-    )
-    group.add_argument(
-        "--review",
-        metavar="SHEET",
-        help="a person gives verdicts in this .csv or .xlsx file; with --sure, where it abstains",
+    add(checks, "--verifier REF", "module:function or file.py:function")
+    add(checks, "--verifier-command CMD", "gets the reply on stdin; status 0 accepts, 1 refutes")
+    add(checks, "--judge MODEL", "a model that says yes or no (on --server, if given)")
+    add(
+        group,
+        "--review SHEET",
+        "a person gives verdicts in this .csv or .xlsx file; with --sure, where it abstains",
     )
     for flag, meaning in (
         ("--false-refute", "the share of right replies that the verifier refutes; see `check`"),
@@ -202,41 +165,41 @@ def add_tasks(
         ("--steady", "the share of answers on which it never changes its mind"),
     ):
         group.add_argument(flag, type=share, metavar="P", help=meaning)
-    group.add_argument(
-        "--costly",
-        metavar="NAME",
-        help="ask the verifier once for a reply, and store its verdicts under this name",
+    add(
+        group,
+        "--costly NAME",
+        "ask the verifier once for a reply, and store its verdicts under this name",
     )
-    group.add_argument(
-        "--verifier-price", type=float, metavar="MONEY", help="of one call of a --costly verifier"
-    )
-    group.add_argument(
+    add(group, "--verifier-price MONEY", "of one call of a --costly verifier", type=float)
+    add(
+        group,
         "--same-verifier",
+        "keep its verdicts, though its code has changed",
         action="store_true",
-        help="keep its verdicts, though its code has changed",
     )
-    group.add_argument("--reward", metavar="REF", help="file.py:function that scores a reply")
-    group.add_argument("--step", metavar="REF", help="file.py:function that checks a partial reply")
-    group.add_argument("--judge-server", metavar="URL", help="the judge's own server")
-    group.add_argument("--judge-api-key-env", metavar="NAME", help="the variable with its key")
-    group.add_argument(
-        "--judge-prices", type=numbers, metavar="IN,OUT", help="as --prices, for the judge"
-    )
-    group.add_argument(
+    add(group, "--reward REF", "file.py:function that scores a reply")
+    add(group, "--step REF", "file.py:function that checks a partial reply")
+    add(group, "--judge-server URL", "the judge's own server")
+    add(group, "--judge-api-key-env NAME", "the variable with its key")
+    add(group, "--judge-prices IN,OUT", "as --prices, for the judge", type=numbers)
+    add(
+        group,
         "--refutes",
+        "reply: the verifier judges the working, so a refuted reply's answer stays open",
         choices=["answer", "reply"],
         default="answer",
-        help="reply: the verifier judges the working, so a refuted reply's answer stays open",
     )
-    group.add_argument(
+    add(
+        group,
         "--run-code",
+        "allow tasks' tests to run model-written code, which is confined",
         action="store_true",
-        help="allow tasks' tests to run model-written code, which is confined",
     )
-    group.add_argument(
+    add(
+        group,
         "--sandbox",
+        "confine what checks replies (default: tasks' tests, and not a verifier command)",
         action=argparse.BooleanOptionalAction,
-        help="confine what checks replies (default: tasks' tests, and not a verifier command)",
     )
     for access in ("read", "write"):
         group.add_argument(
@@ -252,19 +215,19 @@ def add_tasks(
         None,
         "verifier calls at once (default: 1 for a function, every core otherwise)",
     )
-    group.add_argument(
-        "--timeout",
+    add(
+        group,
+        "--timeout S",
+        "seconds for a verifier command (30), tests (10) or a judge on a server (120)",
         type=float,
-        metavar="S",
-        help="seconds for a verifier command (30), tests (10) or a judge on a server (120)",
     )
 
 
 def add_limit(parser: argparse.ArgumentParser, name: str) -> None:
     if name == "seconds":
-        parser.add_argument("--seconds", type=float, metavar="S", help=LIMITS[name])
+        add(parser, "--seconds S", LIMITS[name], type=float)
     elif name == "sure":
-        parser.add_argument("--sure", metavar="P|FILE", help=LIMITS[name])
+        add(parser, "--sure P|FILE", LIMITS[name])
     else:
         add_count(parser, f"--{name}", None, LIMITS[name])
 
@@ -277,30 +240,24 @@ def add_limits(parser: argparse.ArgumentParser) -> None:
 
 def add_log(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("log")
-    group.add_argument(
-        "--order", choices=["shuffled", "logged"], default="shuffled", help="(default shuffled)"
-    )
-    group.add_argument(
-        "--columns",
-        metavar="ROLE=NAME,…",
-        help="names the log's columns: task, prompt, text, correct, reward, answer, finish, "
+    add(group, "--order", choices=["shuffled", "logged"], default="shuffled")
+    add(
+        group,
+        "--columns ROLE=NAME,…",
+        "names the log's columns: task, prompt, text, correct, reward, answer, finish, "
         "tokens, model",
     )
-    group.add_argument(
-        "--log-model",
+    add(
+        group,
+        "--log-model NAME",
+        "takes this model's samples; repeat it to pool several",
         action="append",
-        metavar="NAME",
-        help="takes this model's samples; repeat it to pool several",
     )
-    group.add_argument("--name", help="of the log's model (default: as logged, or the file's)")
-    group.add_argument("--filter", metavar="NAME", help="one of lm-eval's (default: its first)")
-    group.add_argument(
-        "--verdicts", metavar="FILE", help="maps tasks to verdicts, if the log maps them to replies"
-    )
-    group.add_argument("--group", metavar="REGEX", help="finds the task in a logged id")
-    group.add_argument(
-        "--inputs", metavar="FILE", help="a log of written tests, whose calls programs are run on"
-    )
+    add(group, "--name", "of the log's model (default: as logged, or the file's)")
+    add(group, "--filter NAME", "one of lm-eval's (default: its first)")
+    add(group, "--verdicts FILE", "maps tasks to verdicts, if the log maps them to replies")
+    add(group, "--group REGEX", "finds the task in a logged id")
+    add(group, "--inputs FILE", "a log of written tests, whose calls programs are run on")
 
 
 def add_prices(parser: argparse.ArgumentParser) -> None:
@@ -309,11 +266,11 @@ def add_prices(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--call-price", help="of a verifier call (default: the verifier's own price)", **price
     )
-    group.add_argument(
-        "--draw-price",
+    add(
+        group,
+        "--draw-price X",
+        "of a draw, or X,X for each model (default: by its tokens and --prices)",
         type=numbers,
-        metavar="X",
-        help="of a draw, or X,X for each model (default: by its tokens and --prices)",
     )
     for name, what in (("reward", "reward call"), ("step", "step check"), ("run", "program run")):
         group.add_argument(f"--{name}-price", default=0.0, help=f"of a {what} (default 0)", **price)
@@ -328,24 +285,23 @@ def add_total_calls(parser: argparse.ArgumentParser) -> None:
         None,
         "most go where they are likeliest to solve a task",
     )
-    group.add_argument(
-        "--stakes",
-        metavar="ID=N,…",
-        help="what solving some tasks is worth, the others being 1; or a file of task and stake",
+    add(
+        group,
+        "--stakes ID=N,…",
+        "what solving some tasks is worth, the others being 1; or a file of task and stake",
     )
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
     """For a command whose result is a set of runs."""
-    parser.add_argument(
+    add(
+        parser,
         "--policy",
-        help=(
-            "best-first, commonest, tree, rejection, likeliest, iid, iid-cached, prompt, refine, "
-            "stepwise, reward-first, surest, vote, adaptive-vote, field-vote, best, "
-            "weighted-vote or "
-            "file.py:function (default tree, or best-first with --total-calls or --review; "
-            "rejection on a server; surest with error rates; adaptive-vote with only --sure)"
-        ),
+        "best-first, commonest, tree, rejection, likeliest, iid, iid-cached, prompt, refine, "
+        "stepwise, reward-first, surest, vote, adaptive-vote, field-vote, best, "
+        "weighted-vote or "
+        "file.py:function (default tree, or best-first with --total-calls or --review; "
+        "rejection on a server; surest with error rates; adaptive-vote with only --sure)",
     )
     add_limits(parser)
     add_total_calls(parser)
@@ -353,50 +309,53 @@ def add_run(parser: argparse.ArgumentParser) -> None:
         "the whole run; stored draws count, so a larger total goes further"
     )
     add_count(group, "--total-tokens", None, "the most tokens in all")
-    group.add_argument("--total-seconds", type=float, metavar="S")
-    group.add_argument("--total-cost", type=float, metavar="MONEY", help="needs --prices")
+    add(group, "--total-seconds S", type=float)
+    add(group, "--total-cost MONEY", "needs --prices", type=float)
     add_run_files(parser)
 
 
 def add_run_files(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("runs and training data")
-    group.add_argument("--save", metavar="FILE", help="write the runs, for compare or read_runs")
-    group.add_argument("--sft", metavar="FILE", help="write the accepted replies")
-    group.add_argument("--pairs", metavar="FILE", help="write accepted against refuted replies")
-    group.add_argument(
-        "--reasoning", action="store_true", help="put a model's reasoning in those, in <think> tags"
+    add(group, "--save FILE", "write the runs, for compare or read_runs")
+    add(group, "--sft FILE", "write the accepted replies")
+    add(group, "--pairs FILE", "write accepted against refuted replies")
+    add(
+        group,
+        "--reasoning",
+        "put a model's reasoning in those, in <think> tags",
+        action="store_true",
     )
 
 
 def add_other_side(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("B, which has A's model and settings but for these")
-    group.add_argument("--b-model", metavar="NAME")
-    group.add_argument("--b-server", metavar="URL", help="or 'none' for a local model")
-    group.add_argument("--b-api-key-env", metavar="NAME")
-    group.add_argument("--b-extra-body", type=json_object, metavar="JSON")
-    group.add_argument("--b-prices", type=numbers, metavar="IN,OUT")
-    group.add_argument("--b-system", metavar="TEXT")
-    group.add_argument("--b-temperature", type=float, metavar="T")
-    group.add_argument("--b-policy", metavar="POLICY")
-    group.add_argument("--b-prompt", metavar="TEXT", help="{prompt} stands for the task's own")
-    parser.add_argument("--a-prompt", metavar="TEXT", help="A's prompt, as --b-prompt is B's")
+    add(group, "--b-model NAME")
+    add(group, "--b-server URL", "or 'none' for a local model")
+    add(group, "--b-api-key-env NAME")
+    add(group, "--b-extra-body JSON", type=json_object)
+    add(group, "--b-prices IN,OUT", type=numbers)
+    add(group, "--b-system TEXT")
+    add(group, "--b-temperature T", type=float)
+    add(group, "--b-policy POLICY")
+    add(group, "--b-prompt TEXT", "{prompt} stands for the task's own")
+    add(parser, "--a-prompt TEXT", "A's prompt, as --b-prompt is B's")
 
 
 def add_gate(parser: argparse.ArgumentParser, can_stop: bool = False) -> None:
     group = parser.add_argument_group("a regression gate, on A as the change and B as what was")
-    group.add_argument(
-        "--no-worse",
+    add(
+        group,
+        "--no-worse P",
+        "status 0 if A's losing more than this share is ruled out, 1 if it is shown, else 2",
         type=share,
-        metavar="P",
-        help="status 0 if A's losing more than this share is ruled out, 1 if it is shown, else 2",
     )
     if can_stop:
-        group.add_argument("--stop-early", action="store_true", help="end as soon as that is clear")
+        add(group, "--stop-early", "end as soon as that is clear", action="store_true")
 
 
 def add_treatment(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--treatment",
-        metavar="ARM",
-        help="carries the verdict (default: your own policy, or else tree or rejection)",
+    add(
+        parser,
+        "--treatment ARM",
+        "carries the verdict (default: your own policy, or else tree or rejection)",
     )

@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 from ratchet import __version__
 from ratchet.cli import flags
+from ratchet.cli.flags import add
 from ratchet.errors import InputError
 
 EPILOG = """examples:
@@ -49,11 +50,11 @@ def build_parser() -> argparse.ArgumentParser:
             usage=f"ratchet {name} [options]",
         )
         output = parser.add_argument_group("output")
-        output.add_argument("--json", action="store_true", help="print one JSON object")
-        output.add_argument("--html", metavar="FILE", help="write a report that opens offline")
-        output.add_argument("--csv", metavar="FILE", help="write the main table")
+        add(output, "--json", "print one JSON object", action="store_true")
+        add(output, "--html FILE", "write a report that opens offline")
+        add(output, "--csv FILE", "write the main table")
         if cluster:
-            parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+            add(parser, "--scheduler ADDRESS", "run on this Dask cluster")
         return parser
 
     def live(
@@ -71,13 +72,14 @@ def build_parser() -> argparse.ArgumentParser:
         1,
     )
     flags.add_cascade(parser, MODELS)
-    parser.add_argument("prompt", nargs="?", help="one task, instead of --tasks")
+    add(parser, "prompt", "one task, instead of --tasks", nargs="?")
     flags.add_run(parser)
-    parser.add_argument(
+    add(
+        parser,
         "--queue",
+        "who gets a total's next call: mostly the likeliest reply, or each task in turn",
         choices=["chance", "turns"],
         default="chance",
-        help="who gets a total's next call: the likeliest reply (default), or each task in turn",
     )
 
     parser = live(
@@ -121,14 +123,10 @@ def build_parser() -> argparse.ArgumentParser:
         '"Name a colour. Reply with one word." --max-tokens 4',
         4,
     )
-    parser.add_argument("prompt", nargs="?", help="one task, instead of --tasks")
-    parser.add_argument(
-        "--mass", type=float, default=0.99, help="stop once this much is covered (default 0.99)"
-    )
+    add(parser, "prompt", "one task, instead of --tasks", nargs="?")
+    add(parser, "--mass", "stop once this much is covered", type=float, default=0.99)
     flags.add_count(parser, "--positions", 256, "stop after about this many positions a task")
-    parser.add_argument(
-        "--temperatures", type=flags.numbers, metavar="T,T", help="several, sharing forward passes"
-    )
+    add(parser, "--temperatures T,T", "several, sharing forward passes", type=flags.numbers)
 
     parser = live(
         "forecast", "forecast each policy's solve rate and costs", "--tasks tasks.csv --calls 8", 16
@@ -140,9 +138,7 @@ def build_parser() -> argparse.ArgumentParser:
         None,
         "forecast from N pilot draws a task (default: exact where it can be, or else 32)",
     )
-    parser.add_argument(
-        "--arms", metavar="A,B", help="may name best-first, commonest and adaptive-vote too"
-    )
+    add(parser, "--arms A,B", "may name best-first, commonest and adaptive-vote too")
     flags.add_limit(parser, "pool")
 
     parser = live(
@@ -153,13 +149,11 @@ def build_parser() -> argparse.ArgumentParser:
     flags.add_limits(parser)
     flags.add_total_calls(parser)
     flags.add_count(parser, "--seeds", 4, "searches for each task and arm")
-    parser.add_argument(
-        "--arms",
-        metavar="A,B",
-        help=(
-            "policies, file.py:function, iid-tuned, or with a setting: iid@1.2, iid@turns "
-            "(default: iid, iid-cached, prompt, rejection, tree, likeliest, best-first and vote)"
-        ),
+    add(
+        parser,
+        "--arms A,B",
+        "policies, file.py:function, iid-tuned, or with a setting: iid@1.2, iid@turns "
+        "(default: iid, iid-cached, prompt, rejection, tree, likeliest, best-first and vote)",
     )
     flags.add_treatment(parser)
     flags.add_cascade(parser, MODELS)
@@ -170,46 +164,42 @@ def build_parser() -> argparse.ArgumentParser:
         "compute exact success on known distributions",
         "--correct 0.05 --wrong 0.7,0.25 --calls 8",
     )
-    parser.add_argument(
-        "--correct",
+    add(
+        parser,
+        "--correct P",
+        "the right answer's mass (default: sweep many distributions)",
         type=float,
-        metavar="P",
-        help="the right answer's mass (default: sweep many distributions)",
     )
-    parser.add_argument(
-        "--wrong",
+    add(
+        parser,
+        "--wrong P,P",
+        "wrong answers' masses; any rest never repeats",
         type=flags.numbers,
         default=[],
-        metavar="P,P",
-        help="wrong answers' masses; any rest never repeats",
     )
     flags.add_count(parser, "--calls", 8, "verifier calls; a sweep goes up to twice as many")
-    parser.add_argument("--seed", type=int, default=0, help="for the random shapes (default 0)")
+    add(parser, "--seed", "for the random shapes", type=int, default=0)
 
     parser = command(
         "replay",
         "run the policies on a log, with no model",
         "samples.jsonl --calls 6 --html replay.html",
     )
-    parser.add_argument("log", metavar="LOG", nargs="?", help="(or several, with --cascade)")
+    add(parser, "log LOG", "(or several, with --cascade)", nargs="?")
     for name in ("calls", "pool", "sure", "lead"):
         flags.add_limit(parser, name)
     flags.add_cascade(parser, LOGS)
-    parser.add_argument(
-        "--prices", type=flags.numbers, metavar="IN,OUT", help="of a million tokens"
-    )
+    add(parser, "--prices IN,OUT", "of a million tokens", type=flags.numbers)
     flags.add_total_calls(parser)
-    parser.add_argument(
-        "--arms",
-        metavar="A,B",
-        help=(
-            "policies or file.py:function (default iid,iid-cached,rejection,vote; with "
-            "--total-calls, iid@turns,rejection,commonest)"
-        ),
+    add(
+        parser,
+        "--arms A,B",
+        "policies or file.py:function (default iid,iid-cached,rejection,vote; with "
+        "--total-calls, iid@turns,rejection,commonest)",
     )
     flags.add_treatment(parser)
     flags.add_log(parser)
-    parser.add_argument("--seed", type=int, default=0, help="for the shuffles (default 0)")
+    add(parser, "--seed", "for the shuffles", type=int, default=0)
     flags.add_tasks(parser, None)
 
     parser = command(
@@ -217,29 +207,24 @@ def build_parser() -> argparse.ArgumentParser:
         "say which policy or cascade to use at your prices, from a pilot or logs",
         "--tasks tasks.csv --limit 40 --call-price 0.02 --draw-price 0.001",
     )
-    parser.add_argument(
-        "log",
-        metavar="LOG",
-        nargs="?",
-        help="a log or saved runs (default: run a pilot on --tasks)",
-    )
+    add(parser, "log LOG", "a log or saved runs (default: run a pilot on --tasks)", nargs="?")
     flags.add_prices(parser)
     flags.add_count(parser, "--calls", 6, "the budget of verifier calls, or of a vote's draws")
-    parser.add_argument(
-        "--among",
+    add(
+        parser,
+        "--among 'A,B [FLAGS]'",
+        "choose a cascade of these models, or logs; may be repeated, as --cascade is",
         action="append",
-        metavar="'A,B [FLAGS]'",
-        help="choose a cascade of these models, or logs; may be repeated, as --cascade is",
     )
-    parser.add_argument(
-        "--margin",
+    add(
+        parser,
+        "--margin P",
+        "how far it may fall short of the best model's vote",
         type=flags.share,
         default=0.01,
-        metavar="P",
-        help="how far it may fall short of the best model's vote (default 0.01)",
     )
     flags.add_limit(parser, "pool")
-    parser.add_argument("--arms", metavar="A,B", help="(default: all that verify and can run)")
+    add(parser, "--arms A,B", "(default: all that verify and can run)")
     flags.add_log(parser)
     flags.add_tasks(parser, None, 40)
     flags.add_model(parser)
@@ -249,19 +234,11 @@ def build_parser() -> argparse.ArgumentParser:
         "certify an error rate, on labelled tasks, a log or saved runs",
         "--tasks labelled.csv --calls 8 --error 0.05 --save sure.json",
     )
-    parser.add_argument(
-        "log", metavar="LOG", nargs="?", help="a log or saved runs (default: run on --tasks)"
-    )
-    parser.add_argument(
-        "--error",
-        type=flags.share,
-        default=0.05,
-        metavar="P",
-        help="the most answers that may be wrong (default 0.05)",
-    )
-    parser.add_argument("--save", metavar="FILE", help="write the calibration, for --sure")
-    parser.add_argument("--arm", help="which, where saved runs have several")
-    parser.add_argument("--policy", help="(default vote; with a verifier, as in solve)")
+    add(parser, "log LOG", "a log or saved runs (default: run on --tasks)", nargs="?")
+    add(parser, "--error P", "the most answers that may be wrong", type=flags.share, default=0.05)
+    add(parser, "--save FILE", "write the calibration, for --sure")
+    add(parser, "--arm", "which, where saved runs have several")
+    add(parser, "--policy", "(default vote; with a verifier, as in solve)")
     flags.add_limits(parser)
     flags.add_cascade(parser, f"{MODELS}, or {LOGS}")
     flags.add_log(parser)
@@ -269,9 +246,9 @@ def build_parser() -> argparse.ArgumentParser:
     flags.add_model(parser)
 
     parser = command("compare", "give the paired verdict on two runs, A − B", "new.csv old.csv")
-    parser.add_argument("a", metavar="A", help="saved runs, a file with task and correct, or a log")
-    parser.add_argument("b", metavar="B", nargs="?", help="(default: another arm of A)")
-    parser.add_argument("--arms", metavar="A,B", help="which arms, where saved runs have several")
+    add(parser, "a A", "saved runs, a file with task and correct, or a log")
+    add(parser, "b B", "(default: another arm of A)", nargs="?")
+    add(parser, "--arms A,B", "which arms, where saved runs have several")
     flags.add_gate(parser)
 
     parser = live(
@@ -282,15 +259,13 @@ def build_parser() -> argparse.ArgumentParser:
     )
     flags.add_count(parser, "--draws", 8, "passes for each task")
     flags.add_count(parser, "--seeds", 1, "episodes for each task and arm")
-    parser.add_argument(
-        "--arms",
+    add(
+        parser,
+        "--arms A,B",
         default="real,vanilla,depth_only,shuffle,random,oracle,swapped,delayed,exclusion_only",
-        metavar="A,B",
     )
-    parser.add_argument("--channels", default="enforce,prompt", metavar="A,B")
-    parser.add_argument(
-        "--margin", type=float, default=0.05, help="within which two arms match (default 0.05)"
-    )
+    add(parser, "--channels A,B", default="enforce,prompt")
+    add(parser, "--margin", "within which two arms match", type=float, default=0.05)
 
     parser = live(
         "recurrence",
@@ -300,27 +275,21 @@ def build_parser() -> argparse.ArgumentParser:
         cluster=False,
     )
     flags.add_count(parser, "--passes", 8, "the most passes")
-    parser.add_argument(
+    add(
+        parser,
         "--layers",
+        "counted from 1 (default: the middle four)",
         type=flags.count,
         nargs=2,
         metavar=("FIRST", "LAST"),
-        help="counted from 1 (default: the middle four)",
     )
 
     parser = command(
         "ablate", "show which parts earn their place", "--conditions substrate,verifier"
     )
-    parser.add_argument("--list", action="store_true", help="name the conditions, and stop")
-    parser.add_argument(
-        "--conditions", metavar="A,B", help="names, or file.py:name for your own (default: all)"
-    )
-    parser.add_argument(
-        "--out",
-        default="ablation.json",
-        metavar="FILE",
-        help="where the JSON is written (default ablation.json)",
-    )
+    add(parser, "--list", "name the conditions, and stop", action="store_true")
+    add(parser, "--conditions A,B", "names, or file.py:name for your own (default: all)")
+    add(parser, "--out FILE", "where the JSON is written", default="ablation.json")
     flags.add_count(parser, "--limit", 96, "tasks for each condition that uses a model")
     flags.add_count(parser, "--seeds", 2, "searches for each task and arm")
     flags.add_model(parser, optional=True)
