@@ -58,6 +58,7 @@ bench-more: $(READY) ## Measure replay, requests, the store, the queue, fields, 
 	$(PY) benchmarks/serving.py
 	$(PY) benchmarks/large_store.py
 	$(PY) benchmarks/many_tasks.py
+	$(PY) benchmarks/misleading_chances.py
 	$(PY) benchmarks/many_fields.py
 	$(PY) benchmarks/precision.py
 	$(PY) benchmarks/coverage_study.py

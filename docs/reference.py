@@ -32,16 +32,16 @@ RETURNED = {
     "A distribution": "studies.distributions.exact.Distribution",
     "A forecast": "studies.distributions.forecast.Forecast",
     "Advice": "studies.advice.Advice",
-    "Advice on a cascade": "studies.confidence.cascade_advice.CascadeAdvice",
+    "Advice on a cascade": "studies.confidence.cascades.CascadeAdvice",
     "A calibration": "studies.confidence.calibration.Calibration",
-    "A check's findings": "studies.checks.findings.Findings",
+    "A check's findings": "studies.checks.verifier.Findings",
     "A scorecard": "studies.ablation.scorecard.Scorecard",
     "A commitment study": "studies.commitment.study.Commitment",
 }
 """What public functions return, or hand to a policy."""
 INTERNAL = {
     "Model": {"draw", "generate", "has_rewards", "identity", "origin", "query", "render", "store"}
-    | {"billed", "is_batched", "is_told_settings", "has_reply", "most", "reply_draw", "tie_store"}
+    | {"billed", "is_batched", "is_told_settings", "stored_reply", "most", "reply_draw", "tie_store"}
     | {"conditions", "described", "forgets", "mapped", "source"},
     "Cascade": {"conditions", "mapped", "source", "query", "draw", "generate", "render"}
     | {"reply_draw", "tie_store"},
@@ -58,6 +58,7 @@ INTERNAL = {
         "search_reader",
     },
     "Sandbox": {"command"},
+    "Review": {"entry"},
     "UnitTests": {"sees_only"},
     "Outcomes": {"draws_paid"},
     "Limits": {"limits"},

@@ -89,10 +89,10 @@ def run(
     comparison is paired. An `executor`, such as Dask's, spreads the work over its workers.
 
     The limits from `calls` to `lead` are each search's, as in `rt.solve`. Each arm and seed has
-    `total_calls` of its own, and each goes to the reply with the highest chance times its task's
-    stake, which is 1 unless `stakes` has its id. The other totals bound the whole run, and are
-    spread over the tasks too. Stored draws count towards the money and the tokens, so the same call
-    never pays them twice, and a larger total goes further.
+    `total_calls` of its own. They go to the replies with the highest chance times their task's
+    stake, which is 1 unless `stakes` has its id, or in turns while that does better. The other
+    totals bound the whole run, and are spread over the tasks too. Stored draws count towards the
+    money and the tokens, so the same call never pays them twice, and a larger total goes further.
 
     With `no_worse`, the run is a gate on its second arm, or on the one named "new" or "A", and its
     `primary` has the verdict. With `stop_early` it ends as soon as that is clear.

@@ -34,8 +34,8 @@ class Arm(Limits):
       In a conversation it replaces the last user message.
     - `temperature` to `stop` change the sampling settings of `model`, or of the run's model.
     - `verify` replaces the task's verifier in the search. Grading still uses the task's.
-    - `queue` says who gets the next call of a run's total: the reply with the best "chance", or
-      each task in its "turns".
+    - `queue` says who gets the next call of a run's total: mostly the reply with the best "chance",
+      or each task in its "turns".
     """
 
     policy: Named | None = None

@@ -10,7 +10,7 @@ from ratchet.tasks.schemas import parameters_in
 from ratchet.tasks.task import Task
 
 QUEUES = {
-    "chance": "Each call goes to the likeliest reply of any task.",
+    "chance": "Calls go to the likeliest reply of any task, or in turns while that does better.",
     "turns": "Tasks take turns.",
 }
 
