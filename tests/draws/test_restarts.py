@@ -47,11 +47,12 @@ def test_the_same_call_gives_the_same_result_and_pays_nothing(start, mock_server
     assert drawn(first).items() < drawn(larger).items() and wordy.tokens <= 8000
 
 
-def test_failed_requests_are_not_paid_for_again(start, mock_server):
+def test_failed_requests_are_not_paid_for_again(start, mock_server, caplog):
     mock_server.respond = wordy = Wordy(digits, failures=0.3)
     for _ in range(5):
         start("rejection", total_cost=0.08)
     assert 0.02 < wordy.money <= 0.08
+    assert "earlier starts of this run may have paid" in caplog.text
 
 
 @pytest.mark.parametrize("policy", ["rejection", "vote"])

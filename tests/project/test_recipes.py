@@ -74,6 +74,7 @@ def test_only_a_fix_that_passes_is_verified_and_the_repository_is_left_alone(
 ):
     (tmp_path / "repo").mkdir()
     write("repo/slug.py", "")
+    write("repo/pytest.ini", "[pytest]\naddopts = -q --color=yes\n")
     write(
         "repo/test_slug.py",
         "from slug import slug\ndef test_it():\n    assert slug('A B') == 'a-b'\n"

@@ -294,6 +294,7 @@ def test_each_options_probability_is_that_of_the_models_own_tokens(load, smol):
         {"Images": ["a.JPG"]},
         {"image_url": "https://example.org/7"},
         {"image": {"bytes": b"x", "path": None}},
+        {"image_file": "a.png"},
         {"image_1": "7", "question": "<image 1> How many?"},
     ],
 )

@@ -225,3 +225,21 @@ def test_a_server_s_words_neither_double_a_call_nor_cut_a_record(mock_server):
     record = {"tip": "End with </think> first."}
     for text in ("{}", "Here: {}", "<think>Hm.</think>{}", "Hm.</think>{}"):
         assert value(text.format(json.dumps(record)), schema={"type": "object"}) == record
+
+
+def test_a_long_decimal_keeps_its_digits_in_a_call_and_in_plain_data():
+    def pay(amount: Decimal):
+        """Pay."""
+
+    class Payment(BaseModel):
+        amount: Decimal
+
+    digits = "1.000000000000000001"
+    call = {"text": "", "tool_calls": [{"name": "pay", "arguments": {"amount": digits}}]}
+    called = rt.solve(lambda prompt: call, rt.Task("?", tools=[pay]), policy="vote")
+    assert called.value["arguments"] == {"amount": Decimal(digits)}
+    assert called.data["arguments"] == {"amount": digits}
+    task = rt.Task("?", schema=Payment)
+    assert rt.solve(lambda p: f'{{"amount": {digits}}}', task, policy="vote").data == {
+        "amount": digits
+    }

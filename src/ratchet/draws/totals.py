@@ -129,7 +129,7 @@ class Total:
         """What is left, before what is held."""
         self.size = self._tokens, self._money
         self.on_payment: Callable[[Amount], None] | None = None
-        self._prepaid = Amount()
+        self.prepaid = Amount()
         """What earlier starts of the run paid, less the stored draws that it has used so far."""
         self._used: set[object] = set()
         self._deadline = time.monotonic() + self.seconds
@@ -167,7 +167,7 @@ class Total:
         return model.billed and self.charges_for([model]) and model.origin not in self._excess
 
     def prepay(self, amount: Amount) -> None:
-        self._prepaid = self._prepaid.plus(amount)
+        self.prepaid = self.prepaid.plus(amount)
         self._spend(amount, is_new=False)
 
     async def use_draw(
@@ -185,9 +185,9 @@ class Total:
     async def use(self, name: object, amount: Amount) -> None:
         """Count something stored, once for each name. What earlier starts paid covers it first."""
         while name not in self._used:
-            due = amount.minus(self._prepaid).at_least(Amount())
+            due = amount.minus(self.prepaid).at_least(Amount())
             if self._take(due, is_new=False):
-                self._prepaid = self._prepaid.minus(amount).at_least(Amount())
+                self.prepaid = self.prepaid.minus(amount).at_least(Amount())
                 self._used.add(name)
             else:
                 await _wait_for_requests()

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from ratchet.draws.draw import digest
 from ratchet.draws.model import Model
 from ratchet.draws.payments import resume
+from ratchet.draws.spending import money
 from ratchet.draws.totals import Total
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment.compared import guessable
@@ -59,6 +60,12 @@ T = TypeVar("T")
 LOCAL_SEARCHES, REMOTE_SEARCHES = 128, 512
 SAMPLED_TASKS = 500
 """The settings that a run's tasks have in common are read off so many of them."""
+NOTABLE = 0.05
+"""The share of a total that may go on trials and discarded replies without a warning."""
+PAID_BEFORE = (
+    "earlier starts of this run may have paid %s for requests that failed or were discarded, and "
+    "that counts towards its total; a larger total goes further"
+)
 logger = logging.getLogger("ratchet")
 
 Tasks = Source | Task
@@ -369,6 +376,8 @@ class Experiment:
         runs = Runs(
             receipts, grades, as_saved, asked, conditions, None if math.isnan(paid.cost) else paid
         )
+        if (lost := self.total.prepaid.money) > NOTABLE * self.total.size[1]:
+            logger.warning(PAID_BEFORE, money(lost))
         warn_of_errors(receipts)
         for doubt in runs.doubts:
             logger.warning("%s", doubt)

@@ -57,7 +57,8 @@ class Certificate:
             if here not in allowed:
                 raise BadSetup(
                     f"this calibration was made with another {what}: {allowed[0]!r:.200}, and not "
-                    f"{here!r:.200}; use the same, or calibrate again"
+                    f"{here!r:.200}; use the same, or calibrate again. (It keeps prompts, schemas "
+                    "and code only as hashes.)"
                 )
 
     def _compared(self, given: Conditions) -> Iterator[tuple[str, list[Any], Any]]:

@@ -1,12 +1,12 @@
 """The record of one search. Every counter derives from its events."""
 
-import json
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ratchet.constraints.ratchet import Commit
+from ratchet.search.certificate import as_json
 from ratchet.search.stops import (
     ABSTAINED,
     ACCEPTED,
@@ -155,9 +155,8 @@ class Receipt:
 
     @property
     def data(self) -> Any:
-        """As `value`, but always plain JSON values."""
-        text = self.form and self.reply and self.form.read(self.reply).json
-        return json.loads(text) if text else None
+        """As `value`, but always plain JSON values. A `Decimal` too long for a float is text."""
+        return as_json(self.form.data(self.reply)) if self.form and self.reply else None
 
     @property
     def accepted(self) -> bool:

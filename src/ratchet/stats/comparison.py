@@ -137,7 +137,8 @@ class Comparison(Result):
         if any(extreme.verdict != judged[0] for extreme in self.extremes):
             lost = " and ".join(f"{s.unknown:,} of {name}" for name, s in self._named if s.unknown)
             said = (
-                f"searches that were not observed or not graded ({lost}) could change the verdict"
+                f"searches that were not observed or not graded ({lost}) could change the verdict, "
+                "so run again from the store, which draws only what failed"
             )
             return INCONCLUSIVE, "unobserved", f"{said}; {found}"
         return judged

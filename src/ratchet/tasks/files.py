@@ -63,7 +63,10 @@ ROLES = {
     "entry_point": ("entry_point",),
     "schema": ("schema", "json_schema", "response_schema", "output_schema", "response_format"),
     "tools": ("tools", "functions"),
-    "image": ("image", "images", "image_1", "image_path", "image_url", "img", "picture", "photo"),
+    "image": (
+        *("image", "images", "image_1", "image_file", "image_name", "image_path", "image_url"),
+        *("img", "img_path", "img_url", "picture", "photo", "screenshot"),
+    ),
 }
 ASKING = ("instruction", *QUESTIONS, "question_stem", "question_content", "query")
 AFTER = ("input", "starter_code")

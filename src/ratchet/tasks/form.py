@@ -265,7 +265,12 @@ class Form(NamedTuple):
         found = self.read(reply)
         if found.spelling and self.kind and not found.tools:
             return validated(found.spelling, self.kind)
-        return found.json and json.loads(found.json)
+        return self.data(reply)
+
+    def data(self, reply: str) -> Any:
+        """Parse a reply's canonical JSON. A Python type's `Decimal` stays one if it is long."""
+        text = self.read(reply).json
+        return text and (parsed(text) if self.kind or self.tool_kinds else json.loads(text))
 
     def is_same(self, reply: str, gold: str) -> bool:
         """Whether a reply is valid, and has the gold answer's value."""
