@@ -41,8 +41,8 @@ RETURNED = {
 """What public functions return, or hand to a policy."""
 INTERNAL = {
     "Model": {"draw", "generate", "has_rewards", "identity", "origin", "query", "render", "store"}
-    | {"billed", "is_batched", "is_told_settings", "stored_reply", "most", "reply_draw", "tie_store"}
-    | {"conditions", "described", "forgets", "mapped", "source"},
+    | {"billed", "is_batched", "is_told_settings", "stored_reply", "most", "reply_draw"}
+    | {"conditions", "described", "forgets", "mapped", "source", "tie_store"},
     "Cascade": {"conditions", "mapped", "source", "query", "draw", "generate", "render"}
     | {"reply_draw", "tie_store"},
     "Calibration": {"certificate"},

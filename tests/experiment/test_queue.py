@@ -468,6 +468,21 @@ def test_tasks_that_are_confidently_wrong_do_not_starve_the_others(policy, model
     assert solved["chance"] >= 0.85 * solved["turns"] > 10
 
 
+def test_an_unlucky_start_does_not_end_the_order_by_chance():
+    """Six of the eight surest replies are wrong. The next surest are right, in half the tasks."""
+
+    def table(prompt):
+        number = int(prompt)
+        if number >= 192:
+            return {"no" if number % 4 else "ok": 0.9} | {f"no {n}": 0.01 for n in range(10)}
+        return {"ok": 0.8, "no": 0.2} if number % 2 else {f"no {n}": 1 for n in range(10)}
+
+    tasks = [rt.Task(str(n), verify=lambda reply: reply == "ok") for n in range(200)]
+    runs = rt.run(rt.TableModel(table), tasks, "best-first,best-first@turns", total_calls=100)
+    solved = runs.frame.groupby("arm")["solved"].sum()
+    assert solved["best-first@turns"] == 50 and solved["best-first"] >= 60
+
+
 @pytest.mark.parametrize(
     ("name", "flags"),
     [("unique_id", []), ("ref", ["--columns", "id=ref"]), ("id", ["--limit", 9]), ("other", [])],

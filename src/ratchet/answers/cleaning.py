@@ -65,7 +65,7 @@ def any_word(part: str) -> str:
     return f"(?:{'|'.join(map(re.escape, longest_first))})"
 
 
-# A reply as plain text: no reasoning, one spelling for each sign, and no JSON or Markdown.
+# Cleaning a reply.
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt

@@ -79,7 +79,7 @@ TERMS = {
 }
 
 
-# What goes around a report: a whole page, or a fragment for a notebook.
+# The page itself.
 
 CARD = "ratchet"
 """Names a `Card` in the metadata of a notebook's output."""

@@ -91,7 +91,7 @@ def _asks(setup: Setup, arm: str) -> dict[str, Any]:
     return {name: settings.get(name) for name in ("model", "prompt", *SAMPLING)}
 
 
-# Arms on the same tasks, set against each other: a run's, or a replay's.
+# The comparison of a run's arms.
 
 NO_WORSE, STOPPED_OF = "no worse by", "stopped early, of tasks"
 CURVES = {"calls": "verifier_calls", "generations": "generations", "tokens": "model_tokens"}

@@ -5,7 +5,7 @@ made never depends on timing.
 
 Probability alone would starve tasks with many right replies wherever the model is confidently wrong
 on others. So a line may be hedged: each wave goes by probability or in turns, whichever has had
-more accepted lately, and the other order keeps a sixteenth of the calls.
+more accepted lately, and the other order keeps at least a sixteenth of the calls.
 """
 
 import asyncio
@@ -148,12 +148,15 @@ class Line:
     def _choose_order(self) -> float:
         """Choose the next wave's order, and return the most calls that it may have."""
         leader, other = self._by_worth, self._in_turns
-        made = leader.calls + other.calls
+        made, share = leader.calls + other.calls, OTHER_SHARE
         if made >= FIRST_WAVE and other.promise > leader.promise:
             leader, other = other, leader
-        owed = int(OTHER_SHARE * made) - other.calls
+            # A poor start may be bad luck. So the less it trails, the more calls it keeps: as many
+            # as lose that share of the accepts.
+            share = min(0.5, share / (1 - other.promise / leader.promise))
+        owed, widest = int(share * made) - other.calls, max(FIRST_WAVE, made / 4)
         self._order = other if owed > 0 else leader
-        return owed if owed > 0 else max(FIRST_WAVE, made / 4)
+        return min(owed, widest) if owed > 0 else widest
 
     @property
     def _by_turns(self) -> bool:

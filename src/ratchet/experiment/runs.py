@@ -104,7 +104,7 @@ def field_tables(frame: pd.DataFrame) -> Tables:
     return {"fields": table(frame, "Accuracy by field", columns, note=note)}
 
 
-# What `run` returns.
+# The runs themselves.
 
 WAITING_ROWS = "replies that wait for review"
 ONLY_JUDGED = "graded by the judge alone"

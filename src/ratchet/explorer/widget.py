@@ -111,7 +111,7 @@ def on_rerun_or_interrupt(stop: Callable[[], None]) -> Callable[[], None]:
     return end
 
 
-# The explorer's controls, and what each of them does.
+# The widget itself.
 
 DRAWS, MOST_DRAWS = 16, 1024
 SOUND, FALLIBLE = "sound", "fallible"

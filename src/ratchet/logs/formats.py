@@ -247,7 +247,7 @@ def _member(archive: zipfile.ZipFile, file: IO[bytes], member: zipfile.ZipInfo) 
     return data
 
 
-# Tells a log's format from its content, and reads those that need no module of their own.
+# Tells a log's format from its content, and reads OpenAI's batches, evalplus and draw stores.
 
 
 def read_source(path: Path, given: Given, filter: str | None, verdicts: Path | None) -> Source:

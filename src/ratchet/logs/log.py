@@ -85,7 +85,7 @@ def _why_not(name: str, same: Sequence[Task]) -> str:
     return f"is not among the tasks given{hint}"
 
 
-# Samples that already exist, keyed and graded.
+# The log itself, and its reading.
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -78,7 +78,7 @@ def able_to_verify(
     return [policy for policy in wanted if policy.verifies and can_run(policy, model)]
 
 
-# The policy and the budget of a search, from what a user gave and what they left out.
+# The defaults.
 
 MOST_VOTES = 40
 """That `sure` may ask for, where the user has not said how many."""

@@ -124,7 +124,7 @@ def _joined(orders: list[tuple[int, ...]]) -> Iterator[int]:
                 heappush(heap, (False, rank[follower], follower))
 
 
-# A vote on each field of a record. It uses nothing of a search that a user's own policy cannot.
+# The policy.
 
 
 class _Record(NamedTuple):

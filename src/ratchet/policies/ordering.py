@@ -113,7 +113,7 @@ class Likeliest:
         return False
 
 
-# The policies that choose what to verify first. They use nothing that a user's own cannot.
+# The policies for a verifier that is trusted.
 
 POSITIONS_PER_CALL = 48
 """`likeliest` takes the best known answer once it has explored this much for each call so far."""

@@ -57,7 +57,7 @@ def safe_leads() -> Iterator[int]:
         exactly = exactly * tosses // (tosses - runner_up)
 
 
-# The policies that need no verifier. They use nothing that a user's own cannot.
+# The policies.
 
 
 @declared(verifies=False)

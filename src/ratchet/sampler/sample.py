@@ -162,7 +162,7 @@ class _Sums:
         self._unsummed.clear()
 
 
-# One draw from the token tree, with the mass of excluded replies removed.
+# The draw itself.
 
 
 async def sample(

@@ -105,7 +105,7 @@ def _truncated(weights: Floats, top_k: int, top_p: float) -> Floats:
     return truncated
 
 
-# The token tree: each distinct prefix, of a prompt or of a reply, is computed once.
+# The tree itself.
 
 BATCH_ROWS, LEAST_ROWS = 256, 16
 LOGIT_BYTES = 256 << 20

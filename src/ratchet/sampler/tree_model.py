@@ -372,7 +372,7 @@ async def _round(
         raise
 
 
-# Models that give next-token probabilities, and so can exclude, rank and enumerate exactly.
+# The model that offers all of the above.
 
 
 class TreeModel(TreeSampler, RankingModel):

@@ -128,7 +128,7 @@ class Standing:
             self._records.append(lead)
 
 
-# A search's side of the verifier: calls, votes, and candidates that get neither.
+# Calls and votes.
 
 Hold = Callable[[Candidate], str | Verdict | None]
 

@@ -322,7 +322,7 @@ class NextBest:
         return self.supply.meter.of_tokens(tokens, of_prompt), bool(charges)
 
 
-# A search's side of the model: what it asks, and the ways in which it can draw.
+# The choice among those ways to draw.
 
 
 class Drawing:

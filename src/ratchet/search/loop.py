@@ -85,7 +85,7 @@ def _screen(search: Search, screen: Verifier, task: Task) -> None:
     search.before_verify.append(hold)
 
 
-# Runs a policy on one search, and writes the receipt.
+# The loop itself.
 
 PolicyFunction = Callable[[Search], Awaitable[object]]
 

@@ -88,7 +88,7 @@ def _root(falling: Callable[[float], float], low: float, high: float) -> float:
     return low
 
 
-# A regression gate: a comparison that asks whether a loss beyond a margin is ruled out.
+# The gate itself.
 
 MOST_TASKS, POWER = 1_000_000, 0.8
 LISTED, BRIEF = 50, 240

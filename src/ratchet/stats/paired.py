@@ -40,7 +40,7 @@ def sign_flip(differences: NDArray[np.float64]) -> SignFlip:
     return SignFlip(round(float(p), 6), float(critical) * largest / len(differences))
 
 
-# The interval and the p-value of a paired difference, for scores between 0 and 1.
+# The interval, and the p-value that goes with it.
 
 Array = NDArray[np.float64]
 

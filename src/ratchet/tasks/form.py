@@ -203,7 +203,7 @@ def _fields(model: Any) -> dict[str, Any]:
     return fields
 
 
-# The form that a task wants of a reply: JSON, which may have to fit a schema, or a tool call.
+# Reading a reply in its form.
 
 FORM_TOKENS = 1024
 """For a reply, unless the task or the model has a limit."""

@@ -52,7 +52,7 @@ def crash_in(errors: str) -> str | None:
     return None
 
 
-# A shell command as a verifier.
+# The verifier.
 
 SCRIPTS = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".r", ".jl", ".lua", ".java")
 

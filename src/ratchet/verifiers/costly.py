@@ -1,4 +1,4 @@
-"""A verifier that is dear, and so is asked once for a reply."""
+"""A verifier that is dear, and so is asked once for a reply; and the gate before every call."""
 
 import math
 from collections.abc import Awaitable, Callable, Sequence

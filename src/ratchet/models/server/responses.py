@@ -1,4 +1,4 @@
-"""Reads a server's responses: the replies in one, or whose fault a failure is."""
+"""Reads a server's responses, as replies or as failures whose messages hold no credentials."""
 
 import os
 import re
@@ -87,7 +87,7 @@ def hidden(text: str, credentials: Iterable[str]) -> str:
     return re.sub(r"""[^\s"',]+""", hide, text)
 
 
-# Reads a server's responses: the replies in one, or whose fault a failure is.
+# Reading a response.
 
 OUT_OF_QUOTA = "insufficient_quota"
 INVALID = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)

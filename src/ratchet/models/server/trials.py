@@ -103,7 +103,7 @@ def _goes_on(first: Answer, second: Answer, token: str) -> bool:
     return bool(second.positions) and distance(first.positions[1], second.positions[0]) < ALIKE
 
 
-# Small requests that show what a server does. They are paid for, and are not draws.
+# The trials of one model, and what it keeps of them.
 
 NO_THOUGHT = "replies without thinking"
 """A note in the store."""

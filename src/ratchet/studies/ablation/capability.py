@@ -150,7 +150,7 @@ def conversations(
     return distinct(make, n, seed, pilot)
 
 
-# Does retrieving the relevant turns beat simply keeping the most recent ones?
+# The study.
 
 FULL, BASELINE = "full_architecture", "long_context"
 ARMS = ("stateless", BASELINE, FULL, "random")

@@ -172,7 +172,7 @@ def _means(attempts: pd.DataFrame) -> dict[str, float]:
     }
 
 
-# For each part of a system: its metric, intact and lesioned, and what the delta shows.
+# The scorecard.
 
 TAUTOLOGICAL, MECHANISTIC, CAPABILITY = "tautological", "mechanistic", "capability"
 CLASSES = {

@@ -54,7 +54,7 @@ def _make(stream: random.Random) -> Task:
     )
 
 
-# Conditions that need no model. They show that a part is connected, not that it helps.
+# The conditions.
 
 STATES = {
     "neutral": Situation(),

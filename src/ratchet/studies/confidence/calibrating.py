@@ -67,7 +67,7 @@ def reliability_table(searches: Graded) -> pd.DataFrame:
     return found.astype({"right": int}).reset_index(drop=True)
 
 
-# Finds the threshold of confidence at which an error rate is certified.
+# Choosing the threshold.
 
 FEW_SHORT = 0.01
 _SHARED = "under total_calls a task's answer depends on the others, so calibrate on runs without it"

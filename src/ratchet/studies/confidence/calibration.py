@@ -105,7 +105,7 @@ def _fault(kept: Kept) -> str | None:
     return None
 
 
-# A threshold of confidence with a certified error rate: what it says, and how it is kept.
+# The calibration itself.
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -125,7 +125,7 @@ class CascadeAdvice(Result):
         return choice | {"gap": self.gap()._asdict()} | arms | {"setup": self.setup}
 
 
-# Which cascade, and which lead to stop at: chosen on half of the tasks, judged on the others.
+# Making that choice.
 
 LEADS = (2, 3)
 FEWEST_TASKS = 4

@@ -205,7 +205,7 @@ def closed_form(policy: Policy) -> ClosedForm | None:
     return next((form for f, form in _BY_POLICY.items() if f is policy.function), None)
 
 
-# One task's rate and costs under a policy: from its distribution, or from a few draws of it.
+# Predictions for one task.
 
 UNSEEN, MOST_UNSEEN = 0.5, 2.0
 """Draws' worth of wrong answers that a pilot is taken to have missed, besides those seen once."""

@@ -97,7 +97,7 @@ def middle_band(pilot: pd.DataFrame) -> str:
     return str(pilot["band"].to_numpy()[(pilot["rate"] - 0.5).abs().map(steady).argmin()])
 
 
-# The A/B: every policy on the same tasks, draws and budget of verifier calls.
+# The study.
 
 ARMS = ("iid", "iid-cached", "prompt", "rejection", "tree", "likeliest", "best-first", "vote")
 TUNED = "iid-tuned"

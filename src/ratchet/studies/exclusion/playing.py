@@ -71,7 +71,7 @@ class Examples:
                 yield Graded(receipt.arm, receipt, None if given.ungraded else given.solved, None)
 
 
-# Plays a log's samples to each arm, in many orders. It keeps rows, and few receipts.
+# Plays each task alone.
 
 SEARCHES, MAX_ORDERS = 5000, 200
 """Shuffled orders are shared out among the tasks: at least one each, and about this many in all."""

@@ -54,7 +54,7 @@ def _subclass(kind: type, name: str, function: Function) -> type:
     return type(kind.__name__, (kind,), changed | {"__module__": kind.__module__})
 
 
-# Makes mlx-lm's modules fast on a Linux CPU.
+# The modules that are swapped in.
 
 Module: Any = nn.Module
 GATED_DELTA_UPDATE = rebound(gated_delta_update, gated_delta_ops=cpu_layers.gated_delta)

@@ -78,7 +78,7 @@ def _planes(codes: Bytes, bits: int) -> list[Bytes]:
     return [(digit[:, ::2] | digit[:, 1::2] << 4).astype(np.uint8) for digit in digits]
 
 
-# onnxruntime's kernels: matrix products, each with its weights packed inside, and attention.
+# The kernels themselves.
 
 HEADER = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>'
 DENSE = """dense (float[rows, inputs] x) => (float[rows, outputs] y)

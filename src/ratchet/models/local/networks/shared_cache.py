@@ -144,7 +144,7 @@ def attention(
     return scaled_dot_product_attention(queries, keys, values, cache, scale, mask, sinks)
 
 
-# Drives mlx-lm's own modules over the tree, in batches, with each prefix's keys held once.
+# The network itself.
 
 PASS_STATE_BYTES = 1 << 30
 IDLE_BYTES = 512 << 20
