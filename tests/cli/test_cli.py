@@ -43,7 +43,7 @@ def test_a_model_that_the_hub_lacks(cli):
 def test_help_has_examples_and_imports_nothing_heavy():
     program = (
         "import sys\nfrom ratchet.cli import main\ntry: main(['ab', '--help'])\nfinally: "
-        "print({'numpy', 'pandas', 'mlx'} & set(sys.modules))"
+        "print({'numpy', 'pandas', 'mlx', 'ratchet.tasks'} & set(sys.modules))"
     )
     out = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, check=True

@@ -34,7 +34,7 @@ def test_a_second_opening_reads_only_the_records_that_it_uses(replies, monkeypat
         "ratchet.draws.store_files.record_in", lambda x: parsed.append(x) or record_in(x)
     )
     assert (replies(TASKS[7:8]), replies.drawn) == (["q7!"], [])
-    assert len(parsed) == 2  # the draw, and the note of the function's code
+    assert len(parsed) == 3  # the file's header, the draw, and the note of the function's code
 
 
 def edit(path, change):

@@ -95,7 +95,7 @@ def test_inspect_archives(write, tmp_path, monkeypatch):
         == read(zipped)
         == EXPECTED
     )
-    monkeypatch.setattr("ratchet.records.text.MAX_LINE", 50)
+    monkeypatch.setattr("ratchet.logs.formats.MAX_LINE", 50)
     with pytest.raises(rt.InputError, match=r"epoch_2\.json: over the"):
         read(tmp_path / "z.eval")
 

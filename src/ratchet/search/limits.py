@@ -4,10 +4,12 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ratchet.errors import InputError, require_above_zero, require_positive
-from ratchet.search.certificate import Certificate
+
+if TYPE_CHECKING:  # `--help` reads LIMITS, and should not wait for tasks and verifiers to load
+    from ratchet.search.certificate import Certificate
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -50,7 +52,7 @@ class Budget(Limits):
     confirm: int = 1
     sure: float | None = None
     """Under a calibration it is that of the calibration's own runs, so that searches go alike."""
-    certificate: Certificate | None = None
+    certificate: "Certificate | None" = None
     open_ended: bool = False
     """Whether its `calls` are a total that it shares, so that it sizes nothing by them."""
     has_generations: bool = True
@@ -130,7 +132,7 @@ class Budget(Limits):
         return self.confirm == (self.keep or 1) == 1 and not is_cut
 
 
-def certificate_in(limits: Mapping[str, Any]) -> Certificate | None:
+def certificate_in(limits: Mapping[str, Any]) -> "Certificate | None":
     return getattr(limits.get("sure"), "certificate", None)
 
 

@@ -13,7 +13,6 @@ import mlx.core as mx
 import numpy as np
 
 from ratchet.models.local.networks.cores import cores, on_all_cores
-from ratchet.models.local.networks.kernels import codes_of, has_codes
 from ratchet.sampler.tree import Floats
 
 LEAST_WEIGHTS, MOST_WEIGHTS = 1 << 18, 1 << 23
@@ -96,6 +95,6 @@ def _cut(module: Any) -> list[slice]:
 def _multiplier(module: Any, rows: slice) -> Any:
     from ratchet.models.local.networks import kernels  # only Linux has onnxruntime installed
 
-    if has_codes(module):
-        return kernels.quantised(codes_of(module, rows))
+    if kernels.has_codes(module):
+        return kernels.quantised(kernels.codes_of(module, rows))
     return kernels.dense(np.asarray(dense_rows(module, rows)))
