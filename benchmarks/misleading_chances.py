@@ -13,6 +13,7 @@ TASKS, SETS = 200, 10
 TOTALS, RIGHT_SHARES = (100, 200, 400), (0.3, 0.6, 0.9)
 MIXES = {
     "confidently wrong": ["wrong", "varied"],
+    "confidently wrong, and all at the end": ["wrong", "varied"],
     "confidently wrong, or easy": ["wrong", "easy", "varied"],
     "one right reply in six, as the model says": ["honest", "varied"],
 }
@@ -31,8 +32,10 @@ def replies(right_share: float, prompt: str) -> dict[str, float]:
     return {f"{'ok' if luck.random() < right_share else 'no'}{n}": 1 for n in range(20)}
 
 
-def share_of_turns(kinds: list[str], right_share: float, total: int, seed: int) -> float:
-    prompts = random.Random(seed).choices(kinds, k=TASKS)
+def share_of_turns(mix: str, right_share: float, total: int, seed: int) -> float:
+    prompts = random.Random(seed).choices(MIXES[mix], k=TASKS)
+    if mix.endswith("at the end"):
+        prompts.sort()
     tasks = [
         rt.Task(f"{kind} {n} {seed}", verify=lambda reply: reply.startswith("ok"))
         for n, kind in enumerate(prompts)
@@ -46,11 +49,11 @@ def share_of_turns(kinds: list[str], right_share: float, total: int, seed: int) 
 if __name__ == "__main__":
     print("| the other tasks are |", " | ".join(f"{total} calls" for total in TOTALS), "|")
     print("|---" * (1 + len(TOTALS)) + "|")
-    for name, kinds in MIXES.items():
+    for name in MIXES:
         cells = []
         for total in TOTALS:
             found = [
-                [share_of_turns(kinds, right, total, seed) for seed in range(100, 100 + SETS)]
+                [share_of_turns(name, right, total, seed) for seed in range(100, 100 + SETS)]
                 for right in RIGHT_SHARES
             ]
             cells.append(f"{min(map(fmean, found)):.0%} ({min(map(min, found)):.0%})")

@@ -468,6 +468,19 @@ def test_tasks_that_are_confidently_wrong_do_not_starve_the_others(policy, model
     assert solved["chance"] >= 0.85 * solved["turns"] > 10
 
 
+def test_turns_get_through_a_long_stretch_of_hopeless_tasks():
+    """As in a file that is sorted by kind. Each refutation makes the next wrong reply surer."""
+
+    def table(prompt):
+        wrong = {f"no {n}": 0.95 ** (n * (n + 20)) for n in range(8)}
+        return wrong if int(prompt) < 100 else {f"ok {n}": 1 for n in range(20)}
+
+    tasks = [rt.Task(str(n), verify=lambda reply: reply[:2] == "ok") for n in range(200)]
+    runs = rt.run(rt.TableModel(table), tasks, "best-first,best-first@turns", total_calls=180)
+    solved = runs.frame.groupby("arm")["solved"].sum()
+    assert solved["best-first@turns"] == 80 and solved["best-first"] >= 0.85 * 80
+
+
 def test_an_unlucky_start_does_not_end_the_order_by_chance():
     """Six of the eight surest replies are wrong. The next surest are right, in half the tasks."""
 

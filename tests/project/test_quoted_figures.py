@@ -61,6 +61,11 @@ def test_the_gains_of_one_budget():
     assert len(others) == 3
 
 
+def test_the_hedge_against_misleading_chances_costs_few_calls():
+    rows = table("budget", "times fewer")
+    assert int(rows[rows["arm"] == "ranking by chance"]["calls"].iloc[0]) <= 220
+
+
 def test_the_cost_of_likeliest():
     tokens = table("policies", "side checks")["reply tokens"]
     ratio = number(tokens["likeliest"]) / number(tokens["best-first"])

@@ -37,7 +37,8 @@ RECENT = 96
 ROUNDS_AHEAD = 8
 """For each call of a hedged wave, so many searches may draw."""
 FIRST_WAVE = 8
-"""A hedged line's first calls go by worth. No wave has more, or over a quarter of those so far."""
+"""A hedged line's first calls go by worth. A later wave has at most as many, or a quarter of the
+leading order's calls, so that a few lucky calls cannot win a large wave."""
 
 
 @dataclass(eq=False)
@@ -98,8 +99,10 @@ class Line:
         self.has_more = True
         """Whether calls were left when the latest wave set out."""
         self._is_hedged, self._waiting = is_hedged, 0
-        self._order = self._by_worth = _Order(doubt=1)
-        self._in_turns = _Order(doubt=2)
+        # Only turns get the benefit of the doubt, so they lead while both orders find nothing, as
+        # in a long stretch of hopeless tasks.
+        self._order = self._by_worth = _Order(doubt=0)
+        self._in_turns = _Order(doubt=1)
         self._served: list[Ticket] = []
         self._unused: list[int] = []
         self._joined = self._turns = self._replies = 0
@@ -154,7 +157,7 @@ class Line:
             # A poor start may be bad luck. So the less it trails, the more calls it keeps: as many
             # as lose that share of the accepts.
             share = min(0.5, share / (1 - other.promise / leader.promise))
-        owed, widest = int(share * made) - other.calls, max(FIRST_WAVE, made / 4)
+        owed, widest = int(share * made) - other.calls, max(FIRST_WAVE, leader.calls / 4)
         self._order = other if owed > 0 else leader
         return min(owed, widest) if owed > 0 else widest
 
