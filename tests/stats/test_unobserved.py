@@ -142,3 +142,12 @@ def test_tasks_that_repeat_one_another_count_once_in_a_comparison():
 def test_a_setting_that_a_function_would_never_get_cannot_be_compared():
     with pytest.raises(rt.InputError, match="never told of temperature"):
         rt.run(pytest.fail, questions(3), "vote,vote@1.5", no_worse=0.03)
+
+
+def test_an_error_with_no_text_is_said_to_have_no_reason(caplog):
+    rt.run(
+        lambda prompt: ERROR | {"text": ""} if prompt == "Q" else "1",
+        [rt.Task("Q", answer="1"), *questions(3)],
+        "vote",
+    )
+    assert "'Q': the model gave no reason" in caplog.text

@@ -54,6 +54,7 @@ def trouble(receipts: Sequence[Receipt]) -> str | None:
         named = ", ".join(f"{task!r:.60}" for task in tasks[:5])
         more = f" and {len(tasks) - 5} more" if len(tasks) > 5 else ""
         cause = next((e.text for e in failed[0].events if e.outcome == "error"), "")
+        cause = cause or "the model gave no reason"
         said.append(
             f"an error left unsolved the task{'s' * (len(tasks) > 1)} {named}{more}: {cause}"
         )
