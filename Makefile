@@ -72,8 +72,8 @@ pins: $(READY) ## Write requirements.txt again from pyproject.toml
 		--no-annotate --no-header --quiet -o requirements.txt
 
 .venv/.ready: requirements.txt pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit("ratchet needs Python 3.11 or later: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else "make needs Python 3.11 to 3.14, since some pinned packages have no wheels for others: make PYTHON=python3.14")'
+	$(PYTHON) -m venv --clear .venv
 	$(PY) -m pip install --quiet -r requirements.txt
 	$(PY) -m pip install --quiet --no-deps -e .
 	@touch $@

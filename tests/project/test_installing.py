@@ -4,6 +4,7 @@ import importlib
 import logging
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -164,3 +165,28 @@ def test_an_install_asks_for_one_back_end_at_most(system, chip, kernel, extra, w
     asked = [r for r in map(Requirement, listed) if not r.marker or r.marker.evaluate(here)]
     assert ["".join(r.extras) for r in asked if r.name == "mlx"] == wanted
     assert any(r.name == "mlx-lm" for r in asked) == bool(wanted)
+
+
+def test_mypy_needs_no_package_that_only_linux_installs():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    (optional,) = (each["module"] for each in project["tool"]["mypy"]["overrides"])
+    on_linux = {
+        Requirement(line).name for line in project["project"]["optional-dependencies"]["cpu"]
+    }
+    assert on_linux - {"mlx", "mlx-lm"} <= {name.removesuffix(".*") for name in optional}
+
+
+def test_make_names_the_pythons_that_it_takes_and_begins_afresh_with_another(tmp_path):
+    for name in ("Makefile", "requirements.txt", "pyproject.toml"):
+        shutil.copy(ROOT / name, tmp_path)
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.version_info = (3, 15, 0)")
+    (tmp_path / ".venv").mkdir()
+    (tmp_path / ".venv" / "left over").touch()
+
+    def make(python):
+        command = ["make", "-C", tmp_path, ".venv/.ready", f"PYTHON={python}", "PY=false"]
+        return subprocess.run(command, capture_output=True, text=True).stderr
+
+    assert "Python 3.11 to 3.14" in make(f"PYTHONPATH={tmp_path} {sys.executable}")
+    make(sys.executable)
+    assert not (tmp_path / ".venv" / "left over").exists()

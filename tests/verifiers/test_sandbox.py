@@ -69,6 +69,14 @@ def test_libraries_and_its_own_folder_work():
     assert verdict(f"{uses}def f(): return numpy.loadtxt('a')")
 
 
+def test_a_mac_is_given_both_ends_of_a_link_and_homebrews_programs(tmp_path, monkeypatch):
+    (tmp_path / "target").mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / "target")
+    monkeypatch.setattr(sandbox, "SYSTEM", str(tmp_path / "link"))
+    assert {str(tmp_path / "link"), str(tmp_path / "target")} <= {*sandbox._libraries.__wrapped__()}
+    assert "/opt/homebrew/bin" in sandbox.bare_environment("")["PATH"].split(":")
+
+
 def test_more_folders_can_be_allowed(secret):
     reads, writes = (f"{RIGHT}open({str(secret)!r}, {mode!r})" for mode in "ra")
     assert "--allow-read" in verdict(reads).feedback

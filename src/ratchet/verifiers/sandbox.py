@@ -114,7 +114,8 @@ SYSTEM = """
     /etc/mime.types /etc/passwd /etc/group
     /dev/random /dev/urandom /dev/zero /sys/devices/system/cpu
     /System/Library /Library/Frameworks /private/var/db/timezone /private/var/select
-    /opt/homebrew/Cellar /opt/homebrew/lib /opt/homebrew/opt /usr/local/Cellar /usr/local/opt
+    /opt/homebrew/bin /opt/homebrew/Cellar /opt/homebrew/lib /opt/homebrew/opt
+    /usr/local/Cellar /usr/local/opt
 """
 """Programs and libraries. Not all of /usr, since containers keep projects in /usr/src."""
 DENIED = "the sandbox may have refused this; --allow-read and --allow-write open more folders"
@@ -170,7 +171,7 @@ def sandbox_of(given: bool | Sandbox) -> Sandbox | None:
 
 def bare_environment(folder: str) -> dict[str, str]:
     """None of the user's variables, and ratchet's own Python first on the path."""
-    path = [str(Path(sys.executable).parent), "/usr/local/bin", os.defpath]
+    path = [str(Path(sys.executable).parent), "/opt/homebrew/bin", "/usr/local/bin", os.defpath]
     return {"PATH": os.pathsep.join(path), "HOME": folder, "TMPDIR": folder}
 
 
@@ -189,7 +190,8 @@ def _libraries() -> list[str]:
     prefixes = sys.prefix, sys.base_prefix
     python = [os.path.join(prefix, part) for prefix in prefixes for part in parts]
     paths = [*SYSTEM.split(), *python, sysconfig.get_path("stdlib"), *site.getsitepackages()]
-    return sorted({os.path.realpath(path) for path in paths if os.path.exists(path)})
+    existing = [path for path in paths if os.path.exists(path)]
+    return sorted({*existing, *map(os.path.realpath, existing)})  # macOS needs a link's both ends
 
 
 def require_confinement() -> None:

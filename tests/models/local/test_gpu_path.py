@@ -11,7 +11,7 @@ from support.forward_pass import logits_of
 from support.places import ROOT
 from support.tiny_models import in_16_and_32_bits, tiny
 
-from ratchet.models.local.networks import network_for, shared_cache
+from ratchet.models.local.networks import network_for, pools, shared_cache
 from ratchet.models.local.networks.shared_cache import GatheringCache
 from ratchet.models.local.networks.slots import Slots
 from ratchet.sampler.tree import Node, Tree
@@ -89,6 +89,52 @@ def test_bfloat16_moves_logits_by_its_own_rounding_and_no_more():
     plain = np.array(half(mx.array(paths))[:, -1].astype(mx.float32))
     found = np.array(logits_of(Tree(network_for(half)), paths))
     assert 0 < np.abs(found - truth).mean() < 1.5 * np.abs(plain - truth).mean()
+
+
+def one_step(q, keys, values):
+    """The last position's attention for each row, by pages. They are (rows, heads, length, dim)."""
+    rows, _, length, _ = keys.shape
+    paths = np.arange(rows * length).reshape(rows, length)
+    pool, batch = pools.PagedPool(), pools.Batch.__new__(pools.Batch)
+    vars(batch).update(length=1, paths=list(paths), own=paths.ravel(), _pages={})
+    pool.write(batch, keys, values)
+    return np.array(pool.attend(batch, q, 0.3, None, None).astype(mx.float32))
+
+
+def exact_attention(*arrays):
+    q, keys, values = (np.array(x.astype(mx.float32), np.float64) for x in arrays)
+    scores = 0.3 * q @ keys.swapaxes(2, 3)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True) @ values
+
+
+@pytest.fixture
+def gather_mm_of_a_gpu(monkeypatch):
+    """It takes 16 bits, gives its inputs' dtype, and has CUDA's limit on the grid."""
+    of_the_cpu = mx.gather_mm
+
+    def gather_mm(a, b, rhs_indices):
+        assert rhs_indices.size <= 65_535
+        product = of_the_cpu(a.astype(mx.float32), b.astype(mx.float32), rhs_indices=rhs_indices)
+        return product.astype(mx.result_type(a.dtype, b.dtype))
+
+    monkeypatch.setattr(mx, "gather_mm", gather_mm)
+    monkeypatch.setattr(pools, "can_page", lambda dtype: True)
+
+
+@pytest.mark.parametrize("dtype", [mx.bfloat16, mx.float16])
+def test_attention_scores_near_3000_keep_their_differences(gather_mm_of_a_gpu, dtype):
+    rng = np.random.default_rng(0)
+    q, keys, values = (rng.normal(size=(2, 2, length, 16)) for length in (1, 48, 48))
+    q[..., 0] = keys[..., 0] = 100
+    arrays = [mx.array(x).astype(dtype) for x in (q, keys, values)]
+    assert np.abs(one_step(*arrays) - exact_attention(*arrays)).max() < 0.02
+
+
+def test_256_rows_of_512_tokens_keep_within_cudas_grid(gather_mm_of_a_gpu):
+    rng = np.random.default_rng(0)
+    arrays = [mx.array(rng.normal(size=(256, 8, n, 2)), mx.float32) for n in (1, 512, 512)]
+    assert np.abs(one_step(*arrays) - exact_attention(*arrays)).max() < 1e-4
 
 
 def test_it_needs_no_onnxruntime():

@@ -96,6 +96,8 @@ class Batch:
 # Arrays come and go in mlx-lm's layout, (rows, heads, positions, dim).
 
 GROWTH = 1.25
+MOST_PRODUCTS = 65_535
+"""In one `gather_mm`, which has one for each row, key head and page. It is CUDA's grid limit."""
 
 
 def mask_of(batch: Batch, window: int | None) -> mx.array:
@@ -111,7 +113,11 @@ def can_page(dtype: mx.Dtype) -> bool:
 
 
 class PagedPool:
-    """A step reads keys and values where they lie, a page at a time."""
+    """A step reads keys and values where they lie, a page at a time.
+
+    Keys are held in float32, since `gather_mm` gives scores in the dtype of its inputs. In
+    bfloat16, a score near 3,000 is rounded to a multiple of 16.
+    """
 
     def __init__(self) -> None:
         self.arrays: list[mx.array] = []  # keys and values: (kv heads, slots, dim)
@@ -121,7 +127,7 @@ class PagedPool:
         return sum(array.nbytes // array.shape[1] for array in self.arrays)
 
     def write(self, batch: Batch, keys: mx.array, values: mx.array) -> None:
-        new = [x.swapaxes(0, 1).flatten(1, 2) for x in (keys, values)]
+        new = [x.swapaxes(0, 1).flatten(1, 2) for x in (keys.astype(mx.float32), values)]
         arrays = self.arrays or [mx.zeros((len(x), 0, x.shape[2]), x.dtype) for x in new]
         needed, size = int(batch.own.max()) + 1, arrays[0].shape[1]
         if size < needed:
@@ -134,41 +140,49 @@ class PagedPool:
     def gather(self, batch: Batch) -> tuple[mx.array, mx.array]:
         """A copy for each row."""
         keys, values = (array[:, mx.array(batch.visible)].swapaxes(0, 1) for array in self.arrays)
-        return keys, values
+        return keys.astype(values.dtype), values
 
     def attend(
         self, batch: Batch, q: mx.array, scale: float, window: int | None, sinks: mx.array | None
     ) -> mx.array:
         if batch.length == 1 and can_page(q.dtype):
-            return self._attend_by_pages(q * scale, *batch.pages(window), sinks)
+            pages, mask = batch.pages(window)
+            if rows := MOST_PRODUCTS // (len(self.arrays[0]) * pages.shape[1]):
+                parts = (slice(start, start + rows) for start in range(0, len(q), rows))
+                mixed = [
+                    self._attend_by_pages(q[p], scale, pages[p], mask[p], sinks) for p in parts
+                ]
+                return mx.concatenate(mixed)
         # One copy serves all the positions of a prompt.
         return mx.fast.scaled_dot_product_attention(
             q, *self.gather(batch), scale=scale, mask=mask_of(batch, window), sinks=sinks
         )
 
     def _attend_by_pages(
-        self, q: mx.array, pages: mx.array, mask: mx.array, sinks: mx.array | None
+        self, q: mx.array, scale: float, pages: mx.array, mask: mx.array, sinks: mx.array | None
     ) -> mx.array:
         rows, heads, _, dim = q.shape
         kv_heads, slots, _ = self.arrays[0].shape
         keys, values = (array.reshape(-1, PAGE, array.shape[-1]) for array in self.arrays)
         # (rows, kv heads, pages): the page of keys that each product takes
         which = pages[:, None] + mx.arange(kv_heads, dtype=mx.uint32)[:, None] * (slots // PAGE)
-        q = q.reshape(rows, kv_heads, 1, -1, dim)
-        scores = mx.gather_mm(q, keys.swapaxes(1, 2), rhs_indices=which)
+        q = q.astype(mx.float32).reshape(rows, kv_heads, 1, -1, dim)
+        scores = mx.gather_mm(q, keys.swapaxes(1, 2), rhs_indices=which) * scale
         scores = mx.where(mask[:, None, :, None], scores, -math.inf)  # (…, pages, group, PAGE)
         weights = _softmax(scores.swapaxes(2, 3).reshape(rows, heads, -1), sinks)
         weights = weights.reshape(rows, kv_heads, heads // kv_heads, -1, PAGE).swapaxes(2, 3)
-        by_page = mx.gather_mm(weights, values, rhs_indices=which)
-        return by_page.sum(axis=2).reshape(rows, heads, 1, -1)
+        by_page = mx.gather_mm(weights.astype(values.dtype), values, rhs_indices=which)
+        return (
+            by_page.astype(mx.float32).sum(axis=2).astype(values.dtype).reshape(rows, heads, 1, -1)
+        )
 
 
 def _softmax(scores: mx.array, sinks: mx.array | None) -> mx.array:
     """scores: (rows, heads, keys). A sink is one more score, with no value behind it."""
     if sinks is None:
-        return mx.softmax(scores, axis=-1, precise=True)
+        return mx.softmax(scores, axis=-1)
     extra = mx.broadcast_to(sinks[:, None].astype(scores.dtype), (*scores.shape[:2], 1))
-    return mx.softmax(mx.concatenate([scores, extra], axis=-1), axis=-1, precise=True)[..., :-1]
+    return mx.softmax(mx.concatenate([scores, extra], axis=-1), axis=-1)[..., :-1]
 
 
 class NumpyPool:
