@@ -121,6 +121,19 @@ def browser():
 
 
 @pytest.fixture
+def pauses(monkeypatch):
+    """The waits between a request's attempts, which take no time. Nor is an outage waited out."""
+    asked_for = []
+
+    async def pause(seconds):
+        asked_for.append(seconds)
+
+    monkeypatch.setattr("ratchet.models.server.requests.pause", pause)
+    monkeypatch.setattr("ratchet.models.server.requests.LONGEST_OUTAGE", 0)
+    return asked_for
+
+
+@pytest.fixture
 def mock_server():
     with ChatServer() as server:
         yield server

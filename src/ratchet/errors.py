@@ -5,6 +5,7 @@ import re
 from functools import lru_cache
 from itertools import count
 from numbers import Real
+from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -14,7 +15,12 @@ class InputError(ValueError):
 
 
 class RunError(RuntimeError):
-    """The input was fine, but the run could not go on."""
+    """The input was fine, but the run could not go on.
+
+    Whatever stops `rt.run`, an interrupt included, has the tasks that finished as its `runs`.
+    """
+
+    runs: Any = None
 
 
 class BadSetup(InputError, RunError):
@@ -23,6 +29,10 @@ class BadSetup(InputError, RunError):
 
 class PromptRefused(InputError, RunError):
     """A model or a judge cannot take one task's prompt. In a run, that fails one search alone."""
+
+
+ABOUT_ONE_CALL = "The model's function raised this."
+"""A note on an exception. In a run, such an exception fails one search alone."""
 
 
 def broken_download(model: str, error: Exception) -> RunError:

@@ -51,7 +51,7 @@ def set_up(server, judged, **behaviour):
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr("ratchet.models.server.responses.LONGEST_PAUSE", 0.001)
+    monkeypatch.setattr("ratchet.models.server.failures.LONGEST_PAUSE", 0.001)
 
 
 POLICIES = ["iid", "rejection", "refine", "commonest", "vote", "adaptive-vote"]

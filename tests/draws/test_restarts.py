@@ -25,7 +25,7 @@ def drawn(runs):
 
 @pytest.fixture
 def start(mock_server, tmp_path, monkeypatch):
-    monkeypatch.setattr("ratchet.models.server.responses.LONGEST_PAUSE", 0.001)
+    monkeypatch.setattr("ratchet.models.server.failures.LONGEST_PAUSE", 0.001)
     mock_server.respond = Wordy(digits)
 
     def start(policy, store="store", **total):

@@ -112,7 +112,7 @@ def test_format_1_opens_whole_and_loads_no_model(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"format":"ratchet-draws","version":4}\n', r":1: store format 4.*upgrade"),
+        ('{"format":"ratchet-draws","version":99}\n', r":1: store format 99.*upgrade"),
         ('{"task": 1}\n', r":1: not a file of ratchet draws"),
     ],
 )

@@ -3,6 +3,8 @@
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import zip_longest
+from typing import NamedTuple
 
 HANG_UP = object()
 CONTINUING = ("llamacpp", "vllm", "sglang", "library")
@@ -21,6 +23,42 @@ def completion(*messages, finish="stop", prompt=10, reply=2, reasoning=None):
     return 200, json.dumps({"choices": choices, "usage": usage}).encode()
 
 
+class Events(list):
+    """A response that is a stream of these."""
+
+
+class Dropped(NamedTuple):
+    """A response whose stream ends after so many events."""
+
+    response: tuple
+    events: int
+
+
+def chunks_of(completion, with_usage):
+    """As OpenAI streams it: the choices side by side, three letters at a time, and then usage."""
+
+    def deltas(choice):
+        yield {"delta": {"role": "assistant"}}
+        for name, said in choice["message"].items():
+            if isinstance(said, str) and name != "role":
+                size = max(3, len(said) // 20)
+                yield from (
+                    {"delta": {name: said[i : i + size]}} for i in range(0, len(said), size)
+                )
+            elif said and name == "content":
+                yield from ({"delta": {name: [part]}} for part in said)
+        for index, call in enumerate(choice["message"].get("tool_calls") or ()):
+            name, text = call["function"]["name"], call["function"]["arguments"]
+            for function in ({"name": name}, {"arguments": text[:3]}, {"arguments": text[3:]}):
+                yield {"delta": {"tool_calls": [{"index": index, "function": function}]}}
+        yield {"delta": {}, "finish_reason": choice["finish_reason"] or "stop"}
+
+    for row in zip_longest(*map(deltas, completion["choices"])):
+        yield from ({"choices": [{"index": i, **delta}]} for i, delta in enumerate(row) if delta)
+    if with_usage:
+        yield {"choices": [], "usage": completion.get("usage")}
+
+
 def anthropic_message(text):
     content, usage = [{"type": "text", "text": text}], {"input_tokens": 10, "output_tokens": 2}
     message = {"role": "assistant", "content": content, "stop_reason": "end_turn", "usage": usage}
@@ -36,13 +74,17 @@ def asked(body):
     return body["messages"][-1]["content"]
 
 
+def is_a_probe(body):
+    return body.get("messages", body.get("input"))[-1].get("content") == "Say OK."
+
+
 def is_a_trial(body):
-    turns = [message["content"] for message in body["messages"]]
+    turns = [message["content"] for message in body.get("messages", ()) if "content" in message]
     return "Name three colours." in turns and "logprobs" not in body
 
 
 class ChatServer(ThreadingHTTPServer):
-    """`respond(body)` gives a reply's text, (status, message), or `HANG_UP`.
+    """`respond(body)` gives a reply's text, (status, message), `Events`, `Dropped` or `HANG_UP`.
 
     A message in bytes is the whole body. `owner` is the `owned_by` in its list of models,
     and `entry` has more fields for that. Requests that only try the server are kept in `trials`,
@@ -56,7 +98,7 @@ class ChatServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.requests, self.headers, self.owner = [], [], None
-        self.get_headers, self.entry = [], {}
+        self.get_headers, self.entry, self.paths = [], {}, []
         self.respond = lambda body: str(body["seed"] % 5)
         self.in_flight, self.most_in_flight = [], 0
         self.trials, self.on_trial = [], self._usual_trial
@@ -95,6 +137,7 @@ class Handler(BaseHTTPRequestHandler):
             body | {"authorization": self.headers["Authorization"]}
         )
         server.headers.append(self.headers)
+        server.paths.append(self.path)
         server.in_flight.append(self)
         server.most_in_flight = max(server.most_in_flight, len(server.in_flight))
         try:
@@ -103,10 +146,23 @@ class Handler(BaseHTTPRequestHandler):
             server.in_flight.remove(self)
         if said is HANG_UP:
             return
+        said, events = said if isinstance(said, Dropped) else (said, None)
+        if isinstance(said, Events):
+            return self.stream(said)
         if not isinstance(said, tuple):
             choice = {"finish_reason": "stop", "message": {"role": "assistant", "content": said}}
             said = 200, json.dumps({"choices": [choice], "usage": {"total_tokens": 11}}).encode()
+        if body.get("stream") and said[0] == 200 and said[1][:11] == b'{"choices":':
+            chunks = chunks_of(json.loads(said[1]), "stream_options" in body)
+            return self.stream([*chunks, "[DONE]"][:events])
         self.send(*said if isinstance(said[1], bytes) else error(*said))
+
+    def stream(self, events):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        data = (event if event == "[DONE]" else json.dumps(event) for event in events)
+        self.wfile.write("".join(f": keep-alive\n\ndata: {each}\n\n" for each in data).encode())
 
     def send(self, status, data):
         self.send_response(status)

@@ -80,7 +80,7 @@ QUOTED = '"' + json.dumps(CHAT).replace('"', '""') + '"'
 )
 def test_files_as_people_have_them(write, name, content):
     (task,) = rt.tasks.load(write(name, content))
-    assert (task.messages, task.gold, task.prefill) == (CHAT, "9", "")
+    assert ([turn.plain for turn in task.turns], task.gold, task.prefill) == (CHAT, "9", "")
 
 
 @pytest.mark.parametrize(

@@ -172,7 +172,8 @@ def test_a_schema_that_a_server_refuses_is_asked_for_in_the_prompt_alone(mock_se
     mock_server.respond, model = respond, rt.load("m", server=mock_server.url)
     for schema in (SCHEMA | {"title": "Odd"}, SCHEMA):
         assert rt.solve(model, rt.Task("Who?", schema=schema)).value["age"] == 3
-    assert ["response_format" in body for body in mock_server.requests] == [True, False, True]
+    enforced = ["response_format" in body for body in mock_server.requests]
+    assert enforced == [True, True, False, True]
 
 
 def test_a_function_may_take_the_schema():

@@ -196,7 +196,8 @@ def test_an_export_keeps_calls_and_results_and_loads_as_the_same_task(tmp_path):
     assert made == [call("Lima"), call()] and row["tools"] == pair["tools"]
     assert pair["rejected"][0]["tool_calls"][0]["function"] == call("Rome")
     (again,) = rt.tasks.load(tmp_path / "sft.jsonl")
-    assert (again.turns, again.form.tools, again.gold) == (task.turns, task.form.tools, task.gold)
+    assert [turn.plain for turn in again.turns] == [turn.plain for turn in task.turns]
+    assert (again.form.tools, again.gold) == (task.form.tools, task.gold)
 
 
 def test_a_files_gold_answers_may_be_calls_or_words():
@@ -229,3 +230,53 @@ def test_a_local_models_own_syntax_is_read_by_its_parser():
     reply = f"Look.\n<tool_call>\n<function=weather>\n{parameters}</function>\n</tool_call>"
     assert Text.with_calls(text, reply, tools) == f"Look.\n{json.dumps(call(days=2))}"
     assert Text.with_calls(text, "<tool_call>?", tools) == "<tool_call>?"
+
+
+THOUGHT = '<|channel|>analysis<|message|>Perhaps {"name": "weather"}.<|end|><|start|>assistant'
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        f"{THOUGHT}<|channel|>commentary to=functions.weather <|constrain|>json",
+        f"{THOUGHT} to=functions.weather<|channel|>commentary json",
+        " to=functions.weather<|channel|>commentary json",
+    ],
+)
+@pytest.mark.parametrize("end", ["<|call|>", ""])
+def test_a_call_in_the_harmony_format_is_read(header, end):
+    reply = f'{header}<|message|>{{"city": "Oslo"}}{end}'
+    assert rt.solve(script(reply), rt.Task("Rain?", tools=[weather]), calls=1).value["name"]
+    assert rt.Task("Rain?", tools=[weather], answer=call()).verdict(reply)
+
+
+def parameters_sent(server, parameters):
+    task = rt.Task("Go.", tools=[{"name": "go", "parameters": parameters}])
+    rt.solve(rt.load("m", server=server.url), task, calls=1)
+    return server.requests[-1]["tools"][0]["function"]["parameters"]
+
+
+def test_a_server_gets_a_tools_references_inlined(mock_server):
+    defined = {"Unit": {"enum": ["c", "f"]}, "List": {"items": {"$ref": "#/$defs/Unit"}}}
+    fields = {"a": {"$ref": "#/$defs/Unit", "default": "c"}, "b": {"$ref": "#/$defs/List"}}
+    assert parameters_sent(mock_server, {"$defs": defined, "properties": fields}) == {
+        "properties": {"a": {"enum": ["c", "f"], "default": "c"}, "b": {"items": defined["Unit"]}}
+    }
+
+
+def test_references_that_recur_or_multiply_keep_their_definitions(mock_server):
+    tree = {"Node": {"items": {"$ref": "#/$defs/Node"}}}
+    doubling = {f"{i}": {"anyOf": [{"$ref": f"#/$defs/{i + 1}"}] * 2} for i in range(40)} | {
+        "40": {}
+    }
+    for defined in (tree, doubling):
+        given = {"$defs": defined, "properties": {"a": {"$ref": f"#/$defs/{next(iter(defined))}"}}}
+        sent = parameters_sent(mock_server, given)
+        assert sent["$defs"] == defined and len(json.dumps(sent)) < 20_000
+
+
+def test_tool_choice_goes_only_with_tools(mock_server):
+    model = rt.load("m", server=mock_server.url, extra_body={"tool_choice": "required"})
+    for tools in ([weather], ()):
+        rt.solve(model, rt.Task("Rain?", tools=tools, answer="no"), policy="iid", calls=1)
+    assert [body.get("tool_choice") for body in mock_server.requests] == ["required", None]

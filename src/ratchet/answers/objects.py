@@ -138,10 +138,18 @@ ARGUMENTS = ("arguments", "parameters", "input", "args")
 """As OpenAI, Llama, Anthropic and Gemini name them."""
 _ATTEMPT = re.compile(r"""["']?name["']?\s*+:""")
 _MARK = re.compile(r"<\|?/?(?:tool_calls?|function)\b|\[TOOL_CALLS\]|<\|python_tag\|>")
+_HARMONY = re.compile(
+    r"(?:assistant|commentary|analysis|\A)\s*+to=functions\.([\w.-]++)[\w\s<|>]{0,80}?"
+    r"<\|message\|>(.*?)(?:<\|(?:call|end)\|>|\Z)",
+    re.S,
+)
+"""The format of gpt-oss, which names the tool in the header of a message."""
 
 
 def calls_in(reply: str, tools: Container[str]) -> list[Call]:
     """In order. A `ValueError` says why an attempt at one cannot be read."""
+    if harmony := _HARMONY.findall(reply):
+        return [call_of({"name": name, "arguments": arguments}) for name, arguments in harmony]
     calls: list[Call] = []
     for span in all_spans(reply):
         try:

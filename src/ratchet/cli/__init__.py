@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import shlex
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -26,6 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     warnings = logging.StreamHandler()
     warnings.addFilter(lambda record: record.name != "ratchet.telemetry")  # the output has those
     logging.basicConfig(format="ratchet: warning: %(message)s", handlers=[warnings])
+    if arguments is None:  # a job that is asked to end writes its results, as after Ctrl-C
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         options = build_parser().parse_args(words)
         from ratchet.cli.running import execute

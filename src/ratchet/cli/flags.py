@@ -29,6 +29,12 @@ def numbers(text: str) -> list[float]:
     return [float(part) for part in text.split(",") if part.strip()]
 
 
+def prices(text: str) -> list[float] | dict[str, float]:
+    """Read numbers in order, as in 3,15, or by name, as in input=3,output=15,cached=0.3."""
+    named = (part.split("=") for part in text.split(","))
+    return {name.strip(): float(price) for name, price in named} if "=" in text else numbers(text)
+
+
 def json_object(text: str) -> dict[str, Any]:
     try:
         value = json.loads(text)
@@ -68,7 +74,12 @@ def add_model(parser: argparse.ArgumentParser, optional: bool = False) -> None:
     add_count(group, "--max-tokens", None, "the limit on a reply (default: raised as replies need)")
     add(group, "--stop TEXT", "ends a reply; \\n is a new line; may be repeated", action="append")
     add(group, "--no-thinking", "ask the model not to think", dest="thinking", action="store_false")
-    add(group, "--prices IN,OUT", "of a million prompt and reply tokens", type=numbers)
+    add(
+        group,
+        "--prices IN,OUT",
+        "of a million tokens; or input=3,output=15,cached=0.3,cache_write=3.75",
+        type=prices,
+    )
     add(group, "--seed", type=int, default=0)
     add(group, "--store DIR", "where draws are kept", default=STORE)
     add(group, "--no-store", "keep no draws", dest="store", action="store_const", const=None)
@@ -181,7 +192,7 @@ def add_tasks(
     add(group, "--step REF", "file.py:function that checks a partial reply")
     add(group, "--judge-server URL", "the judge's own server")
     add(group, "--judge-api-key-env NAME", "the variable with its key")
-    add(group, "--judge-prices IN,OUT", "as --prices, for the judge", type=numbers)
+    add(group, "--judge-prices IN,OUT", "as --prices, for the judge", type=prices)
     add(
         group,
         "--refutes",
@@ -333,7 +344,7 @@ def add_other_side(parser: argparse.ArgumentParser) -> None:
     add(group, "--b-server URL", "or 'none' for a local model")
     add(group, "--b-api-key-env NAME")
     add(group, "--b-extra-body JSON", type=json_object)
-    add(group, "--b-prices IN,OUT", type=numbers)
+    add(group, "--b-prices IN,OUT", type=prices)
     add(group, "--b-system TEXT")
     add(group, "--b-temperature T", type=float)
     add(group, "--b-policy POLICY")

@@ -433,4 +433,4 @@ def logs_in(typed: Sequence[str], options: Namespace) -> list[Log]:
 
 def _add_log_flags(parser: Parser) -> None:
     flags.add_log(parser)
-    parser.add_argument("--prices", type=flags.numbers)
+    parser.add_argument("--prices", type=flags.prices)

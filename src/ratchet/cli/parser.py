@@ -189,7 +189,7 @@ def build_parser() -> argparse.ArgumentParser:
     for name in ("calls", "pool", "sure", "lead"):
         flags.add_limit(parser, name)
     flags.add_cascade(parser, LOGS)
-    add(parser, "--prices IN,OUT", "of a million tokens", type=flags.numbers)
+    add(parser, "--prices IN,OUT", "of a million tokens", type=flags.prices)
     flags.add_total_calls(parser)
     add(
         parser,

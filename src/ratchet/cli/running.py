@@ -26,6 +26,7 @@ from ratchet.studies.ablation.own_parts import PARTS
 from ratchet.studies.ablation.scorecard import Scorecard
 from ratchet.studies.checks.verifier import Findings
 from ratchet.studies.confidence.calibration import Calibration
+from ratchet.studies.solutions import Solutions
 
 # Results as terminal text, JSON and CSV. A model's text stays text in each.
 
@@ -148,7 +149,7 @@ def _output_files(options: Namespace) -> dict[str, Path]:
 def _runs_of(result: Result) -> Runs:
     """Of solve, ab or versus."""
     behind: Any = result.sides[0] if isinstance(result, Comparison) else result
-    runs: Runs = behind.runs
+    runs: Runs = getattr(behind, "runs", behind)
     return runs
 
 
@@ -169,10 +170,9 @@ def _write(result: Result, flag: str, path: Path, options: Namespace, command_li
         result.to_html(path, command_line)
 
 
-def _write_all(
-    result: Result, files: dict[str, Path], options: Namespace, command_line: str
-) -> None:
-    """One file that fails does not cost the others."""
+def _report(result: Result, files: dict[str, Path], options: Namespace, command_line: str) -> None:
+    """Show a result, and write its files. One that fails does not cost the others."""
+    show(as_json(result.to_dict()) if options.json else as_text(result))
     failures = []
     for flag, path in files.items():
         try:
@@ -198,10 +198,18 @@ def execute(options: Namespace, command_line: str) -> int:
         raise InputError(f"--review works with {', '.join(SEARCHING)}, which can wait for a person")
     files = _output_files(options)
     # A user's verifier may print, and standard output is for the result.
-    with redirect_stdout(sys.stderr), executor_of(options) as executor:
-        result = COMMANDS[options.command](options, executor)
-    show(as_json(result.to_dict()) if options.json else as_text(result))
-    _write_all(result, files, options, command_line)
+    try:
+        with redirect_stdout(sys.stderr), executor_of(options) as executor:
+            result = COMMANDS[options.command](options, executor)
+    except BaseException as error:
+        if (runs := getattr(error, "runs", None)) and options.command in SEARCHING:
+            result = Solutions(runs, runs.setup) if options.command == "solve" else runs
+            try:
+                _report(result, files, options, command_line)
+            except RunError as unwritten:  # it must not hide why the run stopped
+                print("ratchet:", printable(unwritten), file=sys.stderr)
+        raise
+    _report(result, files, options, command_line)
     if isinstance(result, Findings) and result.failed:
         raise RunError(result.headline)
     if options.command in SEARCHING and _has_work_left(_runs_of(result), options.command):

@@ -5,12 +5,12 @@ import json
 import math
 import os
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from ratchet.errors import InputError, require_positive, warn_once
-from ratchet.tasks.messages import Turn
+from ratchet.tasks.messages import Message
 
 Tokens = tuple[int, ...]
 DEFAULT_MAX_TOKENS = 256
@@ -104,9 +104,9 @@ class Query:
     prompt: str
     prefill: str
     sampling: Sampling
-    earlier: tuple[Turn, ...] = ()
+    earlier: tuple[Message, ...] = ()
     """The conversation before the prompt."""
-    later: tuple[Turn, ...] = ()
+    later: tuple[Message, ...] = ()
     """Tool calls and their results, after it."""
     schema: str = ""
     tools: str = ""
@@ -115,15 +115,25 @@ class Query:
     """Who set the token limit: the user, on the "model" or the "task", or else the "default"."""
     settled: Callable[[str], bool] | None = None
     """Whether a reply that is cut off here has its answer already."""
+    message: Message | None = None
+    """The user's message that holds the prompt, if it has more to it than a text."""
 
     @property
-    def turns(self) -> list[Turn]:
-        return [*self.earlier, Turn("user", self.prompt), *self.later]
+    def turns(self) -> list[Message]:
+        asked = self.message or Message(role="user")
+        return [*self.earlier, asked.saying(self.prompt), *self.later]
+
+    @property
+    def plain(self) -> "Query":
+        """The same query, whose messages have only the fields that every server knows."""
+        earlier, later = (tuple(m.plain for m in side) for side in (self.earlier, self.later))
+        return replace(self, earlier=earlier, later=later, message=None)
 
     @property
     def _context(self) -> list[object]:
-        of_tools = [self.later, self.schema, self.tools]
-        return [*self.earlier, *[of_tools] * any(of_tools)]
+        of_tools = [[m.key for m in self.later], self.schema, self.tools]
+        own = [{"message": self.message}] if self.message else []
+        return [*(m.key for m in self.earlier), *[of_tools] * any(of_tools), *own]
 
     @cached_property
     def id(self) -> str:
@@ -151,11 +161,21 @@ class Usage(NamedTuple):
     reasoning: int = 0
     request: int | None = None
     """Names the request, where one made several draws. The usage of each has the whole prompt."""
+    cached: int = 0
+    cache_write: int = 0
+    """The parts of the prompt that were read from the provider's cache, and written to it."""
+    cost: float | None = None
+    """The draw's share of what the provider said that the request cost, if it did."""
 
     @property
     def output(self) -> int:
         """The reply with its reasoning."""
         return self.total - (self.prompt or 0)
+
+    @property
+    def without_prompt(self) -> "Usage":
+        """What a draw adds to a request whose prompt is paid for."""
+        return Usage(self.output, self.prompt and 0, self.reasoning, cost=self.cost)
 
 
 class Label(NamedTuple):

@@ -16,17 +16,17 @@ from typing import Any, NamedTuple, Self
 
 from ratchet.answers import resolve
 from ratchet.answers.key import WITHHELD, settles
-from ratchet.draws.draw import DEFAULT_MAX_TOKENS, Draw, Query, Rendered, Sampling, Usage, digest
+from ratchet.draws.draw import DEFAULT_MAX_TOKENS, Draw, Query, Rendered, Sampling, digest
 from ratchet.draws.spending import Prices, Size
 from ratchet.draws.store import Item, Store
-from ratchet.draws.store_files import AGAIN, Slot
+from ratchet.draws.store_files import AGAIN, Slot, usage_in
 from ratchet.draws.token_limit import TokenLimit
-from ratchet.draws.totals import amount_of, current_tabs, run_total, tokens_of
+from ratchet.draws.totals import amount_of, current_tabs, run_total, usage_of
 from ratchet.draws.verdicts import Verdicts
 from ratchet.errors import PromptRefused
 from ratchet.runtime.jobs import Job, run
 from ratchet.tasks.form import Form
-from ratchet.tasks.messages import Turn, as_prompt, with_system
+from ratchet.tasks.messages import Message, as_prompt, with_system
 from ratchet.tasks.task import Suggested, Task
 
 Folder = str | os.PathLike[str]
@@ -146,7 +146,13 @@ class Model(ABC):
         asked = (task.prompt if prompt is None else prompt) + form.instruction
         context = task.earlier, task.later, form.schema, form.tools
         settled = None if task.form else settles(resolve(task.key))
-        return Query(asked, task.prefill, sampling, *context, self._limit_by(task), settled)
+        given = task.turns[len(task.earlier)]
+        message = None if given == given.plain else given
+        query = Query(
+            asked, task.prefill, sampling, *context, self._limit_by(task), settled, message
+        )
+        is_plain = not task.messages or query == query.plain
+        return query if is_plain or not self.store.was_sent_plain(query) else query.plain
 
     def _limit_by(self, task: Task) -> str:
         """The families' short limits are sized for local models, and stand there."""
@@ -183,7 +189,7 @@ class Model(ABC):
         if total.limits_spending:
             stored = self.store.get(slot)
             if isinstance(stored, dict):  # only a server's ranking has usage
-                stored = Draw("", usage=Usage(stored.get("usage", 0), stored.get("prompt_usage")))
+                stored = Draw("", usage=usage_in(stored))
             await total.use_draw(self, slot, stored, partial(self.most, query))
         return await self.store.fetch(query, slot, make, self.render)
 
@@ -230,7 +236,7 @@ class Model(ABC):
         query = self._reply_query(prompt, index)
         draw = await self.draw(query, 0, index)
         for tab in current_tabs():
-            tab.add_judged((self.origin, query.id, index), amount_of(self, *tokens_of([draw])))
+            tab.add_judged((self.origin, query.id, index), amount_of(self, usage_of([draw])))
         if draw.finish == "error":
             raise PromptRefused(draw.text)
         return draw
@@ -255,9 +261,9 @@ class Model(ABC):
         return {**self.identity, "kind": type(self).__name__, **sampling, **weights}
 
     def _priced(self) -> dict[str, Any]:
-        return {"prices": self.prices._asdict()} if self.prices else {}
+        return {"prices": self.prices.given} if self.prices else {}
 
-    def turns(self, query: Query) -> list[Turn]:
+    def turns(self, query: Query) -> list[Message]:
         """For a model that cannot continue a reply, so that a prefill ends the user's message."""
         asked = (
             replace(query, prompt=f"{query.prompt}\n{query.prefill}") if query.prefill else query

@@ -13,28 +13,44 @@ from ratchet.errors import InputError
 TEMPLATE_TOKENS, TURN_TOKENS = 64, 8
 """The most that a chat template is taken to add: to a prompt, and to each of its turns."""
 
+CACHE_WRITE_RATE = 1.25
+"""OpenAI and Anthropic bill a token that is written to their cache at so many prompt tokens."""
+PRICE_NAMES = {"input": "prompt", "output": "reply"}
+
 
 class Prices(NamedTuple):
     """For a million tokens, in any one currency. Reasoning is priced as reply."""
 
     prompt: float
     reply: float
+    cached: float | None = None
+    cache_write: float | None = None
 
     @classmethod
     def of(cls, given: Sequence[float] | Mapping[str, float]) -> "Prices":
         try:
-            listed = cls(**given) if isinstance(given, Mapping) else cls(*given)
-            prices = cls(*map(float, listed))
+            if isinstance(given, Mapping):
+                prices = cls(**{PRICE_NAMES.get(name, name): float(x) for name, x in given.items()})
+            else:
+                prices = cls(*map(float, given))
         except (TypeError, ValueError):
             prices = None
-        if prices is None or not all(0 <= price < math.inf for price in prices):
-            wanted = "two numbers, for a million prompt tokens and a million reply tokens"
-            raise InputError(f"prices must be {wanted}, not {given!r}")
+        if prices is None or not all(0 <= price < math.inf for price in prices.given.values()):
+            wanted = "two numbers, for a million input tokens and a million output tokens"
+            named = "or be named input, output, and optionally cached and cache_write"
+            raise InputError(f"prices must be {wanted}, {named}, not {given!r}")
         return prices
 
-    def cost(self, prompt_tokens: Any, other_tokens: Any) -> Any:
-        """Of counts, or of columns of them."""
-        return (self.prompt * prompt_tokens + self.reply * other_tokens) / 1e6
+    @property
+    def given(self) -> dict[str, float]:
+        return {name: price for name, price in self._asdict().items() if price is not None}
+
+    def cost(self, prompt: float, reply: float, cached: int = 0, cache_write: int = 0) -> float:
+        """Return the price of so many tokens. The last two counts are parts of the prompt."""
+        of_cached = self.prompt if self.cached is None else self.cached
+        of_write = CACHE_WRITE_RATE * self.prompt if self.cache_write is None else self.cache_write
+        fresh = self.prompt * (prompt - cached - cache_write)
+        return (fresh + of_cached * cached + of_write * cache_write + self.reply * reply) / 1e6
 
 
 def money(amount: float | None) -> str:
@@ -74,8 +90,9 @@ REPLY = ("completion_tokens", "output_tokens", "reply_tokens", "candidates_token
 TOTAL = ("total_tokens", "total_token_count")
 DETAILS = ("completion_tokens_details", "output_tokens_details")
 REASONING = ("reasoning_tokens", "thoughts_token_count", "thinking_tokens")
-CACHED = ("cache_read_input_tokens", "cache_creation_input_tokens")
-"""Anthropic leaves these out of `input_tokens`."""
+PROMPT_DETAILS = ("prompt_tokens_details", "input_tokens_details")
+CACHED = ("cached_tokens", "cache_read_input_tokens", "cached_content_token_count")
+CACHE_WRITE = ("cache_write_tokens", "cache_creation_input_tokens")
 
 
 def _field(usage: object, names: Sequence[str]) -> Any:
@@ -88,19 +105,41 @@ def _count(usage: object, names: Sequence[str]) -> int | None:
     return int(value) if isinstance(value, int | float) and value >= 0 else None
 
 
+def _prompt_usage(usage: object) -> Usage:
+    """Count a prompt, with each token once. Anthropic leaves those of the cache out of its
+    `input_tokens`. A gateway that passes its figures on may have added them, or not."""
+    if (prompt := _count(usage, PROMPT)) is None:
+        return Usage()
+    details = _field(usage, PROMPT_DETAILS)
+    cached, written = (_count(details, n) or _count(usage, n) or 0 for n in (CACHED, CACHE_WRITE))
+    whole, reply = prompt + cached + written, _count(usage, REPLY) or 0
+    is_anthropic = _field(usage, ["input_tokens"]) and not (details or _field(usage, PROMPT[:1]))
+    if is_anthropic or cached + written > prompt or _count(usage, TOTAL) == whole + reply:
+        prompt = whole
+    return Usage(prompt, prompt, cached=cached, cache_write=written)
+
+
+def _reported_cost(usage: object) -> float | None:
+    """With the user's own key to its provider, OpenRouter reports that provider's bill apart."""
+    cost = _field(usage, ["cost"])
+    if not (isinstance(cost, int | float) and 0 <= cost < math.inf):
+        return None
+    upstream = _field(_field(usage, ["cost_details"]), ["upstream_inference_cost"])
+    return float(cost + (upstream if upstream and _field(usage, ["is_byok"]) else 0))
+
+
 def with_usage(draws: Sequence[Draw], usage: object) -> list[Draw]:
     """The draws of one request, each with the whole prompt and its share of the other tokens.
 
     Only sums are reported, so shares go by the lengths of the texts.
     """
-    prompt, reply = _count(usage, PROMPT), _count(usage, REPLY) or 0
-    if prompt is not None:
-        prompt += sum(_count(usage, [name]) or 0 for name in CACHED)
+    shared, cost = _prompt_usage(usage), _reported_cost(usage)
+    prompt, reply = shared.prompt, _count(usage, REPLY) or 0
     reasoning = _count(_field(usage, DETAILS), REASONING) or _count(usage, REASONING) or 0
     if _count(usage, ["reply_tokens"]) is not None:  # ratchet's own names count the two apart
         reply += reasoning
     # Some providers count reasoning in the total and not in the reply.
-    output = max(reply, (_count(usage, TOTAL) or 0) - (prompt or 0))
+    output = max(reply, (_count(usage, TOTAL) or 0) - shared.total)
     is_counted = _count(usage, REPLY) is not None or not any(draw.text for draw in draws)
     if prompt is not None and is_counted:
         reasoning = reasoning or output - reply
@@ -109,8 +148,11 @@ def with_usage(draws: Sequence[Draw], usage: object) -> list[Draw]:
         reasoning, _ = shared_out(output, [sum(thought), sum(said)])
     reasoning = min(reasoning, output)
     of_thought, of_said = shared_out(reasoning, thought), shared_out(output - reasoning, said)
+    shared = shared._replace(prompt=prompt or None, cost=cost and cost / len(draws))
     return [
-        draw._replace(usage=Usage((prompt or 0) + thinking + saying, prompt or None, thinking))
+        draw._replace(
+            usage=shared._replace(total=shared.total + thinking + saying, reasoning=thinking)
+        )
         for draw, thinking, saying in zip(draws, of_thought, of_said, strict=True)
     ]
 

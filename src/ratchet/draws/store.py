@@ -175,6 +175,11 @@ class Store:
                 self._held_bytes += 8 * len(self._prompts[query])
             return self._prompts.get(query, ())
 
+    def was_sent_plain(self, query: Query) -> bool:
+        """Whether it has draws in a format before 4, which sent and keyed only plain messages."""
+        found = self._asking(lambda index: list(index.find(query.plain.id)))
+        return any(self._headers[path]["version"] < 4 for path, _, _ in found)
+
     def measurements(self, query: str) -> list[str]:
         """Return the names of a query's measurements in the files."""
         start = name_of((query, None, 0, ""))

@@ -8,7 +8,7 @@ import weakref
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from ratchet.errors import InputError, warn_once
 # The files of a draw store: append-only JSON Lines, one for each writer. See docs/formats.md.
 
 FORMAT = "ratchet-draws"
-VERSION = 3
+VERSION = 4
 """Earlier formats have a subset of its records and fields, and are read as they are."""
 READ_ONLY = "read-only.json"
 """A file of this name makes the stores beside it read-only, and says where their new draws go."""
@@ -150,12 +150,13 @@ Slot = tuple[str, int | None, int, str]
 condition."""
 AGAIN = "+"
 """Ends the condition of a draw that stands in for a stored one whose length does not suit."""
+ASKED = ("prompt", "prefill", "earlier", "message", "later", "schema", "tools")
 NOTES, PREFILLED = "notes", "prefilled"
 USAGE = {
     "total": "usage",
     "prompt": "prompt_usage",
     "reasoning": "reasoning_usage",
-    "request": "request",
+    **{name: name for name in ("request", "cached", "cache_write", "cost")},
 }
 """What a record calls each field of a `Usage`."""
 
@@ -185,6 +186,16 @@ def names_of(record: dict[str, Any] | None) -> list[str]:
         return [NOTES]
 
 
+def usage_in(record: dict[str, Any]) -> Usage:
+    return Usage(**{field: record[name] for field, name in USAGE.items() if name in record})
+
+
+def usage_record(usage: Usage) -> dict[str, Any]:
+    """Only what differs from the defaults, so that a cost of 0 is kept."""
+    values = zip(USAGE.values(), usage, Usage(), strict=True)
+    return {name: value for name, value, default in values if value != default}
+
+
 def item_of(record: dict[str, Any]) -> Any:
     if "measurement" in record:
         return record["measurement"]
@@ -195,20 +206,19 @@ def item_of(record: dict[str, Any]) -> Any:
         ]
         pieces = {int(token): piece for token, piece in record["pieces"].items()}
         return Round(leaves, record["positions"], record["finished"], pieces, record["vocabulary"])
-    usage = {field: record[name] for field, name in USAGE.items() if name in record}
     return Draw(
         text_of(record["text"]),
         record["finish"],
         tuple(record.get("tokens", ())),
         record.get("probability"),
         reasoning=text_of(record.get("reasoning")),
-        usage=Usage(**usage),
+        usage=usage_in(record),
         room=record.get("room", ""),
     )
 
 
 def query_record(query: Query, rendered: Rendered) -> dict[str, Any]:
-    named = asdict(replace(query, limit_by="", settled=None))  # neither is a part of its id
+    named = {name: getattr(query, name) for name in ASKED} | {"sampling": asdict(query.sampling)}
     asked = {name: x for name, x in named.items() if x or name in ("prompt", "prefill")}
     return {"query": query.id, **asked, "rendered": rendered.text, "tokens": rendered.tokens}
 
@@ -223,8 +233,9 @@ def item_record(slot: Slot, item: Draw | Round | dict[str, Any]) -> dict[str, An
         return record | {"round": index, **item._asdict(), "leaves": leaves}
     record |= {"seed": seed, "index": index, "text": item.text, "finish": item.finish}
     extras = {n: getattr(item, n) for n in ("tokens", "probability", "reasoning", "room")}
-    extras |= {name: getattr(item.usage, field) for field, name in USAGE.items()}
-    return record | {name: value for name, value in extras.items() if value}
+    return (
+        record | {name: value for name, value in extras.items() if value} | usage_record(item.usage)
+    )
 
 
 # Where each record of a store is, in SQLite. It is only a cache: the files are the truth.

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from ratchet.answers.reasoning import split_reasoning
 from ratchet.draws.draw import RAISED, RUNAWAY, Draw, Query
-from ratchet.draws.totals import Payee, amount_of, count_as_unused, run_total, tokens_of
+from ratchet.draws.totals import Payee, amount_of, count_as_unused, run_total, usage_of
 from ratchet.errors import RunError
 from ratchet.runtime.threads import Limit
 
@@ -98,7 +98,7 @@ class TokenLimit:
 
         async def is_cut(replies: int, limit: int) -> bool:
             if draws:
-                count_as_unused(amount_of(model, *tokens_of(draws)))
+                count_as_unused(amount_of(model, usage_of(draws)))
             draws[:] = await attempt(replies, limit)
             for draw in draws:
                 self.learn(query, draw)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from threading import Lock
 from typing import Any, Protocol
 
-from ratchet.draws.draw import Draw
+from ratchet.draws.draw import Draw, Usage
 from ratchet.draws.spending import Amount, Prices, Size, money
 from ratchet.errors import BadSetup, RunError, require_above_zero, require_positive, warn_once
 from ratchet.rounding import steady
@@ -45,16 +45,23 @@ class Payee(Protocol):
     def name(self) -> str: ...
 
 
-def amount_of(model: Payee, prompt: int, replies: int) -> Amount:
+def amount_of(model: Payee, usage: Usage) -> Amount:
+    """A cost that the provider reported comes before the prices that the user gave."""
+    if usage.cost is not None:
+        return Amount(usage.total, usage.cost)
     if model.prices:
-        return Amount(prompt + replies, model.prices.cost(prompt, replies))
-    return Amount(prompt + replies, math.nan if model.billed and prompt + replies else 0.0)
+        tokens = usage.prompt or 0, usage.output, usage.cached, usage.cache_write
+        return Amount(usage.total, model.prices.cost(*tokens))
+    return Amount(usage.total, math.nan if model.billed and usage.total else 0.0)
 
 
-def tokens_of(draws: Sequence[Draw]) -> tuple[int, int]:
-    """The prompt's and the replies', for the draws of one request."""
-    prompt = draws[0].usage.prompt or len(draws[0].prompt_tokens)
-    return prompt, sum(len(draw.tokens) or draw.usage.output for draw in draws)
+def usage_of(draws: Sequence[Draw]) -> Usage:
+    """Return the usage of one request, from the draws that it made."""
+    first = draws[0].usage
+    prompt = first.prompt or len(draws[0].prompt_tokens)
+    replies = sum(len(draw.tokens) or draw.usage.output for draw in draws)
+    cost = first.cost and first.cost * len(draws)
+    return first._replace(total=prompt + replies, prompt=prompt, cost=cost)
 
 
 @dataclass(eq=False)
@@ -74,18 +81,21 @@ class Request:
     def pay(self, draws: Sequence[Draw]) -> Amount:
         """For the draws that it made."""
         is_limited = any(total.limits_spending for total in self.held)
-        amount = self.pay_for(tokens_of(draws), len(draws))
+        amount = self._pay(usage_of(draws), len(draws))
         if is_limited and not amount.tokens and draws[0].finish != "error":
             raise BadSetup(f"{self.model.name} {NO_USAGE}")
         return amount
 
-    def pay_for(self, tokens: tuple[int, int], replies: int = 1) -> Amount:
-        """From any thread. `tokens` are the prompt's, and those of all the replies."""
-        amount = amount_of(self.model, *tokens)
-        size = Size(tokens[0], math.ceil(tokens[1] / replies))
+    def pay_for(self, size: Size) -> None:
+        """For the positions that a local model computed."""
+        self._pay(Usage(sum(size), size.prompt), 1)
+
+    def _pay(self, usage: Usage, replies: int) -> Amount:
+        """From any thread."""
+        amount = amount_of(self.model, usage)
         with _lock:
             for total in self.held:
-                total._learn(self, size)
+                total._learn(self, usage, replies)
                 total.paid = total.paid.plus(amount)
                 total._release(self, amount)
             self.held = {}
@@ -138,18 +148,24 @@ class Total:
         self._held = self._largest = Amount()
         self._excess: dict[str, Size] = {}
         """By model, the most by which a request has passed its stated size."""
+        self._markup: dict[str, float] = {}
+        """By model, the highest ratio of a reported cost to what its prices give."""
 
     @property
     def limits_spending(self) -> bool:
         return self.in_money or self._tokens < math.inf
 
     @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    @property
     def is_over(self) -> bool:
-        return time.monotonic() >= self._deadline
+        return self.seconds_left <= 0
 
     @property
     def is_half_over(self) -> bool:
-        return self.is_timed and time.monotonic() >= self._deadline - self.seconds / 2
+        return self.is_timed and self.seconds_left <= self.seconds / 2
 
     def charges_for(self, models: Sequence[Payee]) -> bool:
         """Whether their draws come out of the tokens or the money."""
@@ -175,11 +191,12 @@ class Total:
     ) -> None:
         """Count a draw, if it is `stored`. Draws that were made together share one prompt."""
         if stored and (model.origin, slot) not in self._used:
-            prompt, reply = tokens_of([stored])
-            request = model.origin, slot[0], stored.usage.request or slot
-            await self.use(request, amount_of(model, prompt, 0))
-            await self.use((model.origin, slot), amount_of(model, 0, reply))
-            self._learn(Request(model, most()), Size(prompt, 0 if stored.room else reply))
+            usage = usage_of([stored])
+            own = amount_of(model, usage.without_prompt)
+            request = model.origin, slot[0], usage.request or slot
+            await self.use(request, amount_of(model, usage).minus(own))
+            await self.use((model.origin, slot), own)
+            self._learn(Request(model, most()), usage, 0 if stored.room else 1)
         self._used.add((model.origin, slot))
 
     async def use(self, name: object, amount: Amount) -> None:
@@ -315,15 +332,25 @@ class Total:
         return f"{said}, which may take {needed}; {SMALLER}"
 
     def _most(self, request: Request, reply: int) -> Amount:
-        excess = self._excess.get(request.model.origin, Size())
-        replies = request.replies * (reply + excess.reply)
-        return amount_of(request.model, request.most.prompt + excess.prompt, replies)
+        """A provider may write the whole prompt to its cache, and charge more for that."""
+        model = request.model
+        excess = self._excess.get(model.origin, Size())
+        prompt = request.most.prompt + excess.prompt
+        usage = Usage(prompt + request.replies * (reply + excess.reply), prompt)
+        written = usage._replace(cache_write=prompt * model.billed)
+        tokens, cost = amount_of(model, usage).at_least(amount_of(model, written))
+        return Amount(tokens, cost * self._markup.get(model.origin, 1))
 
-    def _learn(self, request: Request, size: Size) -> None:
-        if self.limits_spending and any(size) and not request.is_trial:
-            known, most = self._excess.get(request.model.origin, Size()), request.most
-            excess = size.prompt - most.prompt, size.reply - most.reply
-            self._excess[request.model.origin] = Size(*map(max, known, excess))
+    def _learn(self, request: Request, usage: Usage, replies: int) -> None:
+        """Note how far a bill passed what was expected. With no `replies`, ignore their length."""
+        if not (self.limits_spending and usage.total) or request.is_trial:
+            return
+        model, most = request.model, request.most
+        reply = replies and math.ceil(usage.output / replies)
+        excess = (usage.prompt or 0) - most.prompt, reply - most.reply
+        self._excess[model.origin] = Size(*map(max, self._excess.get(model.origin, Size()), excess))
+        if usage.cost and (listed := amount_of(model, usage._replace(cost=None)).money) > 0:
+            self._markup[model.origin] = max(self._markup.get(model.origin, 1), usage.cost / listed)
 
     def _release(self, request: Request, spent: Amount) -> None:
         held = self._in_flight.pop(request, Amount())

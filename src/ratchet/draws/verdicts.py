@@ -54,7 +54,7 @@ class Verdicts:
 
     async def verdict(self, terms: Terms, reply: str, task: Task, ask: Ask) -> Verdict:
         """A search pays for a reply once, whether the verdict is new or not."""
-        query = Query(task.prompt, task.prefill, Sampling(), task.earlier, task.later)
+        query = Query(task.prompt, task.prefill, Sampling(), task.earlier, task.later).plain
         question = json.dumps(terms.question, default=str, skipkeys=True)
         own_id = task.id if terms.sees_id and not task._is_numbered else None
         slot: Slot = query.id, None, 0, BY_CONTENT + digest(terms.name, own_id, question, reply)

@@ -94,6 +94,7 @@ def _asks(setup: Setup, arm: str) -> dict[str, Any]:
 # The comparison of a run's arms.
 
 NO_WORSE, STOPPED_OF = "no worse by", "stopped early, of tasks"
+PARTIAL = "partial, of tasks"
 CURVES = {"calls": "verifier_calls", "generations": "generations", "tokens": "model_tokens"}
 
 
@@ -124,6 +125,11 @@ class Compared(Outcomes, Result):
         super().__init__(frame, alike, weights)
         self.setup = setup
         """The model, the tasks and each arm's settings."""
+
+    @property
+    def partial(self) -> bool:
+        """Whether the run was stopped, so that it has only the tasks that had finished."""
+        return PARTIAL in self.setup
 
     @property
     def baseline(self) -> str | None:
@@ -392,6 +398,8 @@ def _may_guess_more(new: ArmSide, old: ArmSide) -> bool:
 
 
 def _void(arms: Sequence[ArmSide], names: tuple[str, str], at_equal_cost: bool) -> str | None:
+    if any(side.runs.partial for side in arms):
+        return "the run was stopped before its end"
     if unfinished := sum(side.unfinished for side in arms):
         return f"{unfinished} searches are unfinished"
     if of_key := next(filter(None, (side.runs.setup.get(KEY_DECIDES) for side in arms)), None):

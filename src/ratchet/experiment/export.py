@@ -15,11 +15,10 @@ from ratchet.experiment.grading import Grade
 from ratchet.records.writing import replacing
 from ratchet.search.receipt import Event, Receipt
 from ratchet.tasks.messages import (
-    Turn,
-    as_messages,
+    Message,
     for_templates,
     last_asked,
-    turns_of,
+    messages_of,
     with_system,
 )
 from ratchet.tasks.task import Asked
@@ -33,8 +32,8 @@ Systems = Mapping[tuple[str, str | None], str | None]
 
 
 class _Reply(NamedTuple):
-    conversation: tuple[Turn, ...]
-    turn: Turn
+    conversation: tuple[Message, ...]
+    turn: Message
 
 
 class _Format(NamedTuple):
@@ -87,22 +86,22 @@ def _replies(found: Iterable[tuple[Receipt, Event]], asked: Asked, form: _Format
     return list(dict.fromkeys(replies))
 
 
-def _conversation(asked: Asked, receipt: Receipt) -> list[Turn]:
+def _conversation(asked: Asked, receipt: Receipt) -> list[Message]:
     turns, place = list(asked.turns), last_asked(asked.turns) or 0
     prompt = receipt.prompt or turns[place].content
-    turns[place] = Turn("user", prompt + (asked.form.instruction if asked.form else ""))
+    turns[place] = turns[place].saying(prompt + (asked.form.instruction if asked.form else ""))
     return turns
 
 
-def _turn(opening: str, reply: str, asked: Asked) -> Turn:
+def _turn(opening: str, reply: str, asked: Asked) -> Message:
     """JSON and calls go without the words around them, since no verifier saw those."""
     if not (asked.form and (found := asked.form.read(reply)).json):
-        return Turn("assistant", opening + _trimmed(asked.prefill + reply))
+        return Message(role="assistant", content=opening + _trimmed(asked.prefill + reply))
     if not found.tools:
-        return Turn("assistant", opening + asked.form.bare(reply))
+        return Message(role="assistant", content=opening + asked.form.bare(reply))
     calls = parsed(asked.form.bare(reply))
     message = {"role": "assistant", "content": opening, "tool_calls": calls}
-    return turns_of([*as_messages(asked.turns), message])[-1]
+    return messages_of([*asked.turns, message])[-1]
 
 
 def _trimmed(text: str) -> str:

@@ -6,13 +6,14 @@ from itertools import chain
 
 from ratchet.errors import RunError
 from ratchet.experiment.plan import Plan
-from ratchet.experiment.workers import FIRST_TASKS
 from ratchet.search.receipt import CHECKS, UNFINISHED_CHECK, Event, Receipt
-from ratchet.search.stops import BLANK_DRAWS
-from ratchet.search.trouble import BLANK, is_blank, why_blank
+from ratchet.search.stops import BLANK_DRAWS, MODEL_ERROR
+from ratchet.search.trouble import BLANK, error_in, is_blank, why_blank
 from ratchet.verifiers.verdict import Verdict
 
-FIRST_STEPS = 48
+FIRST_TASKS, FIRST_STEPS = 8, 48
+TASKS_FOR_ERRORS, NEARLY_ALL = 48, 0.9
+"""A run stops if errors end over this share of its searches, or of those on its first tasks."""
 
 
 class _Watch:
@@ -78,6 +79,13 @@ def require_hope(receipts: Sequence[Receipt], plans: Mapping[str, Plan]) -> None
     draws = sum(receipt.generations for receipt in receipts)
     if gives_up and draws >= BLANK_DRAWS and all(_had_nothing(receipt) for receipt in receipts):
         raise _no_answers(f"on {where}", chain(*(receipt.events for receipt in receipts)))
+
+
+def require_few_errors(receipts: Sequence[Receipt]) -> None:
+    failed = [receipt for receipt in receipts if receipt.stop_reason == MODEL_ERROR]
+    if len(failed) > NEARLY_ALL * len(receipts):
+        said = f"errors ended {len(failed)} of {len(receipts)} searches"
+        raise RunError(f"the run failed, since {said}: {error_in(failed[0])}")
 
 
 def _undecided(which: str, feedback: Sequence[str]) -> RunError:

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from functools import partial
 from itertools import product
 from typing import Any, TypeVar
@@ -15,8 +16,14 @@ from ratchet.draws.payments import resume
 from ratchet.draws.spending import money
 from ratchet.draws.totals import Total
 from ratchet.errors import InputError, require_positive
-from ratchet.experiment.compared import guessable
-from ratchet.experiment.hopeless import FirstSteps, require_hope
+from ratchet.experiment.compared import PARTIAL, guessable
+from ratchet.experiment.hopeless import (
+    FIRST_TASKS,
+    TASKS_FOR_ERRORS,
+    FirstSteps,
+    require_few_errors,
+    require_hope,
+)
 from ratchet.experiment.line import Line
 from ratchet.experiment.one_task import Done, Gating, Seats, nothing, one_task, queued_task
 from ratchet.experiment.plan import Arms, Plan, named_arms, plan
@@ -46,6 +53,7 @@ from ratchet.runtime import jobs
 from ratchet.runtime.jobs import Job, on_shared_loop
 from ratchet.search.certificate import Conditions, as_json
 from ratchet.search.limits import Budget, takes_limits
+from ratchet.search.receipt import Receipt
 from ratchet.search.trouble import warn_of_errors
 from ratchet.tasks import Source, as_tasks
 from ratchet.tasks.misreading import Misreadings, Read, key_warning, of_task
@@ -69,6 +77,8 @@ PAID_BEFORE = (
 logger = logging.getLogger("ratchet")
 
 Tasks = Source | Task
+Finished = dict[int, Done[T]]
+"""The tasks that have finished, by the order in which they began."""
 
 
 @takes_limits
@@ -103,6 +113,9 @@ def run(
 
     With `no_worse`, the run is a gate on its second arm, or on the one named "new" or "A", and its
     `primary` has the verdict. With `stop_early` it ends as soon as that is clear.
+
+    An error about one request ends one search. If the whole run stops, the exception's `runs` has
+    the tasks that finished, marked as `partial`, or is None if none did.
     """
     total = Total(total_tokens, total_seconds, total_cost)
     listed = task_list(as_tasks(tasks))
@@ -133,9 +146,7 @@ async def arun(
     listed = task_list(as_tasks(tasks))
     experiment = Experiment(model, arms, total, total_calls, stakes, listed[0].verify, **limits)
     experiment.gating = Gating.of(list(experiment.plans), no_worse, stop_early, bool(total_calls))
-    listed = experiment.listed(listed)
-    runs, _ = await on_shared_loop(experiment.here(nothing, listed, seeds_from(seed, seeds)))
-    return runs
+    return await on_shared_loop(experiment.arun(listed, seeds_from(seed, seeds)))
 
 
 def seeds_from(seed: int, seeds: int) -> range:
@@ -163,6 +174,8 @@ class Experiment:
         self.total_calls = total_calls and int(total_calls)
         self.calls = Budget.of(self.total_calls, **limits).limits()["calls"]
         self.gating: Gating | None = None
+        self.waiting: dict[str, int] = {}
+        """By sheet, the replies that wait for a person's review."""
         self.plans: dict[str, Plan] = {}
         self.models: dict[str, Model] = {}
         for name, arm in named_arms(arms).items():
@@ -197,41 +210,83 @@ class Experiment:
     ) -> tuple[Runs, list[T]]:
         """`beside(task, *models)` runs with each task's searches, and shares their passes."""
         listed = self.listed(tasks)
-        if executor is None or self._needs_queue(listed) or self._remembers_here(listed):
-            return jobs.run(self.here(beside, listed, seeds, executor))
-        job = partial(one_task, plans=list(self.plans.values()), seeds=seeds, beside=beside)
-        models = list(self.models.values())
-        found: list[Done[T]] = []
-        for batch in self._batches(listed, seeds, found):
-            found += map_tasks(job, models, batch, "searches", executor, self._require_hope)
+        found: Finished[T] = {}
+        with self._keeping_finished(found, listed, seeds):
+            if executor is None or self._needs_queue(listed) or self._remembers_here(listed):
+                jobs.run(self._here(beside, listed, seeds, found, executor))
+            else:
+                job = partial(one_task, plans=list(self.plans.values()), seeds=seeds, beside=beside)
+                models = list(self.models.values())
+                for batch in self._batches(listed, seeds, found):
+                    map_tasks(job, models, batch, "searches", executor, self._keeper(found, batch))
         return self._collect(found, listed, seeds)
 
+    async def arun(self, tasks: Iterable[Task], seeds: range) -> Runs:
+        listed, found = self.listed(tasks), Finished[None]()
+        with self._keeping_finished(found, listed, seeds):
+            await self._here(nothing, listed, seeds, found)
+        return self._collect(found, listed, seeds)[0]
+
     def _batches(
-        self, listed: list[Task], seeds: range, found: list[Done[T]]
+        self, listed: list[Task], seeds: range, found: Finished[T]
     ) -> Iterator[list[Task]]:
         """All the tasks at once, unless a gate watches what is `found`."""
         for batch in self.gating.batches(listed, seeds[0]) if self.gating else [listed]:
-            if self.gating and found and self.gating.has_seen_enough(found):
+            if (
+                self.gating
+                and found
+                and self.gating.has_seen_enough([found[i] for i in sorted(found)])
+            ):
                 return
             yield batch
 
-    async def here(
+    @contextmanager
+    def _keeping_finished(
+        self, found: Finished[T], listed: list[Task], seeds: range
+    ) -> Iterator[None]:
+        """Whatever stops the run gets the tasks that finished, as its `runs`."""
+        try:
+            yield
+            require_few_errors(_receipts(found, found))
+        except BaseException as error:
+            stopped: Any = error
+            stopped.runs = (
+                self._collect(found, listed, seeds, is_stopped=True)[0] if found else None
+            )
+            raise
+
+    def _keeper(
+        self, found: Finished[T], batch: list[Task], is_queued: bool = False
+    ) -> Callable[[int, Done[T]], None]:
+        """Return what keeps a batch's results. It stops a run whose first tasks show no hope."""
+        start = len(found)
+        first, many = (
+            range(start, start + min(n, len(batch))) for n in (FIRST_TASKS, TASKS_FOR_ERRORS)
+        )
+
+        def keep(index: int, done: Done[T]) -> None:
+            found[start + index] = done
+            if index < len(first) and not is_queued and found.keys() >= {*first}:
+                require_hope(_receipts(found, first), self.plans)
+            if index < len(many) and found.keys() >= {*many}:
+                require_few_errors(_receipts(found, many))
+
+        return keep
+
+    async def _here(
         self,
         beside: Callable[..., Job[T]],
         listed: list[Task],
         seeds: range,
+        found: Finished[T],
         executor: Executor | None = None,
-    ) -> tuple[Runs, list[T]]:
+    ) -> None:
         """Every search runs in this process. An `executor`'s workers only draw for them."""
         stakes = stakes_of(self.stakes, [task.id for task in listed])
-        found: list[Done[T]] = []
-        waiting: dict[str, int] = {}
         if self.total.limits_spending:
             await self._resume(listed, seeds)
         for batch in self._batches(listed, seeds, found):
-            done, waiting = await self._searched(beside, batch, seeds, stakes, executor)
-            found += done
-        return self._collect(found, listed, seeds, waiting)
+            await self._search(beside, batch, seeds, stakes, executor, found)
 
     async def _resume(self, listed: list[Task], seeds: range) -> None:
         """Charge the total with what earlier starts of this same run have paid."""
@@ -246,33 +301,37 @@ class Experiment:
         some = listed[:: math.ceil(len(listed) / SAMPLED_TASKS)]
         return {name: p.conditions(self.models[name], some) for name, p in self.plans.items()}
 
-    async def _searched(
+    async def _search(
         self,
         beside: Callable[..., Job[T]],
         listed: list[Task],
         seeds: range,
         stakes: Mapping[str, float],
         executor: Executor | None,
-    ) -> tuple[list[Done[T]], dict[str, int]]:
-        """And the rows that wait on each review's sheet."""
+        found: Finished[T],
+    ) -> None:
+        """Search these tasks, and add each to `found` as it finishes."""
         plans, models = list(self.plans.values()), list(self.models.values())
         width = REMOTE_SEARCHES if executor else self._width(seeds)
         if not (executor or self._needs_queue(listed)):
             job = partial(one_task, plans=plans, seeds=seeds, beside=beside)
-            found = await each_task(job, models, listed, "searches", width, self._require_hope)
-            return found, {}
+            await each_task(job, models, listed, "searches", width, self._keeper(found, listed))
+            return
 
         first = FirstSteps(len(listed), gives_up=all(p.budget.gives_up for p in plans))
         queue = Queue(self.total, width * len(plans) * len(seeds), first)
         lines = {(p.name, s): line_for(p, self.models[p.name]) for p in plans for s in seeds}
         seats = {task.id: self._seats(queue, lines, task, stakes[task.id]) for task in listed}
         job = partial(queued_task, plans=plans, beside=beside, queue=queue, seats=seats)
-        with queue.reviewing(), drawing_on(executor, entries_of(models)):
-            found = await each_task(job, models, listed, "searches", len(listed))
-        for done in found:
-            done.receipts[:] = [lines[r.arm, r.seed].numbered(r) for r in done.receipts]
-        require_hope([r for done in found for r in done.receipts if r.events], self.plans)
-        return found, queue.waiting
+        keep = self._keeper(found, listed, is_queued=True)
+        try:
+            with queue.reviewing(), drawing_on(executor, entries_of(models)):
+                batch = await each_task(job, models, listed, "searches", len(listed), keep)
+        finally:
+            for done in found.values() if self.total_calls else ():
+                done.receipts[:] = [lines[r.arm, r.seed].numbered(r) for r in done.receipts]
+        require_hope([r for done in batch for r in done.receipts if r.events], self.plans)
+        self.waiting = queue.waiting
 
     def _seats(
         self, queue: Queue, lines: dict[tuple[str, int], Line], task: Task, stake: float
@@ -298,9 +357,6 @@ class Experiment:
 
     def _reviews(self, listed: list[Task]) -> set[Review]:
         return set(filter(None, map(review_in, self._verifiers(listed))))
-
-    def _require_hope(self, first: list[Done[Any]]) -> None:
-        require_hope([receipt for done in first for receipt in done.receipts], self.plans)
 
     def listed(self, tasks: Task | Iterable[Task]) -> list[Task]:
         """Once all that they need is known to be there."""
@@ -344,12 +400,12 @@ class Experiment:
 
     def _collect(
         self,
-        found: list[Done[T]],
+        finished: Finished[T],
         listed: list[Task],
         seeds: range,
-        waiting: dict[str, int] | None = None,
+        is_stopped: bool = False,
     ) -> tuple[Runs, list[T]]:
-        planned, by_task = len(listed), {done.receipts[0].task: done for done in found}
+        planned, by_task = len(listed), {done.receipts[0].task: done for done in finished.values()}
         listed = [task for task in listed if task.id in by_task]
         found = [by_task[task.id] for task in listed]
         receipts = [receipt for done in found for receipt in done.receipts]
@@ -363,8 +419,9 @@ class Experiment:
         for arm, seed in product(self.plans.values(), seeds) if self.total_calls else ():
             last_calls.add(arm, [r for r in receipts if (r.arm, r.seed) == (arm.name, seed)])
         setup |= about_sharing(self.total_calls, self.stakes, last_calls)
-        setup |= {WAITING_ROWS: waiting} if waiting else {}
+        setup |= {WAITING_ROWS: self.waiting} if self.waiting else {}
         setup |= self.gating.described(len(listed), planned) if self.gating else {}
+        setup |= {PARTIAL: planned} if is_stopped and len(listed) < planned else {}
         setup |= key_warning(map(_misread, listed, found), is_named=not listed[0]._suited)
         setup["arms"] = {
             name: p.describe(self.models[name], listed[0]) for name, p in self.plans.items()
@@ -382,6 +439,10 @@ class Experiment:
         for doubt in runs.doubts:
             logger.warning("%s", doubt)
         return runs, [done.beside for done in found]
+
+
+def _receipts(found: Finished[T], indices: Iterable[int]) -> list[Receipt]:
+    return [receipt for index in sorted(indices) for receipt in found[index].receipts]
 
 
 def _misread(task: Task, done: Done[Any]) -> Misreadings:

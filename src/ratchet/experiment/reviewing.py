@@ -12,7 +12,6 @@ from ratchet.errors import InputError
 from ratchet.experiment.grading import Grade
 from ratchet.search import stops
 from ratchet.search.receipt import Event, Lead, Receipt
-from ratchet.tasks.messages import as_messages
 from ratchet.tasks.task import Asked, Task
 from ratchet.verifiers.review import Question, Review, Waiting
 from ratchet.verifiers.verdict import Verdict
@@ -196,8 +195,7 @@ def _task(name: str, asked: Mapping[str, Asked]) -> Task:
         raise InputError("these runs were saved without their prompts; run again from the store")
     prefill = "" if asked[name].form else asked[name].prefill
     is_numbered = asked[name].from_row and name.isdecimal()
-    messages = as_messages(asked[name].turns)
-    return Task(messages=messages, id=name, prefill=prefill, _is_numbered=is_numbered)
+    return Task(messages=asked[name].turns, id=name, prefill=prefill, _is_numbered=is_numbered)
 
 
 def _decided(

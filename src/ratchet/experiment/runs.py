@@ -15,7 +15,7 @@ from ratchet.display.tables import RATE, table
 from ratchet.draws.spending import money
 from ratchet.errors import warn_once
 from ratchet.experiment import saved
-from ratchet.experiment.compared import Compared, exhaustible
+from ratchet.experiment.compared import PARTIAL, Compared, exhaustible
 from ratchet.experiment.export import export
 from ratchet.experiment.grading import Grade
 from ratchet.experiment.outcomes import frame_of, outcome, with_cost
@@ -108,6 +108,10 @@ def field_tables(frame: pd.DataFrame) -> Tables:
 
 WAITING_ROWS = "replies that wait for review"
 ONLY_JUDGED = "graded by the judge alone"
+IS_PARTIAL = (
+    "these results are partial: the run stopped after {:,} of {:,} tasks, and those "
+    "that finish first may be the easiest"
+)
 
 
 class Paid(NamedTuple):
@@ -129,6 +133,8 @@ class Runs(Compared):
     ) -> None:
         frame = frame_of(map(outcome, receipts, grades))
         super().__init__(with_cost(frame, receipts, _priced(setup, receipts)), setup)
+        if self.partial:
+            self._frame["partial"] = True
         self._frame.attrs["arms"] = tuple(self.arms)
         self.receipts = list(receipts)
         """A receipt for each row of `frame`, in the same order."""
@@ -178,13 +184,18 @@ class Runs(Compared):
         `Receipt`, and any parsed `value` and `doubtful` fields. An own column with one of those
         names gets `task_` in front.
         """
-        return answers_of(self.receipts, self._frame, self._asked)
+        answers = answers_of(self.receipts, self._frame, self._asked)
+        return answers.assign(partial=True) if self.partial else answers
 
     @cached_property
     def by_field(self) -> pd.DataFrame:
         """Where gold answers are records: a row for each `field` and `arm`, with the `rate` at
         which it is right, and its 95% interval over `tasks`. A list's items count together."""
         return by_field(self.receipts, self._grades)
+
+    @property
+    def headline(self) -> str:
+        return "Partial results: " * self.partial + super().headline
 
     @property
     def tables(self) -> Tables:
@@ -270,7 +281,11 @@ class Runs(Compared):
     def doubts(self) -> list[str]:
         setup = self.setup
         own = [r for r in self.receipts if "verify" not in setup["arms"][r.arm]]
-        said = [setup.get(MISREAD), trouble(self.receipts), self._ungraded(), mixed_verdicts(own)]
+        said = [
+            IS_PARTIAL.format(self.task_count, setup[PARTIAL]) if self.partial else None,
+            setup.get(MISREAD),
+        ]
+        said += [trouble(self.receipts), self._ungraded(), mixed_verdicts(own)]
         said += [_to_fill_in(sheet, rows) for sheet, rows in self.waiting.items()]
         said.append(next(filter(None, (exhaustible(setup, arm) for arm in self.arms)), None))
         if "cost" in self._frame and any(r.judge_cost is None for r in self.receipts):
@@ -305,7 +320,8 @@ def _priced(setup: dict[str, Any], receipts: Sequence[Receipt]) -> list[str]:
     """The arms that have a cost. Beside a judge that has prices, a local model is free."""
     if any(receipt.judge_cost for receipt in receipts):
         return list(setup["arms"])
-    return [arm for arm, model in _models(setup).items() if _has_prices(model)]
+    reported = {r.arm for r in receipts if any(event.cost for event in r.events)}
+    return [arm for arm, model in _models(setup).items() if _has_prices(model) or arm in reported]
 
 
 def _has_prices(model: dict[str, Any]) -> bool:

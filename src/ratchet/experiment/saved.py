@@ -6,9 +6,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NotRequired
+from typing import Annotated, Any, NotRequired
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BeforeValidator, ConfigDict, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
 from ratchet.constraints.kinds import from_dict
@@ -21,9 +21,10 @@ from ratchet.records.writing import replacing
 from ratchet.search.certificate import Conditions, SavedConditions
 from ratchet.search.receipt import Decision, Event, Lead, Receipt
 from ratchet.tasks.form import Form
+from ratchet.tasks.messages import stored_messages
 from ratchet.tasks.task import Asked
 
-FORMAT, VERSION = "ratchet-runs", 7
+FORMAT, VERSION = "ratchet-runs", 8
 """Earlier formats only lack fields."""
 FORM = ("schema", "tools", "prefill")
 """What is saved of a `Form`. Its Python types are not."""
@@ -38,6 +39,7 @@ _Design = TypedDict(
         "smallest effect": float,
         "no worse by": float,
         "stopped early, of tasks": int,
+        "partial, of tasks": int,
         "conditions": dict[str, SavedConditions],
     },
     total=False,
@@ -53,6 +55,11 @@ class _Commit(TypedDict):
     after: float | None
 
 
+def _with_messages(asked: Any) -> Any:
+    return {**asked, "turns": stored_messages(dict(asked).get("turns", ()))}
+
+
+@with_config(ConfigDict(arbitrary_types_allowed=True))
 class _Line(TypedDict):
     task: str
     arm: str
@@ -81,7 +88,7 @@ class _Line(TypedDict):
     events: tuple[Event, ...]
     commits: list[_Commit]
     decisions: tuple[Decision, ...]
-    asked: NotRequired[Asked]
+    asked: NotRequired[Annotated[Asked, BeforeValidator(_with_messages)]]
 
 
 def write(
@@ -100,7 +107,7 @@ def write(
         for receipt, grade in zip(receipts, grades, strict=True):
             line = _line(receipt, grade)
             if first := unwritten.pop(receipt.task, None):
-                line["asked"] = first._asdict() | {"turns": [t._asdict() for t in first.turns]}
+                line["asked"] = first._asdict()
                 line["asked"]["form"] = first.form and {n: getattr(first.form, n) for n in FORM}
                 line["asked"]["data"] = first.data and _as_json(first.data)
             print(json.dumps(line, default=float), file=file)

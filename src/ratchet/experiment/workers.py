@@ -22,7 +22,6 @@ T = TypeVar("T")
 
 OPEN_TASKS = 32
 """Work that ends sooner shows no progress bar."""
-FIRST_TASKS = 8
 CHUNK, MOST_CHUNKS = 8, 256
 """Every chunk carries a copy of the job, so a long run has larger chunks and not more."""
 
@@ -31,29 +30,35 @@ _resident: dict[str, Model] = {}
 _turn = Lock()
 
 
+def _ignore(index: int, result: object) -> None:
+    pass
+
+
 def map_tasks(
     job: Callable[..., Job[T]],
     models: Sequence[Model],
     tasks: Sequence[Task],
     label: str,
     executor: Executor | None = None,
-    review: Callable[[list[T]], None] | None = None,
+    keep: Callable[[int, T], None] = _ignore,
 ) -> list[T]:
     """`job(task, *models)` for each task, in order, and the same with or without an executor.
 
-    `review` is given the first tasks' results once they are all there, and may raise.
+    `keep` is given each task's index and result as it finishes, and may raise.
     """
     if executor is None:
-        return run(each_task(job, models, tasks, label, review=review))
+        return run(each_task(job, models, tasks, label, keep=keep))
     with progress.bar(label, total=len(tasks)) as bar:
         size = max(CHUNK, math.ceil(len(tasks) / MOST_CHUNKS))
-        chunks = [tasks[start : start + size] for start in range(0, len(tasks), size)]
-        futures = [executor.submit(_run_chunk, job, models, chunk) for chunk in chunks]
+        futures = {
+            executor.submit(_run_chunk, job, models, tasks[start : start + size]): start
+            for start in range(0, len(tasks), size)
+        }
         try:
             for future in as_completed(futures):
                 bar.update(len(future.result()))
-                if review and future is futures[0]:
-                    review(future.result()[:FIRST_TASKS])
+                for index, found in enumerate(future.result(), futures[future]):
+                    keep(index, found)
         finally:
             for future in futures:
                 future.cancel()
@@ -68,19 +73,15 @@ async def each_task(
     tasks: Sequence[Task],
     label: str,
     width: int | None = None,
-    review: Callable[[list[T]], None] | None = None,
+    keep: Callable[[int, T], None] = _ignore,
 ) -> list[T]:
     """At most `width` tasks are open at once."""
     with progress.bar(label, total=len(tasks)) as bar, _ticking(bar):
-        first: dict[int, T] = {}
 
         async def counted(place: int, task: Task) -> T:
             found = await job(task, *models)
             bar.update()
-            if review and place < FIRST_TASKS:
-                first[place] = found
-                if len(first) == min(FIRST_TASKS, len(tasks)):
-                    review([first[place] for place in sorted(first)])
+            keep(place, found)
             return found
 
         with verdicts_of(models).in_force():

@@ -12,7 +12,6 @@ from ratchet.draws.draw import DEFAULT_MAX_TOKENS
 from ratchet.draws.model import Model
 from ratchet.errors import InputError
 from ratchet.tasks.keys import suited_key
-from ratchet.tasks.messages import Turn, as_messages
 from ratchet.tasks.task import Task
 
 AUTOMATIC = "automatic"
@@ -58,7 +57,7 @@ class Form:
         self._base, self._filling = task, True
         own = task.max_tokens if task else TYPED_TOKENS
         self.limit.value = self._model.sampling.max_tokens or own or DEFAULT_MAX_TOKENS
-        turns = _turns(task) if task else [Turn("user", prompt)]
+        turns = _turns(task) if task else [("user", prompt)]
         self.messages.children = [self._message(*turn) for turn in turns]
         key = name_of(answers.resolve(task.key)) if task else AUTOMATIC
         self.key.options = list(dict.fromkeys([AUTOMATIC, *KEYS, key]))
@@ -84,7 +83,8 @@ class Form:
             raise InputError("there is no prompt; type one")
         if base is None or not self.is_as_listed:
             kept = {name: getattr(base, name) for name in ("stop", "schema", "tools") if base}
-            task = Task(messages=as_messages(turns), answer=gold, **kept)
+            messages = [{"role": role, "content": text} for role, text in turns]
+            task = Task(messages=messages, answer=gold, **kept)
         else:
             task = base
         key = suited_key([gold]).key if self.key.value == AUTOMATIC else self.key.value
@@ -107,9 +107,8 @@ class Form:
     def _fields(self) -> list[Any]:
         return [message.children for message in self.messages.children]
 
-    def _typed(self) -> list[Turn]:
-        typed = (Turn(role.value, text.value) for role, text in self._fields())
-        return [turn for turn in typed if turn.content.strip()]
+    def _typed(self) -> list[tuple[str, str]]:
+        return [(role.value, text.value) for role, text in self._fields() if text.value.strip()]
 
     def _message(self, role: str, content: str) -> Any:
         who = w.Dropdown(options=ROLES, value=role, layout={"width": "6.5rem"})
@@ -136,13 +135,13 @@ class Form:
         self._on_edit()
 
 
-def _questions(turns: list[Turn]) -> list[str]:
+def _questions(turns: list[tuple[str, str]]) -> list[str]:
     """Another system prompt or start of the reply leaves the gold answer right."""
-    return [turn.content for turn in turns if turn.role == "user"]
+    return [text for role, text in turns if role == "user"]
 
 
-def _turns(task: Task) -> list[Turn]:
+def _turns(task: Task) -> list[tuple[str, str]]:
     """As they can be typed: a call as its JSON, and a tool's result as the user's words."""
-    begun = [Turn("assistant", task.prefill)] if task.prefill else []
+    begun = [("assistant", task.prefill)] if task.prefill else []
     shown = (turn.shown for turn in task.turns)
-    return [*(Turn(role if role in ROLES else "user", said) for role, said in shown), *begun]
+    return [*((role if role in ROLES else "user", said) for role, said in shown), *begun]

@@ -32,7 +32,7 @@ from ratchet.logs.sample import Sample, Source, each, targets
 from ratchet.records import read_rows
 from ratchet.records.row import Columns, Given, Row, row_of, tidy_name
 from ratchet.records.text import MAX_LINE, mended, parse_json
-from ratchet.tasks.messages import Turn, transcript
+from ratchet.tasks.messages import stored_messages, transcript
 
 # The `samples_*.jsonl` of lm-evaluation-harness: a row for each document and filter.
 
@@ -327,7 +327,7 @@ def _evalplus(row: Row) -> Iterator[Sample]:
 
 def _asked(query: dict[str, Any]) -> str:
     turns = [*query.get("earlier", ()), ("user", query["prompt"]), *query.get("later", ())]
-    return transcript([Turn(*turn) for turn in turns])
+    return transcript(stored_messages(turns))
 
 
 def _store(folder: Path) -> Iterator[Sample]:

@@ -11,7 +11,7 @@ from ratchet.errors import InputError, warn_once
 from ratchet.logs.sample import Sample, Source
 from ratchet.records.row import Columns, Row, listing, rivals, row_of
 from ratchet.tasks.gold_columns import ALIASES, Cell, cell_of, is_same
-from ratchet.tasks.messages import are_messages, turns_of
+from ratchet.tasks.messages import are_messages, messages_of
 
 # Which column of a user's own log plays which part. Where several could, they must agree.
 
@@ -318,8 +318,8 @@ def _reply(row: Row, value: Any) -> str:
 
 
 def _last_of_assistant(messages: list[Any]) -> str:
-    (last,) = turns_of(messages[-1:])
-    if last.role != "assistant":
+    (last,) = messages_of(messages[-1:])
+    if last.role != "assistant" or "tool_calls" in last:
         raise InputError("the reply is a list of messages that does not end with the assistant's")
     return last.content
 

@@ -2,8 +2,8 @@
 
 import inspect
 import json
-from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from threading import Lock
 from typing import Any
@@ -13,18 +13,20 @@ from ratchet.draws.draw import Draw, Query, Sampling, finish_of, text_of
 from ratchet.draws.model import Folder, Model, without_echo, workers_for
 from ratchet.draws.spending import TEMPLATE_TOKENS, Size, with_usage
 from ratchet.draws.totals import NO_TOTAL, Request, current_total
-from ratchet.errors import BadSetup, InputError, require_positive
+from ratchet.errors import ABOUT_ONE_CALL, BadSetup, InputError, RunError, require_positive
 from ratchet.runtime.clock import blocking
 from ratchet.runtime.jobs import shares_loop
 from ratchet.runtime.threads import Limit, Workers
 from ratchet.runtime.user_code import source_digest
-from ratchet.tasks.messages import Turn, as_messages, with_system
+from ratchet.tasks.messages import Message, copies, with_system
 from ratchet.tasks.schemas import offer_of
 
 CODE = "code "
 """Starts the name of a store's note of one version of the function."""
 
 OFFERED = ("schema", "tools")
+FAILING_PROMPTS = 100
+"""A function that raises on so many prompts in a row stops the run."""
 
 Generate = Callable[..., Any]
 """Returns text, `(text, usage)`, or a dict with `text`. docs/models.md has the forms."""
@@ -59,6 +61,8 @@ class FunctionModel(Model):
         """Those of `OFFERED` that it has parameters for, and whether each must be given."""
         self._code = None if store is None else f"{CODE}{source_digest(function)}"
         self._same_model, self._largest_reply = same_model, largest_reply
+        self._failing: set[str] = set()
+        """The prompts on which it has raised since its last draw."""
         self.is_plain = concurrency is None
         """Whether it was given as a bare function, and not loaded."""
         self._set_limits()
@@ -84,7 +88,7 @@ class FunctionModel(Model):
             )
         self.store.note(self._code, True)
 
-    def turns(self, query: Query) -> list[Turn]:
+    def turns(self, query: Query) -> list[Message]:
         """A function with no parameter for tools is told of them in the system prompt."""
         is_told = query.tools and "tools" not in self._takes
         return with_system(offer_of(query.tools) if is_told else None, super().turns(query))
@@ -111,7 +115,7 @@ class FunctionModel(Model):
 
     async def _call(self, query: Query, keep: Callable[[Draw], None]) -> Draw:
         """A reply is kept on the thread that gets it, even if nobody waits for it any more."""
-        asked = as_messages(self.turns(query)) if self._takes_messages else self.render(query).text
+        asked = copies(self.turns(query)) if self._takes_messages else self.render(query).text
         more = self._arguments(query)
         total, unbegun, send = current_total(), Lock(), workers_for(self.origin)
 
@@ -126,7 +130,7 @@ class FunctionModel(Model):
                 return None  # it was cancelled
             try:
                 total.require_time()
-                with NO_TOTAL.in_force():  # what it returns says what it cost
+                with self._calling(query):
                     reply = (
                         send(_reply, self, asked, more) if send else self.function(asked, **more)
                     )
@@ -148,12 +152,34 @@ class FunctionModel(Model):
             async with self._place():
                 total.require_time()
                 sent = True
-                with NO_TOTAL.in_force():
-                    return arrived(await begun)
+                with self._calling(query):
+                    reply = await begun
+                return arrived(reply)
         finally:
             request.end(maybe_billed=sent)
             if inspect.iscoroutine(begun):
                 begun.close()
+
+    async def draw(self, query: Query, seed: int, index: int) -> Draw:
+        draw = await super().draw(query, seed, index)
+        self._failing.clear()
+        return draw
+
+    @contextmanager
+    def _calling(self, query: Query) -> Iterator[None]:
+        """No total is in force, since what the function returns says what it cost.
+
+        An exception is about this call alone, unless it is about the account, or all calls fail.
+        """
+        try:
+            with NO_TOTAL.in_force():
+                yield
+        except Exception as error:
+            self._failing.add(query.stream)
+            is_fatal = isinstance(error, RunError) or getattr(error, "status_code", 0) in (401, 402)
+            if not is_fatal and len(self._failing) < FAILING_PROMPTS:
+                error.add_note(ABOUT_ONE_CALL)
+            raise
 
     async def _begin(self, begin: Callable[[], Any]) -> Any:
         is_plain = not inspect.iscoroutinefunction(self.function)

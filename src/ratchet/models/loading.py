@@ -44,7 +44,8 @@ def load(
 
     With a `store` folder, every draw is saved as it is made and is never made again. A function's
     draws are saved under its `name`, and are refused once its code is edited, unless it is still
-    the `same_model`. `prices` are for a million prompt and reply tokens.
+    the `same_model`. `prices` are for a million tokens: a pair for input and output, or a dict of
+    `input`, `output`, and optionally `cached` and `cache_write`.
 
     `chat_template` is True (the model's own, if it has one), False, or a Jinja template.
     Unless you give `max_tokens`, the limit on a reply is raised whenever it cuts one off. For a

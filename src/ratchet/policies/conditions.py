@@ -64,8 +64,8 @@ def _shared_settings(tasks: Sequence[Task], verifies: bool) -> dict[str, list[An
 
 def _settings(task: Task, verifies: bool) -> dict[str, Any]:
     """Texts are kept as hashes, since a calibration holds nothing of its tasks."""
-    system = [turn for turn in task.earlier if turn.role == "system"]
-    examples = task.earlier[len(system) :]
+    system = [turn.plain.key for turn in task.earlier if turn.role == "system"]
+    examples = [turn.plain.key for turn in task.earlier[len(system) :]]
     schema, tools, *_ = task.form or ("", "")
     texts = {"system prompt": system, "conversation": examples, "schema": schema, "tools": tools}
     functions = {"key's code": is_users(resolve(task.key)) and task.key, "reward": task.reward}

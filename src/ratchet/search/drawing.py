@@ -34,7 +34,7 @@ from ratchet.search.refuted import Refuted
 from ratchet.search.stops import OUT_OF_TOKENS
 from ratchet.search.supply import Drawer, Supply, plainly
 from ratchet.search.walk import Walks
-from ratchet.tasks.messages import Turn
+from ratchet.tasks.messages import Message
 from ratchet.tasks.task import Task, require
 from ratchet.verifiers.verdict import ask, check_async, outputs_for
 
@@ -316,10 +316,14 @@ class NextBest:
         """What its new work costs, and whether there was any."""
         charges = branches.take_charges()
         tokens = sum(charge.tokens for charge in charges)
-        prompts = [charge.prompt_tokens for charge in charges]
-        of_prompt = None if None in prompts else sum(filter(None, prompts))
+        of_prompt = _sum([charge.prompt_tokens for charge in charges])
+        money = _sum([0.0, *(charge.money for charge in charges)])
         self.positions += tokens * branches.by_position
-        return self.supply.meter.of_tokens(tokens, of_prompt), bool(charges)
+        return Charge(tokens, of_prompt, self.supply.model.name, money), bool(charges)
+
+
+def _sum(parts: list[Any]) -> Any:
+    return None if None in parts else sum(parts)
 
 
 # The choice among those ways to draw.
@@ -334,13 +338,13 @@ class Drawing:
         self.walks = Walks(control)
         self.ranked = NextBest(self.supply)
         self._pruning: dict[Model, Pruning] = {}
-        self._turns: tuple[Turn, ...] = ()
+        self._turns: tuple[Message, ...] = ()
         self._queries: dict[tuple[str, float | None], Query] = {}
 
     def add_turns(self, prompt: str, reply: str) -> None:
         """They go before every later prompt."""
         asked = self.query(prompt, None)
-        self._turns = (*asked.turns, Turn("assistant", self.task.prefill + reply))
+        self._turns = (*asked.turns, Message(role="assistant", content=self.task.prefill + reply))
         self._queries.clear()
 
     def query(self, prompt: str, temperature: float | None) -> Query:

@@ -9,7 +9,7 @@ from typing import Protocol
 from ratchet.answers.key import read
 from ratchet.draws.model import Model
 from ratchet.draws.totals import Spent
-from ratchet.errors import InputError, PromptRefused
+from ratchet.errors import ABOUT_ONE_CALL, InputError, PromptRefused
 from ratchet.runtime.clock import blocking
 from ratchet.search import stops
 from ratchet.search.candidate import Candidate
@@ -148,12 +148,14 @@ async def _play(
 def _take_fault(control: Control, in_run: bool) -> None:
     """A failure of the model, the key or a part ends this search alone, or else is raised."""
     fault = control.guard.error
+    is_refused = isinstance(fault, PromptRefused)
     if isinstance(fault, Spent):
         control.reason = control.reason or str(fault)
     elif isinstance(fault, Waiting):
         control.reason = control.reason or stops.WAITING
-    elif isinstance(fault, PromptRefused) and in_run:
-        control.supply.ledger.append(Event("error", None, str(fault), drawn=False))
+    elif in_run and (is_refused or ABOUT_ONE_CALL in getattr(fault, "__notes__", ())):
+        cause = str(fault) if is_refused else f"the model's function raised {fault!r:.300}"
+        control.supply.ledger.append(Event("error", None, cause, drawn=False))
         control.reason = control.reason or stops.MODEL_ERROR
     elif fault:
         raise fault

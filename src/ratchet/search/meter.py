@@ -3,10 +3,12 @@
 Every arm is metered alike and alone, whatever the engine happened to share among them.
 """
 
+import math
 from typing import Any, NamedTuple
 
-from ratchet.draws.draw import Draw, Tokens
+from ratchet.draws.draw import Draw, Tokens, Usage
 from ratchet.draws.model import Model
+from ratchet.draws.totals import amount_of
 
 Trie = dict[int, Any]
 
@@ -31,18 +33,18 @@ class Meter:
     def has_prompt(self, tokens: Tokens) -> bool:
         return tokens in self._prompts
 
-    def of_tokens(self, tokens: int, of_prompt: int | None) -> Charge:
-        prices = self.model.prices
-        money = None if self.model.billed else 0.0
-        if prices:
-            money = None if of_prompt is None else prices.cost(of_prompt, tokens - of_prompt)
-        return Charge(tokens, of_prompt, self._name, money)
+    def of_usage(self, usage: Usage) -> Charge:
+        """Prices say nothing of a usage that does not tell the prompt from the reply."""
+        money = amount_of(self.model, usage).money
+        is_vague = self.model.prices and usage.prompt is None and usage.cost is None
+        is_unknown = is_vague or math.isnan(money)
+        return Charge(usage.total, usage.prompt, self._name, None if is_unknown else money)
 
     def of_draw(self, draw: Draw) -> Charge:
         if draw.prompt_tokens:
             return self._new_positions(draw)
         if draw.usage.total:
-            return self.of_tokens(draw.usage.total, draw.usage.prompt)
+            return self.of_usage(draw.usage)
         is_uncounted = self.model.billed and draw.finish != "error"
         return Charge(0, 0, self._name, None if is_uncounted else 0.0)
 
@@ -51,7 +53,7 @@ class Meter:
         if not draw.usage.request:
             return self.of_draw(draw)
         if (request := (self.model, draw.usage.request)) in requests:
-            return self.of_tokens(draw.usage.output, draw.usage.prompt and 0)
+            return self.of_usage(draw.usage.without_prompt)
         requests.add(request)
         return self.of_draw(draw)
 
@@ -62,7 +64,7 @@ class Meter:
             end, of_prompt = _insert(self._computed, draw.prompt_tokens)
             self._prompts[draw.prompt_tokens] = end
         _, of_reply = _insert(self._prompts[draw.prompt_tokens], draw.tokens[:-1])
-        return self.of_tokens(of_prompt + of_reply, of_prompt)
+        return self.of_usage(Usage(of_prompt + of_reply, of_prompt))
 
 
 def _insert(trie: Trie, tokens: Tokens) -> tuple[Trie, int]:

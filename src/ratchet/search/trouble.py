@@ -53,8 +53,7 @@ def trouble(receipts: Sequence[Receipt]) -> str | None:
         tasks = list(dict.fromkeys(receipt.task for receipt in failed))
         named = ", ".join(f"{task!r:.60}" for task in tasks[:5])
         more = f" and {len(tasks) - 5} more" if len(tasks) > 5 else ""
-        cause = next((e.text for e in failed[0].events if e.outcome == "error"), "")
-        cause = cause or "the model gave no reason"
+        cause = error_in(failed[0])
         said.append(
             f"an error left unsolved the task{'s' * (len(tasks) > 1)} {named}{more}: {cause}"
         )
@@ -75,6 +74,11 @@ def trouble(receipts: Sequence[Receipt]) -> str | None:
             "(--patience)"
         )
     return "; ".join(said) or None
+
+
+def error_in(receipt: Receipt) -> str:
+    causes = (event.text for event in receipt.events if event.outcome == "error")
+    return next(causes, "") or "the model gave no reason"
 
 
 def is_blank(receipt: Receipt) -> bool:

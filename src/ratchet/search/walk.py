@@ -3,7 +3,7 @@
 import math
 
 from ratchet.answers.key import read
-from ratchet.draws.draw import Draw, Query
+from ratchet.draws.draw import Draw, Query, Usage
 from ratchet.sampler.tree_model import TreeExploration, needs_tree
 from ratchet.search import stops
 from ratchet.search.candidate import Candidate
@@ -106,8 +106,8 @@ class Walks:
         of_prompt = 0 if self.charged[tree] else tree.prompt_positions
         self.charged[tree] = tree.positions
         if with_prompt:
-            return self.supply.meter.of_tokens(new, of_prompt)
-        return self.supply.meter.of_tokens(new - of_prompt, 0)
+            return self.supply.meter.of_usage(Usage(new, of_prompt))
+        return self.supply.meter.of_usage(Usage(new - of_prompt, 0))
 
     def ruled_out(self) -> float | None:
         if len(self.by_query) != 1:  # masses under different prompts do not add up

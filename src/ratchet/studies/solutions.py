@@ -150,7 +150,10 @@ class Solutions(Result):
         have = "has" if found == 1 else "have"
         (arm,) = records(self.runs.summary())
         first = f"{found} of {len(self.receipts)} tasks {have} {self._kind} answer"
-        said = [f"{first}, for {spent(arm)} a task.", *self._faults()]
+        said = [
+            f"{'Partial results: ' * self.runs.partial}{first}, for {spent(arm)} a task.",
+            *self._faults(),
+        ]
         if abstained := int(self.runs.frame["abstained"].sum()):
             said.append(f"It abstained on {abstained:,}.")
         checked = sum(receipt.status == "verified" for receipt in self.receipts)

@@ -16,7 +16,7 @@ from ratchet.tasks.code_tasks import code_task
 from ratchet.tasks.gold_columns import ALIASES, CHOICE_ANSWERS, GoldColumns
 from ratchet.tasks.golds import AnyOf, boxed_answer, final_answer
 from ratchet.tasks.keys import hardest, keys_for, suited_key
-from ratchet.tasks.messages import Turn, as_messages, with_system
+from ratchet.tasks.messages import Message, with_system
 from ratchet.tasks.prompts import Chat, chat_of, form_in, gold_record
 from ratchet.tasks.task import Suggested, Task
 from ratchet.verifiers.unit_tests import UnitTests
@@ -279,8 +279,9 @@ class _TaskFile:
             settings |= code | {"max_tokens": WORKED_TOKENS}
         if (earlier := self._earlier(row, chat)) or chat:
             later = chat.later if chat else []
-            last = Turn("user", asked if chat and self.template is None else settings["prompt"])
-            settings |= {"prompt": "", "messages": as_messages([*earlier, last, *later])}
+            text = asked if chat and self.template is None else settings["prompt"]
+            last = (chat.question if chat else Message(role="user")).saying(text)
+            settings |= {"prompt": "", "messages": [*earlier, last, *later]}
         settings |= form | {"data": row.fields, "_row": row.original or row.fields}
         try:
             task = Task(id=name, key=key, _is_numbered=not self.text("id", row), **settings)
@@ -294,13 +295,13 @@ class _TaskFile:
             raise row.error(fault)
         return task
 
-    def _earlier(self, row: Row, chat: Chat | None) -> list[Turn]:
+    def _earlier(self, row: Row, chat: Chat | None) -> list[Message]:
         earlier = chat.earlier if chat else []
         system = self.text("system", row)
         is_shown = self._shown & {*self.columns.names["system"]}
         if not system or is_shown or any(system.strip() in turn.content for turn in earlier):
             return earlier
-        return with_system(system, earlier) if earlier else [Turn("system", system)]
+        return with_system(system, earlier) if earlier else [Message(role="system", content=system)]
 
     def _asked(self, row: Row, options: Options | None, chat: Chat | None) -> str:
         if self.template is not None:
@@ -311,7 +312,7 @@ class _TaskFile:
             return prompt
         named = self.columns.given.get("prompt")
         if chat:
-            question: str | None = chat.question
+            question: str | None = chat.question.content
         else:
             question = row.text(named) if named else row.text(*ASKING, self.prompt or "prompt")
         column = self.prompt or self.columns.find("messages", self.every)

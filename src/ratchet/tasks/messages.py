@@ -1,42 +1,90 @@
-"""A conversation: a list of messages, each with a `role` and its `content`."""
+"""A conversation: a list of messages in OpenAI's form, with every field that the user gave."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from ratchet.answers.objects import call_of, with_calls, written
 from ratchet.errors import InputError
 
-Message = dict[str, Any]
 ROLES = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "model", "ai"), "assistant"),
-    **dict.fromkeys(("tool", "function"), "tool"),
+    **{role: role for role in ("system", "developer", "user", "assistant", "tool")},
+    **dict.fromkeys(("gpt", "model", "ai"), "assistant"),
+    "human": "user",
+    "function": "tool",
 }
-"""Other names are those of OpenAI's newer models, ShareGPT, Gemini and LangChain."""
-
-
+"""Other names are those of ShareGPT, Gemini and LangChain."""
+FIELDS = {
+    **{name: name for name in ("role", "content", "tool_calls", "tool_call_id")},
+    "from": "role",
+    "value": "content",
+    "function_call": "tool_calls",
+}
+"""Those that ratchet reads, under each of their names."""
 CALLS, RESULT = "tool calls", "tool result"
+"""The roles of such messages in the key of a draw."""
 
 
-class Turn(NamedTuple):
-    """Under the roles `CALLS` and `RESULT`, the content is the whole message as JSON."""
+class Message(dict[str, Any]):
+    """One message, as it is sent. Treat it as read-only."""
 
-    role: str
-    content: str
+    tool = ""
+    """In a tool's result, the name of the tool."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self.content)
 
     @property
-    def message(self) -> Message:
-        """As OpenAI's API has it."""
-        return dict(json.loads(self.content)) if self.role in (CALLS, RESULT) else self._asdict()
+    def role(self) -> str:
+        """One of system, user, assistant and tool."""
+        return str(self["role"]).replace("developer", "system")
 
     @property
-    def shown(self) -> "Turn":
-        """For a reader, with a line for each call."""
-        message = self.message
-        said = with_calls(message["content"] or "", message.get("tool_calls", ()))
-        return Turn(message["role"], said)
+    def content(self) -> str:
+        """Its text, with any parts joined."""
+        return _text(self.get("content") or "")
+
+    @property
+    def shown(self) -> tuple[str, str]:
+        """Its role and its text for a reader, with a line for each call."""
+        return self.role, with_calls(self.content, self.get("tool_calls", ()))
+
+    @property
+    def plain(self) -> "Message":
+        """The same message with only the fields that every server knows."""
+        plain = Message(role=self.role, content=self.content)
+        if calls := self.get("tool_calls"):
+            plain.update(content=self.content or None, tool_calls=[*map(_plain_call, calls)])
+        if self.role == "tool":
+            plain.update(tool_call_id=self["tool_call_id"], name=self.tool or self["name"])
+        return plain
+
+    @property
+    def key(self) -> object:
+        """What stands for it in the key of a draw. A plain message is a role and a text."""
+        if self != (plain := self.plain):
+            return self
+        if len(self) == 2:
+            return self.role, self.content
+        return RESULT if self.role == "tool" else CALLS, json.dumps(plain)
+
+    def saying(self, text: str) -> "Message":
+        """Return the message with this text. If that only adds to its own, its parts are kept."""
+        content: object = text
+        if isinstance(parts := self.get("content"), list) and self.content in text:
+            before, after = text.split(self.content, 1) if self.content else ("", text)
+            content = [*_as_parts(before), *parts, *_as_parts(after)]
+        return Message(self, content=content)
+
+
+def _as_parts(text: str) -> list[dict[str, str]]:
+    return [{"type": "text", "text": text}] if text else []
+
+
+def _plain_call(call: Mapping[str, Any]) -> dict[str, Any]:
+    name, arguments = call_of(call).values()
+    text = arguments if isinstance(arguments, str) else written(arguments)
+    return {"id": call["id"], "type": "function", "function": {"name": name, "arguments": text}}
 
 
 def are_messages(value: object) -> bool:
@@ -44,38 +92,53 @@ def are_messages(value: object) -> bool:
     return isinstance(first, Mapping) and any(str(k).lower() in ("role", "from") for k in first)
 
 
-def turns_of(messages: object) -> list[Turn]:
-    if isinstance(messages, str) or not isinstance(messages, Sequence):
-        raise InputError(f"messages must be a list of {{role, content}}, not {messages!r:.60}")
-    turns, unanswered = [], dict[str, str]()
-    for number, message in enumerate(messages, 1):
+def messages_of(given: object) -> list[Message]:
+    """Check a conversation, and put any other layout of it into OpenAI's."""
+    if isinstance(given, str) or not isinstance(given, Sequence):
+        raise InputError(f"messages must be a list of {{role, content}}, not {given!r:.60}")
+    messages, unanswered = [], dict[str, str]()
+    for number, message in enumerate(given, 1):
         try:
-            turns.append(_turn(message, number, unanswered))
+            messages.append(_message(message, number, unanswered))
         except InputError as error:
             raise InputError(f"message {number} {error}") from None
-    return turns
+    return messages
 
 
-def _turn(message: object, number: int, unanswered: dict[str, str]) -> Turn:
+def stored_messages(stored: Iterable[Any]) -> tuple[Message, ...]:
+    """Read messages back from a store or from saved runs, where each may be its `key`."""
+    named = (m if isinstance(m, Mapping) else {"role": m[0], "content": m[1]} for m in stored)
+    whole = [json.loads(m["content"]) if m.get("role") in (CALLS, RESULT) else m for m in named]
+    return tuple(messages_of(whole))
+
+
+def _message(given: Any, number: int, unanswered: dict[str, str]) -> Message:
     """`unanswered` has the tool of each call that has no result yet, by the call's id."""
-    if hasattr(message, "model_dump"):  # as OpenAI's client gives a reply
-        message = message.model_dump(exclude_none=True)
-    if not isinstance(message, Mapping):
-        raise InputError(f"must have a role and content, and is {message!r:.60}")
-    fields = {str(name).lower(): value for name, value in message.items()}
-    said = fields.get("role", fields.get("from"))
-    role = ROLES.get(str(said).strip().lower())
+    if hasattr(given, "model_dump"):  # as OpenAI's client gives a reply
+        given = given.model_dump(exclude_none=True)
+    if not isinstance(given, Mapping):
+        raise InputError(f"must have a role and content, and is {given!r:.60}")
+    named = ((FIELDS.get(str(name).lower(), str(name)), x) for name, x in given.items())
+    # A table gives every message the fields of any, and leaves them empty.
+    fields = {name: x for name, x in named if x is not None or name == "content"}
+    role = ROLES.get(str(fields.get("role")).strip().lower())
     if role is None:
-        raise InputError(f"has the role {said!r}; a role is system, user, assistant or tool")
-    content = fields.get("content", fields.get("value"))
-    if role == "tool":
-        return _result(content, fields.get("tool_call_id"), unanswered)
-    if listed := fields.get("tool_calls") or fields.get("function_call"):
-        calls = _calls(listed if isinstance(listed, list) else [listed], role, number)
-        unanswered |= {call["id"]: call["function"]["name"] for call in calls}
-        said = {"role": role, "content": _text(content or "") or None, "tool_calls": calls}
-        return Turn(CALLS, json.dumps(said))
-    return Turn(role, _text(content))
+        known = "a role is system, user, assistant or tool"
+        raise InputError(f"has the role {fields.get('role')!r}; {known}")
+    content, tool = fields.get("content"), ""
+    if calls := fields.pop("tool_calls", None):
+        fields["tool_calls"] = _calls(calls if isinstance(calls, list) else [calls], role, number)
+        unanswered |= {call["id"]: call["function"]["name"] for call in fields["tool_calls"]}
+    if role == "tool":  # with no id, it answers the first call that has no result yet
+        call = fields["tool_call_id"] = str(fields.get("tool_call_id") or next(iter(unanswered), 0))
+        if not (tool := unanswered.pop(call, "")):
+            raise InputError("is a tool's result, and no call before it waits for one")
+    if not (isinstance(content, str) or _are_text_parts(content) or (calls and content is None)):
+        as_data = json.dumps(content, ensure_ascii=False, default=str)
+        fields["content"] = as_data if tool else _text(content)
+    message = Message(json.loads(json.dumps(fields | {"role": role}, default=str)))
+    message.tool = tool
+    return message
 
 
 def _calls(listed: list[Any], role: str, number: int) -> list[dict[str, Any]]:
@@ -85,28 +148,19 @@ def _calls(listed: list[Any], role: str, number: int) -> list[dict[str, Any]]:
     calls = []
     for place, given in enumerate(listed):
         try:
-            name, arguments = call_of(given).values()
-            text = arguments if isinstance(arguments, str) else written(arguments)
+            call = _plain_call({**given, "id": str(given.get("id") or f"c{number:05d}{place:03d}")})
         except (AttributeError, KeyError, TypeError):
             raise InputError(f"has a call with no name and JSON arguments: {given!r:.60}") from None
-        own_id = str(given.get("id") or f"c{number:05d}{place:03d}")
-        calls.append(
-            {"id": own_id, "type": "function", "function": {"name": name, "arguments": text}}
-        )
+        if isinstance(function := given.get("function"), Mapping):
+            is_text = isinstance(function.get("arguments"), str) and function["arguments"]
+            call = {**given, **call, "function": function if is_text else call["function"]}
+        calls.append(call)
     return calls
 
 
-def _result(content: object, call_id: object, unanswered: dict[str, str]) -> Turn:
-    """With no id, it is that of the first call that has none yet."""
-    call_id = str(call_id or next(iter(unanswered), ""))
-    if call_id not in unanswered:
-        raise InputError("is a tool's result, and no call before it waits for one")
-    parts = content if isinstance(content, list) else []
-    are_texts = parts and all(isinstance(p, Mapping) and p.get("type") == "text" for p in parts)
-    is_data = not (are_texts or isinstance(content, str))
-    text = json.dumps(content, ensure_ascii=False, default=str) if is_data else _text(content)
-    message = {"role": "tool", "content": text, "tool_call_id": call_id}
-    return Turn(RESULT, json.dumps(message | {"name": unanswered.pop(call_id)}))
+def _are_text_parts(content: object) -> bool:
+    parts = content if isinstance(content, list) and content else [None]
+    return all(isinstance(p, Mapping) and p.get("type") == "text" and "text" in p for p in parts)
 
 
 def _text(content: object) -> str:
@@ -121,44 +175,44 @@ def _text(content: object) -> str:
     return str(content["text"])
 
 
-def as_messages(turns: Iterable[Turn]) -> list[Message]:
-    return [turn.message for turn in turns]
+def copies(messages: Iterable[Message]) -> list[dict[str, Any]]:
+    """Return ordinary dicts, which other code is free to change."""
+    return list(json.loads(json.dumps([*messages])))
 
 
-def for_templates(turns: Iterable[Turn]) -> list[Message]:
-    """Chat templates, and so training files, take a call's arguments as an object."""
-    messages = as_messages(turns)
-    for message in messages:
-        message["content"] = message["content"] or ""
+def for_templates(messages: Iterable[Message]) -> list[dict[str, Any]]:
+    """Chat templates, and so training files, take text, and a call's arguments as an object."""
+    templated = copies(Message(m | m.plain, content=m.content) for m in messages)
+    for message in templated:
         for call in message.get("tool_calls", ()):
             call["function"] = json.loads(written(call_of(call)))
-    return messages
+    return templated
 
 
-def last_asked(turns: Sequence[Turn]) -> int | None:
-    """The place of the user's message that is open: only calls and their results come after it."""
-    if turns and turns[-1].role in ("user", RESULT):
-        return max((at for at, turn in enumerate(turns) if turn.role == "user"), default=None)
+def last_asked(messages: Sequence[Message]) -> int | None:
+    """The index of the user's message that is open: only calls and their results come after it."""
+    if messages and messages[-1].role in ("user", "tool"):
+        return max((at for at, m in enumerate(messages) if m.role == "user"), default=None)
     return None
 
 
-def with_system(system: str | None, turns: Sequence[Turn]) -> list[Turn]:
+def with_system(system: str | None, messages: Sequence[Message]) -> list[Message]:
     """Many templates take one system message only, so a conversation's own is joined to it."""
     if system is None:
-        return list(turns)
-    if turns[0].role != "system":
-        return [Turn("system", system), *turns]
-    return [Turn("system", f"{system}\n\n{turns[0].content}".strip()), *turns[1:]]
+        return list(messages)
+    if messages[0].role != "system":
+        return [Message(role="system", content=system), *messages]
+    return [messages[0].saying(f"{system}\n\n{messages[0].content}".strip()), *messages[1:]]
 
 
-def transcript(turns: Sequence[Turn]) -> str:
-    """The turns as one text, for a reader that takes no messages. One turn needs no label."""
-    if len(turns) == 1:
-        return turns[0].content
-    shown = (turn.shown for turn in turns)
+def transcript(messages: Sequence[Message]) -> str:
+    """The conversation as one text, for a reader that takes no messages. One needs no label."""
+    if len(messages) == 1:
+        return messages[0].content
+    shown = (message.shown for message in messages)
     return "\n\n".join(f"{role.capitalize()}: {content}" for role, content in shown)
 
 
-def as_prompt(turns: Sequence[Turn]) -> str:
+def as_prompt(messages: Sequence[Message]) -> str:
     """The transcript, left open for the reply."""
-    return transcript(turns) + ("\n\nAssistant:" if len(turns) > 1 else "")
+    return transcript(messages) + ("\n\nAssistant:" if len(messages) > 1 else "")

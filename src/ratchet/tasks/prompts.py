@@ -12,7 +12,7 @@ from ratchet.records.row import Columns, Row, listing, tidy_name
 from ratchet.records.text import parse_json
 from ratchet.tasks.choices import Options
 from ratchet.tasks.form import Form
-from ratchet.tasks.messages import CALLS, Turn, are_messages, last_asked, turns_of
+from ratchet.tasks.messages import Message, are_messages, last_asked, messages_of
 from ratchet.tasks.schemas import tools_of
 
 # A row's prompt: from a template, or from its context, question, options and key.
@@ -102,9 +102,9 @@ def instruction(
 
 class Chat(NamedTuple):
     column: str
-    earlier: list[Turn]
-    question: str
-    later: list[Turn]
+    earlier: list[Message]
+    question: Message
+    later: list[Message]
     """Tool calls and their results."""
     reference: str | None
     """A last assistant message, as training files have. The model is never shown it."""
@@ -115,16 +115,16 @@ def chat_of(row: Row, columns: Columns, prompt: str | None) -> Chat | None:
     if (column := _column(row, columns, prompt)) is None:
         return None
     try:
-        turns = turns_of(row.nested(column))
+        turns = messages_of(row.nested(column))
     except InputError as error:
         raise row.error(f"in the column {column}, {error}") from None
     question = row.text(prompt) if prompt and prompt != column else None
     if question and turns[-1].role != "user" and not any(question in t.content for t in turns):
-        turns.append(Turn("user", question))
-    reference = turns.pop().shown.content if turns[-1].role in ("assistant", CALLS) else None
+        turns.append(Message(role="user", content=question))
+    reference = turns.pop().shown[1] if turns[-1].role == "assistant" else None
     if (asked := last_asked(turns)) is None or not turns[asked].content.strip():
         raise row.error(f"{column} has no last user message to reply to")
-    return Chat(column, turns[:asked], turns[asked].content, turns[asked + 1 :], reference)
+    return Chat(column, turns[:asked], turns[asked], turns[asked + 1 :], reference)
 
 
 def _column(row: Row, columns: Columns, prompt: str | None) -> str | None:

@@ -244,6 +244,7 @@ def _only(value: Any, kept: Any) -> Any:
 
 PARAMETERS = ("parameters", "input_schema", "inputSchema")
 """As OpenAI, Anthropic and MCP name them."""
+MOST_REFERENCES = 200
 NO_PARAMETERS: dict[str, Any] = {"type": "object", "properties": {}}
 
 
@@ -311,6 +312,36 @@ def parameters_in(tools: str) -> dict[str, str]:
     """Each tool's schema, by its name."""
     functions = (tool["function"] for tool in json.loads(tools))
     return {function["name"]: json.dumps(function["parameters"]) for function in functions}
+
+
+@lru_cache(256)
+def without_references(tools: str) -> str:
+    """Put each definition in the place of its `$ref`, since Ollama drops references in tools.
+
+    A reference stays, with the definitions, where it is recursive or would grow a tool too far.
+    """
+    listed = json.loads(tools)
+    for function in (tool["function"] for tool in listed):
+        root = function["parameters"]
+        shared = {place: root.pop(place) for place in ("$defs", "definitions") if place in root}
+        targets = {f"#/{at}/{name}": x for at in shared for name, x in shared[at].items()}
+        inlined = _inlined(root, targets, iter(range(MOST_REFERENCES)))
+        function["parameters"] = inlined | shared if '"$ref"' in json.dumps(inlined) else inlined
+    return json.dumps(listed)
+
+
+def _inlined(schema: Any, targets: dict[str, Any], allowance: Iterator[int]) -> Any:
+    if isinstance(schema, list):
+        return [_inlined(item, targets, allowance) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    own = {name: _inlined(value, targets, allowance) for name, value in schema.items()}
+    target = targets.get(str(own.get("$ref")))
+    if not isinstance(target, dict) or next(allowance, None) is None:
+        return own
+    reference = own.pop("$ref")
+    others = {name: x for name, x in targets.items() if name != reference}
+    return _inlined(target, others, allowance) | own
 
 
 def offer_of(tools: str) -> str:

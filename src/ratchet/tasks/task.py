@@ -11,7 +11,7 @@ from ratchet.answers.key import Key, Suited
 from ratchet.errors import InputError, encodable
 from ratchet.tasks.form import FORM_TOKENS, Form, as_json
 from ratchet.tasks.keys import UNNAMED, Verbatim, bound, in_form
-from ratchet.tasks.messages import Turn, as_messages, last_asked, transcript, turns_of
+from ratchet.tasks.messages import Message, copies, last_asked, messages_of, transcript
 from ratchet.tasks.schemas import kinds_of, loaded, schema_of, tools_of
 from ratchet.verifiers.verdict import ACCEPTED, REFUTED, Verdict, Verifier, check
 
@@ -69,7 +69,7 @@ class Task:
 
     def __post_init__(self) -> None:
         if self.messages:
-            self._take_conversation(turns_of(self.messages))
+            self._take_conversation(messages_of(self.messages))
         if not isinstance(self.prompt, str) or not self.prompt.strip():
             raise InputError(f"a task needs a prompt, not {self.prompt!r}")
         functions = self.verify, self.grade, self.reward, self.step
@@ -106,14 +106,14 @@ class Task:
             object.__setattr__(self, "_suited", None)
         object.__setattr__(self, "key", answers.resolve(key))
 
-    def _take_conversation(self, turns: list[Turn]) -> None:
+    def _take_conversation(self, turns: list[Message]) -> None:
         asked = last_asked(turns)
         is_open = asked is not None and (
             turns[-1].role == "user" or turns[asked].content == self.prompt
         )
         if self.prompt and not is_open:
-            turns.append(Turn("user", self.prompt))
-        elif turns[-1].role == "assistant":
+            turns.append(Message(role="user", content=self.prompt))
+        elif turns[-1].role == "assistant" and "tool_calls" not in turns[-1]:
             if self.prefill:
                 raise InputError("a task has both a prefill and a last assistant message; give one")
             object.__setattr__(self, "prefill", turns.pop().content)
@@ -122,7 +122,7 @@ class Task:
         if self.prompt and self.prompt != turns[asked].content:
             raise InputError("a task has both a prompt and another last user message; give one")
         object.__setattr__(self, "prompt", turns[asked].content)
-        object.__setattr__(self, "messages", as_messages(turns))
+        object.__setattr__(self, "messages", copies(turns))
 
     def _own_id(self) -> str:
         """Different conversations often end in the same words."""
@@ -132,17 +132,17 @@ class Task:
         return f"{self.prompt} #{hashlib.blake2b(whole, digest_size=6).hexdigest()}"
 
     @cached_property
-    def turns(self) -> tuple[Turn, ...]:
-        """Its conversation, each turn with a `role` and its `content`."""
-        return tuple(turns_of(self.messages)) or (Turn("user", self.prompt),)
+    def turns(self) -> tuple[Message, ...]:
+        """Its conversation. Each message is a dict, and has its `role` and `content` as text."""
+        return tuple(messages_of(self.messages)) or (Message(role="user", content=self.prompt),)
 
     @property
-    def earlier(self) -> tuple[Turn, ...]:
+    def earlier(self) -> tuple[Message, ...]:
         """The turns before the prompt."""
         return self.turns[: last_asked(self.turns)]
 
     @property
-    def later(self) -> tuple[Turn, ...]:
+    def later(self) -> tuple[Message, ...]:
         """The tool calls and results after the prompt."""
         return self.turns[len(self.earlier) + 1 :]
 
@@ -298,7 +298,7 @@ def task_list(tasks: Task | Iterable[Task], checkable: bool = False) -> list[Tas
 class Asked(NamedTuple):
     """A task's own conversation, its gold answer, and its data or its row of a table."""
 
-    turns: tuple[Turn, ...]
+    turns: tuple[Message, ...]
     prefill: str
     gold: str | None = None
     data: Mapping[str, Any] | None = None

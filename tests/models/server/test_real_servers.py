@@ -1,5 +1,6 @@
 """llama.cpp's server, mlx-lm's and Ollama, on loopback, against the same weights run here."""
 
+import json
 import os
 import shutil
 import signal
@@ -8,9 +9,12 @@ import sys
 import time
 from collections import Counter
 from dataclasses import replace
+from enum import Enum
 from types import SimpleNamespace
 
+import httpx2
 import pandas as pd
+import pydantic
 import pytest
 from support.places import ROOT, SMALL, free_port, saved_draws, serving, wait_for
 from support.toys import checked
@@ -33,6 +37,7 @@ TEMPLATES = {
     + '{{ if not $last }}<|im_end|>\n{{ else if ne .Role "assistant" }}<|im_end|>\n'
     + "<|im_start|>assistant\n{{ end }}{{ end }}",
 }
+TEMPLATES["tools"] = "{{ range .Tools }}{{ . }}\n{{ end }}" + TEMPLATES["closes"]
 OLLAMA_SETTINGS = "PARAMETER num_ctx 384\nPARAMETER num_thread 1\n"
 # Its matrix products are sent through onnxruntime, so that it answers in time.
 MLX_SERVER = """
@@ -315,3 +320,64 @@ def test_llama_server_and_a_local_model_call_a_tool(gguf, llama, smol, tmp_path)
         sizes = {rt.solve(model, answered).prompt_tokens for model in models}
     assert there.value["name"] == here.value["name"] == "weather"
     assert there.prompt_tokens == here.prompt_tokens and len(sizes) == 1
+
+
+@pytest.mark.parametrize("rule", [{"pattern": r"^\d{5}$"}, {"max_length": 5000}])
+def test_llama_server_answers_a_schema_that_it_cannot_turn_into_a_grammar(llama, rule):
+    address = pydantic.create_model("Address", zip=(str, pydantic.Field(**rule)))
+    tasks = [
+        rt.Task(f"My zip code is {code}. What is it?", schema=address) for code in (10001, 94110)
+    ]
+    runs = rt.run(rt.load("m", server=llama, max_tokens=40), tasks, "iid", generations=2)
+    assert runs.frame["errors"].sum() == 0 and runs.frame["generations"].all()
+
+
+@pytest.mark.parametrize("server", ["llama", "mlx", "ollama"])
+def test_a_streamed_reply_is_the_plain_one(request, small_name, server):
+    found = request.getfixturevalue(server)
+    name, url = ("closes", found.url) if server == "ollama" else (small_name, found)
+    task = rt.Task(messages=CHAT, stop=(".",))
+    plain, streamed = (
+        first_draw(rt.load(name, server=url, temperature=0, max_tokens=limit), task)
+        for limit in (1024, 1025)
+    )
+    assert (plain.text, plain.finish, plain.usage[:2]) == (
+        streamed.text,
+        "stop",
+        streamed.usage[:2],
+    )
+
+
+class Unit(Enum):
+    CELSIUS = "celsius"
+
+
+class Place(pydantic.BaseModel):
+    latitude: float
+
+
+def forecast(place: Place, unit: Unit):
+    """The weather at a place."""
+
+
+def test_ollama_gets_a_tools_enums_and_nested_models(ollama, mock_server):
+    task = rt.Task("Rain?", tools=[forecast])
+    first_draw(rt.load("tools", server=mock_server.url), task)
+
+    def prompt_for(tools):
+        body = {"model": "tools", "messages": CHAT[1:2], "tools": tools, "stream": False}
+        shown = httpx2.post(f"{ollama.url}/api/chat", json=body | {"_debug_render_only": True})
+        return shown.json()["_debug_info"]["rendered_template"]
+
+    as_given, as_sent = map(
+        prompt_for, (json.loads(task.form.tools), mock_server.requests[0]["tools"])
+    )
+    assert "celsius" in as_sent and "latitude" in as_sent
+    assert '{"place":{},"unit":{}}' in as_given and "{}" not in as_sent
+
+
+def test_ollama_ignores_tool_choice(ollama):
+    settings = {"temperature": 0, "max_tokens": 12, "extra_body": {"tool_choice": "required"}}
+    task = rt.Task("Say hello.", tools=[weather])
+    reply = first_draw(rt.load("tools", server=ollama.url, **settings), task)
+    assert reply.text and not task.form.read(reply.text).tools

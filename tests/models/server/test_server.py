@@ -119,8 +119,7 @@ def test_a_tree_policy_names_rejection(cli, mock_server):
     assert (status, "rejection" in err, mock_server.requests) == (64, True, [])
 
 
-def test_a_server_that_is_down_is_a_failed_run(cli, monkeypatch):
-    monkeypatch.setattr("ratchet.models.server.requests.RETRIES", 0)
+def test_a_server_that_is_down_is_a_failed_run(cli, pauses):
     status, _, err = cli("solve", "--server", f"http://127.0.0.1:{free_port()}", "--model", "m")
     assert (status, "Check that it is running" in err) == (70, True)
 

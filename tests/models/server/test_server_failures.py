@@ -51,25 +51,30 @@ def test_one_request_in_five_failing_changes_no_result_and_no_store(
     assert clean == troubled == reopened
 
 
-def test_an_error_page_that_stays_fails_the_run(mock_server):
+def test_an_error_page_that_stays_fails_the_run(mock_server, pauses):
     mock_server.respond = lambda body: PASSING[0]
     with pytest.raises(rt.RunError, match="Bad gateway"):
         rt.solve(rt.load("m", server=mock_server.url), TASK)
-    assert len(mock_server.requests) == 7
+    assert len(mock_server.requests) == 3 + 7  # the request, and then the probe
 
 
 @pytest.mark.parametrize(
-    ("refusal", "cause"),
+    ("refusal", "cause", "sent"),
     [
-        (error(429, "See your plan.", code="insufficient_quota"), "quota is used up"),
-        (error(403, "Region not supported"), "forbids.*Region not supported"),
+        (error(429, "See your plan.", code="insufficient_quota"), "quota is used up", 1),
+        (error(402, "Insufficient credits"), "quota is used up", 1),
+        ((200, b'{"error": {"code": 402, "message": "No credits"}}'), "quota is used up", 1),
+        (error(400, "Your credit balance is too low"), "credit balance is too low", 5),
+        (error(404, "No such model"), "No such model.*serves 'm'", 5),
+        (error(403, "Region not supported"), "forbids.*Region not supported", 5),
     ],
 )
-def test_what_waiting_cannot_cure_fails_at_once_with_its_cause(mock_server, refusal, cause):
+def test_what_waiting_cannot_cure_fails_at_once_with_its_cause(mock_server, refusal, cause, sent):
+    mock_server.extra_headers = {}
     mock_server.respond = lambda _: refusal
     with pytest.raises(rt.RunError, match=cause):
         rt.solve(rt.load("m", server=mock_server.url), TASK)
-    assert len(mock_server.requests) == 1
+    assert len(mock_server.requests) == sent
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ from support.chat_server import asked, completion, error
 
 import ratchet as rt
 from ratchet.draws.store import Store
-from ratchet.models.server import requests
 
 TASK = rt.Task("Pick.", answer="99")
 BEGUN = rt.Task("Pick.", prefill="It is ", answer="99")
@@ -181,8 +180,8 @@ def test_a_prompt_that_is_cut_to_a_round_size_is_seen_on_any_server(mock_server,
     everything(
         mock_server, lambda body: completion("99", prompt=min(2048, len(asked(body).split())))
     )
-    runs = rt.run(rt.load("m", server=mock_server.url), rt.Task("so " * words, answer="99"), "iid")
-    assert runs.frame["errors"].sum() == errors
+    receipt = rt.solve(rt.load("m", server=mock_server.url), rt.Task("so " * words, answer="99"))
+    assert receipt.count("error") == errors
 
 
 def test_a_long_conversation_is_tried_once_for_being_cut(mock_server):
@@ -226,44 +225,6 @@ def test_only_a_known_normal_end_is_complete(mock_server, reason, outcome):
     assert [event.outcome for event in receipt.events] == [outcome]
 
 
-@pytest.fixture
-def pauses(monkeypatch):
-    """The waits between attempts, which take no time."""
-    asked_for, sleep = [], requests.asyncio.sleep
-
-    class Clock:
-        async def sleep(self, seconds):
-            asked_for.append(seconds)
-            await sleep(0)
-
-    monkeypatch.setattr(requests, "asyncio", Clock())
-    return asked_for
-
-
-@pytest.mark.parametrize(
-    ("headers", "message", "first"),
-    [
-        ({}, "Too many requests", None),
-        ({}, "Quota exceeded. 'retryDelay': '37s'", 37),
-        ({}, "Please try again in 1m2.5s.", 62.5),
-        ({"Retry-After": "300"}, "Too many requests", 300),
-    ],
-)
-def test_a_limit_of_a_minute_is_waited_out(mock_server, pauses, caplog, headers, message, first):
-    mock_server.extra_headers = headers
-    mock_server.respond = lambda body: "99" if sum(pauses) >= 60 else (429, message)
-    assert rt.solve(rt.load("m", server=mock_server.url), TASK).accepted
-    assert first in (None, pauses[0]) and "is waiting" in caplog.text
-
-
-@pytest.mark.parametrize(("headers", "sent"), [({}, 7), ({"Retry-After": "86400"}, 1)])
-def test_a_limit_that_lasts_is_named(mock_server, pauses, headers, sent):
-    mock_server.extra_headers, mock_server.respond = headers, lambda body: (429, "Daily limit")
-    with pytest.raises(rt.RunError, match=r"limits the rate.*Daily limit.*--concurrency"):
-        rt.solve(rt.load("m", server=mock_server.url), TASK)
-    assert len(mock_server.requests) == sent
-
-
 def test_a_timeout_bounds_a_server_that_drips_and_names_its_flag(pauses):
     posts = []
 
@@ -289,7 +250,7 @@ def test_a_timeout_bounds_a_server_that_drips_and_names_its_flag(pauses):
         with pytest.raises(rt.RunError, match=r"timed out.*--request-timeout"):
             rt.solve(model, TASK)
         listener.shutdown(socket.SHUT_RDWR)
-    assert 1 <= len(posts) <= 3
+    assert 1 <= len(posts) <= 2 + 3  # the request, and then the probe
 
 
 def test_a_server_that_is_loading_is_asked_again_what_it_is(mock_server, tmp_path):

@@ -132,7 +132,7 @@ def test_a_server_that_cannot_is_told_so_and_pointed_to_commonest(serve, mock_se
         rt.run(model, tasks, "best-first")
     with pytest.raises(rt.InputError, match=f"{lack}.*commonest"):
         rt.distribution(model, tasks)
-    assert len(mock_server.requests) <= 4
+    assert len(mock_server.requests) <= 8  # a refused trial is sent three times, and has a probe
     assert rt.solve(model, tasks[0], policy="commonest").accepted
 
 

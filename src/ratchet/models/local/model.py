@@ -20,7 +20,7 @@ from ratchet.errors import InputError, PromptRefused, broken_download
 from ratchet.models.local.backend import require_mlx
 from ratchet.sampler.tree import Engine
 from ratchet.sampler.tree_model import TreeModel
-from ratchet.tasks.messages import Turn, as_prompt, for_templates, with_system
+from ratchet.tasks.messages import Message, as_prompt, for_templates, with_system
 
 # Finds a model's files, and names their revision.
 
@@ -123,7 +123,7 @@ class Text:
 
     def _require_tools(self, tools: str) -> None:
         """A template that knows no tools leaves them out, without a word."""
-        asked = [Turn("user", "?")]
+        asked = [Message(role="user", content="?")]
         if not self.chat or self._templated(asked, tools) == self._templated(asked, ""):
             raise InputError(
                 "the model's chat template has no place for tools; give it one that does, with "
@@ -147,7 +147,7 @@ class Text:
         except Exception:  # its parsers raise all kinds on what a model makes up
             return text
 
-    def _templated(self, turns: list[Turn], tools: str, is_conversation: bool = False) -> str:
+    def _templated(self, turns: list[Message], tools: str, is_conversation: bool = False) -> str:
         messages = for_templates(turns)
         options: dict[str, Any] = {"add_generation_prompt": True}
         options |= {} if self.thinking else {self.switch: False}

@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ratchet.answers.key import Key, settles
-from ratchet.draws.draw import Draw, Query, Sampling, Usage, before_stop, short_of_stop
+from ratchet.draws.draw import Draw, Query, Sampling, before_stop, short_of_stop
 from ratchet.draws.model import measurement_slot, without_echo
-from ratchet.draws.totals import count_as_unused
+from ratchet.draws.store_files import usage_in, usage_record
 from ratchet.errors import InputError, PromptRefused, RunError, warn_once
 from ratchet.models.server.chat import ChatModel
-from ratchet.models.server.fields import Dialect, merged
+from ratchet.models.server.failures import Failure
 from ratchet.models.server.logprobs import (
     VOCABULARY,
     Listed,
@@ -21,7 +21,6 @@ from ratchet.models.server.logprobs import (
     matched,
     positions_of,
 )
-from ratchet.models.server.responses import Failure
 from ratchet.models.server.trials import Abilities, Answer, Unable, find_abilities, settle_prefills
 from ratchet.runtime.jobs import gather
 from ratchet.runtime.threads import in_background
@@ -42,8 +41,7 @@ async def continued(model: ChatModel, query: Query, begun: str) -> Answer:
         fields = able.to_list | (able.to_continue if begun else {})
         draw, positions = await _ask(model, query, begun, fields)
     except Failure as failure:
-        fault = PromptRefused if failure.about_the_prompt else RunError
-        raise fault(failure.explained(model.url, model.name)) from None
+        raise PromptRefused(failure.explained(model.url, model.name)) from None
     prefill = query.prefill if model.store.notes.get("continues") else ""
     text = draw.text.removeprefix(prefill + begun) if able.echoes else draw.text
     text, positions = matched(text, [] if draw.reasoning else positions)
@@ -90,16 +88,10 @@ async def _ask(
     model: ChatModel, query: Query, begun: str, fields: Mapping[str, Any], is_trial: bool = False
 ) -> Answer:
     unenforced = replace(query, schema="")  # its grammar would begin anew after `begun`
-
-    def body_for(dialect: Dialect) -> dict[str, Any]:
-        return merged(model.requests.body(unenforced, 1, 1, dialect, begun), fields)
-
     requests = replace(model.requests, are_trials=is_trial)
     async with model.endpoint.place():
-        _, (choice,), (draw,), paid = await requests.respond(body_for, insist_on="temperature")
-    if is_trial:
-        count_as_unused(paid)
-    return Answer(draw, positions_of(choice))
+        response = await requests.respond(unenforced, fields, begun, insist_on="temperature")
+    return Answer(response.draws[0], positions_of(response.choices[0]))
 
 
 # A server's tree of replies, from top log-probabilities and continued replies.
@@ -186,8 +178,8 @@ class ServerBranches:
         draw, positions = await continued(self.model, asked, "".join(path))
         if draw.finish in ("error", "abort"):
             raise PromptRefused(draw.text or "the server aborted the reply")
-        found = {"text": draw.text, "finish": draw.finish, "usage": draw.usage.total}
-        found |= {"prompt_usage": draw.usage.prompt, "positions": positions[:POSITIONS_KEPT]}
+        found = {"text": draw.text, "finish": draw.finish, **usage_record(draw.usage)}
+        found["positions"] = positions[:POSITIONS_KEPT]
         slot = measurement_slot(self._greedy, name)
         self.model.store.keep(self._greedy, slot, found, self.model.render)
         return found
@@ -197,8 +189,9 @@ class ServerBranches:
         text = self._trimmed(whole)
         stopped = before_stop(whole, self.query.sampling.stop or ()) != whole
         reply = Draw(text, "stop" if stopped else found["finish"])
-        positions, of_prompt = found["positions"], found["prompt_usage"]
-        self.work.append(reply._replace(usage=Usage(found["usage"], of_prompt)))
+        positions, usage = found["positions"], usage_in(found)
+        of_prompt = usage.prompt or 0
+        self.work.append(reply._replace(usage=usage))
         if not path:
             self._prompt_tokens = of_prompt
         # The server splits the text into tokens anew. If into others, its figures are not ours.

@@ -12,17 +12,16 @@ from ratchet.draws.draw import Draw, Query, Rendered, Sampling, before_stop, dig
 from ratchet.draws.model import Folder, Model, without_echo
 from ratchet.draws.spending import Size
 from ratchet.draws.totals import count_as_unused, current_total
-from ratchet.errors import InputError, RunError, warn_once
+from ratchet.errors import InputError, warn_once
 from ratchet.models.server.endpoint import Endpoint, Listing
+from ratchet.models.server.failures import Failure
 from ratchet.models.server.fields import NEUTRAL, OTHER, OWN
 from ratchet.models.server.learning import PREFILLS, Learned, prefills_of
 from ratchet.models.server.requests import Requests
-from ratchet.models.server.responses import Failure
 from ratchet.models.server.trials import cuts_prompt, settle_prefills, thinks_unseen
 from ratchet.runtime.threads import in_background
-from ratchet.tasks.messages import Turn, transcript, with_system
+from ratchet.tasks.messages import Message, transcript, with_system
 
-MOST_CHOICES = 32
 KEPT_SIZES = 4096
 ROUND_CONTEXT = 1024
 """On any server, a prompt of just so many tokens, or a multiple, may have been cut to fit."""
@@ -91,11 +90,11 @@ class ChatModel(Model):
             said["most tokens in a request"] = self._learned.ceiling
         return said | {name: notes[name] for name in ("kind", "own defaults") if name in notes}
 
-    def turns(self, query: Query) -> list[Turn]:
+    def turns(self, query: Query) -> list[Message]:
         if not (query.prefill and self.store.notes.get("continues")):
             return super().turns(query)
         asked = with_system(self.identity["system"] or None, query.turns)
-        return [*asked, Turn("assistant", query.prefill)]
+        return [*asked, Message(role="assistant", content=query.prefill)]
 
     def render(self, query: Query) -> Rendered:
         return Rendered(transcript(self.turns(query)))
@@ -139,11 +138,11 @@ class ChatModel(Model):
 
     async def _new_draw(self, query: Query, seed: int, index: int) -> Draw:
         """Draws that are asked for in one turn of the loop go in one request, where that works."""
-        if not self._learned.takes_n:
+        if self._learned.most_replies == 1:
             return (await in_background(self._request(query, seed, [index])))[index]
         stream = (asyncio.get_running_loop(), current_total(), query.id, query.limit_by, seed)
         together = self._gathering.get(stream)
-        if together is None or len(together.indices) == MOST_CHOICES:
+        if together is None or len(together.indices) >= self._learned.most_replies:
             together = self._gathering[stream] = _Together()
             together.request = asyncio.create_task(self._send(together, stream, query, seed))
         together.indices.append(index)
@@ -185,20 +184,16 @@ class ChatModel(Model):
                     slot = self._slot_for(query, (query.id, seed, index, ""))
                     self.store.keep(query, slot, draw, self.render)
         except Failure as failure:
-            cause = failure.explained(self.url, self.name)
-            if not failure.about_the_prompt:
-                raise RunError(cause) from None
-            return dict.fromkeys(indices, Draw(cause, "error"))
+            return dict.fromkeys(indices, Draw(failure.explained(self.url, self.name), "error"))
         return drawn
 
     async def _replies(self, query: Query, seed: int, wanted: int, limit: int) -> list[Draw]:
         requests, learned = self.requests, self._learned
         while not learned.cut.get(query.id):
-            body_for = partial(requests.body, query, seed, wanted, limit=limit)
-            counted = learned.prompt_sizes.get(query.id)
-            body, _, draws, paid = await requests.respond(body_for, prompt_tokens=counted)
+            response = await requests.respond(query, {"seed": seed}, replies=wanted, limit=limit)
+            body, _, draws, paid = response
             if len(draws) < body.get("n", 1):
-                learned.takes_n = False
+                learned.most_replies = 1
             if body["messages"][-1]["role"] == "assistant":
                 draws = list(map(_as_continued, draws))
             is_spoilt = await self._was_cut(query, draws[0])

@@ -15,17 +15,19 @@ from urllib.parse import urlsplit
 
 from ratchet.draws.totals import Spent
 from ratchet.errors import InputError, printable, require_above_zero, require_positive
-from ratchet.models.server.fields import OTHER, Dialect, dialect_of
-from ratchet.models.server.responses import (
+from ratchet.models.server.credentials import (
     KEY_VARIABLE,
     NO_KEY,
-    Failure,
     base_url,
     hidden,
     is_openai,
     keep_to,
-    mark_false_success,
 )
+from ratchet.models.server.failures import Failure
+from ratchet.models.server.fields import OTHER, Dialect, dialect_of, limit_in
+from ratchet.models.server.pace import Pace
+from ratchet.models.server.responses import Completion, completion_of
+from ratchet.models.server.responses_api import as_request
 from ratchet.runtime.clock import queueing, served
 from ratchet.runtime.jobs import call_began
 
@@ -76,6 +78,7 @@ class Endpoint:
         require_positive(concurrency=self.concurrency)
         require_above_zero(timeout=self.timeout)
         self.url = base_url(self.url)
+        self.pace, self.answered_at = Pace(), -math.inf
         self._listed = Listing(-math.inf)
         self._asking: asyncio.Task[Listing] | None = None
         for name, value in {**self.headers, "api_key": self._key}.items():
@@ -109,9 +112,8 @@ class Endpoint:
         import openai
 
         own = {"Authorization": f"Bearer {self._key}", **self.headers}
-        hooks: Any = {"request": [partial(keep_to, self.url, own)]}
         http = openai.DefaultAsyncHttpxClient(
-            event_hooks=hooks | {"response": [mark_false_success]}
+            event_hooks={"request": [partial(keep_to, self.url, own)]}
         )
         loop = asyncio.get_running_loop()
         closing = weakref.finalize(
@@ -141,21 +143,32 @@ class Endpoint:
             raise
         self._places.release()
 
-    async def complete(self, body: dict[str, Any], longest: int) -> dict[str, Any]:
-        """One attempt at a chat completion, whose replies have at most `longest` tokens."""
+    async def complete(self, body: dict[str, Any], as_response: bool) -> Completion:
+        """Make one attempt at a chat completion, or `as_response` through the Responses API."""
         import openai
 
-        seconds = self.timeout or TIMEOUT + longest / SLOW_RATE
+        seconds = self.timeout or TIMEOUT + limit_in(body) / SLOW_RATE
+        path, body = (
+            ("/responses", as_request(body)) if as_response else ("/chat/completions", body)
+        )
+
+        async def post(options: Any) -> Completion:
+            reading = {"cast_to": object, "stream": True, "stream_cls": openai.AsyncStream[object]}
+            async with await self._client.post(
+                path, body=body, options=options, **reading
+            ) as stream:
+                return await completion_of(stream)
+
         try:
             with served():
-                post = partial(self._client.post, "/chat/completions", cast_to=object, body=body)
-                return dict(await _within(seconds, post))
-        except (openai.OpenAIError, ValueError, TimeoutError) as error:
+                completion: Completion = await _within(seconds, post)
+        except Exception as error:  # a response of the wrong shape may raise anything
             failure = self._failure(error)
-            if failure.is_away:
-                # It may come back with other weights.
+            if failure.is_away:  # it may come back with other weights
                 self._listed = self._listed._replace(at=-math.inf)
             raise failure from None
+        self.answered_at = time.monotonic()
+        return completion
 
     @property
     def fresh_listing(self) -> Listing | None:

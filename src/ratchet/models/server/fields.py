@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ratchet.draws.draw import Query, Sampling
+from ratchet.tasks.schemas import without_references
 
 NEUTRAL = {"temperature": 1, "top_p": 1, "top_k": 0, "min_p": 0}
 """Values that leave the model's distribution as it is. They override a server's defaults."""
@@ -18,7 +19,7 @@ _CONTINUE_UNPARSED = CONTINUE | {
 """A reasoning parser takes a continued reply for reasoning, unless thinking is off."""
 LIMITS = {"max_tokens", "max_completion_tokens"}
 FORMAT = "response_format"
-OPTIONAL = ("seed", "n", "stop", "samplers", "repetition_penalty", *NO_THINKING)
+OPTIONAL = ("seed", "n", "stop", "stream_options", "samplers", "repetition_penalty", *NO_THINKING)
 OWN = ("model", "messages", "stream", "seed", "n", "stop", *LIMITS)
 """With the sampling settings, the fields that `extra_body` may not set."""
 
@@ -89,11 +90,15 @@ def sampling_fields(sampling: Sampling, dialect: Dialect) -> dict[str, Any]:
 def form_fields(query: Query) -> dict[str, Any]:
     """A schema that is enforced leaves no way to call a tool, or to go on from a prefill."""
     if query.tools:
-        return {"tools": json.loads(query.tools)}
+        return {"tools": json.loads(without_references(query.tools))}
     if not query.schema or query.prefill:
         return {}
     schema = {"name": "answer", "schema": json.loads(query.schema)}
     return {FORMAT: {"type": "json_schema", "json_schema": schema}}
+
+
+def limit_in(body: Mapping[str, Any]) -> int:
+    return int(body.get("max_tokens") or body["max_completion_tokens"])
 
 
 def merged(fields: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
@@ -108,7 +113,7 @@ def named_fields(sent: Iterable[str], param: str | None, message: str) -> set[st
     Of two that clash, `param` has only one.
     """
     words = (
-        [param]
+        [str(param).replace(".", "_")]
         if param and " both " not in message
         else re.findall(r"\w+", message.replace("\\n", " "))
     )

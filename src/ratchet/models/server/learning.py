@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from ratchet.draws.draw import DEFAULT_MAX_TOKENS, Draw, digest
 from ratchet.models.server.endpoint import Listing
-from ratchet.models.server.fields import NEUTRAL, NO_THINKING, Dialect, merged, named_fields
-from ratchet.models.server.responses import Failure
+from ratchet.models.server.fields import NO_THINKING, Dialect, merged
 
+MOST_REPLIES = 32
+"""In one request."""
 BYTES_A_TOKEN = 3
 """Few enough that a prompt's size is seldom guessed too low."""
 
@@ -24,9 +25,11 @@ class Learned:
     """A model's copies share it."""
 
     refused: set[str] = field(default_factory=set)
-    takes_n: bool = True
+    """The fields, and other parts of a request, that it was answered without."""
+    accepted: set[str] = field(default_factory=set)
+    """Those that it was answered with."""
+    most_replies: int = MOST_REPLIES
     thinking_tried: bool = False
-    trims_prefill: bool = False
     ceiling: int | None = None
     """The most tokens of prompt and reply in one request, if a refusal has named them."""
     prompt_sizes: dict[str, int | None] = field(default_factory=dict)
@@ -35,8 +38,6 @@ class Learned:
     """The most tokens that it has been seen to take without cutting a prompt."""
     cut: dict[str, bool] = field(default_factory=dict)
     """By query id, whether it cuts the prompt."""
-    unenforced: set[str] = field(default_factory=set)
-    """The schemas that it has refused as a `response_format`."""
     listing: Listing | None = None
     """The one to which the store was last tied."""
     lacks: str = ""
@@ -48,11 +49,9 @@ class Learned:
             return limit
         return max(min(limit, self.ceiling - prompt_bytes // BYTES_A_TOKEN), _least(limit))
 
-    def smaller(self, limit: int, prompt_bytes: int, failure: Failure) -> int | None:
-        """The limit to try next, if a smaller one may cure this refusal."""
-        if not failure.is_too_large or limit == _least(limit):
-            return None
-        if named := _CEILING.search(failure.said):
+    def smaller(self, limit: int, prompt_bytes: int, refusal: str) -> int:
+        """Return the limit to try after a request was too large, or the same if none can help."""
+        if limit > _least(limit) and (named := _CEILING.search(refusal)):
             self.ceiling = int(named[1])
         fitted = self.fitted(limit, prompt_bytes)
         return fitted if fitted < limit else max(limit // 2, _least(limit))
@@ -60,23 +59,6 @@ class Learned:
 
 def _least(limit: int) -> int:
     return min(limit, DEFAULT_MAX_TOKENS)
-
-
-def to_drop(
-    failure: Failure, body: Mapping[str, Any], can_drop: Callable[[str, Any], bool]
-) -> set[str]:
-    """The refused fields to go without. Of settings that clash, a neutral one goes first."""
-    named = named_fields(body, failure.param, failure.said)
-    dropped = {name for name in named if can_drop(name, body[name])}
-    if any(name in NEUTRAL and body[name] == NEUTRAL[name] for name in dropped):
-        dropped = {name for name in dropped if body[name] == NEUTRAL.get(name, body[name])}
-    if (
-        "max_tokens" in body
-        and "max_completion_tokens" in failure.said
-        and not failure.is_too_large
-    ):
-        dropped.add("max_tokens")
-    return dropped
 
 
 # What a server says of one of its models, less all that changes while the weights do not.

@@ -1,13 +1,16 @@
-"""Makes one model's requests in the form that its server takes, and sends them until it answers."""
+"""Sends each of a model's requests until it is answered, and finds the scope of a failure.
 
-import asyncio
+A `Failure` that leaves here is about one request. A `RunError` is about the server or the account.
+"""
+
 import json
+import time
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ratchet.draws.draw import DEFAULT_MAX_TOKENS, Draw, Query, Sampling
+from ratchet.draws.draw import DEFAULT_MAX_TOKENS, Draw, Query
 from ratchet.draws.model import Model
 from ratchet.draws.spending import TEMPLATE_TOKENS, TURN_TOKENS, Amount, Size, with_usage
 from ratchet.draws.token_limit import THINKING_ROOM
@@ -15,28 +18,45 @@ from ratchet.draws.totals import Request, Spent, count_as_unused, current_total
 from ratchet.errors import InputError, RunError, warn_once
 from ratchet.models.server import fields as known
 from ratchet.models.server.endpoint import Endpoint, Listing
+from ratchet.models.server.failures import BadResponse, Failure, Kind
+from ratchet.models.server.fallbacks import Body, Fallbacks
 from ratchet.models.server.fields import (
     FORMAT,
     NEUTRAL,
     Dialect,
     form_fields,
+    limit_in,
     merged,
     named_fields,
     sampling_fields,
 )
-from ratchet.models.server.learning import Learned, drops_tools, prefills_of, served_as, to_drop
-from ratchet.models.server.responses import INVALID, Failure, draw_of, spent_on_thinking
-from ratchet.tasks.messages import as_messages
+from ratchet.models.server.learning import Learned, drops_tools, prefills_of, served_as
+from ratchet.models.server.pace import pause
+from ratchet.models.server.responses import completion_in, draw_of
+from ratchet.runtime.jobs import call_began
+from ratchet.tasks.messages import Message
 
-RETRIES, TIMEOUT_RETRIES = 6, 2
-"""A request that timed out has probably been billed, and will probably time out again."""
+ATTEMPTS = {
+    Kind.ACCOUNT: 1,
+    Kind.TOO_LARGE: 1,
+    Kind.REFUSED: 3,
+    Kind.TIMEOUT: 3,
+    Kind.SERVER_ERROR: 7,
+    Kind.RATE_LIMIT: 20,
+}
+"""A request is given up after so many failures of one kind, on a server that answers others."""
+PROBE_AFTER = 3
+PROBE, PROBE_TOKENS = "Say OK.", 16
+"""Any server that works answers this."""
+LONGEST_OUTAGE = 1800
+"""A server that is down is waited for as long as the run has lasted, up to so many seconds."""
 TOOLS_TOKENS = 512
 """The most that a chat template is taken to add, to explain tools."""
-NOTICED_WAIT = 1.0
+NOTICED_WAIT = 2.0
 
 
 class Response(NamedTuple):
-    body: dict[str, Any]
+    body: Body
     """Of the request."""
     choices: list[dict[str, Any]]
     draws: list[Draw]
@@ -50,14 +70,17 @@ class Requests:
     extra_body: Mapping[str, Any]
     learned: Learned
     are_trials: bool = False
+    """Whether they only try the server, so that their replies are paid for and are no draws."""
+    probes_until: float | None = None
+    """For a probe of whether the server works: the time until which it waits for the server."""
 
     def bound(self, query: Query) -> int:
         """The most tokens in a prompt that the server has yet to count."""
-        return self._bound({"messages": as_messages(self.model.turns(query)), **form_fields(query)})
+        return self._bound({"messages": self.model.turns(query), **form_fields(query)})
 
-    def _bound(self, body: Mapping[str, Any]) -> int:
+    def _bound(self, body: Body) -> int:
         """No token is shorter than a byte."""
-        texts = [m["content"] if len(m) == 2 else json.dumps(m, indent=4) for m in body["messages"]]
+        texts = [m.content if len(m) == 2 else json.dumps(m, indent=4) for m in body["messages"]]
         texts += [json.dumps(body[name], indent=4) for name in ("tools", FORMAT) if name in body]
         texts += [json.dumps(self.extra_body)] if self.extra_body else []  # it may hold tools
         added = TEMPLATE_TOKENS + TOOLS_TOKENS * ("tools" in body)
@@ -82,42 +105,28 @@ class Requests:
         served = None if listing.away else served_as(model.name, listing.models, listing.own_page)
         if served and model.store.tie(served):
             warn_once(f"server {url} now has another model as {model.name}, so it draws afresh")
-            vars(learned).update(vars(Learned(learned.refused, learned.takes_n)))
+            vars(learned).update(vars(Learned()))
             model.token_limit.thinks = False
         model.token_limit.thinks |= "room to think" in model.store.notes
-        learned.takes_n &= listing.dialect.takes_n
+        learned.most_replies = learned.most_replies if listing.dialect.takes_n else 1
         learned.listing = listing
 
-    def body(
-        self,
-        query: Query,
-        seed: int,
-        wanted: int,
-        dialect: Dialect,
-        begun: str = "",
-        limit: int | None = None,
-    ) -> dict[str, Any]:
-        """`begun` is a start of the reply, after any prefill."""
+    def _body(self, query: Query, begun: str, limit: int, dialect: Dialect) -> Body:
         self._take_note(dialect)
-        learned, messages = self.learned, as_messages(self.model.turns(query))
-        name = "max_completion_tokens" if "max_tokens" in learned.refused else "max_tokens"
-        fields = {"n": wanted if learned.takes_n else 1, "seed": seed}
-        fields[name] = self._fitted(query, limit or query.sampling.max_tokens or 0)
-        fields |= sampling_fields(query.sampling, dialect)
-        fields |= self._form_fields(query)
+        messages = self.model.turns(query)
+        fields = {"max_tokens": self._fitted(query, limit)}
+        fields |= sampling_fields(query.sampling, dialect) | self._form_fields(query)
         if self.model.identity.get("thinking") is False:
             fields = merged(fields, known.NO_THINKING)
         if self.model.token_limit.thinks:  # a stop string would end the reasoning too
             fields.pop("stop", None)
-        if messages[-1]["role"] == "assistant":
+        if messages[-1].role == "assistant":
             fields = merged(fields, prefills_of(self.model.store.notes, dialect).fields)
-            start = messages[-1]["content"] + begun
-            messages[-1]["content"] = start.rstrip() if learned.trims_prefill else start
-        elif begun:
-            messages.append({"role": "assistant", "content": begun})
+            begun = messages.pop().content + begun
+        messages += [Message(role="assistant", content=begun)] if begun else []
         return {"model": self.model.name, "messages": messages, **fields}
 
-    def _form_fields(self, query: Query) -> dict[str, Any]:
+    def _form_fields(self, query: Query) -> Body:
         fields = {name: x for name, x in form_fields(query).items() if name not in self.extra_body}
         listing = self.learned.listing
         if "tools" in fields and listing and drops_tools(listing.own_page):
@@ -125,7 +134,7 @@ class Requests:
                 f"the chat template of server {self.endpoint.url} has no place for tools, and "
                 "would leave them out; start it with a --chat-template-file that has"
             )
-        return {} if json.dumps(fields.get(FORMAT)) in self.learned.unenforced else fields
+        return fields
 
     def _take_note(self, dialect: Dialect) -> None:
         if dialect is not known.OTHER:
@@ -135,66 +144,95 @@ class Requests:
 
     async def respond(
         self,
-        body_for: Callable[[Dialect], dict[str, Any]],
+        query: Query,
+        fields: Mapping[str, Any],
+        begun: str = "",
+        replies: int = 1,
+        limit: int = 0,
         insist_on: str | None = None,
-        prompt_tokens: int | None = None,
     ) -> Response:
-        """Sends a request until it is answered, and without any fields that the server refuses,
-        but for one that is insisted on."""
-        failures: Counter[bool] = Counter()
-        most = None
+        """Send a request with these further `fields` until it is answered.
+
+        `begun` is a start of the reply, after any prefill. The response may have fewer `replies`.
+        A refusal of the field to `insist_on` is raised at once.
+        """
+        limit = limit or query.sampling.max_tokens or 0
+        fallbacks = Fallbacks(
+            self.model, self.learned, self.extra_body, query, insist_on, replies, limit
+        )
+        counted = None if begun else self.learned.prompt_sizes.get(query.id)
+        failures: Counter[Kind] = Counter()
         while True:
-            body: dict[str, Any] = {}
+            body = self._body(query, begun, limit, await self.dialect())
+            body = fallbacks.applied(merged(body, {"seed": 1, **fields}))
+            bound, sent = self._bound(body), await self.endpoint.pace.turn()
             try:
-                body = self._as_taken(body_for(await self._dialect()), insist_on, most)
-                return await self._attempt(body, prompt_tokens or self._bound(body))
+                response = await self._attempt(body, counted or bound, fallbacks)
             except Failure as failure:
-                if insist_on and failure.names_only(insist_on):
+                if insist_on and failure.names_only(insist_on) and not failure.may_pass:
                     raise
-                if smaller := self._smaller_limit(failure, body):
-                    most = smaller
-                elif not self._learn_from(failure, body):
-                    await self._wait_after(failure, failures)
+                times = failures[failure.kind] + 1
+                is_suspect = times > PROBE_AFTER and not self.probes_until  # it may be too large
+                if failure.kind is Kind.RATE_LIMIT and not is_suspect:
+                    self.endpoint.pace.refused(sent, failure.asked, time.monotonic())
+                if not fallbacks.add(failure, body, times, bound):
+                    await self._prepare_retry(failure, failures, body)
+            else:
+                fallbacks.remember(body)
+                return response
 
     async def dialect(self) -> Dialect:
-        """It waits for a server that is away, as while it loads."""
-        failures: Counter[bool] = Counter()
+        """Return the kind of server. It waits for one that is away, as while it loads."""
+        failures: Counter[Kind] = Counter()
+        prober = self._prober()
         while True:
-            try:
-                return await self._dialect()
-            except Failure as failure:
-                await self._wait_after(failure, failures)
+            listing = await self.endpoint.listing(unless_away=True)
+            if listing is not self.learned.listing:
+                self.tie_to(listing)
+            if not listing.away:
+                return listing.dialect
+            await prober._prepare_retry(listing.away, failures, {})
 
-    async def _dialect(self) -> Dialect:
-        listing = await self.endpoint.listing(unless_away=True)
-        if listing is not self.learned.listing:
-            self.tie_to(listing)
-        if listing.away:
-            raise listing.away
-        return listing.dialect
+    def _prober(self) -> "Requests":
+        now = time.monotonic()
+        until = self.probes_until or now + min(now - call_began(), LONGEST_OUTAGE)
+        return replace(self, are_trials=True, probes_until=until)
 
-    async def _wait_after(self, failure: Failure, failures: Counter[bool]) -> None:
-        """`failures` counts those that were timeouts, and the others."""
-        failures[failure.timed_out] += 1
-        if not failure.may_pass or failures.total() > RETRIES or failures[True] > TIMEOUT_RETRIES:
+    async def _prepare_retry(self, failure: Failure, failures: Counter[Kind], body: Body) -> None:
+        """Return when another attempt is worthwhile, or else raise.
+
+        After a few failures, a request goes again only once the server has answered another
+        request, or a probe. So an outage or a rate limit never uses up its attempts.
+        """
+        kind, failed_at = failure.kind, time.monotonic()
+        failures[kind] += 1
+        is_last = failures[kind] >= ATTEMPTS[kind]
+        if self.probes_until or kind is Kind.ACCOUNT:
+            is_early = failure.may_pass and failed_at < (self.probes_until or 0)
+            if is_last and not (is_early or kind is Kind.RATE_LIMIT):
+                raise self._stopped_by(failure, body) from None
+        elif is_last:
             raise failure
-        seconds = failure.wait(failures.total() - 1)
-        if failure.is_rate_limit and seconds > NOTICED_WAIT:
-            said = f"server {self.endpoint.url} limits the rate of requests, so ratchet is waiting"
+        seconds = failure.wait(failures[kind] - 1)
+        if seconds > NOTICED_WAIT and (self.probes_until or failure.asked):
+            said = f"server {self.endpoint.url} takes no requests now, so ratchet is waiting"
             warn_once(said, f"first for {seconds:.0f} s: {failure.said[:300]}")
-        await asyncio.sleep(seconds)
+        await pause(seconds)
+        is_in_doubt = failures[kind] >= min(PROBE_AFTER, ATTEMPTS[kind] - 1)
+        if is_in_doubt and self.endpoint.answered_at < failed_at and not self.probes_until:
+            probe = Query(PROBE, "", replace(self.model.sampling, max_tokens=PROBE_TOKENS))
+            await self._prober().respond(probe, {})
 
-    def _as_taken(
-        self, body: dict[str, Any], insist_on: str | None, most: int | None
-    ) -> dict[str, Any]:
-        for name in self.learned.refused & body.keys() - {insist_on}:
-            if self._can_drop(name, body[name]):
-                del body[name]
-        if most:
-            body |= {name: min(body[name], most) for name in body.keys() & known.LIMITS}
-        return merged(body, self.extra_body)
+    def _stopped_by(self, failure: Failure, body: Body) -> RunError:
+        cause = failure.explained(self.endpoint.url, self.model.name)
+        settings = sorted(named_fields(body.keys() & NEUTRAL, failure.param, failure.said))
+        if failure.kind is Kind.REFUSED and settings:
+            cause += f" Or set {', '.join(f'{name}={NEUTRAL[name]}' for name in settings)}."
+        elif failure.kind is not Kind.ACCOUNT:
+            cause += f" Check that it is running and serves {self.model.name!r}."
+        return RunError(cause)
 
-    async def _attempt(self, body: dict[str, Any], prompt_tokens: int) -> Response:
+    async def _attempt(self, body: Body, prompt_tokens: int, fallbacks: Fallbacks) -> Response:
         """Near the end of a total, the limit shrinks to fit. A reply that this cuts is no draw."""
         least = self.model.token_limit.longest_kept or self.model.token_limit.longest
         least = least or ("max_tokens" not in self.model.chosen) * DEFAULT_MAX_TOKENS
@@ -203,68 +241,20 @@ class Requests:
             request.is_trial, most = self.are_trials, request.most
             body |= dict.fromkeys(body.keys() & known.LIMITS, most.reply)
             try:
-                response = await self.endpoint.complete(body, most.reply)
+                response = await self.endpoint.complete(body, fallbacks.needs_responses_api(body))
             except Failure as failure:
-                if not failure.is_out_of_room:
+                if not (response := completion_in(failure, most, request.replies) or {}):
                     request.end(failure.maybe_billed)
                     raise
-                response = spent_on_thinking(most, request.replies)
+            needs_usage = self.model.prices or any(total.limits_spending for total in request.held)
+            if "stream" in body and needs_usage and not response.get("usage"):
+                raise Failure(BadResponse({"code": 400}), "its stream did not count the tokens")
             choices = response["choices"][: request.replies]
             draws = with_usage(list(map(draw_of, choices)), response.get("usage"))
             paid = request.pay(draws)
-        if request.shrunk_by and any(draw.finish == "length" for draw in draws):
+        is_cut = request.shrunk_by and any(draw.finish == "length" for draw in draws)
+        if is_cut or self.are_trials:
             count_as_unused(paid)
+        if is_cut:
             raise Spent(request.shrunk_by)
         return Response(body, choices, draws, paid)
-
-    def _smaller_limit(self, failure: Failure, body: dict[str, Any]) -> int | None:
-        if not body or "max_tokens" in self.model.chosen:
-            return None
-        return self.learned.smaller(limit_in(body), self._bound(body), failure)
-
-    def _can_drop(self, name: str, value: Any) -> bool:
-        """A value that was chosen is sent even where another was refused."""
-        if name in self.extra_body:
-            return False
-        if name == "temperature" and name not in self.model.chosen:
-            return value in (NEUTRAL[name], self.model.sampling.temperature, Sampling.temperature)
-        return name in known.OPTIONAL or (name in NEUTRAL and value == NEUTRAL[name])
-
-    def _learn_from(self, failure: Failure, body: dict[str, Any]) -> bool:
-        """Whether the request is worth sending again without what the server refused."""
-        if failure.status not in INVALID:
-            return False
-        learned, name = self.learned, self.model.name
-        if FORMAT in body.keys() - self.extra_body.keys() and failure.is_about_the_schema:
-            learned.unenforced.add(json.dumps(body[FORMAT]))
-            said = f"{name} refuses a schema as {FORMAT}, so the prompt alone asks for it"
-            warn_once(said, failure.said[:300])
-            return True
-        named = named_fields(body, failure.param, failure.said)
-        if body.get("n", 1) > 1 and ("n" in named or not (named or failure.about_the_prompt)):
-            learned.takes_n = False
-            return True
-        last = body["messages"][-1]
-        ends_in_space = last["role"] == "assistant" and last["content"][-1:].isspace()
-        if ends_in_space and "whitespace" in failure.said:
-            learned.trims_prefill = True
-            return True
-        dropped = to_drop(failure, body, self._can_drop)
-        if "n" in dropped:
-            learned.takes_n = False
-        if "temperature" in dropped and body["temperature"] != NEUTRAL["temperature"]:
-            self.model.store.note("own temperature", True)
-            beside = "".join(
-                f" beside {other}" for other in sorted(named & NEUTRAL.keys() - dropped)
-            )
-            warn_once(f"{name} refuses a temperature{beside}, so it samples at its own")
-        if not dropped and (chosen := sorted(named & NEUTRAL.keys())):
-            advice = ", ".join(f"{setting}={NEUTRAL[setting]}" for setting in chosen)
-            cause = failure.explained(self.endpoint.url, name)
-            raise RunError(f"{cause} Or set {advice}.") from None
-        learned.refused |= dropped
-        return bool(dropped)
-
-
-def limit_in(body: Mapping[str, Any]) -> int:
-    return int(body.get("max_tokens") or body["max_completion_tokens"])

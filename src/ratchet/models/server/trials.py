@@ -8,14 +8,13 @@ from typing import Any, NamedTuple, TypeVar
 
 from ratchet.draws.draw import Draw, Query, Sampling
 from ratchet.draws.token_limit import THINKING_ROOM
-from ratchet.draws.totals import Spent, count_as_unused
+from ratchet.draws.totals import Spent
 from ratchet.errors import warn_once
-from ratchet.models.server.fields import Dialect, merged
+from ratchet.models.server.failures import INVALID, Failure
+from ratchet.models.server.fields import Dialect
 from ratchet.models.server.learning import PREFILLS, TOKENS, try_prefills
 from ratchet.models.server.logprobs import Listed, distance, spelt
 from ratchet.models.server.requests import Requests
-from ratchet.models.server.responses import INVALID, Failure
-from ratchet.tasks.messages import Turn
 
 # Finds out, by asking, whether a server gives log-probabilities and continues a reply.
 
@@ -114,12 +113,9 @@ PADDING = " and so on"
 async def _tried(
     requests: Requests, query: Query, begun: str = "", fields: Mapping[str, Any] = {}
 ) -> Draw:
-    def body_for(dialect: Dialect) -> dict[str, Any]:
-        return merged(requests.body(query, 1, 1, dialect, begun), fields)
-
     insist_on = None if query.sampling.temperature else "temperature"
-    *_, (draw,), paid = await replace(requests, are_trials=True).respond(body_for, insist_on)
-    count_as_unused(paid)
+    trials = replace(requests, are_trials=True)
+    (draw,) = (await trials.respond(query, fields, begun, insist_on=insist_on)).draws
     return draw
 
 
@@ -192,6 +188,6 @@ async def cuts_prompt(requests: Requests, query: Query, counted: int) -> bool:
 def _padded(query: Query) -> Query:
     turns = query.turns
     oldest = next(place for place, turn in enumerate(turns) if turn.role in ("user", "assistant"))
-    turns[oldest] = Turn(turns[oldest].role, turns[oldest].content + PADDING)
+    turns[oldest] = turns[oldest].saying(turns[oldest].content + PADDING)
     asked = len(query.earlier)
     return replace(query, prompt=turns[asked].content, earlier=tuple(turns[:asked]))

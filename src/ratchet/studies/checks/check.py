@@ -11,7 +11,7 @@ from ratchet.answers.key import WITHHELD, name_of, read
 from ratchet.draws.draw import Draw
 from ratchet.draws.model import Model
 from ratchet.draws.spending import Prices, money
-from ratchet.draws.totals import Tab, tokens_of
+from ratchet.draws.totals import Tab, usage_of
 from ratchet.errors import require_positive
 from ratchet.experiment.setup import describe
 from ratchet.models.function import Generate, as_model
@@ -162,12 +162,12 @@ def _bill(
 ) -> Finding:
     """The prompts that were tried stand for the others in proportion to their length."""
     tried = [(task, draw) for task, each in zip(tasks, drawn, strict=False) for draw in each]
-    counted = [(task, draw) for task, draw in tried if tokens_of([draw])[0]]
+    counted = [(task, draw) for task, draw in tried if usage_of([draw]).prompt]
     if not counted:
         return Finding("bill", "note", "unknown: the model reports no prompt and reply tokens")
     lengths = [len(task.transcript) for task, _ in counted]
-    prompt = fmean(tokens_of([draw])[0] for _, draw in counted)
-    reply = fmean(tokens_of([draw])[1] for _, draw in counted)
+    prompt = fmean((usage_of([draw]).prompt or 0) for _, draw in counted)
+    reply = fmean(usage_of([draw]).output for _, draw in counted)
     prompt *= fmean(len(task.transcript) for task in tasks) / fmean(lengths)
     said = f"about {prompt:,.0f} prompt and {reply:,.0f} reply and reasoning tokens a draw"
     if model.billed and not model.prices:

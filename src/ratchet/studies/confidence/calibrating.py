@@ -131,6 +131,8 @@ def _runs_of(replay: Replay, arm: str) -> Runs:
 
 
 def _labelled(runs: Runs, arm: str) -> Graded:
+    if runs.partial:
+        raise InputError("these runs are partial, and may lack the hardest tasks; finish the run")
     if arm not in runs._conditions:
         raise InputError("these runs were saved without their chances; run again from the store")
     if TOTAL_CALLS in runs.setup["arms"][arm]:
