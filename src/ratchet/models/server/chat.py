@@ -17,6 +17,7 @@ from ratchet.models.server.endpoint import Endpoint, Listing
 from ratchet.models.server.failures import Failure
 from ratchet.models.server.fields import NEUTRAL, OTHER, OWN
 from ratchet.models.server.learning import PREFILLS, Learned, prefills_of
+from ratchet.models.server.pace import Pace
 from ratchet.models.server.requests import Requests
 from ratchet.models.server.trials import cuts_prompt, settle_prefills, thinks_unseen
 from ratchet.runtime.threads import in_background
@@ -245,7 +246,7 @@ class ChatModel(Model):
         return super().__getstate__() | {
             "_gathering": {},
             "_listing": {},
-            "_learned": replace(self._learned, listing=None),
+            "_learned": replace(self._learned, listing=None, pace=Pace(), answered_at=0),
         }
 
 

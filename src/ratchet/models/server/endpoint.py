@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from ratchet.draws.totals import Spent
@@ -25,11 +25,12 @@ from ratchet.models.server.credentials import (
 )
 from ratchet.models.server.failures import Failure
 from ratchet.models.server.fields import OTHER, Dialect, dialect_of, limit_in
-from ratchet.models.server.pace import Pace
 from ratchet.models.server.responses import Completion, completion_of
 from ratchet.models.server.responses_api import as_request
 from ratchet.runtime.clock import queueing, served
 from ratchet.runtime.jobs import call_began
+
+T = TypeVar("T")
 
 COOLING = 0.25
 """Seconds for which a cancelled request's place stays empty. Cancellations arrive one by one, and
@@ -53,7 +54,7 @@ class Listing(NamedTuple):
     away: Failure | None = None
 
 
-async def _within(seconds: float, request: Callable[..., Awaitable[Any]]) -> Any:
+async def _within(seconds: float, request: Callable[..., Awaitable[T]]) -> T:
     """The client's own timeout is for each read, which a server that drips never exceeds."""
     import openai
 
@@ -78,7 +79,11 @@ class Endpoint:
         require_positive(concurrency=self.concurrency)
         require_above_zero(timeout=self.timeout)
         self.url = base_url(self.url)
-        self.pace, self.answered_at = Pace(), -math.inf
+        self._places = asyncio.Semaphore(self.concurrency)
+        self.trying = asyncio.Lock()
+        """Held while the server's abilities are tried, so that one search does it for all."""
+        self.trying_thought = asyncio.Lock()
+        """As `trying`, for a trial by a request that holds its place already."""
         self._listed = Listing(-math.inf)
         self._asking: asyncio.Task[Listing] | None = None
         for name, value in {**self.headers, "api_key": self._key}.items():
@@ -91,20 +96,6 @@ class Endpoint:
     def _key(self) -> str:
         usual = os.environ.get(KEY_VARIABLE, "") if is_openai(self.url) else ""
         return (usual if self.api_key is None else self.api_key).strip() or NO_KEY
-
-    @cached_property
-    def _places(self) -> asyncio.Semaphore:
-        return asyncio.Semaphore(self.concurrency)
-
-    @cached_property
-    def trying(self) -> asyncio.Lock:
-        """Held while the server's abilities are tried, so that one search does it for all."""
-        return asyncio.Lock()
-
-    @cached_property
-    def trying_thought(self) -> asyncio.Lock:
-        """As `trying`, for a trial by a request that holds its place already."""
-        return asyncio.Lock()
 
     @cached_property
     def _client(self) -> Any:
@@ -161,14 +152,12 @@ class Endpoint:
 
         try:
             with served():
-                completion: Completion = await _within(seconds, post)
+                return await _within(seconds, post)
         except Exception as error:  # a response of the wrong shape may raise anything
             failure = self._failure(error)
             if failure.is_away:  # it may come back with other weights
                 self._listed = self._listed._replace(at=-math.inf)
             raise failure from None
-        self.answered_at = time.monotonic()
-        return completion
 
     @property
     def fresh_listing(self) -> Listing | None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ratchet.draws.draw import DEFAULT_MAX_TOKENS, Draw, digest
 from ratchet.models.server.endpoint import Listing
 from ratchet.models.server.fields import NO_THINKING, Dialect, merged
+from ratchet.models.server.pace import Pace
 
 MOST_REPLIES = 32
 """In one request."""
@@ -29,6 +30,9 @@ class Learned:
     accepted: set[str] = field(default_factory=set)
     """Those that it was answered with."""
     most_replies: int = MOST_REPLIES
+    pace: Pace = field(default_factory=Pace)
+    answered_at: float = 0.0
+    """When it last answered a request, by `time.monotonic`."""
     thinking_tried: bool = False
     ceiling: int | None = None
     """The most tokens of prompt and reply in one request, if a refusal has named them."""

@@ -165,7 +165,7 @@ class Requests:
         while True:
             body = self._body(query, begun, limit, await self.dialect())
             body = fallbacks.applied(merged(body, {"seed": 1, **fields}))
-            bound, sent = self._bound(body), await self.endpoint.pace.turn()
+            bound, sent = self._bound(body), await self.learned.pace.turn()
             try:
                 response = await self._attempt(body, counted or bound, fallbacks)
             except Failure as failure:
@@ -174,11 +174,12 @@ class Requests:
                 times = failures[failure.kind] + 1
                 is_suspect = times > PROBE_AFTER and not self.probes_until  # it may be too large
                 if failure.kind is Kind.RATE_LIMIT and not is_suspect:
-                    self.endpoint.pace.refused(sent, failure.asked, time.monotonic())
+                    self.learned.pace.refused(sent, failure.asked, time.monotonic())
                 if not fallbacks.add(failure, body, times, bound):
                     await self._prepare_retry(failure, failures, body)
             else:
                 fallbacks.remember(body)
+                self.learned.answered_at = time.monotonic()
                 return response
 
     async def dialect(self) -> Dialect:
@@ -219,7 +220,7 @@ class Requests:
             warn_once(said, f"first for {seconds:.0f} s: {failure.said[:300]}")
         await pause(seconds)
         is_in_doubt = failures[kind] >= min(PROBE_AFTER, ATTEMPTS[kind] - 1)
-        if is_in_doubt and self.endpoint.answered_at < failed_at and not self.probes_until:
+        if is_in_doubt and self.learned.answered_at < failed_at and not self.probes_until:
             probe = Query(PROBE, "", replace(self.model.sampling, max_tokens=PROBE_TOKENS))
             await self._prober().respond(probe, {})
 
