@@ -8,8 +8,10 @@ from ratchet.errors import InputError
 from ratchet.records import tables, text
 from ratchet.records.row import Row
 
+FilePath = str | os.PathLike[str]
 
-def read_rows(path: str | os.PathLike[str], columns: Collection[str]) -> Iterator[Row]:
+
+def read_rows(path: FilePath, columns: Collection[str]) -> Iterator[Row]:
     """The rows of a file. The header of a table is its first line with one of `columns`."""
     name, file = str(path), Path(path).expanduser()
     match file.suffix.lower():

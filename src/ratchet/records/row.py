@@ -31,7 +31,6 @@ _DOUBTFUL = {
         "may be an accountant's negative number; write it with a leading minus, or with no sign"
     ),
 }
-_DOUBTS = [(re.compile(pattern), cause) for pattern, cause in _DOUBTFUL.items()]
 
 
 class Row(NamedTuple):
@@ -75,14 +74,14 @@ class Row(NamedTuple):
             raise self.error(f"{said}; write true or false, 1 or 0, yes or no")
         return truth
 
-    def gold(self, *names: str) -> str | None:
+    def gold(self, name: str) -> str | None:
         """A gold answer, unless a spreadsheet has spoilt it."""
-        text = (self.text(*names) or "").strip().translate(_WIDE_DIGITS)
-        if any(isinstance(self.fields.get(name), datetime.date) for name in names):
+        text = (self.text(name) or "").strip().translate(_WIDE_DIGITS)
+        if isinstance(self.fields.get(name), datetime.date):
             cure = "format the column as text, and enter it again"
             raise self.error(f"the answer {text} is a date, as a spreadsheet makes of 1/2; {cure}")
-        for pattern, cause in _DOUBTS:
-            if pattern.fullmatch(text):
+        for pattern, cause in _DOUBTFUL.items():
+            if re.fullmatch(pattern, text):
                 raise self.error(f"the answer {text} {cause}")
         if re.fullmatch(r"-?[1-9]\d{0,2}([ \u00a0\u202f]\d{3})+([.,]\d+)?", text):
             text = "".join(text.split())
@@ -100,6 +99,11 @@ def parsed(value: Any) -> Any:
         ):
             return ast.literal_eval(value.strip())
     return value
+
+
+def as_list(value: Any) -> list[Any]:
+    """Return a list as it is, and any other value as a list of one."""
+    return value if isinstance(value, list) else [value]
 
 
 @lru_cache(4096)
@@ -150,8 +154,7 @@ class Columns:
         """Roles that the user has given to no column."""
         taken = set(self.given.values())
         self.names = {role: tuple(n for n in roles[role] if n not in taken) for role in roles}
-        self.names |= {role: (name,) for role, name in self.given.items()}
-        self.names |= dict.fromkeys(self.unwanted, ())
+        self.names |= {role: (name,) if name else () for role, name in parsed.items()}
 
     def find(self, role: str, row: Row) -> str | None:
         return next((name for name in self.names[role] if name in row.fields), None)
@@ -185,9 +188,8 @@ def _inner(row: Row, paths: list[str]) -> dict[str, Any]:
     found = {}
     for path in paths:
         outer, *steps = path.split(".")
-        if outer in row.fields:
-            with suppress(LookupError):
-                found[path] = reduce(_part, steps, row.nested(outer))
+        with suppress(LookupError):
+            found[path] = reduce(_part, steps, row.nested(outer))
     return found
 
 

@@ -102,7 +102,9 @@ def _reading(name: str) -> Iterator[None]:
 
 def sheet_with_header(name: str, book: Any, columns: Collection[str]) -> tuple[Any, int]:
     found, seen = [], list[str]()
-    for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
+    for sheet in book.worksheets:
+        if sheet.sheet_state != "visible":
+            continue
         if book.read_only:
             sheet.reset_dimensions()  # some writers record them wrongly
         for number, cells in enumerate(islice(sheet.values, text.TITLE_LINES), 1):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ratchet.errors import InputError
-from ratchet.records.row import LIKE_THOUSANDS, Row, header_of, row_of, tidy_name
+from ratchet.records.row import LIKE_THOUSANDS, Row, as_list, header_of, row_of, tidy_name
 
 MAX_LINE = 64 << 20
 """Characters in a line, and bytes in an archive member."""
@@ -85,8 +85,7 @@ def text_rows(name: str, path: Path, columns: Collection[str]) -> Iterator[Row]:
 
 def header_in(path: Path, columns: Collection[str]) -> tuple[str, list[str]]:
     """A table's delimiter and headings."""
-    filled = ((number, text) for number, text in numbered_lines(path) if text.strip())
-    for number, text in islice(filled, TITLE_LINES):
+    for number, text in islice(filled_lines(path), TITLE_LINES):
         if delimiter := _delimiter(text, columns):
             cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
             return delimiter, header_of(str(path), number, cells)
@@ -137,6 +136,11 @@ def numbered_lines(path: Path) -> Lines:
         raise InputError(f"{where}: {getattr(error, 'strerror', None) or error}") from None
 
 
+def filled_lines(path: Path) -> Lines:
+    """Return the lines that are not blank, with their numbers."""
+    return ((number, text) for number, text in numbered_lines(path) if text.strip())
+
+
 def _json_rows(name: str, lines: Lines) -> Iterator[Row]:
     start, first = next(lines)
     if first.lstrip().startswith("{") and first.strip() != "{":
@@ -150,7 +154,7 @@ def _json_rows(name: str, lines: Lines) -> Iterator[Row]:
         if (size := size + len(text)) > MAX_DOCUMENT:
             raise InputError(f"{name}: over the {MAX_DOCUMENT >> 20} MiB limit; use JSON Lines")
     document = parse_json(name, start, mended("".join(parts)))
-    for place, item in enumerate(document if isinstance(document, list) else [document], 1):
+    for place, item in enumerate(as_list(document), 1):
         yield row_of(name, f"item {place}", item)
 
 

@@ -9,7 +9,7 @@ import inspect
 import re
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
@@ -44,8 +44,11 @@ def load_object(reference: str) -> Any:
 
 def fingerprint(*things: object) -> str:
     """Changes with a function's code, and with the values and functions that it refers to."""
-    parts = "\0".join(part for thing in things for part in _parts(thing, set()))
-    return hashlib.blake2b(parts.encode(errors="replace"), digest_size=8).hexdigest()
+    return _digest(part for thing in things for part in _parts(thing, set()))
+
+
+def _digest(parts: Iterable[str]) -> str:
+    return hashlib.blake2b("\0".join(parts).encode(errors="replace"), digest_size=8).hexdigest()
 
 
 def _parts(thing: object, seen: set[int]) -> Iterator[str]:
@@ -71,8 +74,7 @@ def source_digest(function: object) -> str:
     Unlike `fingerprint`, it is the same in every process: it leaves out clients and counters, and
     also comments, layout and credentials.
     """
-    parts = "\0".join(_source_parts(function, set()))
-    return hashlib.blake2b(parts.encode(errors="replace"), digest_size=8).hexdigest()
+    return _digest(_source_parts(function, set()))
 
 
 def _source_parts(thing: Any, seen: set[int]) -> Iterator[str]:
