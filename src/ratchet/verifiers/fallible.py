@@ -1,7 +1,7 @@
 """A verifier that errs, and what its verdicts are worth as evidence."""
 
 import math
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -10,15 +10,7 @@ from ratchet.verifiers.costly import Costly
 from ratchet.verifiers.judge import Judge
 from ratchet.verifiers.review import Review
 from ratchet.verifiers.unit_tests import UnitTests
-from ratchet.verifiers.verdict import (
-    Verdict,
-    Verifier,
-    Wrapper,
-    check,
-    check_async,
-    found_in,
-    opinion,
-)
+from ratchet.verifiers.verdict import Delegating, Verdict, Wrapper, check_async, found_in
 
 JUDGES_STEADY = 0.5
 """A model tends to repeat its mistakes, so a second opinion is not taken for a whole one."""
@@ -57,7 +49,7 @@ class Errors(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Fallible(Wrapper):
+class Fallible(Delegating, Wrapper):
     """A verifier whose verdicts are evidence: each moves an answer's chance, and none bans it.
 
     It refutes a right reply with the chance `false_refute`, and accepts a wrong one with the chance
@@ -66,7 +58,6 @@ class Fallible(Wrapper):
     for a judge model, and 0 for any other. `rt.check` measures all three.
     """
 
-    verify: Verifier
     _: KW_ONLY
     false_refute: float
     false_accept: float
@@ -75,8 +66,12 @@ class Fallible(Wrapper):
     def __post_init__(self) -> None:
         if not callable(self.verify):
             raise InputError(f"Fallible takes a verifier, and {self.verify!r:.60} is none")
-        shares = {"false_refute": self.false_refute, "false_accept": self.false_accept}
-        for name, share in (shares | {"steady": self.steady or 0}).items():
+        shares = {
+            "false_refute": self.false_refute,
+            "false_accept": self.false_accept,
+            "steady": self.steady or 0,
+        }
+        for name, share in shares.items():
             if not (isinstance(share, Real) and 0 <= float(share) <= 1):
                 raise InputError(f"{name} must be from 0 to 1, as 0.1 is 10%, not {share!r}")
         if self.false_refute + self.false_accept >= 1:
@@ -85,14 +80,8 @@ class Fallible(Wrapper):
                 "than a coin; vote instead"
             )
 
-    def __call__(self, reply: str, task: Any) -> Verdict:
-        return check(self.verify, reply, task)
-
     async def check_async(self, reply: str, task: Any) -> Verdict:
         return await check_async(self.verify, reply, task)
-
-    def opinion(self, number: int) -> "Fallible":
-        return replace(self, verify=opinion(self.verify, number))
 
     @property
     def kind(self) -> str:

@@ -176,10 +176,11 @@ def run_script(seconds: float) -> str:
     import subprocess
 
     with open("input", "rb") as given, open("output", "wb") as out, open("errors", "wb") as errors:
-        streams: dict[str, Any] = {"stdin": given, "stdout": out, "stderr": errors}
         try:
             command = [sys.executable, "-X", "utf8", "-c", AS_MAIN]
-            status = subprocess.run(command, **streams, timeout=seconds).returncode
+            status = subprocess.run(
+                command, stdin=given, stdout=out, stderr=errors, timeout=seconds
+            ).returncode
         except subprocess.TimeoutExpired:
             raise Stopped(f"stopped after {seconds:g} s") from None
     if status < 0:

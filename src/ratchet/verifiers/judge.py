@@ -11,7 +11,7 @@ from ratchet.answers.key import WITHHELD
 from ratchet.answers.truths import verdict
 from ratchet.runtime.jobs import run
 from ratchet.verifiers.costly import Owner, Terms, code_of, kept, require_terms
-from ratchet.verifiers.verdict import Verdict, call_async
+from ratchet.verifiers.verdict import Parallel, Verdict, Verifier, call_async
 
 _CASE = """Question:
 {prompt}
@@ -65,9 +65,10 @@ class Judge:
 
     async def check_async(self, reply: str, task: Any) -> Verdict:
         prompt, shown = getattr(task, "transcript", task.prompt), task.whole(reply)
-        judge = (
-            partial(self._judge, prompt, shown) if self._is_async else _Plain(self, prompt, shown)
-        )
+        if self._is_async:
+            judge: Verifier = partial(self._judge, prompt, shown)
+        else:
+            judge = Parallel(partial(self._judge_plainly, prompt, shown), self.workers)
         ask = partial(call_async, judge, reply, task)
         if getattr(self.ask, "folder", None) and not self.price:  # its own store has its replies
             return await ask()
@@ -85,6 +86,10 @@ class Judge:
     @property
     def _is_async(self) -> bool:
         return hasattr(self.ask, "reply_draw") or inspect.iscoroutinefunction(self.ask)
+
+    def _judge_plainly(self, prompt: str, reply: str, _: str) -> Verdict:
+        """For an `ask` that is a plain function, which is called as any plain verifier is."""
+        return _verdict(self.ask(_filled(self.question, prompt, reply)), reply)
 
     async def _judge(self, prompt: str, reply: str, _: str) -> Verdict:
         model: Any = self.ask
@@ -111,23 +116,6 @@ class Judge:
                 said = _verdict("" if draw.finish in WITHHELD else draw.text, reply)
                 return None if said.decision is None else said
         return None
-
-
-@dataclass(frozen=True)
-class _Plain:
-    """A judge whose `ask` is a plain function, which is called as any plain verifier is."""
-
-    judge: Judge
-    prompt: str
-    reply: str
-
-    @property
-    def workers(self) -> int:
-        return self.judge.workers
-
-    def __call__(self, _: str) -> Verdict:
-        question = _filled(self.judge.question, self.prompt, self.reply)
-        return _verdict(self.judge.ask(question), self.reply)
 
 
 def _filled(question: str, prompt: str, reply: str) -> str:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 import unicodedata
 from collections import defaultdict
@@ -12,10 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ratchet.errors import BadSetup, InputError, RunError, require_version
-from ratchet.records import read_rows
+from ratchet.records import FilePath, read_rows
 from ratchet.records.appending import append_rows, headings
 from ratchet.records.row import Row
-from ratchet.records.text import NoHeader, numbered_lines, parse_json
+from ratchet.records.text import NoHeader, filled_lines, parse_json
 from ratchet.records.writing import replacing
 from ratchet.verifiers.verdict import Verdict, found_in
 
@@ -109,10 +108,6 @@ def _verdict_in(row: Row) -> Verdict | None:
     return Verdict(outcome, _tidy(row.text("feedback") or ""))
 
 
-def add_to_sheet(path: Path, questions: Sequence[Question]) -> None:
-    append_rows(path, COLUMNS, [question.cells for question in questions])
-
-
 # What a review has asked and been told, kept beside its sheet. docs/formats.md has the format.
 
 FORMAT, VERSION = "ratchet-review", 1
@@ -126,7 +121,7 @@ class Recorded(NamedTuple):
 def _read_record(path: Path) -> list[Recorded]:
     if not path.exists():
         return []
-    lines = ((number, text) for number, text in numbered_lines(path) if text.strip())
+    lines = filled_lines(path)
     header = parse_json(str(path), *next(lines, (1, "{}")))
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         raise InputError(f"{path}:1: not the record of a review; move it away from the sheet")
@@ -180,7 +175,7 @@ class Review:
 
     kind = "a person"
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: FilePath) -> None:
         self.path = Path(path).expanduser()
         if self.path.suffix.lower() not in FORMATS or self.path.is_dir():
             raise InputError(f"{path}: a review's sheet is a file that ends in .csv, .tsv or .xlsx")
@@ -245,10 +240,10 @@ class Review:
         for question in questions:
             asked = self._add(question)
             if asked.verdict is None and question.shown not in self._on_sheet:
-                new[question.shown] = question
+                new[question.shown] = question.cells
         if new:
             _write_record(self._record, self._asked.values())
-            add_to_sheet(self._place.with_suffix(self.latest.suffix), list(new.values()))
+            append_rows(self._place.with_suffix(self.latest.suffix), COLUMNS, list(new.values()))
 
     def refresh(self) -> None:
         """Read the sheet if it has changed. A verdict outlasts its row, until it is replaced."""

@@ -33,7 +33,7 @@ from ratchet.verifiers.verdict import CORES, Verdict, undecided
 
 # Reads a task's tests without running them: can they run, and what should run them?
 
-_DEFINITIONS = *FUNCTIONS, ast.ClassDef
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 _CHECKING_CALL = re.compile(r"assert\w*|raises|fail")
 _RUNNER_CALL = re.compile(r"((raise )?[\w.]*([eE]xit)\()?(unittest|pytest)\.main\(.*", re.S)
 _MAIN_GUARDS = ("__name__ == '__main__'", "'__main__' == __name__")
@@ -63,7 +63,7 @@ def prepare(tests: str) -> Suite:
     except (ValueError, RecursionError, MemoryError) as error:
         return Suite(fault=f"they do not compile: {error}")
 
-    defined: list[ast.stmt] = [node for node in _reached(tree) if isinstance(node, _DEFINITIONS)]
+    defined: list[_Definition] = [node for node in _reached(tree) if isinstance(node, _Definition)]
     cases = [node for node in defined if _is_test_case(node)]
     others = [n for n in defined if n not in cases and _is_collected(n, tree)]
     functions = [n for test in cases + others for n in _test_functions(test)]
@@ -78,12 +78,12 @@ def prepare(tests: str) -> Suite:
         futures = [n for n in tree.body if getattr(n, "module", "") == "__future__"]
         rest = [node for node in tree.body if node not in futures]
         tree.body = [*futures, *ast.parse(_SEE_REPLY).body, *rest]
-    names = tuple(node.name for node in cases + others if isinstance(node, _DEFINITIONS))
+    names = tuple(node.name for node in cases + others)
     return Suite(ast.unparse(tree), runner, names, uses_pytest and has_fixtures)
 
 
 def _fault(
-    tree: ast.Module, defined: list[ast.stmt], functions: list[ast.FunctionDef]
+    tree: ast.Module, defined: list[_Definition], functions: list[ast.FunctionDef]
 ) -> str | None:
     for module in _imports(tree) - {"solution"}:
         if importlib.util.find_spec(module) is None:
@@ -92,10 +92,10 @@ def _fault(
         if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in _reached(function)):
             return f"{function.name} yields, so nothing would run it; use parametrize"
     used = {node.id for node in _reached(tree) if isinstance(node, ast.Name)}
-    calls_own = any(getattr(node, "name", "") in used for node in defined)
+    calls_own = any(node.name in used for node in defined)
     if functions or any(map(_is_check, ast.walk(tree) if calls_own else _reached(tree))):
         return None
-    if any(getattr(node, "name", "") == "check" for node in defined):
+    if any(node.name == "check" for node in defined):
         return "nothing calls check(); give an entry_point, or end them with the call"
     return "they check nothing; write an assert, a test_ function or a unittest case"
 
@@ -104,7 +104,7 @@ def _reached(scope: ast.AST) -> Iterator[ast.AST]:
     """The nodes that run with this scope. Of a definition, that is only the definition itself."""
     for node in ast.iter_child_nodes(scope):
         yield node
-        if not isinstance(node, _DEFINITIONS):
+        if not isinstance(node, _Definition):
             yield from _reached(node)
 
 
@@ -120,11 +120,11 @@ def _is_test_case(node: ast.AST) -> bool:
     return any(ast.unparse(base).endswith("TestCase") for base in bases)
 
 
-def _is_collected(node: ast.stmt, tree: ast.Module) -> bool:
+def _is_collected(node: _Definition, tree: ast.Module) -> bool:
     """By pytest's naming rule. A function that the tests call with arguments is their helper."""
     if isinstance(node, ast.ClassDef):
         return bool(_test_functions(node)) and (node.name.startswith("Test") or bool(node.bases))
-    if not isinstance(node, FUNCTIONS) or not node.name.startswith("test"):
+    if not node.name.startswith("test"):
         return False
     calls = (call for call in ast.walk(tree) if isinstance(call, ast.Call) and call.args)
     return not any(_called(call) == node.name for call in calls)
@@ -148,8 +148,7 @@ def _is_check(node: ast.AST) -> bool:
         case ast.Expr(call) | ast.With([ast.withitem(call), *_]):
             return bool(_CHECKING_CALL.fullmatch(_called(call)))
         case ast.If() | ast.Try() if not _is_main_guard(node):
-            inside = [*node.body, *node.orelse]
-            return any(map(_fails, inside))
+            return any(map(_fails, node.body + node.orelse))
     return False
 
 

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, is_dataclass, replace
 from functools import cache, lru_cache, partial
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from ratchet.errors import RunError, warn_once
 from ratchet.runtime.clock import blocking, current_clock
@@ -194,24 +194,29 @@ class Wrapper:
 
 
 @dataclass(frozen=True)
-class Parallel:
-    """Lets a slow, thread-safe function check several tasks at once."""
+class Delegating:
+    """A verifier that passes each reply on to the verifier in `verify`."""
 
     verify: Verifier
-    workers: int = CORES
 
     def __call__(self, reply: str, task: Any) -> Verdict:
         return check(self.verify, reply, task)
 
-    def opinion(self, number: int) -> "Parallel":
+    def opinion(self, number: int) -> Self:
         return replace(self, verify=opinion(self.verify, number))
 
 
 @dataclass(frozen=True)
-class AboutReply(Wrapper):
+class Parallel(Delegating):
+    """Lets a slow, thread-safe function check several tasks at once."""
+
+    workers: int = CORES
+
+
+@dataclass(frozen=True)
+class AboutReply(Delegating, Wrapper):
     """Makes each refutation one of the reply alone."""
 
-    verify: Verifier
     sees_only = None
 
     @property
@@ -227,6 +232,3 @@ class AboutReply(Wrapper):
 
     def __call__(self, reply: str, task: Any) -> Verdict:
         return replace(check(self.verify, reply, task), about="reply")
-
-    def opinion(self, number: int) -> "AboutReply":
-        return AboutReply(opinion(self.verify, number))
