@@ -88,15 +88,14 @@ def from_prompt(prompt: str) -> list[Constraint]:
 
 def from_feedback(feedback: str, answer: str) -> list[Constraint]:
     """What a verifier's feedback on a refuted answer says, such as "too high"."""
-    relative: list[Rule] = [
-        (r"\btoo (?:high|large|big)$", lambda: Range(high=answer, strict=True)),
-        (r"\btoo (?:low|small)$", lambda: Range(low=answer, strict=True)),
-    ]
     subject = (
         rf"^(?:(?:that|this|it|(?:the |your )?(?:answer|guess|result)|{re.escape(answer)})(?: "
         r"is|'s) )?"
     )
-    relative = [
-        (subject + pattern, make) for pattern, make in relative if value_of(answer) is not None
-    ]
+    relative: list[Rule] = []
+    if value_of(answer) is not None:
+        relative = [
+            (rf"{subject}\btoo (?:high|large|big)$", lambda: Range(high=answer, strict=True)),
+            (rf"{subject}\btoo (?:low|small)$", lambda: Range(low=answer, strict=True)),
+        ]
     return _read(feedback, relative + _FACTS + _REQUIREMENTS, r"[.?!;:,](?:\s|$)|\n")

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import chain, count, islice, pairwise
+from itertools import count, islice, pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from ratchet.answers.figures import spell
@@ -66,29 +66,23 @@ def _whole_numbers(
 ) -> Iterator[int]:
     from sympy.ntheory.modular import solve_congruence
 
-    solved = (
-        solve_congruence((0, 1), *((r.remainder, r.modulus) for r in residues))
-        if residues
-        else (0, 1)
-    )
+    solved = solve_congruence((0, 1), *((r.remainder, r.modulus) for r in residues))
     if solved is None or len({d.count for d in digits}) > 1:
         return
     remainder, modulus = map(int, solved)
-    sides = []
     for sign, near, far in ((1, low, high), (-1, high, low)):  # sizes on each side of zero
         first = max(0, 0 if near is None else math.ceil(sign * near))
         last = None if far is None else math.floor(sign * far)
         if digits:
-            first = max(first, 10 ** (digits[0].count - 1) if digits[0].count > 1 else 0)
-            last = (
-                10 ** digits[0].count - 1 if last is None else min(last, 10 ** digits[0].count - 1)
-            )
+            length = digits[0].count
+            largest = 10**length - 1
+            first = max(first, 10 ** (length - 1) if length > 1 else 0)
+            last = largest if last is None else min(last, largest)
         first += (remainder - first) % modulus
         if last is None:
-            sides.append(count(sign * first, sign * modulus))
+            yield from count(sign * first, sign * modulus)
         else:
-            sides.append(range(sign * first, sign * (last + 1), sign * modulus))  # type: ignore[arg-type]
-    yield from chain(*sides)
+            yield from range(sign * first, sign * (last + 1), sign * modulus)
 
 
 def _form_is_possible(constraints: Sequence[Constraint]) -> bool:
