@@ -116,20 +116,14 @@ GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 
 
-def read_inspect_archive(path: Path) -> Source:
-    return _inspect_source(_archived(path))
+def _by_epoch(logs: Iterable[Row]) -> Iterator[Row]:
+    """The samples of Inspect's JSON logs, each of which is one row."""
+    for log in logs:
+        samples = [row_of(log.path, log.line, each) for each in log.fields["samples"] or ()]
+        yield from sorted(samples, key=lambda sample: sample.fields.get("epoch", 0))
 
 
-def read_inspect_json(rows: Iterable[Row]) -> Source:
-    def by_epoch() -> Iterator[Row]:
-        for log in rows:
-            samples = [row_of(log.path, log.line, each) for each in log.fields["samples"] or ()]
-            yield from sorted(samples, key=lambda sample: sample.fields.get("epoch", 0))
-
-    return _inspect_source(by_epoch())
-
-
-def _inspect_source(rows: Iterable[Row]) -> Source:
+def read_inspect(rows: Iterable[Row]) -> Source:
     columns = {"task": "id", "text": "output", "answer": "target"}
     invalid: list[object] = []
 
@@ -205,9 +199,11 @@ def _archived(path: Path) -> Iterator[Row]:
             zipfile.ZipFile(file) as archive,
         ):
             members = {
-                m.filename: m for m in archive.infolist() if m.filename.startswith("samples/")
+                m.filename: m
+                for m in archive.infolist()
+                if m.filename.startswith("samples/") and m.filename.endswith(".json")
             }
-            for name in sorted(filter(lambda name: name.endswith(".json"), members), key=order):
+            for name in sorted(members, key=order):
                 where = f"{path}:{name}"
                 if members[name].file_size > MAX_LINE:
                     raise InputError(f"{where}: over the {MAX_LINE >> 20} MiB limit for a member")
@@ -266,7 +262,7 @@ def _read(path: Path, columns: Columns, filter: str | None, verdicts: Path | Non
     if path.is_dir():
         return Source("ratchet store", _store(path), {})
     if is_archive:
-        return read_inspect_archive(path)
+        return read_inspect(_archived(path))
     headings = {*columns.names["task"], *columns.names["text"], *columns.given.values()}
     rows = columns.with_inner(read_rows(path, headings))
     first = next(rows, None)
@@ -276,7 +272,7 @@ def _read(path: Path, columns: Columns, filter: str | None, verdicts: Path | Non
     if {"doc_id", "resps"} <= names:
         return read_lm_eval(rows, filter)
     if {"eval", "samples"} <= names:
-        return read_inspect_json(rows)
+        return read_inspect(_by_epoch(rows))
     if {"eval", "hash"} <= names or {"eval", "date"} <= names:
         used = {"text": "solution", "correct": "base_status", "graded by": "plus_status"}
         return Source("evalplus", each(_evalplus, rows), used)

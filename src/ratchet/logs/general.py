@@ -9,8 +9,9 @@ from typing import Any
 from ratchet.draws.draw import finish_of, text_of
 from ratchet.errors import InputError, warn_once
 from ratchet.logs.sample import Sample, Source
-from ratchet.records.row import Columns, Row, listing, rivals, row_of
+from ratchet.records.row import Columns, Row, as_list, listing, rivals, row_of
 from ratchet.tasks.gold_columns import ALIASES, Cell, cell_of, is_same
+from ratchet.tasks.golds import Golds
 from ratchet.tasks.messages import are_messages, messages_of
 
 # Which column of a user's own log plays which part. Where several could, they must agree.
@@ -92,8 +93,8 @@ class Layouts:
             layout["task"] = task
         if "task" not in layout and not has_lists:
             raise _unknown(row, layout)
-        for name in (name for name in MAYBE_VERDICTS if name not in layout.values()):
-            if _holds(row, name, ("true", "false")):
+        for name in MAYBE_VERDICTS:
+            if name not in layout.values() and _holds(row, name, ("true", "false")):
                 layout.setdefault("correct", name)
         return layout
 
@@ -151,13 +152,11 @@ def _agree(row: Row, role: str, first: str, second: str) -> bool:
     one, other = row.nested(first), row.nested(second)
     if role == "text":
         return str(one).strip() == str(other).strip()
-    verdicts = (each if isinstance(each, list) else [each] for each in (one, other))
-    return len({tuple(map(row.as_truth, each)) for each in verdicts}) == 1
+    return list(map(row.as_truth, as_list(one))) == list(map(row.as_truth, as_list(other)))
 
 
 def _holds(row: Row, name: str, words: tuple[str, ...]) -> bool:
-    values = row.nested(name)
-    values = values if isinstance(values, list) else [values]
+    values = as_list(row.nested(name))
     return bool(values) and all(str(value).lower() in words for value in values)
 
 
@@ -178,7 +177,7 @@ def _unknown(row: Row, layout: Layout) -> Exception:
 SUMMARIES = ("total", "sum", "average", "mean")
 _OF_REPLY = Columns(ROLES | {"text": (*ROLES["text"], "content")}, None)
 
-Cells = dict[tuple[str, ...], Cell]
+Cells = dict[Golds, Cell]
 
 
 def read_general(rows: Iterator[Row], columns: Columns, verdicts: Row | None) -> Source:
@@ -210,7 +209,7 @@ def read_general(rows: Iterator[Row], columns: Columns, verdicts: Row | None) ->
 
 def _samples(rows: Iterable[Row], layouts: Layouts, cells: Cells) -> Iterator[Sample]:
     last: list[str] = []
-    golds: tuple[str, ...] = ()
+    golds: Golds = ()
     for row in rows:
         layout = layouts.of(row)
         text = row.fields[layout["text"]]
@@ -231,7 +230,7 @@ def _has_lists(row: Row, layout: Layout) -> bool:
     return type(verdicts) is str and verdicts.startswith("[")
 
 
-def _sample(row: Row, layout: Layout, text: str, golds: tuple[str, ...]) -> Sample:
+def _sample(row: Row, layout: Layout, text: str, golds: Golds) -> Sample:
     fields = row.fields
     name = fields[layout["task"]]
     task = name.strip() if type(name) is str else row.text(layout["task"])
@@ -258,7 +257,7 @@ def _is_text(row: Row, layout: Layout) -> bool:
     return not isinstance(row.fields[layout["prompt"]], list | dict)
 
 
-def _listed_samples(row: Row, layout: Layout, golds: tuple[str, ...]) -> Iterator[Sample]:
+def _listed_samples(row: Row, layout: Layout, golds: Golds) -> Iterator[Sample]:
     """Each place in the row's lists is read as a row of its own."""
     if "task" not in layout:
         row, layout = row._replace(fields=row.fields | {"": str(row.line)}), layout | {"task": ""}
@@ -294,7 +293,7 @@ def _listed_samples(row: Row, layout: Layout, golds: tuple[str, ...]) -> Iterato
             yield _sample(one, layout, _reply(row, text), golds)
 
 
-def _object_sample(row: Row, layout: Layout, reply: Row, golds: tuple[str, ...]) -> Sample:
+def _object_sample(row: Row, layout: Layout, reply: Row, golds: Golds) -> Sample:
     """A reply that is an object may have its own verdict, reward, finish reason and so on."""
     found = {role: name for role in ("text", *BY_SAMPLE) if (name := _OF_REPLY.find(role, reply))}
     if "text" not in found:
@@ -385,7 +384,8 @@ def _task_rows(first: Row, objects: dict[str, dict[str, Any]]) -> Iterator[Row]:
     for task, replies in objects["text"].items():
         fields = {ROLES[role][0]: by_task[task] for role, by_task in objects.items()}
         if isinstance(replies, dict):
-            fields = {name: value for name, value in fields.items() if name != "text"} | replies
+            del fields["text"]
+            fields |= replies
         yield row_of(first.path, f"task {task[:60]}", fields | {"task": task})
 
 

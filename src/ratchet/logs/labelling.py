@@ -58,8 +58,8 @@ class Labeller:
         self, name: str, samples: Sequence[Sample], key: Key, golds: list[str], task: Task | None
     ) -> list[Logged]:
         """One task's samples. `task` is the one that they were joined to, if any."""
+        prompt = samples[0].prompt or name
         if is_users(key) or hasattr(key, "for_task"):
-            prompt = samples[0].prompt or name
             key = bound(key, task or Task(prompt, id=name, answer=next(iter(golds), None)))
         if task and task.answer is not None and task.verify is None:
             golds = [task.answer]
@@ -97,8 +97,8 @@ class Labeller:
         by_key = [s for s in counts if s.verdict is None and s.finish == "stop"]
         replies = [Read(sample.text, answers[sample], counts[sample]) for sample in by_key]
         gold = golds[0] if right and not checked else None
-        as_read, prompt = gold and key(gold), task.transcript if task else samples[0].prompt or name
-        found = misreadings(name, gold, replies, as_read, lambda t: key(t) in right, prompt)
+        as_read, asked = gold and key(gold), task.transcript if task else prompt
+        found = misreadings(name, gold, replies, as_read, lambda t: key(t) in right, asked)
         self.misreadings.append(found)
         return [labelled[sample] for sample in samples]
 

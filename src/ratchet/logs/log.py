@@ -1,7 +1,6 @@
 """Samples that already exist, keyed and graded."""
 
 import logging
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,14 +14,15 @@ from ratchet.answers.key import Key, Suited, name_of
 from ratchet.draws.spending import Prices
 from ratchet.errors import InputError
 from ratchet.logs.formats import read_source
-from ratchet.logs.labelling import AS_LOGGED, Disagreement, Labeller, Logged, by_labels
+from ratchet.logs.labelling import AS_LOGGED, Disagreement, Labeller, Logged, Samples, by_labels
 from ratchet.logs.log_model import LogModel
 from ratchet.logs.sample import Sample, Source
+from ratchet.records import FilePath
 from ratchet.records.row import Given
 from ratchet.runtime import progress
 from ratchet.tasks.files import ROLES
 from ratchet.tasks.gold_columns import read_golds
-from ratchet.tasks.golds import final_answer
+from ratchet.tasks.golds import Golds, final_answer
 from ratchet.tasks.keys import hardest, keys_for, suited_key
 from ratchet.tasks.misreading import MISREAD, key_warning
 from ratchet.tasks.task import Task, task_list
@@ -94,6 +94,9 @@ CODE_FORMATS = ("human-eval", "evalplus", "lm-eval code")
 TOLERATED = 0.05
 """The share of a log's labels that our key may disagree with, before there is a warning."""
 logger = logging.getLogger("ratchet")
+
+ByTask = Mapping[str, Sequence[Sample]]
+"""Each task's samples as the log has them, before a key reads them."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -174,15 +177,15 @@ class Log:
 
 
 def read_log(
-    path: str | os.PathLike[str],
+    path: FilePath,
     *,
     key: Key | str | None = None,
     tasks: Iterable[Task] = (),
     group: str | None = None,
     columns: Given = None,
     filter: str | None = None,
-    verdicts: str | os.PathLike[str] | None = None,
-    inputs: str | os.PathLike[str] | None = None,
+    verdicts: FilePath | None = None,
+    inputs: FilePath | None = None,
     model: str | Sequence[str] | None = None,
     decimal: str | None = None,
     name: str | None = None,
@@ -265,7 +268,7 @@ def read_log(
     )
 
 
-def _model_name(path: str | os.PathLike[str], by_task: Mapping[str, Sequence[Sample]]) -> str:
+def _model_name(path: FilePath, by_task: ByTask) -> str:
     logged = {sample.model for samples in by_task.values() for sample in samples} - {None}
     return str(logged.pop()) if len(logged) == 1 else Path(Path(path).name.removesuffix(".gz")).stem
 
@@ -301,11 +304,11 @@ def _by_task(samples: Iterable[Sample], group: str | None) -> dict[str, list[Sam
     return by_task
 
 
-def _prompts(by_task: Mapping[str, Sequence[Sample]]) -> dict[str, str | None]:
+def _prompts(by_task: ByTask) -> dict[str, str | None]:
     return {name: samples[0].prompt for name, samples in by_task.items()}
 
 
-def _with_inputs(tasks: list[Task], path: str | os.PathLike[str], group: str | None) -> list[Task]:
+def _with_inputs(tasks: list[Task], path: FilePath, group: str | None) -> list[Task]:
     if not any(isinstance(task.verify, UnitTests) for task in tasks):
         raise InputError(f"{path}: inputs are for programs, so give tasks that have tests")
     written = _by_task(read_source(Path(path).expanduser(), None, None, None).samples, group)
@@ -321,7 +324,7 @@ def _with_inputs(tasks: list[Task], path: str | os.PathLike[str], group: str | N
 def _golds(
     path: object,
     source: Source,
-    by_task: Mapping[str, Sequence[Sample]],
+    by_task: ByTask,
     decimal: str | None,
     has_key: bool,
 ) -> dict[str, list[str]]:
@@ -334,7 +337,7 @@ def _golds(
     return {task: [*(meant.get(g) or map(final_answer, g))] for task, g in written.items()}
 
 
-def _written_golds(path: object, task: str, samples: Sequence[Sample]) -> tuple[str, ...]:
+def _written_golds(path: object, task: str, samples: Sequence[Sample]) -> Golds:
     """Beside verdicts, an `answer` that varies within a task is what each reply gave."""
     given = {sample.golds for sample in samples} - {()}
     if len(given) > 1 and any(sample.verdict is None for sample in samples):
@@ -353,7 +356,7 @@ def _usual_key(source: Source, golds: Sequence[str | None]) -> Suited:
     return suited
 
 
-def _conflicts(labelled: Mapping[str, list[Logged]]) -> list[tuple[str, str]]:
+def _conflicts(labelled: Samples) -> list[tuple[str, str]]:
     found = []
     for task, samples in labelled.items():
         if accepted := {s.answer for s in samples if s.verdict}:
@@ -362,9 +365,7 @@ def _conflicts(labelled: Mapping[str, list[Logged]]) -> list[tuple[str, str]]:
     return found
 
 
-def _labels_see_more(
-    usual: Suited, labeller: Labeller, labelled: Mapping[str, list[Logged]]
-) -> bool:
+def _labels_see_more(usual: Suited, labeller: Labeller, labelled: Samples) -> bool:
     """Whether the log's own labels are a better guide to the key than its gold answers are."""
     is_weak = usual.key in (answers.exact, answers.phrase)
     return AS_LOGGED in labeller.sources and (is_weak or bool(_conflicts(labelled)))
@@ -381,7 +382,7 @@ def _disagreement(labeller: Labeller) -> str | None:
     )
 
 
-def _right_but_unread(labelled: Mapping[str, list[Logged]]) -> str | None:
+def _right_but_unread(labelled: Samples) -> str | None:
     """A search passes over a reply with no answer, whatever its label."""
     right = [(task, s) for task, samples in labelled.items() for s in samples if s.correct]
     unread = [(task, sample) for task, sample in right if sample.answer is None]
@@ -395,7 +396,7 @@ def _right_but_unread(labelled: Mapping[str, list[Logged]]) -> str | None:
     )
 
 
-def _nothing_right(labelled: Mapping[str, list[Logged]], labeller: Labeller) -> str | None:
+def _nothing_right(labelled: Samples, labeller: Labeller) -> str | None:
     if not labeller.sources or any(s.correct for samples in labelled.values() for s in samples):
         return None
     task, (sample, *_) = next(iter(labelled.items()))

@@ -61,8 +61,12 @@ class Playback(Model):
 def logged_verifier(asked: Task) -> Verifier:
     """A sample has one verdict, so a verifier that errs is steady in a log."""
     if errors := errors_of(asked.verify):
-        rates = {"false_refute": errors.false_refute, "false_accept": errors.false_accept}
-        return Fallible(_Logged(asked), **rates, steady=True)
+        return Fallible(
+            _Logged(asked),
+            false_refute=errors.false_refute,
+            false_accept=errors.false_accept,
+            steady=True,
+        )
     return _Logged(asked)
 
 
@@ -71,10 +75,8 @@ class _Logged:
 
     def __init__(self, asked: Task) -> None:
         self.asked = asked
-        self.kind, self.only_judges = (
-            asked.verifier_kind if asked.verify else AS_LOGGED,
-            only_judges(asked.verify),
-        )
+        self.kind = asked.verifier_kind if asked.verify else AS_LOGGED
+        self.only_judges = only_judges(asked.verify)
 
     def __call__(self, reply: str) -> None:
         return None

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import NamedTuple
 
-from ratchet.records.row import Row
+from ratchet.records.row import Row, as_list
 from ratchet.tasks.gold_columns import Cell
+from ratchet.tasks.golds import Golds
 
 
 class Sample(NamedTuple):
     task: str
     text: str
     verdict: bool | None = None
-    golds: tuple[str, ...] = ()
+    golds: Golds = ()
     finish: str = "stop"
     truth: bool | None = None
     """Where the log has a stronger check than the verifier."""
@@ -31,7 +32,7 @@ class Source(NamedTuple):
     """The column behind each role. A reader may fill it in as it goes."""
     filter: str | None = None
     warning: str | None = None
-    gold_cells: Mapping[tuple[str, ...], Cell] = {}
+    gold_cells: Mapping[Golds, Cell] = {}
     """Where each sample's `golds` were first met, in a log whose columns are the user's own."""
     names_gold: bool = False
     """Whether the user named their column."""
@@ -47,6 +48,6 @@ def each(reader: Callable[[Row], Iterable[Sample]], rows: Iterable[Row]) -> Iter
             raise row.error(f"a field is missing or has the wrong shape ({error!r})") from None
 
 
-def targets(target: object) -> tuple[str, ...]:
-    listed = target if isinstance(target, list) else [target]
-    return tuple(str(gold).strip() for gold in listed if gold is not None and str(gold).strip())
+def targets(target: object) -> Golds:
+    golds = (str(gold).strip() for gold in as_list(target) if gold is not None)
+    return tuple(filter(None, golds))

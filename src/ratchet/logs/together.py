@@ -7,7 +7,6 @@ from dataclasses import replace
 from ratchet.answers.key import Key
 from ratchet.draws.model import Model
 from ratchet.errors import InputError
-from ratchet.logs.labelling import Logged
 from ratchet.logs.log import TOLERATED, Log
 from ratchet.logs.log_model import LogModel
 from ratchet.logs.playback import logged_verifier
@@ -34,7 +33,7 @@ def shared_tasks(logs: Sequence[Log]) -> list[Task]:
     if left_out := len({task for log in logs for task in log.tasks}) - len(ids):
         logger.warning("%d tasks are left out, since not every log has them", left_out)
     _require_same_tasks(logs, ids)
-    return [_task(first._task(name), name, [log.tasks[name] for log in logs]) for name in ids]
+    return [_task(logs, name) for name in ids]
 
 
 def _require_alike(logs: Sequence[Log]) -> None:
@@ -80,12 +79,12 @@ def _differ(a: frozenset[str] | None, b: frozenset[str] | None) -> bool:
     return bool(a and b and not a & b)
 
 
-def _task(asked: Task, name: str, logged: Sequence[Sequence[Logged]]) -> Task:
+def _task(logs: Sequence[Log], name: str) -> Task:
     """A reply that the logs grade both ways counts as wrong."""
-    samples = {sample for each in logged for sample in each if sample.answer is not None}
+    asked = logs[0]._task(name)
+    samples = {sample for log in logs for sample in log.tasks[name] if sample.answer is not None}
     answers = {sample.text: sample.answer for sample in samples}
-    truths: dict[str, bool | None] = {sample.text: None for sample in samples}
-    truths |= {sample.text: True for sample in samples if sample.correct}
+    truths: dict[str, bool] = {sample.text: True for sample in samples if sample.correct}
     truths |= {sample.text: False for sample in samples if sample.correct is False}
 
     def as_logged(text: str) -> str | None:
@@ -95,6 +94,14 @@ def _task(asked: Task, name: str, logged: Sequence[Sequence[Logged]]) -> Task:
         return truths.get(text)
 
     key: Key = (asked.refutes_replies and asked._suited) or as_logged
-    verify = logged_verifier(asked)
-    asked = replace(asked, schema=None, tools=())  # the logs have read their replies already
-    return replace(asked, id=name, key=key, verify=verify, grade=grade, answer=None, _suited=None)
+    return replace(
+        asked,
+        id=name,
+        key=key,
+        verify=logged_verifier(asked),
+        grade=grade,
+        answer=None,
+        schema=None,  # the logs have read their replies already
+        tools=(),
+        _suited=None,
+    )

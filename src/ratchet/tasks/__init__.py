@@ -10,7 +10,7 @@ from typing import Any
 from ratchet import answers
 from ratchet.answers.key import Key, Suited
 from ratchet.errors import InputError, require_positive
-from ratchet.records import read_rows
+from ratchet.records import FilePath, read_rows
 from ratchet.records.row import Given, Row
 from ratchet.records.tables import is_table, rows_of
 from ratchet.tasks.files import read_tasks
@@ -37,7 +37,7 @@ __all__ = [
     "word_problems",
 ]
 
-Source = str | os.PathLike[str] | Iterable[Any]
+Source = FilePath | Iterable[Any]
 
 FAMILIES: dict[str, Callable[..., list[Task]]] = {
     "multiplication": multiplication,
@@ -78,19 +78,20 @@ def load(
     form = {"schema": loaded(schema, schema_of), "tools": loaded(tools, tools_of)}
     form = {name: given for name, given in form.items() if given is not None}
     Task("?", **form)  # so that a fault in them is not laid to the file's first row
-    if is_family(source) and (template or columns):
-        raise InputError(f"a template or columns apply to a file, and {source} is a family")
-    if is_family(source) and form:
-        raise InputError(f"a schema or tools apply to your own tasks, and {source} is a family")
     if is_family(source):
+        if template or columns:
+            raise InputError(f"a template or columns apply to a file, and {source} is a family")
+        if form:
+            raise InputError(f"a schema or tools apply to your own tasks, and {source} is a family")
         tasks = _family(str(source), limit, pilot, run_code=run_code, sandbox=sandbox)
         if reader or verify:
             tasks = [replace(task, key=reader or _own_key(task)) for task in tasks]
     else:
         name, read = _rows_of(source, limit)
         tests_of = partial(UnitTests, run_code=run_code, sandbox=sandbox)
-        how = template, columns, decimal, bool(verify), form
-        tasks = read_tasks(name, read, limit, reader, tests_of, *how)
+        tasks = read_tasks(
+            name, read, limit, reader, tests_of, template, columns, decimal, bool(verify), form
+        )
     return [replace(task, verify=verify) for task in tasks] if verify else tasks
 
 

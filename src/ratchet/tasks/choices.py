@@ -7,7 +7,7 @@ from string import ascii_uppercase as LETTERS
 from typing import Any, NamedTuple
 
 from ratchet.records.row import Row, parsed
-from ratchet.tasks.golds import final_answer
+from ratchet.tasks.golds import Golds, final_answer
 
 PREFIXES = ("", "option_", "option", "choice_", "choice", "answer_", "op")
 FROM_0 = "answer_index"
@@ -91,12 +91,9 @@ def _by_text(gold: str, options: Options) -> int | None:
     if gold.casefold() in texts:
         return texts.index(gold.casefold())
     mark = _LETTERED.match(gold)  # as in "B) Paris"
-    place = _by_label(mark[1], options) if mark else None
-    return (
-        place
-        if mark and place is not None and texts[place] == gold[mark.end() :].casefold()
-        else None
-    )
+    if not mark or (place := _by_label(mark[1], options)) is None:
+        return None
+    return place if texts[place] == gold[mark.end() :].casefold() else None
 
 
 def _counting_from(first: int) -> Callable[[str, Options], int | None]:
@@ -117,7 +114,7 @@ READINGS = {
 """What a gold answer may be, in order of preference."""
 
 
-def right_options(golds: tuple[str, ...], options: Options) -> list[str]:
+def right_options(golds: Golds, options: Options) -> list[str]:
     """A gold answer such as `AC`, `A, C` or `["A", "C"]` names several, unless it is an option."""
     if len(golds) > 1 or _by_text(golds[0], options) is not None:
         return list(golds)

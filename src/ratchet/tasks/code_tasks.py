@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from ratchet.records.row import Columns, Row, parsed
+from ratchet.records.row import Columns, Row, as_list, parsed
 from ratchet.records.text import MAX_DOCUMENT
 from ratchet.tasks.prompts import as_text
 from ratchet.verifiers.unit_tests import UnitTests
@@ -106,16 +106,17 @@ def code_task(
     def cell(role: str) -> list[str]:
         values = (row.nested(name) for name in columns.names[role])
         value: Any = next(filter(None, values), [])
-        return [as_text(part) for part in (value if isinstance(value, list) else [value])]
+        return [as_text(part) for part in as_list(value)]
 
     def unit_tests(role: str) -> UnitTests | None:
         for column in columns.present(role, row):
-            if cases := cases_in(row, column):
+            if (cases := cases_in(row, column)) is None:
+                continue
+            if cases:
                 return tests_of(cases, prelude=IMPORTS if isinstance(cases, str) else opened)
-            if cases is not None and role == "tests":
+            if role == "tests":
                 raise row.error(f"{column} has no tests; add some, or remove the row")
-            if cases is not None:
-                return None
+            return None
         if not (tests := "\n".join(cell(role))).strip():
             return None
         if entry and "def check(" in tests:

@@ -14,7 +14,7 @@ from ratchet.tasks import prompts
 from ratchet.tasks.choices import Options, option_columns, options_of
 from ratchet.tasks.code_tasks import code_task
 from ratchet.tasks.gold_columns import ALIASES, CHOICE_ANSWERS, GoldColumns
-from ratchet.tasks.golds import AnyOf, boxed_answer, final_answer
+from ratchet.tasks.golds import AnyOf, Golds, boxed_answer, final_answer
 from ratchet.tasks.keys import hardest, keys_for, suited_key
 from ratchet.tasks.messages import Message, with_system
 from ratchet.tasks.prompts import Chat, chat_of, form_in, gold_record
@@ -210,7 +210,7 @@ class _TaskFile:
     def text(self, role: str, row: Row) -> str | None:
         return row.text(*self.columns.names[role])
 
-    def golds(self, decimal: str | None, has_key: bool) -> list[tuple[str, ...]]:
+    def golds(self, decimal: str | None, has_key: bool) -> list[Golds]:
         golds = self.gold.read(decimal, has_key)
         for place, (row, chat) in enumerate(zip(self.rows, self.chats, strict=True)):
             if not (golds[place] or self.records[place]) and (
@@ -245,7 +245,7 @@ class _TaskFile:
         self,
         place: int,
         name: str,
-        golds: tuple[str, ...],
+        golds: Golds,
         key: Key,
         tests_of: Callable[..., UnitTests],
     ) -> Task:

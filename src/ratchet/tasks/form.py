@@ -15,6 +15,7 @@ from ratchet import answers
 from ratchet.answers.fields import shares_right
 from ratchet.answers.key import Key, name_of
 from ratchet.answers.objects import Call, calls_in, canonical, parsed, spans, written
+from ratchet.records.row import as_list
 from ratchet.tasks.schemas import (
     adapter,
     arguments_of,
@@ -39,8 +40,9 @@ class _Unsuited(Exception):
 @lru_cache(1024)
 def outline(schema: str) -> str | None:
     """As in `{"name": string, "tags": [string, ...]}`. None where only the schema can say it."""
+    root = json.loads(schema)
     try:
-        return _Outliner(json.loads(schema)).whole()
+        return _Outliner(root).of(root, ())
     except _Unsuited:
         return None
 
@@ -49,17 +51,14 @@ class _Outliner:
     def __init__(self, root: dict[str, Any]) -> None:
         self._root, self._followed = root, 0
 
-    def whole(self) -> str:
-        return self._of(self._root, ())
-
-    def _of(self, schema: Any, within: tuple[str, ...]) -> str:
+    def of(self, schema: Any, within: tuple[str, ...]) -> str:
         """Whatever the shape does not show follows it in brackets."""
         if not isinstance(schema, dict):
             return "anything" if schema else "nothing"
         rest = {name: value for name, value in schema.items() if name not in UNSAID}
         if "$ref" in rest:
             reference = rest.pop("$ref")
-            return self._of(self._target(reference, within) | rest, (*within, reference))
+            return self.of(self._target(reference, within) | rest, (*within, reference))
         shape, about = self._shape(rest, within), rest.pop("description", "")
         if '"$ref"' in json.dumps(rest):
             raise _Unsuited
@@ -78,17 +77,16 @@ class _Outliner:
 
     def _shape(self, rest: dict[str, Any], within: tuple[str, ...]) -> str:
         """It takes from `rest` the keywords that it shows."""
-        kind = rest.pop("type", [])
-        kinds = kind if isinstance(kind, list) else [kind]
+        kinds = as_list(rest.pop("type", []))
         or_null = " or null" * ("null" in kinds)
         if "enum" in rest or "const" in rest:
             return " or ".join(map(written, rest.pop("enum", None) or [rest.pop("const", None)]))
         if "properties" in rest:
             return self._members(rest, within) + or_null
         if isinstance(rest.get("items"), dict) and "prefixItems" not in rest:
-            return f"[{self._of(rest.pop('items'), within)}, ...]{or_null}"
+            return f"[{self.of(rest.pop('items'), within)}, ...]{or_null}"
         if options := rest.pop("anyOf", None) or rest.pop("oneOf", None):
-            return " or ".join(self._of(option, within) for option in options)
+            return " or ".join(self.of(option, within) for option in options)
         return " or ".join(kinds) or "anything"
 
     def _members(self, rest: dict[str, Any], within: tuple[str, ...]) -> str:
@@ -96,7 +94,7 @@ class _Outliner:
         if rest.get("additionalProperties") is False:
             del rest["additionalProperties"]
         members = (
-            f"{written(name)}{' (optional)' * (name not in required)}: {self._of(inner, within)}"
+            f"{written(name)}{' (optional)' * (name not in required)}: {self.of(inner, within)}"
             for name, inner in rest.pop("properties").items()
         )
         return f"{{{', '.join(members)}}}"
@@ -372,6 +370,8 @@ class Formed:
             return None
         if found.json is None:
             return self.key(reply)
-        if self.key is answers.json or (found.tools and not self.is_users):
-            return found.answer if self.form.schema or found.tools else self.key(found.json)
+        if found.tools and not self.is_users:
+            return found.answer
+        if self.key is answers.json and (self.form.schema or found.tools):
+            return found.answer
         return self.key(found.json)

@@ -264,11 +264,9 @@ def functions(
     tests_of = partial(UnitTests, prelude="def f(xs):", run_code=run_code, sandbox=sandbox)
 
     def make(stream: random.Random) -> Task:
-        wording, result, k = (
-            stream.choice([*FILTERS]),
-            stream.choice([*RESULTS]),
-            stream.randint(2, 9),
-        )
+        wording = stream.choice([*FILTERS])
+        result = stream.choice([*RESULTS])
+        k = stream.randint(2, 9)
         (condition, keeps), (formula, reduce) = FILTERS[wording], RESULTS[result]
         wanted = f"{result} in xs that are {wording.format(k=k)}"
         cases = random.Random(wanted)

@@ -3,13 +3,13 @@
 import json
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ratchet import answers
 from ratchet.errors import InputError
-from ratchet.records.row import Columns, Row, parsed, rivals
+from ratchet.records.row import Columns, Row, as_list, parsed, rivals
 from ratchet.tasks.choices import FROM_0, READINGS, Options, gold_letters, right_options
-from ratchet.tasks.golds import final_answer
+from ratchet.tasks.golds import Golds, final_answer
 from ratchet.tasks.keys import suited_key
 
 # A file's gold answers, read together: one cell often cannot say what it means.
@@ -30,7 +30,7 @@ _EITHER_WAY = re.compile(rf"-?[1-9]\d{{0,2}}([.,])\d{{3}}{_TAIL}")
 class Cell(NamedTuple):
     """A row's gold answers, as they are written."""
 
-    golds: tuple[str, ...]
+    golds: Golds
     column: str
     row: Row
     """Without its fields, for an error to name."""
@@ -42,21 +42,17 @@ def cell_of(row: Row, column: str | None, any_of: bool = False) -> Cell:
     if isinstance(given, dict):
         named = {str(name).lower(): value for name, value in given.items()}
         if parts := [named[part] for part in _PARTS if part in named]:
-            given, any_of = [gold for part in parts for gold in _listed(part)], True
+            given, any_of = [gold for part in parts for gold in as_list(part)], True
     if isinstance(given, list) and len(given) > 1 and not any_of:
         if not all(isinstance(gold, str) for gold in given):
             raise row.error(f"{column} is a list; {_cure_for_lists(column or '')}")
         given = json.dumps(given, ensure_ascii=False)
-    values = _listed(given)
+    values = as_list(given).copy()
     if any(value not in (None, "") for value in values):
-        values += [alias for name in ALIASES for alias in _listed(row.nested(name))]
+        values += [alias for name in ALIASES for alias in as_list(row.nested(name))]
     golds = (row._replace(fields={"answer": value}).gold("answer") for value in values)
     place = row._replace(fields={}, original=None)
     return Cell(tuple(dict.fromkeys(filter(None, golds))), column or "", place)
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list) else [value]
 
 
 def _cure_for_lists(column: str) -> str:
@@ -90,7 +86,7 @@ def _gist(gold: str) -> str | None:
 
 def read_golds(
     cells: Sequence[Cell], decimal: str | None, is_named: bool, has_key: bool
-) -> list[tuple[str, ...]]:
+) -> list[Golds]:
     """Each cell's right answers. The user may have named the column, and may have named a key."""
     if decimal not in (None, *DECIMALS):
         raise InputError(f"decimal must be point or comma, not {decimal!r}")
@@ -100,7 +96,7 @@ def read_golds(
     return _with_points(cells, golds, decimal)
 
 
-def _without_lists(cells: Sequence[Cell], is_named: bool) -> list[tuple[str, ...]]:
+def _without_lists(cells: Sequence[Cell], is_named: bool) -> list[Golds]:
     """Among other values of a program, a list is one answer. Lists of one item are never that."""
     lists = [listed_texts(cell.golds[0]) if len(cell.golds) == 1 else None for cell in cells]
     if not any(lists) or any(_OTHER_LITERAL.fullmatch(g) for c in cells for g in c.golds):
@@ -113,7 +109,7 @@ def _without_lists(cells: Sequence[Cell], is_named: bool) -> list[tuple[str, ...
     return [tuple(items or cell.golds) for cell, items in zip(cells, lists, strict=True)]
 
 
-def _refuse_placeholders(cells: Sequence[Cell], golds: list[tuple[str, ...]]) -> None:
+def _refuse_placeholders(cells: Sequence[Cell], golds: list[Golds]) -> None:
     firsts = [(cell, each[0]) for cell, each in zip(cells, golds, strict=True) if each]
     missing = [(cell, gold) for cell, gold in firsts if _PLACEHOLDER.fullmatch(gold)]
     others = (gold for _, gold in firsts if not _PLACEHOLDER.fullmatch(gold))
@@ -125,9 +121,7 @@ def _refuse_placeholders(cells: Sequence[Cell], golds: list[tuple[str, ...]]) ->
         )
 
 
-def _with_points(
-    cells: Sequence[Cell], golds: list[tuple[str, ...]], decimal: str | None
-) -> list[tuple[str, ...]]:
+def _with_points(cells: Sequence[Cell], golds: list[Golds], decimal: str | None) -> list[Golds]:
     """3,5 is 3.5. Whether 1.234 is a thousand or about one may be for the user to say."""
     every = [(cell, gold) for cell, each in zip(cells, golds, strict=True) for gold in each]
     clear = [gold for _, gold in every if not _EITHER_WAY.fullmatch(gold)]
@@ -186,7 +180,7 @@ class GoldColumns:
             return bool(self.choices) and key in (answers.choice, answers.choices)
         return bool(self.choices) or key is answers.boolean
 
-    def read(self, decimal: str | None, has_key: bool) -> list[tuple[str, ...]]:
+    def read(self, decimal: str | None, has_key: bool) -> list[Golds]:
         """A gold answer that names options stays as it is written, for `as_letters`."""
         cells = list(map(self._cell, self.rows, self.options))
         free = [cell for cell, options in zip(cells, self.options, strict=True) if not options]
@@ -210,7 +204,7 @@ class GoldColumns:
         aliases = [other.golds for other in others if len(other.golds) > 1 and not options]
         return first._replace(golds=tuple(dict.fromkeys(sum(aliases, first.golds))))
 
-    def as_letters(self, golds: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    def as_letters(self, golds: list[Golds]) -> list[Golds]:
         asked = {
             place: (row, right_options(golds[place], options), options)
             for place, (row, options) in enumerate(zip(self.rows, self.options, strict=True))

@@ -8,6 +8,9 @@ from ratchet.answers.key import Key
 from ratchet.answers.reply import MARKER, Unclear, final_boxes
 from ratchet.tasks.task import Task
 
+Golds = tuple[str, ...]
+"""The gold answers of one task, any of which is right."""
+
 _LAST_LINE = re.compile(rf"(?:####|\nA:|{MARKER})([^\n]{{1,200}})\Z", re.I | re.M)
 
 
@@ -15,7 +18,7 @@ _LAST_LINE = re.compile(rf"(?:####|\nA:|{MARKER})([^\n]{{1,200}})\Z", re.I | re.
 class AnyOf:
     """Accepts any of several gold answers."""
 
-    golds: tuple[str, ...]
+    golds: Golds
     kind = "oracle: compares with the gold answers"
 
     def __call__(self, reply: str, task: Task) -> bool:

@@ -204,9 +204,9 @@ class Task:
         if self.form and (fault := self.form.read(self.answer).fault):
             raise InputError(f"task {self.id:.60}: its gold answer is not valid: {fault}")
         gold = self.reader(self.answer)
+        name = getattr(self.key, "__name__", "given")
         # A regular expression is written for replies, and the gold answer is what it would find.
-        if gold is None and not getattr(self.key, "__name__", "").startswith("regex:"):
-            name = getattr(self.key, "__name__", "given")
+        if gold is None and not name.startswith("regex:"):
             raise InputError(f"task {self.id}: the {name} key finds no answer in {self.answer!r}")
         return str(self.answer.strip() if gold is None else gold)
 
