@@ -151,13 +151,17 @@ def advise(
             "to choose a policy, give runs and at most one draw_price; "
             "to choose a cascade, give a list of models or logs"
         )
-    given = {"call": call_price, "draw": draw_price, "reward": reward_price}
-    given |= {"step": step_price, "run": run_price}
+    given = {
+        "call": call_price,
+        "draw": draw_price,
+        "reward": reward_price,
+        "step": step_price,
+        "run": run_price,
+    }
     for name, price in given.items():
         if price is not None and not 0 <= price < math.inf:
             raise InputError(f"the {name} price must be 0 or more, not {price}")
-    prices = {"verifier_calls": call_price, "generations": draw_price}
-    prices |= dict(zip(SIDE_CHECKS, (reward_price, step_price, run_price), strict=True))
+    prices = dict(zip(("verifier_calls", "generations", *SIDE_CHECKS), given.values(), strict=True))
 
     rows = _by_arm(source)
     if unknown := [arm for arm in arms or () if arm not in rows]:

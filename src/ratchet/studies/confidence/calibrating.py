@@ -23,7 +23,7 @@ from ratchet.tasks.misreading import KEY_DECIDES
 
 # What each threshold of confidence would have given, read off searches that went on past it.
 
-COSTS = ("generations", "model_tokens", "verifier_calls", "cost")
+COSTS = ["generations", "model_tokens", "verifier_calls", "cost"]
 BINS = 10
 
 Graded = Sequence[tuple[Receipt, Grade]]
@@ -34,17 +34,18 @@ def by_threshold(searches: Graded) -> pd.DataFrame:
 
     A search answers at its first lead that reaches the threshold, and otherwise runs to its end.
     """
-    thresholds, sums = np.array(THRESHOLDS), np.zeros((len(THRESHOLDS), 2 + len(COSTS)))
+    sums = np.zeros((len(THRESHOLDS), 2 + len(COSTS)))
     for receipt, grade in searches:
         endings = [
             (1, lead.place not in grade.right, *_spent(receipt, lead)) for lead in receipt.leads
         ]
         endings.append((0, 0, *_spent(receipt, None)))
         surest = np.maximum.accumulate([lead.chance for lead in receipt.leads])
-        sums += np.array(endings, float)[np.searchsorted(surest, thresholds)]
-    frame = pd.DataFrame(sums[:, 2:] / len(searches), columns=COSTS)
-    counts = {"answers": sums[:, 0].astype(int), "wrong": sums[:, 1].astype(int)}
-    return pd.DataFrame({"threshold": thresholds, **counts}).join(frame)
+        sums += np.array(endings, float)[np.searchsorted(surest, THRESHOLDS)]
+    frame = pd.DataFrame(sums, columns=["answers", "wrong", *COSTS])
+    frame[COSTS] /= len(searches)
+    frame.insert(0, "threshold", THRESHOLDS)
+    return frame.astype({"answers": int, "wrong": int})
 
 
 def _spent(receipt: Receipt, lead: Lead | None) -> tuple[float, ...]:
@@ -135,9 +136,10 @@ def _labelled(runs: Runs, arm: str) -> Graded:
         raise InputError("these runs are partial, and may lack the hardest tasks; finish the run")
     if arm not in runs._conditions:
         raise InputError("these runs were saved without their chances; run again from the store")
-    if TOTAL_CALLS in runs.setup["arms"][arm]:
+    settings = runs.setup["arms"][arm]
+    if TOTAL_CALLS in settings:
         raise InputError(_SHARED)
-    if "certified threshold" in runs.setup["arms"][arm]:
+    if "certified threshold" in settings:
         raise InputError("these runs stopped by a calibration; calibrate on runs without one")
     if runs.setup.get(ONLY_JUDGED):
         raise InputError("a judge cannot certify itself; give the tasks gold answers, or a grade")
@@ -147,7 +149,7 @@ def _labelled(runs: Runs, arm: str) -> Graded:
         raise InputError(
             "some searches are unfinished or failed; finish the run before calibrating"
         )
-    if (short := runs.setup["arms"][arm].get(RAN_OUT, 0)) > FEW_SHORT * len(first):
+    if (short := settings.get(RAN_OUT, 0)) > FEW_SHORT * len(first):
         raise InputError(
             f"the log ran out on {short:,} of {len(first):,} tasks, where the model would have "
             "gone on; give the replay no more calls than the log has samples of a task"

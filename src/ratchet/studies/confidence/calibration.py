@@ -11,7 +11,7 @@ import pandas as pd
 from pydantic import Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from ratchet.display.result import Charts, Result, Tables, drawn, records
+from ratchet.display.result import Charts, Result, Tables, records
 from ratchet.display.tables import Format, counted, fill, money_columns, table
 from ratchet.errors import InputError, require_version
 from ratchet.experiment.compared import spent
@@ -57,24 +57,8 @@ class Kept(TypedDict):
     reliability: list[_Tenth]
 
 
-def _write_file(
-    path: str | os.PathLike[str],
-    error: float,
-    threshold: float | None,
-    setup: dict[str, Any],
-    conditions: Conditions,
-    thresholds: list[dict[str, Any]],
-    reliability: list[dict[str, Any]],
-) -> None:
-    header = {"format": FORMAT, "version": VERSION, "error": error, "threshold": threshold}
-    tables = {"thresholds": thresholds, "reliability": reliability}
-    with replacing(path) as file:
-        print(json.dumps(header | {"setup": setup, "conditions": conditions} | tables), file=file)
-
-
 def _read_file(path: str | os.PathLike[str]) -> Kept:
-    lines = (line for _, line in numbered_lines(Path(path).expanduser()))
-    text = "".join(lines)
+    text = "".join(line for _, line in numbered_lines(Path(path).expanduser()))
     if f'"{FORMAT}"' not in text:
         cure = "make one with `ratchet calibrate --save`, or `rt.calibrate(…).save`"
         raise InputError(f"{path}:1: not a calibration; {cure}")
@@ -144,7 +128,7 @@ class Calibration(Result):
         errors = map(wilson, rows["wrong"], rows["answers"])
         found = pd.DataFrame(errors, rows.index, ["error", "low", "high"])
         found.insert(0, "coverage", rows["answers"] / self.setup["tasks"])
-        has_cost = bool(rows["cost"].gt(0).any())
+        has_cost = rows["cost"].gt(0).any()
         return rows.join(found).drop(columns=[] if has_cost else "cost").reset_index(drop=True)
 
     @cached_property
@@ -187,14 +171,20 @@ class Calibration(Result):
             return fill(
                 "At a chance of {:g} or more, at most {} of the answers of “{}” are wrong, with "
                 "95% confidence. It answered {:.1%} of {}, {:.1%} of them wrongly, for {} a task.",
-                *(self.threshold, self._target, self.setup["arm"], row["coverage"], tasks),
-                *(row["error"], spent(row)),
+                self.threshold,
+                self._target,
+                self.setup["arm"],
+                row["coverage"],
+                tasks,
+                row["error"],
+                spent(row),
             )
         if self.frame.empty:
             return f"An error rate of {self._target} cannot be met: none of {tasks} has an answer."
         best = self._best
-        seen = fill("at best, {wrong} of {answers} answers were wrong", **best)
-        seen += fill(" ({low:.1%} to {high:.1%})", **best)
+        seen = fill(
+            "at best, {wrong} of {answers} answers were wrong ({low:.1%} to {high:.1%})", **best
+        )
         if more := self.labels_needed:
             return (
                 f"An error rate of {self._target} is not certified by {tasks}: {seen}. It needs "
@@ -226,8 +216,10 @@ class Calibration(Result):
             "wrong (95% interval)": "{error:.1%} ({low:.1%} to {high:.1%})",
             "draws": "{generations:.1f}",
         }
-        columns |= {"tokens": "{model_tokens:.0f}"} if self.frame["model_tokens"].any() else {}
-        columns |= {"calls": "{verifier_calls:.1f}"} if self.frame["verifier_calls"].any() else {}
+        if self.frame["model_tokens"].any():
+            columns["tokens"] = "{model_tokens:.0f}"
+        if self.frame["verifier_calls"].any():
+            columns["calls"] = "{verifier_calls:.1f}"
         note = "Costs are means for a task, answered or not."
         columns |= money_columns(self.frame)
         return {"thresholds": table(self.frame, "Each threshold", columns, note=note)}
@@ -236,19 +228,28 @@ class Calibration(Result):
     def charts(self) -> Charts:
         if self.frame.empty:
             return {}
-        chosen = self.threshold
-        return drawn(
-            {
-                "coverage": charts.error_against(self.frame, "coverage", self.error, chosen),
-                "cost": charts.error_against(self.frame, _dearest(self.frame), self.error, chosen),
-                "reliability": charts.reliability(self._reliability),
-            }
-        )
+        return {
+            "coverage": charts.error_against(self.frame, "coverage", self.error, self.threshold),
+            "cost": charts.error_against(
+                self.frame, _dearest(self.frame), self.error, self.threshold
+            ),
+            "reliability": charts.reliability(self._reliability),
+        }
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON, for `rt.read_calibration` and `--sure`."""
-        tables = records(self._counts), records(self._reliability)
-        _write_file(path, self.error, self.threshold, self.setup, self._conditions, *tables)
+        saved = {
+            "format": FORMAT,
+            "version": VERSION,
+            "error": self.error,
+            "threshold": self.threshold,
+            "setup": self.setup,
+            "conditions": self._conditions,
+            "thresholds": records(self._counts),
+            "reliability": records(self._reliability),
+        }
+        with replacing(path) as file:
+            print(json.dumps(saved), file=file)
 
     def to_dict(self) -> dict[str, Any]:
         names = ("error", "threshold", "coverage", "labels_needed", "setup")

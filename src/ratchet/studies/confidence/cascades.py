@@ -3,7 +3,6 @@
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -51,10 +50,9 @@ class CascadeAdvice(Result):
         """On the other half: the choice, and the best model's full vote and single draw."""
         return self._judged
 
-    @cached_property
-    def _roles(self) -> dict[str, dict[str, Any]]:
-        arms = records_by_arm(self._judged)
-        return {role: arms[self.setup[role]] for role in ("chosen", "vote", "once")}
+    def _row(self, role: str) -> dict[str, Any]:
+        """The row of `frame` for the arm in this role: "chosen", "vote" or "once"."""
+        return records_by_arm(self.frame)[self.setup[role]]
 
     def gap(self, against: str = "vote") -> Estimate:
         """The choice's rate less that of the best model's "vote", or of it "once"."""
@@ -66,19 +64,27 @@ class CascadeAdvice(Result):
 
     @property
     def headline(self) -> str:
-        chosen, vote, setup = self._roles["chosen"], self._roles["vote"], self.setup
-        said = fill("Use “{}”. On {:,} other tasks, it solves ", setup["chosen"], setup["tasks"])
-        said += fill("{:.1%}, for {} a task.", chosen["rate"], self._priced(chosen["cost"]))
+        chosen, vote, setup = self._row("chosen"), self._row("vote"), self.setup
+        said = fill(
+            "Use “{}”. On {:,} other tasks, it solves {:.1%}, for {} a task.",
+            setup["chosen"],
+            setup["tasks"],
+            chosen["rate"],
+            self._priced(chosen["cost"]),
+        )
         if setup["chosen"] == setup["vote"]:
             return f"{said} Nothing cheaper came near it in the pilot."
         return said + fill(
             " “{}” solves {:.1%}, for {}: the gap is {} points.",
-            *(setup["vote"], vote["rate"], self._priced(vote["cost"]), points(*self.gap())),
+            setup["vote"],
+            vote["rate"],
+            self._priced(vote["cost"]),
+            points(*self.gap()),
         )
 
     @property
     def notes(self) -> list[str]:
-        setup, chosen, once = self.setup, self._roles["chosen"], self._roles["once"]
+        setup, chosen, once = self.setup, self._row("chosen"), self._row("once")
         rule = fill("the cheapest within {:.1f} points of the best vote", 100 * setup["margin"])
         rule = rule if setup["worth"] is None else "the most gainful"
         said = [f"Of {len(self.pilot)} arms, it was {rule} on {setup['pilot tasks']:,} tasks."]
@@ -120,9 +126,15 @@ class CascadeAdvice(Result):
         return {"value": charts.rate_against_cost(self.frame, f"{self.setup['unit']} a task")}
 
     def to_dict(self) -> dict[str, Any]:
-        arms = {"arms": records(self.frame), "pilot": records(self.pilot)}
-        choice = {"choice": self.setup["chosen"], "lead": self.arm.lead, "calls": self.arm.calls}
-        return choice | {"gap": self.gap()._asdict()} | arms | {"setup": self.setup}
+        return {
+            "choice": self.setup["chosen"],
+            "lead": self.arm.lead,
+            "calls": self.arm.calls,
+            "gap": self.gap()._asdict(),
+            "arms": records(self.frame),
+            "pilot": records(self.pilot),
+            "setup": self.setup,
+        }
 
 
 # Making that choice.
@@ -149,9 +161,8 @@ def candidates(models: Sequence[Model], best: Model, calls: int) -> Iterator[Arm
         streams = list(models)
         streams += [Cascade([cheap] * times + [best]) for cheap in cheaper for times in (1, lead)]
         streams += [Cascade(models, cycle=True)] * (len(models) > 1)
-        yield from (
-            Arm("adaptive-vote", model=stream, calls=calls, lead=lead) for stream in streams
-        )
+        for stream in streams:
+            yield Arm("adaptive-vote", model=stream, calls=calls, lead=lead)
 
 
 @dataclass(frozen=True)
@@ -180,8 +191,9 @@ class _Trial:
         if self.draw_prices:
             price = {m.name: each for m, each in zip(self.models, self.draw_prices, strict=True)}
             return sum(price[event.model] for event in drawn)
-        for event in (event for event in drawn if event.text):
-            if event.cost is None if self.is_in_money else not event.tokens:
+        for event in drawn:
+            is_uncounted = event.cost is None if self.is_in_money else not event.tokens
+            if event.text and is_uncounted:
                 cure = "give each model's draw_price (--draw-price)"
                 raise InputError(f"{event.model} counts no prompt and reply tokens; {cure}")
         return sum((event.cost or 0) if self.is_in_money else event.tokens for event in drawn)
@@ -218,10 +230,17 @@ def advise_on(
 
     roles = {"chosen": chosen, "vote": votes[best], "once": _once(best)}
     runs, judged = trial.run(list(roles.values()), others)
-    setup = {"models": [model.name for model in by_cost], "pilot tasks": len(pilot)}
-    setup |= {"tasks": len(others), "calls": calls, "margin": margin, "worth": worth, "seed": seed}
-    setup |= {"unit": "money" if trial.is_in_money else "tokens"}
-    setup |= {role: _name(arm) for role, arm in roles.items()}
+    setup = {
+        "models": [model.name for model in by_cost],
+        "pilot tasks": len(pilot),
+        "tasks": len(others),
+        "calls": calls,
+        "margin": margin,
+        "worth": worth,
+        "seed": seed,
+        "unit": "money" if trial.is_in_money else "tokens",
+        **{role: _name(arm) for role, arm in roles.items()},
+    }
     return CascadeAdvice(chosen, runs, tried.reset_index(), judged.reset_index(), setup)
 
 
