@@ -20,11 +20,8 @@ SEARCHES, MOST_SHUFFLES = 2000, 20
 RAN_OUT = "tasks where a log ran out"
 
 
-def in_order(model: Model, order: str) -> Model:
-    def logged(entry: Model) -> Model:
-        return entry.in_logged_order() if isinstance(entry, LogModel) else entry
-
-    return model.mapped(logged) if order == "logged" else model
+def _in_logged_order(entry: Model) -> Model:
+    return entry.in_logged_order() if isinstance(entry, LogModel) else entry
 
 
 def shuffles_for(tasks: int, order: str) -> int:
@@ -55,7 +52,10 @@ def run_logs(
         experiment = Experiment(model, arms, **limits)
     logs = logs_in([experiment.model, *experiment.models.values()])
     tasks = shared_tasks(logs)
-    experiment.models = {name: in_order(own, order) for name, own in experiment.models.items()}
+    if order == "logged":
+        experiment.models = {
+            name: own.mapped(_in_logged_order) for name, own in experiment.models.items()
+        }
     runs = experiment.run(tasks, seeds_from(seed, seeds or shuffles_for(len(tasks), order)))
     runs.setup |= {"key": logs[0].key, "verifier": logs[0].verifier, "order": order}
     runs.setup |= {name: said for log in logs for name, said in log._about_key.items()}

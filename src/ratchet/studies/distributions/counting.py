@@ -95,7 +95,8 @@ async def count_answers(
     ended = []
     for (text, finish), times in replies.items():
         answer = read(key, text, finish)
-        ended += [Read(text, answer, times)] if finish == "stop" else []
+        if finish == "stop":
+            ended.append(Read(text, answer, times))
         if answer is None:
             unanswered[finish] += times
         else:
@@ -141,7 +142,7 @@ def of_log(log: Log, setup: dict[str, Any]) -> Peakedness:
 
 
 def _logged_counts(task: str, samples: Sequence[Logged], graded: bool) -> AnswerCounts:
-    counts: dict[str, int] = {}
+    counts: Counter[str] = Counter()
     unanswered: Counter[str] = Counter()
     right, solved, distinct = set(), 0, Counter(samples)
     for sample, times in distinct.items():
@@ -149,7 +150,7 @@ def _logged_counts(task: str, samples: Sequence[Logged], graded: bool) -> Answer
         if sample.answer is None:
             unanswered[sample.finish] += times
             continue
-        counts[sample.answer] = counts.get(sample.answer, 0) + times
+        counts[sample.answer] += times
         if sample.correct:
             right.add(sample.answer)
     decided = {sample.answer for sample in distinct if sample.correct is not None}

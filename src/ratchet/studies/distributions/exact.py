@@ -134,11 +134,9 @@ class Distribution(Result):
         answer, mass = next(iter(self.answers.items()))
         shown = labels(self.answers, 60)[answer]
         said = f"The model answers “{shown}” {between(mass, mass + self.unexplored)} of the time"
-        return (
-            f"{said}."
-            if self.correct is None
-            else f"{said}, and is right {between(*self.correct)}."
-        )
+        if self.correct is None:
+            return f"{said}."
+        return f"{said}, and is right {between(*self.correct)}."
 
     @property
     def notes(self) -> list[str]:
@@ -228,8 +226,13 @@ class Distributions(Result):
     def frame(self) -> pd.DataFrame:
         rows = []
         for d in self:
-            row = {"task": d.task, "temperature": d.temperature, "answers": len(d.answers)}
-            row |= {"unexplored": d.unexplored, "positions": d.positions}
+            row = {
+                "task": d.task,
+                "temperature": d.temperature,
+                "answers": len(d.answers),
+                "unexplored": d.unexplored,
+                "positions": d.positions,
+            }
             for name in BOUNDED:
                 if bounds := getattr(d, name):
                     row |= {f"{name}_low": bounds.low, f"{name}_high": bounds.high}

@@ -65,20 +65,19 @@ class Forecast(Result):
         if not self.exact:
             frame["low"] = groups["low"].agg(lambda x: mean_interval(x.clip(0, 1)).low)
             frame["high"] = groups["high"].agg(lambda x: mean_interval(x.clip(0, 1)).high)
-        return pd.DataFrame(frame.reset_index())
+        return frame.reset_index()
 
     @property
     def final(self) -> pd.DataFrame:
         """The rows of `frame` at the full budget."""
-        frame = self.frame
-        return frame.query("calls == calls.max()").reset_index(drop=True)
+        return self.frame.query("calls == calls.max()").reset_index(drop=True)
 
     @property
     def frontier(self) -> pd.DataFrame:
         return frontier(self.final)
 
     def _rates(self, arm: str) -> Array:
-        last = self.by_task[self.by_task["calls"] == self.by_task["calls"].max()]
+        last = self.by_task.query("calls == calls.max()")
         return np.asarray(last.loc[last["arm"] == arm, "rate"])
 
     def gains(self, arm: str = "tree", baseline: str = "iid") -> Array:
@@ -168,8 +167,8 @@ def forecast(
         fit = BetaBinomial(
             Counter((task.graded, task.solved) for task in source.tasks if task.graded)
         )
-        frames = list(_from_pilot(source, fit, policies, budget))
-        return Forecast(pd.concat(frames, ignore_index=True), False, setup, fit)
+        by_task = pd.concat(_from_pilot(source, fit, policies, budget), ignore_index=True)
+        return Forecast(by_task, False, setup, fit)
 
     found = [source] if isinstance(source, Distribution) else source.items
     if len({d.temperature for d in found}) > 1:
@@ -189,8 +188,9 @@ def _from_pilot(
         odds = chances(draws, solved)
         return predict_from_draws(wrong, blank, draws, odds, required_form(policy), budget)
 
-    for task in (task for task in pilot.tasks if task.graded):
-        blank = task.draws - sum(task.counts.values())
+    for task in pilot.tasks:
+        if not task.graded:
+            continue
         for policy in policies:
-            frame = curve(policy, task.graded, task.solved, blank, *sorted(task.wrong))
+            frame = curve(policy, task.graded, task.solved, task.no_answer, *sorted(task.wrong))
             yield frame.assign(task=task.id, arm=policy.name)[["task", *frame, "arm"]]

@@ -45,6 +45,11 @@ class AnswerCounts(NamedTuple):
         return [count for answer, count in self.counts.items() if answer not in others]
 
     @property
+    def no_answer(self) -> int:
+        """Draws that have no answer, including the truncated ones and the errors."""
+        return self.draws - sum(self.counts.values())
+
+    @property
     def graded(self) -> int:
         """Draws that are known to be right or not."""
         return self.draws - sum(self.counts[answer] for answer in self.ungraded)
@@ -166,7 +171,7 @@ class Peakedness(Result):
                 "herfindahl": estimators.herfindahl(t.counts.values()),
                 "among_wrong": None if t.right is None else estimators.herfindahl(t.wrong),
                 "correct": t.solved / t.graded if t.right is not None and t.graded else None,
-                "no_answer": t.draws - sum(t.counts.values()),
+                "no_answer": t.no_answer,
                 "truncated": t.truncated,
                 "errors": t.errors,
             }

@@ -70,12 +70,9 @@ def _giving_up(curve: Callable[[Masses, Budget], Curve], masses: Masses, budget:
     return Curve(*(np.array(whole) - blank * np.array(lost)))
 
 
-def _limit(masses: Masses, budget: Budget) -> int | None:
-    return budget.generations if masses.unanswered > 1e-3 else None
-
-
 def _independent(masses: Masses, budget: Budget) -> Curve:
-    return theory.iid(masses.correct, budget.calls, masses.answered, _limit(masses, budget))
+    limit = budget.generations if masses.unanswered > 1e-3 else None
+    return theory.iid(masses.correct, budget.calls, masses.answered, limit)
 
 
 def _cached(masses: Masses, budget: Budget) -> Curve:
@@ -87,8 +84,9 @@ def _cached(masses: Masses, budget: Budget) -> Curve:
 
 
 def _redrawn(masses: Masses, budget: Budget) -> Curve:
-    correct, tail = masses.correct, masses.tail
-    return theory.rejection(correct, masses.wrong, budget.calls, budget.generations, tail)
+    return theory.rejection(
+        masses.correct, masses.wrong, budget.calls, budget.generations, masses.tail
+    )
 
 
 def _pruned(masses: Masses, budget: Budget) -> Curve:

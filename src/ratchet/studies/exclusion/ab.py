@@ -68,7 +68,7 @@ def run_pilot(
     temperatures: Sequence[float],
     calls: int,
     seed: int,
-    executor: Executor | None = None,
+    executor: Executor | None,
 ) -> pd.DataFrame:
     """The i.i.d. solve rate of each band at each temperature. No other policy is looked at."""
     job = partial(_rates, heats=temperatures, calls=calls, seed=seed)
@@ -82,19 +82,13 @@ def run_pilot(
     return pd.DataFrame(rows, columns=[*SETTINGS, "tasks", "rate", "low", "high"])
 
 
-def join_pilots(measured: Sequence[pd.DataFrame]) -> pd.DataFrame | None:
-    if not measured:
-        return None
-    return pd.concat(measured).drop_duplicates(SETTINGS, ignore_index=True)
-
-
 def best_temperature(pilot: pd.DataFrame) -> float:
-    return float(pilot["temperature"].to_numpy()[pilot["rate"].map(steady).argmax()])
+    return float(pilot["temperature"].iloc[pilot["rate"].map(steady).argmax()])
 
 
 def middle_band(pilot: pd.DataFrame) -> str:
     """The band nearest to an even chance, and so furthest from both floor and ceiling."""
-    return str(pilot["band"].to_numpy()[(pilot["rate"] - 0.5).abs().map(steady).argmin()])
+    return str(pilot["band"].iloc[(pilot["rate"] - 0.5).abs().map(steady).argmin()])
 
 
 # The study.
@@ -161,8 +155,8 @@ class AB(ExclusionStudy):
                 "temperature": "{temperature:g}",
                 "calls": "{calls}",
                 "tasks": "{tasks}",
+                "iid solves (95% interval)": RATE,
             }
-            columns["iid solves (95% interval)"] = RATE
             found["pilot"] = table(self.pilot, "The pilot, on other tasks", columns, detail=True)
         return found
 
@@ -274,7 +268,8 @@ def ab(
     foreseen_rates = (
         Forecast(pd.concat(forecasts, ignore_index=True), True, setup) if forecasts else None
     )
-    return AB(runs, setup, experiment.plans, runs, foreseen_rates, join_pilots(measured))
+    pilots = pd.concat(measured).drop_duplicates(SETTINGS, ignore_index=True) if measured else None
+    return AB(runs, setup, experiment.plans, runs, foreseen_rates, pilots)
 
 
 def _arms(model: Model, arms: Arms | None) -> tuple[dict[str, Arm], list[str]]:
@@ -308,28 +303,25 @@ def _foreseeable(plans: list[Plan], tasks: list[Task], asked: bool | None) -> li
     return arms
 
 
-async def _foresee(task: Task, *models: Model, **settings: Any) -> _Foreseen:
-    try:
-        return await _work_out(task, *models, **settings)
-    except PromptRefused:  # the task's searches report it
-        return _Foreseen([], 0, 0)
-
-
-async def _work_out(
+async def _foresee(
     task: Task, *models: Model, plans: list[Plan], foreseen: list[str], seed: int
 ) -> _Foreseen:
-    arms = [(p, model) for p, model in zip(plans, models, strict=True) if p.name in foreseen]
+    every_arm = list(zip(plans, models, strict=True))
+    arms = [(p, model) for p, model in every_arm if p.name in foreseen]
     sources = {(model.origin, model.sampling): model for _, model in arms}
-    found = await gather(enumerate_answers(model, task, None) for model in sources.values())
-    exact = dict(zip(sources, found, strict=True))
-    forecasts = [
-        predict(exact[model.origin, model.sampling], p.policy, p.budget).assign(arm=p.name)
-        for p, model in arms
-    ]
-    typical = min(zip(plans, models, strict=True), key=lambda arm: not arm[0].plain)[1]
-    if not isinstance(typical, TreeModel):
-        return _Foreseen(forecasts, 0, 0)
-    first = await typical.draw(typical.query(task), seed, 0)
+    _, typical = min(every_arm, key=lambda arm: not arm[0].plain)
+    try:
+        found = await gather(enumerate_answers(model, task, None) for model in sources.values())
+        exact = dict(zip(sources, found, strict=True))
+        forecasts = [
+            predict(exact[model.origin, model.sampling], p.policy, p.budget).assign(arm=p.name)
+            for p, model in arms
+        ]
+        if not isinstance(typical, TreeModel):
+            return _Foreseen(forecasts, 0, 0)
+        first = await typical.draw(typical.query(task), seed, 0)
+    except PromptRefused:  # the task's searches report it
+        return _Foreseen([], 0, 0)
     return _Foreseen(forecasts, len(first.prompt_tokens), len(first.tokens))
 
 

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import islice, product
@@ -63,12 +63,11 @@ class Examples:
 
     @cached_property
     def graded(self) -> list[Graded]:
-        return list(self._graded())
-
-    def _graded(self) -> Iterator[Graded]:
-        for task in sorted(self._by_task):
-            for receipt, given in self._by_task[task]():
-                yield Graded(receipt.arm, receipt, None if given.ungraded else given.solved, None)
+        return [
+            Graded(receipt.arm, receipt, None if given.ungraded else given.solved, None)
+            for task in sorted(self._by_task)
+            for receipt, given in self._by_task[task]()
+        ]
 
 
 # Plays each task alone.
@@ -244,7 +243,7 @@ async def play_together(
             for kept, search in zip(firsts.values(), played, strict=False):
                 kept.append(search)
     for task, kept in firsts.items():
-        examples.offer([task], [outcome(*search) for search in kept], partial(_as_kept, kept))
+        examples.offer([task], [outcome(*search) for search in kept], partial(_under_seed, kept))
     return rows
 
 
@@ -253,7 +252,3 @@ def _orders(log: Log, task: str, seed: int | None, count: int) -> list[Order]:
         return [list(log.tasks[task])]
     stream, samples = random.Random(f"{seed}/{task}"), in_standard_order(log.tasks[task])
     return [stream.sample(samples, len(samples)) for _ in range(count)]
-
-
-def _as_kept(kept: Played, task: str, seed: int) -> Played:
-    return kept

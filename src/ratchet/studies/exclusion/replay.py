@@ -71,10 +71,15 @@ class Replay(ExclusionStudy):
         frame["rate_at_most"] = frame["rate"] + frame["ran_out"] / self.outcomes.task_count
         if not self.log.has_tokens:
             frame["model_tokens"] = math.nan
-        tallies = self.peakedness.tasks
-        truncated, errors = sum(t.truncated for t in tallies), sum(t.errors for t in tallies)
-        blank = sum(t.draws - sum(t.counts.values()) for t in tallies) - truncated - errors
+        tallies, errors = self.peakedness.tasks, self._errors
+        truncated = sum(t.truncated for t in tallies)
+        blank = sum(t.no_answer for t in tallies) - truncated - errors
         return frame.assign(truncated=truncated, errors=errors, unanswered=blank)
+
+    @property
+    def _errors(self) -> int:
+        """The log's samples that are errors."""
+        return sum(task.errors for task in self.peakedness.tasks)
 
     @property
     def warning(self) -> str | None:
@@ -169,8 +174,7 @@ class Replay(ExclusionStudy):
 
     @property
     def notes(self) -> list[str]:
-        errors = sum(task.errors for task in self.peakedness.tasks)
-        samples = f"{self.log.samples:,} samples, {errors} of them errors."
+        samples = f"{self.log.samples:,} samples, {self._errors} of them errors."
         about_arms = super().notes if self._verifies else []
         return [*about_arms, self.reading, f"{samples} {self.peakedness.headline}"]
 
@@ -181,8 +185,13 @@ class Replay(ExclusionStudy):
             "A reply with no answer counts in k and costs iid no call, so iid can do better."
         )
         conflicts = pd.DataFrame(self.log.conflicts, columns=["task", "answer"])
-        labels = {"task": "{task}", "end of the reply": "{text}", "read as": "{answer}"}
-        labels |= {"gold": "{gold}", "labelled right": "{logged}"}
+        labels = {
+            "task": "{task}",
+            "end of the reply": "{text}",
+            "read as": "{answer}",
+            "gold": "{gold}",
+            "labelled right": "{logged}",
+        }
         return super().tables | {
             "pass@k": table(
                 passes,
@@ -221,7 +230,7 @@ class Replay(ExclusionStudy):
             "labels_compared": self.log.compared,
             "labels_disagreeing": len(self.log.disagreements),
             "disagreements": records(self.disagreements),
-            "errors": sum(t.errors for t in self.peakedness.tasks),
+            "errors": self._errors,
         }
 
 
@@ -285,7 +294,8 @@ def replay(
         task = log._task(name)
         return replace(task, reward=reward or task.reward, step=step or task.step)
 
-    for policy in (plan.policy for plan in plans.values()):
+    for plan in plans.values():
+        policy = plan.policy
         if policy.needs and not (policy.needs == "reward" and log.has_rewards):
             _check_functions(policy, map(task_of, log.tasks), log.path)
     _warn_of_small_logs(log, plans)
@@ -295,8 +305,8 @@ def replay(
     alike = weights = None
     if total_calls and log.verifier:
         weighed = stakes_of(stakes, log.tasks)
-        how = seed if shuffles else None, examples, last_calls
-        rows = run(play_together(log, task_of, listed, weighed, *how))
+        shuffle_seed = seed if shuffles else None
+        rows = run(play_together(log, task_of, listed, weighed, shuffle_seed, examples, last_calls))
     else:
         playing = Playing(
             log, task_of, listed, Shuffler(calls, seed) if shuffles else None, examples

@@ -59,8 +59,8 @@ def roles(plans: Mapping[str, Plan], treatment: str | None, smallest: float) -> 
         raise InputError(f"the treatment {treatment!r} is not among the arms: {', '.join(plans)}")
     own = [arm for arm in plans if plans[arm].policy not in BUILT_IN.values()]
     by_chance = [arm for arm in running(*RANKING) if plans[arm].shares_by_chance]
-    treatment = treatment or _first([*own, *by_chance, *running(*TREATMENTS)])
-    baseline = _first([arm for arm in running(*BASELINES) if arm != treatment])
+    treatment = treatment or next(iter(own + by_chance + running(*TREATMENTS)), None)
+    baseline = next((arm for arm in running(*BASELINES) if arm != treatment), None)
     if baseline is None:
         return design(treatment, None, [], smallest)
     alike = [arm for arm in running(iid_cached) if plans[arm].plain]  # it solves what iid solves
@@ -71,10 +71,6 @@ def roles(plans: Mapping[str, Plan], treatment: str | None, smallest: float) -> 
         pairs = [(treatment, arm) if by_chance else (arm, treatment) for arm in rivals]
         others += [(a, b) for a, b in pairs if a != b]
     return design(treatment, baseline, others, smallest)
-
-
-def _first(arms: list[str]) -> str | None:
-    return arms[0] if arms else None
 
 
 @dataclass(frozen=True, repr=False)
@@ -247,7 +243,7 @@ class ExclusionStudy(Result):
             "Soundness is a verifier that never errs, and support a right answer that can be "
             f"drawn at all. Kind of verifier: {self.setup['verifier']}."
         )
-        columns = {name: f"{{{name}}}" for name in ("premise", "holds", "measured")}
+        columns = {"premise": "{premise}", "holds": "{holds}", "measured": "{measured}"}
         premises = self.premises if self.primary else pd.DataFrame()
         return {
             **self.outcomes.tables,
