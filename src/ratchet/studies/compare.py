@@ -79,12 +79,12 @@ def _sides(a: Run, b: Run | None, arms: Sequence[str] | None) -> tuple[_Read, _R
         if arms and not (runs or others):
             raise InputError("arms can be named only in runs that ratchet saved")
         return _side(a, runs, of_a), _side(b, others, of_b)
-    if runs and not arms and runs.treatment and runs.baseline:
-        of_a, of_b = runs.treatment, runs.baseline
-    elif runs and not arms and len(runs.arms) == 2:
-        of_a, of_b = new_and_old(runs.arms)
     if runs is None:
         raise InputError(f"{_name(a)}: not runs that ratchet saved, so give a second run too")
+    if not arms and runs.treatment and runs.baseline:
+        of_a, of_b = runs.treatment, runs.baseline
+    elif not arms and len(runs.arms) == 2:
+        of_a, of_b = new_and_old(runs.arms)
     if len(runs.arms) < 2 or (of_a and of_a == of_b):
         raise InputError(f"{_name(a)}: give a second run, or saved runs with two arms")
     return _side(a, runs, of_a), _side(a, runs, of_b)
@@ -97,10 +97,12 @@ def _runs(run: Run) -> Runs | None:
 
 
 def _side(run: Run, runs: Runs | None, arm: str | None) -> _Read:
+    if isinstance(run, Mapping):
+        scores = {encodable(str(task)): float(score) for task, score in run.items()}
+        return _Read(Side(scores, _name(run)), frozenset(scores))
     if runs is None:
         assert not isinstance(run, Runs)
-        scores, ungraded, tasks = _scores(run)
-        return _Read(Side(scores, _name(run), ungraded), tasks)
+        return _read_verdicts(run)
     arm = arm or (runs.arms[0] if len(runs.arms) == 1 else None)
     if arm not in runs.arms:
         raise InputError(
@@ -123,12 +125,8 @@ def _has_one_verdict(row: Row) -> bool:
     return is_named and bool(verdicts) and not isinstance(verdicts[0], list | dict)
 
 
-def _scores(
-    run: str | os.PathLike[str] | Mapping[str, float],
-) -> tuple[dict[str, float], int, frozenset[str]]:
-    if isinstance(run, Mapping):
-        scores = {encodable(str(task)): float(score) for task, score in run.items()}
-        return scores, 0, frozenset(scores)
+def _read_verdicts(run: str | os.PathLike[str]) -> _Read:
+    """Read a file with a verdict in each row, or else a log."""
     verdicts: dict[str, list[bool | None]] = defaultdict(list)
     models: set[str | None] = set()
     questions: dict[str, str] = {}
@@ -156,4 +154,5 @@ def _scores(
     if blank == sum(map(len, verdicts.values())):
         raise InputError(f"{run}: no row has a verdict; add a {VERDICT[0]} column")
     graded = {task: [v for v in each if v is not None] for task, each in verdicts.items()}
-    return {task: fmean(each) for task, each in graded.items() if each}, blank, frozenset(graded)
+    scores = {task: fmean(each) for task, each in graded.items() if each}
+    return _Read(Side(scores, _name(run), blank), frozenset(graded))

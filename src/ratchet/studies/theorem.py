@@ -59,8 +59,11 @@ class Case(Result):
 
     @property
     def headline(self) -> str:
-        said = "In {calls:.0f} verifier calls, exclusion finds the right answer {exclusion:.1%} of "
-        return fill(said + "the time, against {iid:.1%} for iid.", **self.to_dict())
+        return fill(
+            "In {calls:.0f} verifier calls, exclusion finds the right answer {exclusion:.1%} of "
+            "the time, against {iid:.1%} for iid.",
+            **self.to_dict(),
+        )
 
     @property
     def tables(self) -> Tables:
@@ -187,12 +190,11 @@ class Theorem(Result):
         return {"sweep": display.charts.against_equal(swept, titles, caption)}
 
     def to_dict(self) -> dict[str, Any]:
-        example = self.example.query(f"calls == {self.calls}")
         return {
             "distributions": self.distributions,
             "counterexamples": self.counterexamples,
             "budgets": self.budgets,
-            "example": records(example),
+            "example": records(self.example.query(f"calls == {self.calls}")),
         }
 
 

@@ -260,17 +260,16 @@ class Capability(Result):
         return pd.concat(frames, ignore_index=True)[["regime", *COLUMNS]]
 
     def to_dict(self) -> dict[str, Any]:
-        regimes = {regime: self._regime_dict(regime) for regime in self.regimes}
+        regimes = {}
+        for regime, runs in self.regimes.items():
+            verdict, reason = self.judge(regime)
+            regimes[regime] = {
+                "verdict": verdict,
+                "reason": reason,
+                "arms": records_by_arm(runs.summary()[COLUMNS]),
+                "comparisons": [found.figures for found in self.comparisons.get(regime, ())],
+            }
         return {"verdict": self.verdict, "null": self.null, "regimes": regimes, "setup": self.setup}
-
-    def _regime_dict(self, regime: str) -> dict[str, Any]:
-        verdict, reason = self.judge(regime)
-        return {
-            "verdict": verdict,
-            "reason": reason,
-            "arms": records_by_arm(self.regimes[regime].summary()[COLUMNS]),
-            "comparisons": [found.figures for found in self.comparisons.get(regime, ())],
-        }
 
 
 def _against_full(runs: Runs) -> list[Comparison]:
@@ -328,8 +327,7 @@ def recall_arms(budgets: Mapping[str, int]) -> dict[str, Arm]:
 
 
 def _prompt(task: Task, choose: Callable[[Task, int], list[str]], turns: int) -> str:
-    shown = choose(task, min(turns, len(task.data["history"])))
-    return with_turns(shown, task.prompt)
+    return with_turns(choose(task, turns), task.prompt)
 
 
 def _relevant(task: Task, turns: int) -> list[str]:
@@ -338,7 +336,7 @@ def _relevant(task: Task, turns: int) -> list[str]:
 
 def _random(task: Task, turns: int) -> list[str]:
     history = task.data["history"]
-    places = random.Random(task.id).sample(range(len(history)), turns)
+    places = random.Random(task.id).sample(range(len(history)), min(turns, len(history)))
     return [history[place] for place in sorted(places)]
 
 

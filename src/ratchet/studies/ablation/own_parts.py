@@ -3,7 +3,7 @@
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import cycle
 from statistics import fmean
 from typing import NamedTuple
@@ -43,7 +43,8 @@ INTACT, LESIONED = "intact", "lesioned"
 class _Bench:
     model: Model
     limit: int
-    seeds: range
+    seeds: int
+    seed: int
 
     @cached_property
     def tasks(self) -> list[Task]:
@@ -51,9 +52,14 @@ class _Bench:
 
     def run(self, arms: Mapping[str, Arm], tasks: list[Task] | None = None, draws: int = 1) -> Runs:
         """Unless an arm has budgets of its own, it has `draws` generations and as many calls."""
-        seeds, first, listed = len(self.seeds), self.seeds[0], tasks or self.tasks
         return run(
-            self.model, listed, arms, calls=draws, generations=draws, seeds=seeds, seed=first
+            self.model,
+            tasks or self.tasks,
+            arms,
+            calls=draws,
+            generations=draws,
+            seeds=self.seeds,
+            seed=self.seed,
         )
 
     def substrate(self) -> Scores:
@@ -79,7 +85,8 @@ class _Bench:
         governor = Governor(SHARED_CALLS * len(stakes))
         share = Arm(calls=SHARED_CALLS, generations=GENERATIONS_PER_CALL * SHARED_CALLS)
         even = self.run({LESIONED: share})
-        by_seed = [governor.solve(self.model, self.tasks, stakes, seed) for seed in self.seeds]
+        seeds = range(self.seed, self.seed + self.seeds)
+        by_seed = [governor.solve(self.model, self.tasks, stakes, seed) for seed in seeds]
         governed = [receipt for receipts in by_seed for receipt in receipts]
         solved = {
             task.id: fmean(r.reply is not None and bool(task.truth(r.reply)) for r in receipts)
@@ -143,7 +150,7 @@ class _Bench:
                 for task, donor in zip(tasks, donors, strict=True)
             }
 
-        stream, own = random.Random(self.seeds[0]), coupling(tasks)
+        stream, own = random.Random(self.seed), coupling(tasks)
         swaps = [coupling(stream.sample(tasks, len(tasks))) for _ in range(PERMUTATIONS)]
         as_high = sum(steady(sum(swap.values()) - sum(own.values())) >= 0 for swap in swaps)
         p = (1 + as_high) / (1 + PERMUTATIONS)
@@ -248,8 +255,8 @@ def ablate(
     if unknown := [name for name in names if name not in PARTS]:
         choices = f"choose from {', '.join(PARTS)}, or give file.py:name"
         raise InputError(f"unknown condition {unknown[0]!r}; {choices}")
-    bench = None if model is None else _Bench(as_model(model), limit, range(seed, seed + seeds))
-    card = scorecard(replace(_condition(name, bench), about=PARTS[name].about) for name in names)
+    bench = None if model is None else _Bench(as_model(model), limit, seeds, seed)
+    card = scorecard(_condition(name, bench) for name in names)
     if bench is None:
         return card
     return replace(card, setup={"model": bench.model.describe(), "seeds": seeds, "seed": seed})
@@ -257,12 +264,13 @@ def ablate(
 
 def _condition(name: str, bench: _Bench | None) -> Condition:
     part = PARTS[name]
+    condition = partial(Condition, name, about=part.about)
     if bench:
         measure, wired = getattr(bench, name), not part.task_success
         built_in = BUILT_IN.get(name, "")
-        return Condition(name, part.metric, measure, part.task_success, wired, built_in=built_in)
+        return condition(part.metric, measure, part.task_success, wired, built_in=built_in)
     if part.wiring_metric:
         metric = f"wiring check: {part.wiring_metric}"
-        return Condition(name, metric, getattr(wiring, name), wired=True)
+        return condition(metric, getattr(wiring, name), wired=True)
     command = f"ratchet ablate --model HuggingFaceTB/SmolLM2-360M-Instruct --conditions {name}"
-    return Condition(name, part.metric, None, command=command)
+    return condition(part.metric, None, command=command)

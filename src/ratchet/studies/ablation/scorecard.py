@@ -380,7 +380,7 @@ def scorecard(lesions: Iterable[Lesion | Condition]) -> Scorecard:
     names = [condition.name for condition in conditions]
     if not names or len(set(names)) < len(names):
         raise InputError(f"a scorecard needs conditions with distinct names, not {names}")
-    rows = [replace(_row(condition), about=condition.about) for condition in conditions]
+    rows = [_row(condition) for condition in conditions]
     family = iter(adjusted([row.comparison for row in rows if row.comparison]))
     rows = [replace(row, comparison=next(family)) if row.comparison else row for row in rows]
     return Scorecard(rows, {})
@@ -397,17 +397,17 @@ def _condition(lesion: Lesion | Condition, bench: Bench) -> Condition:
 
 
 def _row(condition: Condition) -> Measured:
-    name, metric = condition.name, condition.metric
+    row = partial(Measured, condition.name, condition.metric, about=condition.about)
     if condition.measure is None:
-        return Measured(name, metric, "deferred", notes=f"needs a model: {condition.command}")
+        return row("deferred", notes=f"needs a model: {condition.command}")
     try:
         intact, lesioned, notes, budgets, _ = scores = condition.measure()
         if budgets and budgets[0] != budgets[1]:
             unequal = f"unequal budgets: {budgets[0]:g} intact, {budgets[1]:g} lesioned"
-            return Measured(name, metric, "void", notes=unequal)
+            return row("void", notes=unequal)
         found = compare(intact, lesioned, ("intact", "lesioned"), scale=None)
     except (Exception, SystemExit) as error:
-        return Measured(name, metric, "failed", notes=f"{type(error).__name__}: {error}")
+        return row("failed", notes=f"{type(error).__name__}: {error}")
     if condition.built_in:
         inference, notes = TAUTOLOGICAL, f"the gain was built in: {condition.built_in}; {notes}"
     elif condition.wired:
@@ -418,6 +418,4 @@ def _row(condition: Condition) -> Measured:
         inference = MECHANISTIC
         if condition.task_success:
             notes = f"lowered from capability, since nothing is solved without the part. {notes}"
-    return Measured(
-        name, metric, None, found, inference, notes.strip(), scores, bool(condition.built_in)
-    )
+    return row(None, found, inference, notes.strip(), scores, bool(condition.built_in))

@@ -60,12 +60,10 @@ def _equation(question: str) -> str | None:
     asked = re.fullmatch(
         rf"[Ss]olve(?: for [a-z][:,]?)? {side}={side}(?: for [a-z])?[.?]?", question
     )
-    names = set(re.findall("[a-z]+", f"{asked[1]} {asked[2]}")) if asked else set()
-    if (
-        not asked
-        or len(names) != 1
-        or not names.issuperset(re.findall(r"\bfor ([a-z])\b", question))
-    ):
+    if not asked:
+        return None
+    names = set(re.findall("[a-z]+", f"{asked[1]} {asked[2]}"))
+    if len(names) != 1 or not names.issuperset(re.findall(r"\bfor ([a-z])\b", question)):
         return None
     unknown = sympy.Symbol(names.pop())
     difference = _parse(asked[1], unknown) - _parse(asked[2], unknown)

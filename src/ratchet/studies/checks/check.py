@@ -161,13 +161,17 @@ def _bill(
     seeds: int,
 ) -> Finding:
     """The prompts that were tried stand for the others in proportion to their length."""
-    tried = [(task, draw) for task, each in zip(tasks, drawn, strict=False) for draw in each]
-    counted = [(task, draw) for task, draw in tried if usage_of([draw]).prompt]
+    counted = [
+        (task, usage)
+        for task, each in zip(tasks, drawn, strict=False)
+        for draw in each
+        if (usage := usage_of([draw])).prompt
+    ]
     if not counted:
         return Finding("bill", "note", "unknown: the model reports no prompt and reply tokens")
     lengths = [len(task.transcript) for task, _ in counted]
-    prompt = fmean((usage_of([draw]).prompt or 0) for _, draw in counted)
-    reply = fmean(usage_of([draw]).output for _, draw in counted)
+    prompt = fmean(usage.prompt or 0 for _, usage in counted)
+    reply = fmean(usage.output for _, usage in counted)
     prompt *= fmean(len(task.transcript) for task in tasks) / fmean(lengths)
     said = f"about {prompt:,.0f} prompt and {reply:,.0f} reply and reasoning tokens a draw"
     if model.billed and not model.prices:
@@ -208,22 +212,13 @@ def _replies(tasks: Sequence[Task], drawn: list[list[Draw]]) -> Iterator[Finding
     varied = sum(len({draw.text for draw in each}) > 1 for each in drawn)
     cure = "the model may not be sampling: check the temperature, and any server's top-k and seeds"
     yield finding("sampling", varied > 0, f"replies varied on {varied} of {len(drawn)} tasks", cure)
-    blank = [
-        d
-        for t, each in zip(tasks, drawn, strict=True)
-        for d in each
-        if read(t.search_reader, *d[:2]) is None
-    ]
-    total = sum(map(len, drawn))
+    replies = [(task, draw) for task, each in zip(tasks, drawn, strict=True) for draw in each]
+    blank = [d for t, d in replies if read(t.search_reader, d.text, d.finish) is None]
+    total = len(replies)
     withheld = [name for name in WITHHELD if any(draw.finish == name for draw in blank)]
     thought = any(draw.has_thought for draw in blank)
     more_room = "thinking used the limit, so " * thought + "raise --max-tokens"
-    faults = (
-        t.form.read(d.text).fault
-        for t, each in zip(tasks, drawn, strict=True)
-        for d in each
-        if t.form
-    )
+    faults = (t.form.read(d.text).fault for t, d in replies if t.form)
     why_blank = next(filter(None, faults), "choose another --key, or ask for the answer's format")
     for check, finish, cure in (
         ("truncated", "length", more_room),

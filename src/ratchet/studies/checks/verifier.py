@@ -109,11 +109,9 @@ def try_verifier(
     passed = [task.id for task in tasks[:TASKS] if ask(task, wrong_reply(task)) != "refuted"]
     detail = f"{len(tasks[:TASKS]) - len(passed)} of {len(tasks[:TASKS])} refuted"
     yield finding("wrong answers", not passed, detail, f"look at {', '.join(passed[:3])}")
-    replies = [
-        (t, text)
-        for t, each in zip(tasks, drawn, strict=False)
-        for text in [*dict.fromkeys(d.text for d in each)][:3]
-    ]
+    sampled = list(zip(tasks, drawn, strict=False))
+    distinct = [(task, [*dict.fromkeys(draw.text for draw in each)]) for task, each in sampled]
+    replies = [(task, text) for task, texts in distinct for text in texts[:3]]
     changed = sum(len({ask(task, text) for _ in range(3)}) > 1 for task, text in replies)
     detail = f"{changed} of {len(replies)} replies changed verdict over three calls"
     yield finding(
@@ -122,8 +120,8 @@ def try_verifier(
         detail,
         "a false refutation is for good, so use --confirm 2, or give its error rates",
     )
-    for task, each in zip(tasks, drawn, strict=False):
-        for text in [*dict.fromkeys(draw.text for draw in each)][3:]:
+    for task, texts in distinct:
+        for text in texts[3:]:
             ask(task, text)
     mixed = [pair for pair, outcomes in given.items() if {"accepted", "refuted"} <= outcomes]
     detail = f"{len(mixed)} of {len(given)} answers were both accepted and refuted"
@@ -131,7 +129,7 @@ def try_verifier(
     yield _undecided(verdicts)
     searches = [
         [[(d.text, decided[t.id][d.text]) for d in each if d.text in decided[t.id]]]
-        for t, each in zip(tasks, drawn, strict=False)
+        for t, each in sampled
     ]
     if tasks[0].refutes_replies and (saving := saving_in(searches, name_of(tasks[0].key))):
         yield Finding("wordings", "note", f"on these draws, {saving}; {saving.cure}")
@@ -225,13 +223,10 @@ class Measured:
         self._steady = _steadiness(cases, self._rates) if self.errs else None
 
     @property
-    def _is_a_coin(self) -> bool:
-        return sum(rate.value for rate in self._rates.values()) >= 1
-
-    @property
     def settings(self) -> dict[str, float]:
         """For `Fallible`. Half an error of each kind is added, so that no verdict is certain."""
-        if not self.errs or len(self._rates) < len(NAMES) or self._is_a_coin:
+        is_a_coin = sum(rate.value for rate in self._rates.values()) >= 1
+        if not self.errs or len(self._rates) < len(NAMES) or is_a_coin:
             return {}
         found = {}
         for name, kind in (("false_refute", True), ("false_accept", False)):

@@ -106,14 +106,14 @@ def control_arms(
             scripts.setdefault(arm, {})[task.id, seed] = script
 
     arms = {"vanilla": Arm(iid, calls=1), "depth_only": Arm(iid)}
+    base = real_arm(channel, passes)
     for arm, each in scripts.items():
         # A control's own refutations exclude nothing. Where the real arm won early and left a
         # short script, the shuffle goes on to learn as the real arm would have.
         policy = Scripted(Episode(channel, learn=arm == "shuffle"), each)
-        arms[arm] = replace(real_arm(channel, passes), policy=policy, confirm=NEVER)
-    late, bare = Episode(channel, delay=1), Episode(channel, feedback=False)
-    arms["delayed"] = replace(real_arm(channel, passes), policy=late, confirm=NEVER)
-    arms["exclusion_only"] = replace(real_arm(channel, passes), policy=bare)
+        arms[arm] = replace(base, policy=policy, confirm=NEVER)
+    arms["delayed"] = replace(base, policy=Episode(channel, delay=1), confirm=NEVER)
+    arms["exclusion_only"] = replace(base, policy=Episode(channel, feedback=False))
     return arms
 
 

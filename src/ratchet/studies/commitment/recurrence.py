@@ -153,7 +153,7 @@ def _measure(
     for k in range(passes):
         raw = every[:, :, k]
         centred = raw - raw.mean(axis=0)
-        accuracy = wilson(float(np.array(right)[:, k].sum()), n)
+        accuracy, low, high = wilson(float(np.array(right)[:, k].sum()), n)
         rows.append(
             {
                 "pass": k + 1,
@@ -164,7 +164,9 @@ def _measure(
                 "step": float(np.linalg.norm(raw[:n, 1] - raw[:n, 0], axis=-1).mean()),
                 "norm": float(np.linalg.norm(raw[:n, 1], axis=-1).mean()),
                 "shift": float(np.array(shifts)[:, k - 1].mean()) if k else None,
-                **dict(zip(("accuracy", "low", "high"), accuracy, strict=True)),
+                "accuracy": accuracy,
+                "low": low,
+                "high": high,
             }
         )
     return {"layers": [start, end], "passes": rows}

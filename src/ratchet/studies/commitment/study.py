@@ -112,7 +112,7 @@ class Commitment(Result):
         counts = {}
         for channel, runs in self.runs.items():
             if {"shuffle", "real"} <= {*runs.arms}:
-                pairs = zip(*(self._of(channel, arm) for arm in ("shuffle", "real")), strict=True)
+                pairs = zip(self._of(channel, "shuffle"), self._of(channel, "real"), strict=True)
                 dealt = [is_early for pair in pairs for is_early in had_early(*pair)]
                 counts[channel] = sum(dealt), len(dealt)
         return counts
@@ -272,7 +272,15 @@ class Commitment(Result):
         ]
 
     def to_dict(self) -> dict[str, Any]:
-        channels = {channel: self._channel_dict(channel) for channel in self.runs}
+        channels = {}
+        for channel, runs in self.runs.items():
+            early, dealt = self.early.get(channel, (None, None))
+            channels[channel] = {
+                "arms": records_by_arm(runs.summary()),
+                "support": self.support[channel],
+                "shuffled_constraints": dealt,
+                "early_constraints": early,
+            }
         return {
             "verdict": self.verdict,
             "verdicts": self.verdicts,
@@ -286,15 +294,6 @@ class Commitment(Result):
             "bisection": self.bisection and records(self.bisection.summary())[0],
             "telemetry": {"/".join(key): vars(found) for key, found in self.telemetry.items()},
             "setup": self.setup,
-        }
-
-    def _channel_dict(self, channel: str) -> dict[str, Any]:
-        early, dealt = self.early.get(channel, (None, None))
-        return {
-            "arms": records_by_arm(self.runs[channel].summary()),
-            "support": self.support[channel],
-            "shuffled_constraints": dealt,
-            "early_constraints": early,
         }
 
 
