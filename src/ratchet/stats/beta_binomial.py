@@ -7,15 +7,12 @@ a Beta distribution, whose shape the other tasks show. Its posterior is worked o
 import math
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ratchet.rounding import steady
-from ratchet.stats.intervals import ALPHA, Estimate
-
-Array = NDArray[np.floating[Any]]
+from ratchet.stats.intervals import ALPHA, Array, Estimate
 
 MEANS, CONCENTRATIONS = (-12.0, 12.0), (math.log(0.05), math.log(2000))
 """The grid's ranges: of the mean's logit, and of the logarithm of α + β."""

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from ratchet import display
 from ratchet.display.result import Chart
 from ratchet.display.tables import Format, table, three_digits
 from ratchet.rounding import significant
-from ratchet.stats.intervals import bounds
+from ratchet.stats.intervals import Array, bounds
 
 # Ranks arms by value for money, with the chance that each is the best.
 
@@ -20,10 +19,10 @@ PRIOR = 0.5
 """The share of a task that each row of a prior weighs, so that a few tasks leave some doubt."""
 TIE = 1e-9
 
-Table = NDArray[np.float64]
+_significant = np.vectorize(significant, otypes=[float])
 
 
-def choose(arms: Sequence[str], solved: Table, costs: Table, worth: float | None) -> pd.DataFrame:
+def choose(arms: Sequence[str], solved: Array, costs: Array, worth: float | None) -> pd.DataFrame:
     """`solved` and `costs` have a row for each task and a column for each arm.
 
     An arm is judged by its cost for a solved task, or given that task's `worth`, by its net gain.
@@ -45,14 +44,14 @@ def choose(arms: Sequence[str], solved: Table, costs: Table, worth: float | None
     return frame.iloc[order].reset_index(drop=True)
 
 
-def _judged(rate: Table, cost: Table, worth: float | None) -> Table:
+def _judged(rate: Array, cost: Array, worth: float | None) -> Array:
     if worth is not None:
         return worth * rate - cost
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(rate > 0, cost / rate, np.inf)
 
 
-def _interval(solved: Table, costs: Table, worth: float | None) -> tuple[float, float]:
+def _interval(solved: Array, costs: Array, worth: float | None) -> tuple[float, float]:
     """Of one arm alone, with Jeffreys' prior. At none or all solved, it reaches the estimate."""
     rows = _significant(np.column_stack([solved, costs]))
     prior = np.array([[0, costs.mean()], [1, costs.mean()]])
@@ -61,11 +60,7 @@ def _interval(solved: Table, costs: Table, worth: float | None) -> tuple[float, 
     return bounds(estimate, _judged(rates, spent, worth))
 
 
-def _significant(values: Table) -> Table:
-    return np.array([significant(value) for value in values.flat]).reshape(values.shape)
-
-
-def _resampled(solved: Table, costs: Table) -> tuple[Table, Table]:
+def _resampled(solved: Array, costs: Array) -> tuple[Array, Array]:
     """Each arm's rate and cost in each resample. Arms that did the same stay the same.
 
     The prior has a task for each arm, which it alone solves.
@@ -79,7 +74,7 @@ def _resampled(solved: Table, costs: Table) -> tuple[Table, Table]:
     return means[:, :arms], means[:, arms:]
 
 
-def _bootstrap(tasks: Table, prior: Table) -> Table:
+def _bootstrap(tasks: Array, prior: Array) -> Array:
     """The columns' means in each resample of the tasks and the prior's rows."""
     rows, counts = np.unique(tasks, axis=0, return_counts=True)
     rows, weights = np.vstack([rows, prior]), [*counts, *[PRIOR] * len(prior)]

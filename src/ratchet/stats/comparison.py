@@ -232,13 +232,10 @@ class Comparison(Result):
     @property
     def tables(self) -> Tables:
         form = ".0%" if self.rates else ".3g"
-        scores = {
-            "task": "{task}",
-            f"A: {self.a}": f"{{A:{form}}}",
-            f"B: {self.b}": f"{{B:{form}}}",
-        }
-        if (self.a, self.b) == ("A", "B"):
-            scores = dict(zip(["task", "A", "B"], scores.values(), strict=True))
+        a, b = self.a, self.b
+        if (a, b) != ("A", "B"):
+            a, b = f"A: {a}", f"B: {b}"
+        scores = {"task": "{task}", a: f"{{A:{form}}}", b: f"{{B:{form}}}"}
         return {
             "comparisons": comparison_table([self], "The comparison"),
             **cost_tables(self._named),
@@ -316,8 +313,8 @@ def compare(
     With no scale, it is the range of the scores. `smallest` is in the scores' own units, and by
     default 2% of the scale.
     """
-    sides = [side if isinstance(side, Side) else Side(side) for side in (first, second)]
-    a, b = (side.scores for side in sides)
+    side_a, side_b = (side if isinstance(side, Side) else Side(side) for side in (first, second))
+    a, b = side_a.scores, side_b.scores
     if not a or a.keys() != b.keys():
         odd = sorted(map(str, a.keys() ^ b.keys()))
         raise InputError(
@@ -335,7 +332,7 @@ def compare(
         found = paired.of_outcomes(x, y)
     else:
         found = paired.of_differences(differences)
-    of_a, of_b = (side.displaced() for side in sides)
+    of_a, of_b = side_a.displaced(), side_b.displaced()
     if of_a or of_b:
         displaced = np.array([of_a.get(task, 0) - of_b.get(task, 0) for task in a])
         found = paired.sharing_a_budget(found, differences, displaced)
@@ -355,7 +352,7 @@ def compare(
         gained=tuple(task for task, d in zip(a, differences, strict=True) if d > 0),
         lost=tuple(task for task, d in zip(a, differences, strict=True) if d < 0),
         variance=variance * scale.span**2,
-        sides=(sides[0], sides[1]),
+        sides=(side_a, side_b),
         smallest=smallest or scale.steady(SMALLEST_EFFECT * scale.span),
         rates=scale.lowest >= 0 and scale.highest <= 1,
         scale=scale,

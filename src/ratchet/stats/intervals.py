@@ -17,6 +17,8 @@ MAX_LEVELS = 256
 SAME_LEVEL = 1e-9
 """Scores that are closer than this share of their range differ by rounding alone."""
 
+Array = NDArray[np.float64]
+
 
 class Estimate(NamedTuple):
     value: float
@@ -57,7 +59,7 @@ def mcnemar_mid_p(only_a: int, only_b: int) -> float:
     return min(1.0, 2 * sum(terms) - terms[-1])
 
 
-def resampled_means(values: ArrayLike, low: float, high: float) -> NDArray[np.float64]:
+def resampled_means(values: ArrayLike, low: float, high: float) -> Array:
     """A Bayesian bootstrap of the mean, with half a task of prior weight at each possible extreme.
 
     The plain bootstrap cannot imagine an outcome that it has not seen: it gives constant data an
@@ -68,7 +70,7 @@ def resampled_means(values: ArrayLike, low: float, high: float) -> NDArray[np.fl
     return np.asarray(weights @ np.array([*scores, low, high]))
 
 
-def levels(data: NDArray[np.float64], span: float) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+def levels(data: Array, span: float) -> tuple[Array, NDArray[np.intp]]:
     """The distinct scores in rising order, and how many tasks have each.
 
     The counts decide the whole seeded resample, so a last bit must never move a task to another.
@@ -83,13 +85,13 @@ def levels(data: NDArray[np.float64], span: float) -> tuple[NDArray[np.float64],
     return np.add.reduceat(data, starts) / counts, counts
 
 
-def bounds(value: float, means: NDArray[np.float64]) -> tuple[float, float]:
+def bounds(value: float, means: Array) -> tuple[float, float]:
     """The middle 95% of the resamples, widened to hold the value. Unrounded, so for any scale."""
     low, high = np.quantile(means, [ALPHA / 2, 1 - ALPHA / 2])
     return min(value, low), max(value, high)
 
 
-def interval(value: float, means: NDArray[np.float64]) -> Estimate:
+def interval(value: float, means: Array) -> Estimate:
     low, high = bounds(value, means)
     return Estimate(steady(value), steady(low), steady(high))
 

@@ -8,7 +8,6 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ratchet.display.result import Tables
 from ratchet.display.tables import counted, fill, table
@@ -16,14 +15,13 @@ from ratchet.errors import InputError
 from ratchet.rounding import steady
 from ratchet.stats import intervals
 from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SUPPORTED, Comparison, answer
-from ratchet.stats.intervals import ALPHA, Z
+from ratchet.stats.intervals import ALPHA, Array, Z
 from ratchet.stats.sides import RATES, Scale
 
 # Intervals for a mean of paired differences in [-1, 1] that hold away from zero, at a margin.
 #
 # Both allow for a loss on tasks not yet seen, so a few tasks that all agree rule nothing out.
 
-Array = NDArray[np.float64]
 
 HALVINGS = 40
 STAKES = np.array([0.01, 0.03, 0.06, 0.1, 0.2, 0.35, 0.5, 0.7, 0.85, 0.95, 0.99])
@@ -238,7 +236,7 @@ def gated(found: Comparison, no_worse: float, stopped_of: int | None = None) -> 
 
 def _tasks_to_settle(z: float, tasks: int) -> int:
     """The statistic grows with the square root of the tasks."""
-    wanted = intervals.Z + NormalDist().inv_cdf(POWER)
+    wanted = Z + NormalDist().inv_cdf(POWER)
     if z <= wanted * math.sqrt(tasks / MOST_TASKS):
         return MOST_TASKS
     return max(tasks + 1, math.ceil(round(tasks * (wanted / z) ** 2, 6)))

@@ -4,10 +4,9 @@ from statistics import NormalDist, fmean
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ratchet.stats import intervals
-from ratchet.stats.intervals import ALPHA, Estimate
+from ratchet.stats.intervals import ALPHA, Array, Estimate
 
 # The sign-flip test: if two arms are alike, each task's difference is as likely negated.
 
@@ -21,7 +20,7 @@ class SignFlip(NamedTuple):
     """How far from zero a mean must lie for the test to reject. Where none can, the furthest."""
 
 
-def sign_flip(differences: NDArray[np.float64]) -> SignFlip:
+def sign_flip(differences: Array) -> SignFlip:
     """It assumes no range of scores, so small, steady differences count for as much as large."""
     largest = float(np.abs(differences).max())
     if not largest:
@@ -36,13 +35,11 @@ def sign_flip(differences: NDArray[np.float64]) -> SignFlip:
     sums, times = np.unique(flipped.round(TIE_DECIMALS), return_counts=True)
     tails = 1 - (np.cumsum(times) - times / 2) / intervals.RESAMPLES
     p = np.interp(abs(moved.sum()), sums, tails)
-    critical = np.interp(intervals.ALPHA, tails[::-1], sums[::-1])
+    critical = np.interp(ALPHA, tails[::-1], sums[::-1])
     return SignFlip(round(float(p), 6), float(critical) * largest / len(differences))
 
 
 # The interval, and the p-value that goes with it.
-
-Array = NDArray[np.float64]
 
 
 class Difference(NamedTuple):

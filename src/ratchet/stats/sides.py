@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from ratchet.display.browser import Searches
 from ratchet.display.result import Tables
 from ratchet.display.tables import Format, money_columns, table
 from ratchet.rounding import DECIMALS
+from ratchet.stats.intervals import Array
 
 # The two sides of a comparison: their scores, and what else its page can say of them.
 
@@ -100,8 +100,6 @@ def searches_of(sides: Sequence[tuple[str, Side]]) -> list[Searches]:
 
 # The range that scores can take. In shares of it, a comparison has no units.
 
-Array = NDArray[np.float64]
-
 
 class Scale(NamedTuple):
     lowest: float
@@ -136,11 +134,8 @@ class Scale(NamedTuple):
 
     def shares(self, scores: Array) -> Array:
         """From 0 at the lowest to 1 at the highest, and exactly those at the two ends."""
-        above, below = (
-            self.shares_apart(scores, self.lowest),
-            self.shares_apart(scores, self.highest),
-        )
-        return np.where(below == 0, 1.0, above)
+        is_highest = self.shares_apart(scores, self.highest) == 0
+        return np.where(is_highest, 1.0, self.shares_apart(scores, self.lowest))
 
     def shares_apart(self, a: Array, b: Array | float) -> Array:
         return np.where(np.abs(a - b) > self._noise, (a - b) / self.span, 0.0)

@@ -49,8 +49,7 @@ def exclusion(correct: float, wrong: Sequence[float], calls: int, tail: float = 
     rung[0] = np.exp(-tail * t)
     for k in range(1, calls):
         rung[k] = rung[k - 1] * tail * t / k
-    hazard = np.zeros_like(rung)  # P(F(t) = k) times the wrong mass that has not rung
-    hazard += tail * rung
+    hazard = tail * rung  # P(F(t) = k) times the wrong mass that has not rung
     for mass, count in zip(masses, counts, strict=True):
         silent, heard = np.exp(-mass * t), -np.expm1(-mass * t)
         for _ in range(count):
