@@ -9,7 +9,7 @@ model's law conditioned on the open replies.
 import asyncio
 import random
 from collections import defaultdict
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from ratchet.draws.draw import PAUSED, Draw, Query, Tokens
 from ratchet.draws.model import Exhausted
@@ -165,18 +165,23 @@ class _Sums:
 # The draw itself.
 
 
+class HasEngine(Protocol):
+    @property
+    def engine(self) -> Engine: ...
+
+
 async def sample(
-    engine: Engine,
+    model: HasEngine,
     query: Query,
     seed: int,
     index: int,
-    avoid: Avoid | None = None,
-    *,
-    begun: Tokens = (),
-    one_line: bool = False,
+    avoid: Avoid | None,
+    begun: Tokens,
+    one_line: bool,
 ) -> Draw:
     """With `one_line` it pauses at a line end. Going on from `begun` gives the same draw, with
     the probability of the new tokens alone."""
+    engine = model.engine
     start = engine.start(query)
     shares = await open_shares(engine, query, avoid) if avoid else {}
     stream = random.Random(f"{query.stream}/{seed}/{index}")

@@ -17,7 +17,7 @@ from ratchet.errors import InputError
 from ratchet.rounding import significant
 from ratchet.runtime.jobs import gather
 from ratchet.sampler.avoid import Avoid
-from ratchet.sampler.ranking import Prefix, RankingModel
+from ratchet.sampler.ranking import Prefix, RankingModel, Settled
 from ratchet.sampler.sample import sample
 from ratchet.sampler.tree import Engine, Holder, Node
 
@@ -26,7 +26,7 @@ from ratchet.sampler.tree import Engine, Holder, Node
 T = TypeVar("T")
 
 
-class TreeSampler(Model):
+class TreeModel(RankingModel):
     continues_prefill = True
 
     @property
@@ -36,6 +36,12 @@ class TreeSampler(Model):
 
     def render(self, query: Query) -> Rendered:
         return self.engine.render(query)
+
+    def branches(self, query: Query) -> "TreeBranches":
+        return TreeBranches(self, query)
+
+    def exploration(self, query: Query, key: Key) -> "TreeExploration":
+        return TreeExploration(self, query, key)
 
     async def compute(self, work: Callable[..., Awaitable[T]], *arguments: Any) -> T:
         """`work(model, *arguments)`, which needs the engine: here, or on a run's workers."""
@@ -85,7 +91,7 @@ class TreeSampler(Model):
             most = Size(0 if begun else self.most(query).prompt, limit - len(begun))
             asked = replace(query, sampling=replace(query.sampling, max_tokens=limit), settled=None)
             async with current_total().request(Request(self, most)) as request:
-                draw = await self.compute(_sample, asked, seed, index, avoid, begun, one_line)
+                draw = await self.compute(sample, asked, seed, index, avoid, begun, one_line)
                 request.pay_for(Size(most.prompt, len(draw.tokens) - len(begun)))
             if draw.finish == "length":  # the chat template may have opened its reasoning
                 self.token_limit.thinks |= self.render(query).text.rstrip().endswith("<think>")
@@ -110,18 +116,6 @@ class TreeSampler(Model):
         return draw._replace(room=RUNAWAY * self.token_limit.cuts(query, draw))
 
 
-async def _sample(
-    model: TreeSampler,
-    query: Query,
-    seed: int,
-    index: int,
-    avoid: Avoid | None,
-    begun: Tokens,
-    one_line: bool,
-) -> Draw:
-    return await sample(model.engine, query, seed, index, avoid, begun=begun, one_line=one_line)
-
-
 # A local model's tree, a position at a time. Each position's likeliest tokens are stored.
 
 FIRST_LISTED, MOST_LISTED = 8, 2048
@@ -131,7 +125,7 @@ FIRST_LISTED, MOST_LISTED = 8, 2048
 class TreeBranches:
     by_position = True
 
-    def __init__(self, model: TreeSampler, query: Query) -> None:
+    def __init__(self, model: TreeModel, query: Query) -> None:
         self.model, self.query = model, query
         self.work: list[Draw] = []
         """What it has used, as draws that cost the same. Whoever pays takes them out."""
@@ -180,7 +174,7 @@ class TreeBranches:
 
 
 async def _listed(
-    model: TreeSampler,
+    model: TreeModel,
     query: Query,
     prefix: Prefix,
     wanted: int,
@@ -228,7 +222,7 @@ class _Fork(NamedTuple):
 
 
 class Walk:
-    def __init__(self, engine: Engine, query: Query, settled: Callable[[str], bool] | None) -> None:
+    def __init__(self, engine: Engine, query: Query, settled: Settled) -> None:
         self.engine, self.query, self.settled = engine, query, settled
         self.start = engine.start(query)
         self.rounds = self.vocabulary = 0
@@ -279,17 +273,15 @@ class Walk:
         return None
 
     async def _fork(
-        self, node: Node, tokens: Tokens, mass: float, listed: list[tuple[int, float]] | None = None
+        self, node: Node, tokens: Tokens, mass: float, listed: Sequence[tuple[int, float]] = ()
     ) -> None:
         """Put a node's likeliest child that is not yet `listed` on the frontier."""
         law = await self.engine.tree.law(node, self.query.sampling)
         self.vocabulary = len(law.p)
-        children = listed or []
-        seen, wanted = {token for token, _ in children}, max(CHILDREN, 4 * len(children))
+        seen, wanted = {token for token, _ in listed}, max(CHILDREN, 4 * len(listed))
         top = law.top(wanted)
-        children = children + [(token, float(law.p[token])) for token in top if token not in seen]
-        if len(children) > len(seen):
-            self._push(_Fork(node, tokens, mass, children, len(top) < wanted), len(seen))
+        if new := [(token, float(law.p[token])) for token in top if token not in seen]:
+            self._push(_Fork(node, tokens, mass, [*listed, *new], len(top) < wanted), len(seen))
 
     def _push(self, fork: _Fork, rank: int) -> None:
         mass = fork.mass * fork.children[rank][1]
@@ -303,9 +295,9 @@ class Walk:
 class TreeExploration:
     """The leaves of one query's tree that are known so far. Rounds come through the store."""
 
-    def __init__(self, model: TreeSampler, query: Query, key: Key) -> None:
+    def __init__(self, model: TreeModel, query: Query, key: Key) -> None:
         self.model, self.query = model, query
-        self.settled: Callable[[str], bool] | None = settles(key)
+        self.settled: Settled = settles(key)
         self.until = identity(key) if self.settled else ""
         self.leaves: dict[Tokens, Draw] = {}
         self.pieces: dict[int, str] = {}
@@ -352,9 +344,9 @@ class TreeExploration:
 
 
 async def _round(
-    model: TreeSampler,
+    model: TreeModel,
     query: Query,
-    settled: Callable[[str], bool] | None,
+    settled: Settled,
     until: str,
     number: int,
     known: Container[Tokens],
@@ -372,15 +364,7 @@ async def _round(
         raise
 
 
-# The model that offers all of the above.
-
-
-class TreeModel(TreeSampler, RankingModel):
-    def branches(self, query: Query) -> TreeBranches:
-        return TreeBranches(self, query)
-
-    def exploration(self, query: Query, key: Key) -> TreeExploration:
-        return TreeExploration(self, query, key)
+# Refuses a model that has no token tree.
 
 
 def needs_tree(model: Model, what: str) -> TreeModel:
