@@ -47,10 +47,10 @@ class _Masses:
     """What is known of the model's law."""
 
     def __init__(self) -> None:
-        self.open: dict[str, float] = {}
+        self.open: dict[str, float] = defaultdict(float)
         """By answer."""
         self.refuted = 0.0
-        self._of_reply: dict[str, float] = {}
+        self._of_reply: dict[str, float] = defaultdict(float)
         self._paths: set[Hashable] = set()
 
     def add(self, path: Hashable, answer: str, text: str, mass: float, is_refuted: bool) -> None:
@@ -60,8 +60,8 @@ class _Masses:
         if is_refuted:
             self.refuted += mass
         else:
-            self.open[answer] = self.open.get(answer, 0) + mass
-            self._of_reply[text] = self._of_reply.get(text, 0) + mass
+            self.open[answer] += mass
+            self._of_reply[text] += mass
 
     def refute(self, answer: str, text: str | None) -> None:
         """With a `text`, that wording alone."""
@@ -139,7 +139,7 @@ class Belief:
         """What that multiplies its odds by."""
         self._masses, self._agreement = _Masses(), _Agreement()
         self._accepted: set[str] = set()
-        self._doubts: dict[str, int] = {}
+        self._doubts: dict[str, int] = defaultdict(int)
 
     def chance(self, candidate: Candidate) -> float:
         return self.chance_of(candidate.answer, candidate.text)
@@ -150,7 +150,7 @@ class Belief:
         if answer in self._accepted:
             return 1.0
         chance = self._posterior(answer) if self.errors else self._prior(answer)
-        return chance * DOUBT ** self._doubts.get(answer, 0)
+        return chance * DOUBT ** self._doubts[answer]
 
     def _prior(self, answer: str) -> float:
         source = self._masses if answer in self._masses.open else self._agreement
@@ -221,7 +221,7 @@ class Belief:
         self._agreement.refute(answer)
 
     def doubt(self, answer: str) -> None:
-        self._doubts[answer] = self._doubts.get(answer, 0) + 1
+        self._doubts[answer] += 1
 
     def accept(self, answer: str) -> None:
         self._accepted.add(answer)

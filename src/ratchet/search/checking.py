@@ -39,17 +39,17 @@ class _Votes:
         self._stages: dict[str, int] = {}
 
     def add(self, answer: str | None, place: int, weight: float, model: str) -> None:
-        total, stage, *heaviest = self._ranks.get(answer, (0.0, 0, weight, -place))
+        total, stage, most, first = self._ranks.get(answer, (0.0, 0, weight, -place))
         stage = max(stage, self._stages.setdefault(model, len(self._stages)) if model else 0)
-        most, first = max((heaviest[0], int(heaviest[1])), (weight, -place))
+        most, first = max((most, first), (weight, -place))
         rank = self._ranks[answer] = total + weight, stage, most, first
         if rank >= self._best:
             self._best, self.leader = rank, -first
 
 
 class Standing:
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    def __init__(self, ledger: Ledger, control: Control) -> None:
+        self.ledger, self.control = ledger, control
         self.latest: Lead | None = None
         self._records: list[Lead] = []
         self._votes, self._passed = _Votes(), dict[str, int]()
@@ -66,26 +66,26 @@ class Standing:
     def reach(self, place: int) -> None:
         self._reached = max(self._reached, place)
 
-    def vote(self, place: int, calls: int) -> None:
+    def vote(self, place: int) -> None:
         """It counts at once only if no later draw, such as one with a reward, awaits its vote."""
         event = self.ledger.events[place]
         if event.outcome == "voted":
             self._votes.add(event.answer, place, event.weight, event.model)
         if place >= self._reached:
-            self.count_votes(calls)
+            self.count_votes()
 
-    def count_votes(self, calls: int) -> None:
+    def count_votes(self) -> None:
         ledger, place = self.ledger, self._votes.leader
         if place is None or self._passed or ledger.accepted:
             return
         self._catch_up()
         event = ledger.events[place]
         chance = self._poll.chance_of(ledger.answers.get(place, event.answer), event.text)
-        self._note(Lead(place, steady(chance), self._reached + 1, calls))
+        self._note(place, chance, self._reached + 1)
 
-    def choose(self, place: int, chance: float, calls: int) -> None:
-        """An answer whose chance the policy has worked out itself."""
-        self._note(Lead(place, steady(chance), len(self.ledger.events), calls))
+    def choose(self, place: int, chance: float) -> None:
+        """Make this answer the leader, with a chance that rests on every candidate so far."""
+        self._note(place, chance, len(self.ledger.events))
 
     def draws_to_reach(self, chance: float) -> float:
         self._catch_up()
@@ -104,13 +104,12 @@ class Standing:
                 path, mass = ledger.masses[place]
                 self._poll.weigh(path, answer, text, mass)
 
-    def accept(self, place: int, chance: float, calls: int) -> None:
+    def accept(self, place: int, chance: float) -> None:
         """Where several replies are kept, the first is the answer."""
-        events = self.ledger.events
-        if self.latest is None or events[self.latest.place].outcome != "accepted":
-            self._note(Lead(place, steady(chance), len(events), calls))
+        if self.latest is None or self.ledger.events[self.latest.place].outcome != "accepted":
+            self.choose(place, chance)
 
-    def hear(self, place: int, calls: int) -> None:
+    def hear(self, place: int) -> None:
         """After a fallible verdict. Only an answer that has passed can be given."""
         events, belief = self.ledger.events, self.ledger.belief
         if events[place].outcome == "passed":
@@ -118,9 +117,10 @@ class Standing:
         chances = {at: belief.chance_of(a, events[at].text) for a, at in self._passed.items()}
         if chances:
             leader = max(chances, key=chances.__getitem__)
-            self._note(Lead(leader, steady(chances[leader]), len(events), calls))
+            self.choose(leader, chances[leader])
 
-    def _note(self, lead: Lead) -> None:
+    def _note(self, place: int, chance: float, candidates: int) -> None:
+        lead = Lead(place, steady(chance), candidates, self.control.calls)
         if lead == self.latest:
             return
         self.latest = lead
@@ -140,13 +140,13 @@ class Checking:
     def __init__(self, control: Control, task: Task, gate: Gate) -> None:
         self.control, self.task, self.gate = control, task, gate
         self.supply, self.ledger = control.supply, control.supply.ledger
-        self.standing = Standing(self.ledger)
+        self.standing = Standing(self.ledger, control)
         self.only_judges = only_judges(task.verify)
         self._heard: dict[str, list[Verdict]] = {}
         """A fallible verifier's verdicts on each reply."""
         self._lock = asyncio.Lock()
 
-    def place_of(self, candidate: Candidate, needs_call: bool = True) -> int:
+    def place_of(self, candidate: Candidate, needs_call: bool = False) -> int:
         """A step of the policy's, with a candidate that is then no longer waiting."""
         self.control.step(needs_call)
         known = self.ledger.draws.get(getattr(candidate, "place", -1))
@@ -159,7 +159,7 @@ class Checking:
     async def verify(self, candidate: Candidate, holds: Sequence[Hold], final: bool) -> Verdict:
         control = self.control
         async with self._lock:
-            place = self._unused(self.place_of(candidate))
+            place = self._unused(self.place_of(candidate, needs_call=True))
             if (held := self._held(place, candidate, holds)) is not None:
                 return held
             chance = self.ledger.belief.chance(candidate)
@@ -179,7 +179,7 @@ class Checking:
 
     def _accept(self, place: int, chance: float) -> None:
         """A judge whose errors are unknown adds nothing that can be counted to the chance."""
-        self.standing.accept(place, chance, self.control.calls)
+        self.standing.accept(place, chance)
         if len(self.ledger.accepted) >= (self.control.budget.keep or 1):
             self.control.reason = stops.ACCEPTED
         else:
@@ -188,7 +188,7 @@ class Checking:
     def _weigh(self, place: int, verdict: Verdict, final: bool) -> None:
         if verdict.decision is not None:
             self._heard.setdefault(self.ledger.events[place].text, []).append(verdict)
-        self.standing.hear(place, self.control.calls)
+        self.standing.hear(place)
         if verdict and final and self.control.budget.sure is None:
             self.control.reason = stops.ACCEPTED
         self._end_if_sure()
@@ -205,10 +205,10 @@ class Checking:
     def vote(self, candidate: Candidate, weight: float, holds: Sequence[Hold]) -> None:
         if not 0 <= weight < math.inf:
             raise ValueError(f"a vote's weight must be 0 or more, not {weight}")
-        place = self._unused(self.place_of(candidate, needs_call=False))
+        place = self._unused(self.place_of(candidate))
         if self._held(place, candidate, holds) is None:
             self._cast(place, candidate, weight)
-        self.standing.vote(place, self.control.calls)
+        self.standing.vote(place)
         self._end_if_sure()
 
     def choose(
@@ -220,16 +220,16 @@ class Checking:
     ) -> None:
         if not all(0 <= each <= 1 for each in (chance, *fields.values())):
             raise ValueError("a chance must be from 0 to 1")
-        place = self._unused(self.place_of(candidate, needs_call=False))
+        place = self._unused(self.place_of(candidate))
         if self._held(place, candidate, holds) is None:
             self._cast(place, candidate, 1.0)
             self.ledger.note(place, chance=steady(chance))
             self.ledger.fields = {name: steady(each) for name, each in fields.items()}
-            self.standing.choose(place, chance, self.control.calls)
+            self.standing.choose(place, chance)
             self.control.reason = stops.CHOSEN
 
     def admits(self, candidate: Candidate, holds: Sequence[Hold]) -> bool:
-        return self._held(self.place_of(candidate, needs_call=False), candidate, holds) is None
+        return self._held(self.place_of(candidate), candidate, holds) is None
 
     def _cast(self, place: int, candidate: Candidate, weight: float) -> None:
         self.ledger.note(place, outcome="voted", feedback="", weight=float(weight))
@@ -306,7 +306,7 @@ def conclude(checking: Checking, has_failed: bool) -> tuple[Event | None, str]:
     control, ledger, standing = checking.control, checking.ledger, checking.standing
     reason, needed = str(control.reason), control.budget.needed
     if reason not in (stops.SURE, stops.CHOSEN):
-        standing.count_votes(control.calls)
+        standing.count_votes()
     lead = standing.latest
     is_unfinished = has_failed or reason in stops.UNFINISHED
     if is_unfinished and not ledger.accepted:

@@ -76,9 +76,12 @@ class Budget(Limits):
         require_positive(**given)
         require_above_zero(seconds=seconds)
         counts: dict[str, Any] = {name: int(count) for name, count in given.items()}
-        budget = cls(seconds=seconds, has_generations="generations" in given, **counts)
-        budget = replace(
-            budget, sure=None if sure is None else float(sure), certificate=certificate
+        budget = cls(
+            seconds=seconds,
+            sure=None if sure is None else float(sure),
+            certificate=certificate,
+            has_generations="generations" in given,
+            **counts,
         )
         budget = budget._for(given.get("calls") or budget._usual_calls)
         if total_calls and "calls" not in given:
@@ -87,13 +90,12 @@ class Budget(Limits):
 
     def limits(self) -> dict[str, Any]:
         """An open-ended one has no limit of its own on calls, and one on draws that grows."""
-        if not self.open_ended:
-            return super().limits()
-        return (
-            super().limits()
-            | {"calls": None}
-            | ({} if self.has_generations else {"generations": None})
-        )
+        limits = super().limits()
+        if self.open_ended:
+            limits["calls"] = None
+            if not self.has_generations:
+                limits["generations"] = None
+        return limits
 
     @property
     def chosen(self) -> dict[str, Any]:

@@ -165,7 +165,7 @@ class Search:
 
     def follow_up(self, candidate: Candidate, message: str) -> None:
         """Add this reply to the conversation, with `message` as the next prompt."""
-        self._checking.place_of(candidate)
+        self._checking.place_of(candidate, needs_call=True)
         self._drawing.add_turns(self.prompt, candidate.text)
         self.prompt = message
 
@@ -201,11 +201,11 @@ class Search:
 
     def skip(self, candidate: Candidate, reason: str) -> None:
         """Say in the receipt why a candidate was not verified."""
-        self._checking.explain(self._checking.place_of(candidate, needs_call=False), reason)
+        self._checking.explain(self._checking.place_of(candidate), reason)
 
     async def rewards(self, candidates: Sequence[Candidate]) -> list[float | None]:
         """By the task's `reward`, or a log's. It is None where that gave no number."""
-        places = [self._checking.place_of(each, needs_call=False) for each in candidates]
+        places = [self._checking.place_of(each) for each in candidates]
         draws = [self._ledger.draws[place] for place in places]
         with self._control.guard:
             if not self._drawing.model.has_rewards:
@@ -222,7 +222,7 @@ class Search:
         it to order them, and never to pass one over.
         """
         for candidate in candidates:
-            self._checking.place_of(candidate, needs_call=False)
+            self._checking.place_of(candidate)
         with self._control.guard:
             outputs = await self._drawing.side_checks.outputs(candidates)
         for answer, given in self._drawing.side_checks.run.items():
