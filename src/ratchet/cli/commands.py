@@ -50,8 +50,11 @@ Command = Callable[[Namespace, Executor | None], Result]
 
 def _pick(options: Namespace, names: str) -> dict[str, Any]:
     picked = {name: getattr(options, name) for name in names.split()}
-    readers: dict[str, Callable[[Namespace], Any]] = {"stakes": stakes_in, "sure": _sure}
-    return picked | {name: read(options) for name, read in readers.items() if name in picked}
+    if "stakes" in picked:
+        picked["stakes"] = stakes_in(options)
+    if "sure" in picked:
+        picked["sure"] = _sure(options)
+    return picked
 
 
 def _sure(options: Namespace) -> object:

@@ -33,6 +33,7 @@ from ratchet.verifiers.verdict import AboutReply, Verifier
 
 _UNSET = object()
 _OF_AN_ENDPOINT = {"api_key_env", "header", "request_timeout", "concurrency"}
+_OF_A_SERVER = ("api_key_env", "header", "extra_body", "continue_prefill", "prices")
 
 
 def model_of(options: Namespace) -> Model:
@@ -73,7 +74,8 @@ def models_in(typed: Sequence[str], options: Namespace) -> list[Model]:
     for own in entries:
         if repr(own) not in loaded:
             loaded[repr(own)] = _varied(options, own, sharing)
-            sharing += [] if own.keys() & _OF_AN_ENDPOINT else [loaded[repr(own)]]
+            if not own.keys() & _OF_AN_ENDPOINT:
+                sharing.append(loaded[repr(own)])
     return [loaded[repr(own)] for own in entries]
 
 
@@ -132,12 +134,13 @@ def other_model(options: Namespace, model: Model) -> Model | None:
 
 def _varied(options: Namespace, own: dict[str, Any], others: Sequence[Model]) -> Model:
     """The command's model with some flags changed. A key and headers stay with their server."""
-    changes: dict[str, Any] = {}
+    settings = dict(vars(options))
     if own.get("server", options.server) != options.server:
-        changes |= dict.fromkeys(("api_key_env", "header", "extra_body", "continue_prefill"))
-        changes |= {"prices": None}
-    changes |= own | ({"server": None} if own.get("server") == "none" else {})
-    model = _one_model(Namespace(**vars(options) | changes))
+        settings |= dict.fromkeys(_OF_A_SERVER)
+    settings |= own
+    if own.get("server") == "none":
+        settings["server"] = None
+    model = _one_model(Namespace(**settings))
     if isinstance(model, ServerModel) and not own.keys() & _OF_AN_ENDPOINT:
         for other in others:
             if isinstance(other, ServerModel) and other.url == model.url:
@@ -156,13 +159,15 @@ def _limits(options: Namespace) -> dict[str, Any]:
 
 def _judge(options: Namespace) -> Judge:
     """The model's key and headers go to a judge on the model's server, and to no other."""
-    server = options.judge_server or getattr(options, "server", None)
+    models_server = getattr(options, "server", None)
+    server = options.judge_server or models_server
     settings: dict[str, Any] = _limits(options)
     if settings and not server:
         raise InputError(f"--{min(settings)} applies to a judge on a --server, not to a local one")
     if server:
         settings["concurrency"] = settings.pop("workers", getattr(options, "concurrency", 8))
-        settings |= credentials(options) if server == getattr(options, "server", None) else {}
+        if server == models_server:
+            settings |= credentials(options)
     if options.judge_api_key_env:
         settings["api_key"] = key_in(options.judge_api_key_env)
     is_same = options.judge == getattr(options, "model", None) and not options.judge_server
@@ -251,10 +256,8 @@ def _automatic_verifier(options: Namespace) -> Verifier | None:
 
 def side_checks_of(options: Namespace) -> dict[str, Any]:
     """The reward and the step checker, of those that are given."""
-    given = {
-        name: reference for name in ("reward", "step") if (reference := getattr(options, name))
-    }
-    return {name: _function(reference) for name, reference in given.items()}
+    names = "reward", "step"
+    return {name: _function(given) for name in names if (given := getattr(options, name))}
 
 
 def _function(reference: str) -> Verifier:
@@ -292,9 +295,9 @@ def tasks_of(options: Namespace) -> list[Task]:
             return replace(check, **limits)
         return check  # a copy would rehearse its tests again
 
-    more = side_checks_of(options) | (
-        {} if options.prefill is None else {"prefill": options.prefill}
-    )
+    more = side_checks_of(options)
+    if options.prefill is not None:
+        more["prefill"] = options.prefill
     found = [replace(t, verify=limited(t.verify), grade=limited(t.grade), **more) for t in found]
     if options.refutes == "answer":
         return found

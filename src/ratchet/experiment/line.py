@@ -144,7 +144,10 @@ class Line:
         if not self.left or self._head.worth < self.least:
             return self._refuse_all()
         widest = self._choose_order() if self._is_hedged and self._head.worth != ASKED else math.inf
-        wave = self._alone() if self.ahead is None else self._side_by_side(self.ahead, widest)
+        if self.ahead is None:
+            wave = [self._pop(with_call=self._head.is_call or self._by_turns)]
+        else:
+            wave = self._side_by_side(self.ahead, widest)
         self.has_more = self.left > 0
         return wave if self._by_turns else wave + self._further_rounds(wave, ROUNDS_AHEAD * widest)
 
@@ -178,9 +181,6 @@ class Line:
             self.left, self._turns = self.left - 1, self._turns + 1
             ticket.turn = self._turns
         return ticket
-
-    def _alone(self) -> list[Ticket]:
-        return [self._pop(with_call=self._head.is_call or self._by_turns)]
 
     def _side_by_side(self, ahead: float, widest: float) -> list[Ticket]:
         """The head and its equals. Behind a reply come the next few, all but sure of a call too.

@@ -199,23 +199,24 @@ class Plan:
         return not (self.steered or resampled or self.has_model)
 
     def describe(self, model: Model, task: Task) -> dict[str, Any]:
-        given = {name: getattr(self.arm, name) for name in (*SAMPLING, *OWN)}
-        is_own = self.policy not in BUILT_IN.values()
-        return {
-            "policy": self.policy.name,
-            **({"about": self.policy.about} if is_own and self.policy.about else {}),
-            **self.budget.limits(),
-            **({"certified threshold": self.budget.needed} if self.budget.certificate else {}),
-            **self._sharing(),
-            **({"model": describe_model(model, task)} if self.has_model else {}),
-            **{name: _said(value) for name, value in given.items() if value is not None},
-            **({"parts": [_said(part) for part in self.arm.parts]} if self.arm.parts else {}),
-        }
-
-    def _sharing(self) -> dict[str, Any]:
-        said: dict[str, Any] = {TOTAL_CALLS: self.total_calls} if self.total_calls else {}
-        if self.total_calls or self.arm.queue != Arm.queue:
-            said["queue"] = self.arm.queue
+        arm, policy = self.arm, self.policy
+        said: dict[str, Any] = {"policy": policy.name}
+        if policy not in BUILT_IN.values() and policy.about:
+            said["about"] = policy.about
+        said |= self.budget.limits()
+        if self.budget.certificate:
+            said["certified threshold"] = self.budget.needed
+        if self.total_calls:
+            said[TOTAL_CALLS] = self.total_calls
+        if self.total_calls or arm.queue != Arm.queue:
+            said["queue"] = arm.queue
+        if self.has_model:
+            said["model"] = describe_model(model, task)
+        for name in (*SAMPLING, *OWN):
+            if (value := getattr(arm, name)) is not None:
+                said[name] = _said(value)
+        if arm.parts:
+            said["parts"] = [_said(part) for part in arm.parts]
         return said
 
 

@@ -58,7 +58,8 @@ def with_fields_decided(
     receipt = _settled(receipt, text, settled)
     if receipt.doubtful:
         return receipt, grade, []
-    return _answered(receipt, text), _graded(grade, receipt, text, gold, is_as_drawn), []
+    receipt = replace(receipt, stop_reason=stops.VOTED, answer=receipt.leader, reply=text)
+    return receipt, _graded(grade, receipt, text, gold, is_as_drawn), []
 
 
 def _outermost(doubtful: tuple[str, ...]) -> dict[Steps, str]:
@@ -124,12 +125,12 @@ def _correction(verdict: Verdict, name: str, like: Any, where: str) -> Any:
 
 def _settled(receipt: Receipt, text: str, settled: set[Steps]) -> Receipt:
     """With the record as it now stands, for its leader."""
+    if not settled:
+        return replace(receipt, stop_reason=stops.ABSTAINED)
     names = {name: steps_of(name) for name in receipt.fields}
     kept = (name for name, steps in names.items() if not _is_within(steps, settled, strictly=True))
     fields = {name: 1.0 if names[name] in settled else receipt.fields[name] for name in kept}
     doubtful = tuple(name for name in receipt.doubtful if not _is_within(names[name], settled))
-    if not settled:
-        return replace(receipt, stop_reason=stops.ABSTAINED)
     chance, place = min(fields.values()), len(receipt.events)
     event = Event("reviewed", canonical(parsed(text)), text, drawn=False, chance=chance)
     return replace(
@@ -140,10 +141,6 @@ def _settled(receipt: Receipt, text: str, settled: set[Steps]) -> Receipt:
         fields=fields,
         doubtful=doubtful,
     )
-
-
-def _answered(receipt: Receipt, text: str) -> Receipt:
-    return replace(receipt, stop_reason=stops.VOTED, answer=receipt.leader, reply=text)
 
 
 def _graded(
@@ -174,15 +171,14 @@ def reviewed(
     for at, (receipt, grade) in enumerate(searches):
         if receipt.stop_reason not in (stops.ABSTAINED, stops.UNSURE_AND_WAITING):
             continue
-        task = _task(receipt.task, asked)
+        task, gold = _task(receipt.task, asked), asked[receipt.task].gold
         if receipt.doubtful:
-            gold = asked[receipt.task].gold
             receipt, grade, waits = with_fields_decided(person, task, gold, receipt, grade)
             searches[at] = receipt, grade
             questions |= dict.fromkeys(waits)
             continue
         try:
-            searches[at] = _decided(person, task, receipt, grade, asked[receipt.task].gold)
+            searches[at] = _decided(person, task, receipt, grade, gold)
         except Waiting as waiting:
             searches[at] = replace(receipt, stop_reason=stops.UNSURE_AND_WAITING), grade
             questions[waiting.question] = None
@@ -205,16 +201,30 @@ def _decided(
     for place in _likeliest_first(receipt):
         event = receipt.events[place]
         verdict = person(receipt.form.bare(event.text) if receipt.form else event.text, task)
-        check = Event(verdict.outcome, event.answer, event.text, drawn=False, repeat=True)
-        check = check._replace(feedback=verdict.feedback, model=event.model, cut_off=event.cut_off)
+        check = Event(
+            verdict.outcome,
+            event.answer,
+            event.text,
+            drawn=False,
+            repeat=True,
+            feedback=verdict.feedback,
+            model=event.model,
+            cut_off=event.cut_off,
+        )
         receipt = replace(receipt, events=(*receipt.events, check))
         if verdict:
-            won = replace(receipt, answer=event.answer, reply=event.text, judged=False)
+            won = replace(
+                receipt,
+                stop_reason=stops.ACCEPTED,
+                answer=event.answer,
+                reply=event.text,
+                judged=False,
+            )
             is_right = place in grade.right or not grade.has_truths
             grade = grade._replace(solved=is_right, false_accepts=int(not is_right), ungraded=False)
             if receipt.form and gold and grade.fields is not None:
                 grade = grade._replace(fields=receipt.form.fields_right(event.text, gold))
-            return replace(won, stop_reason=stops.ACCEPTED), grade
+            return won, grade
     return replace(receipt, stop_reason=stops.ABSTAINED), grade
 
 

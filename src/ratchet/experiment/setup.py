@@ -17,19 +17,20 @@ QUEUES = {
 
 def describe(model: Model, tasks: Sequence[Task], **settings: Any) -> dict[str, Any]:
     first = tasks[0]
-    return {
+    setup = {
         "model": describe_model(model, first),
         "tasks": len(tasks),
         "first task": first.transcript,
-        "key": "exact" if first.refutes_replies else name_of(first.key),
-        **({"key for grading and votes": name_of(first.key)} if first.refutes_replies else {}),
-        **({"schema": first.form.schema} if first.form and first.form.schema else {}),
-        **(
-            {"tools": [*parameters_in(first.form.tools)]} if first.form and first.form.tools else {}
-        ),
-        "verifier": first.verifier_kind if first.checkable else None,
-        **settings,
+        "key": name_of(first.key),
     }
+    if first.refutes_replies:
+        setup |= {"key": "exact", "key for grading and votes": setup["key"]}
+    if first.form and first.form.schema:
+        setup["schema"] = first.form.schema
+    if first.form and first.form.tools:
+        setup["tools"] = [*parameters_in(first.form.tools)]
+    setup["verifier"] = first.verifier_kind if first.checkable else None
+    return setup | settings
 
 
 def describe_model(model: Model, task: Task) -> dict[str, Any]:
@@ -46,13 +47,16 @@ def about_arms(arms: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
     """Each arm's policy in words, and the settings in which it differs from the first arm."""
     usual = next(iter(arms.values()))
     shared = {name for name in usual if all(arm.get(name) == usual[name] for arm in arms.values())}
+    left_out = {*shared, "policy", "about", "queue"}
 
     def about(arm: Mapping[str, Any]) -> str:
         own = {
-            name: x for name, x in arm.items() if name not in (*shared, "policy", "about", "queue")
+            name: x
+            for name, x in arm.items()
+            if name not in left_out and (arm is usual or usual.get(name) != x)
         }
-        own = {name: x for name, x in own.items() if arm is usual or usual.get(name) != x}
-        own |= {"model": arm["model"]["name"]} if "model" in own else {}
+        if "model" in own:
+            own["model"] = arm["model"]["name"]
         settings = ", ".join(f"{name} {str(value)[:80]}" for name, value in own.items())
         name = arm["policy"]
         policy = arm.get("about") or about_policies([name])[name] or f"The custom policy {name}."

@@ -25,9 +25,11 @@ Stakes = Mapping[Any, float]
 def stakes_of(given: Stakes | None, ids: Iterable[str]) -> dict[str, float]:
     """For every task. It is 1 unless given."""
     stakes = dict.fromkeys(ids, 1.0)
-    if not (given is None or hasattr(given, "items")):
+    if given is None:
+        return stakes
+    if not hasattr(given, "items"):
         raise InputError(f'stakes map task ids to numbers, as in {{"7": 5}}; this is {given!r:.60}')
-    for task, stake in () if given is None else given.items():
+    for task, stake in given.items():
         if str(task) not in stakes:
             raise InputError(f"stakes are given for {task!r:.60}, which is not a task's id")
         if not (isinstance(stake, Real) and 0 < float(stake) < math.inf):
