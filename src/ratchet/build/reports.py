@@ -157,12 +157,15 @@ def _chosen(names: list[str], options: Options) -> list[Report]:
     if unknown := [n for n in options.given if not any(n in report.names for report in found)]:
         known = ", ".join(dict.fromkeys(name for report in found for name in report.names)).upper()
         raise InputError(f"unknown parameter {unknown[0].upper()}; choose from {known}")
+    runnable = []
     for report in found:
-        if names and report.obstacle():
-            raise InputError(f"{report.source} {report.obstacle()}")
-        if report.obstacle():
-            _say(f"{report.name}: left as it is, since it {report.obstacle()}")
-    return [report for report in found if not report.obstacle()]
+        if not (obstacle := report.obstacle()):
+            runnable.append(report)
+        elif names:
+            raise InputError(f"{report.source} {obstacle}")
+        else:
+            _say(f"{report.name}: left as it is, since it {obstacle}")
+    return runnable
 
 
 def _index(folder: Path) -> Page:
@@ -193,11 +196,10 @@ def _options(check: bool) -> Options:
         for name, value in os.environ.items()
         if name.startswith(GIVEN) and value
     }
-    switches = [
+    fresh, run_code, ship = [
         notebook.value_of(name, given.pop(name, "0"), False, NOTEBOOKS)
         for name in ("fresh", "run_code", "ship")
     ]
-    fresh, run_code, ship = switches
     return Options(given, fresh, run_code, ship, check)
 
 

@@ -47,8 +47,9 @@ def bars(frame: pd.DataFrame, caption: str) -> Chart:
 
 def shares(frame: pd.DataFrame, caption: str) -> Chart:
     """A bar for each `task`, in pieces `from` and `to` a share, with a `kind` and a `said`."""
-    size = {"width": width_beside(frame["task"]), "height": alt.Step(17)}
-    chart = Single(frame.round(3), description=caption).properties(**size)
+    chart = Single(
+        frame.round(3), description=caption, width=width_beside(frame["task"]), height=alt.Step(17)
+    )
     return chart.mark_bar(stroke="white").encode(
         x=alt.X("from:Q", title="share of draws", axis=PERCENT),
         x2="to:Q",
@@ -60,10 +61,8 @@ def shares(frame: pd.DataFrame, caption: str) -> Chart:
 
 def distinct(frame: pd.DataFrame, caption: str) -> Chart:
     """`distinct` answers against `draws`, with a band from `low` to `high`."""
-    x, y = (
-        alt.X("draws:Q", axis=whole(0, max(frame["draws"], default=1))),
-        alt.Y("distinct:Q", title="distinct answers"),
-    )
+    x = alt.X("draws:Q", axis=whole(0, max(frame["draws"], default=1)))
+    y = alt.Y("distinct:Q", title="distinct answers")
     base = alt.Chart(frame.round(2), width=WIDTH, height=HEIGHT).encode(x=x)
     top = min(frame["draws"].max(), round(frame["high"].max() * 1.3, 2))
     band = base.encode(y=alt.Y("low:Q", title="distinct answers"), y2="high:Q")

@@ -161,10 +161,11 @@ def intervals(
 
 def bars(counts: "pd.Series[int]", title: str, caption: str) -> Chart:
     frame = counts.rename_axis("name").reset_index(name="count")
-    size = {"width": width_beside(frame["name"]), "height": alt.Step(22)}
     x = alt.X("count:Q", title=title, axis=whole(0, max(counts, default=1)))
-    chart = Single(frame, description=caption).properties(**size).mark_bar(color=BLUE)
-    return chart.encode(x=x, y=alt.Y("name:N", sort=None, title=None))
+    chart = Single(
+        frame, description=caption, width=width_beside(frame["name"]), height=alt.Step(22)
+    )
+    return chart.mark_bar(color=BLUE).encode(x=x, y=alt.Y("name:N", sort=None, title=None))
 
 
 def against_equal(frame: pd.DataFrame, titles: Mapping[str, str], caption: str) -> Chart:

@@ -66,10 +66,8 @@ def sample(text: object) -> Markup:
 
 def key(meanings: Mapping[str, str]) -> Markup:
     """What each arm is, beside the colour that it has among these arms."""
-    painted, name = (
-        colours(meanings),
-        Markup('<span class="swatch" style="background:{}"></span>{}'),
-    )
+    painted = colours(meanings)
+    name = Markup('<span class="swatch" style="background:{}"></span>{}')
     return definitions(
         {name.format(painted[arm], arm): said for arm, said in meanings.items() if said}
     )

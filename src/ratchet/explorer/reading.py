@@ -1,7 +1,7 @@
 """A task's answers with the verdicts that a user gives by hand: as data, in words and as bars."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,6 @@ from markupsafe import Markup
 
 from ratchet.answers import exact
 from ratchet.display import html
-from ratchet.display.charts import Chart
 from ratchet.display.labels import label, labels
 from ratchet.display.page import scoped
 from ratchet.display.palette import KINDS, kind_of
@@ -85,7 +84,7 @@ NO_ANSWER, UNEXPLORED = "no answer", "unexplored"
 @dataclass(frozen=True)
 class Reading:
     found: Distribution
-    verdicts: Verdicts = field(default_factory=Verdicts)
+    verdicts: Verdicts
 
     @property
     def refuted(self) -> tuple[str, ...]:
@@ -123,10 +122,6 @@ class Reading:
         frame["chance"] = frame["answer"].map(self.chances)
         frame = frame.assign(refuted=frame["answer"].isin(self.refuted), sampled=bool(d.draws))
         return frame[frame["probability"] > 0]
-
-    @property
-    def chart(self) -> Chart:
-        return self.left.bars()
 
     def sentences(self, calls: int, limit: int) -> Iterator[str]:
         d = self.found

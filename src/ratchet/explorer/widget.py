@@ -168,7 +168,7 @@ class Explorer(w.VBox):
     @property
     def chart(self) -> Chart:
         """Of the answers that are not refuted."""
-        return self._finished().chart
+        return self._finished().left.bars()
 
     def _finished(self) -> Reading:
         try:
@@ -186,11 +186,18 @@ class Explorer(w.VBox):
         names = labels((task.id for task in tasks), 60)
         options = [*((names[task.id], task) for task in tasks), ("your own", "")]
         self._listed = control(w.Dropdown, "Task", "16rem", options=options, index=0)
-        heats = {"options": sorted({*temperatures, own}), "value": own, "continuous_update": False}
-        self._heat = control(w.SelectionSlider, "Temperature", "17rem", **heats)
+        self._heat = control(
+            w.SelectionSlider,
+            "Temperature",
+            "17rem",
+            options=sorted({*temperatures, own}),
+            value=own,
+            continuous_update=False,
+        )
         self._calls = control(w.BoundedIntText, "Calls", "7rem", value=6, min=1, max=64)
-        draws = {"value": DRAWS, "min": 1, "max": MOST_DRAWS}
-        self._draws = control(w.BoundedIntText, "Draws, if sampled", "12rem", **draws)
+        self._draws = control(
+            w.BoundedIntText, "Draws, if sampled", "12rem", value=DRAWS, min=1, max=MOST_DRAWS
+        )
         self._run = w.Button(description="Run", button_style="primary")
 
         on_enter(self._typed, self._asked)
