@@ -308,3 +308,8 @@ def test_a_column_that_is_declined_or_holds_no_picture_is_no_image():
         [{"question": "?", "image": "python:3.11"}, {"question": "!", "image": ""}]
     )
     assert rt.tasks.load([{"question": "?", "image": "7.png"}], columns={"image": ""})
+
+
+def test_the_index_that_pandas_writes_is_no_gold_answer_and_no_prefill(write):
+    tasks = rt.tasks.load(write("t.csv", ",prompt\n0,Hi there\n1,Other\n"))
+    assert [(task.answer, task.prefill) for task in tasks] == [(None, "")] * 2

@@ -57,9 +57,13 @@ class Row(NamedTuple):
                 return text
         return None
 
-    def nested(self, name: str) -> Any:
+    def cell(self, name: str | None) -> Any:
+        """With no column it is None, and not the unnamed index that pandas writes."""
+        return self.fields.get(name) if name else None
+
+    def nested(self, name: str | None) -> Any:
         """A cell that holds a list or an object, which a table has to write as text."""
-        return parsed(self.fields.get(name))
+        return parsed(self.cell(name))
 
     def truth(self, *names: str) -> bool | None:
         return self.as_truth(self.text(*names))

@@ -220,7 +220,7 @@ class _TaskFile:
         return self.gold.as_letters(golds)
 
     def _gold_elsewhere(self, row: Row, chat: Chat | None) -> str | None:
-        solution = prompts.as_text(row.fields.get(self.columns.find("solution", row) or ""))
+        solution = prompts.as_text(row.cell(self.columns.find("solution", row)))
         if boxed := boxed_answer(solution):
             return boxed
         return (
@@ -259,7 +259,7 @@ class _TaskFile:
             if cell and ("<image" in asked or _IMAGE.search(str(cell)[:2000])):
                 cure = "to ask the text alone, give --columns image="
                 raise row.error(f"the column {column} has an image, which cannot be sent; {cure}")
-        prefill = row.fields.get(self.columns.find("prefill", row) or "")
+        prefill = row.cell(self.columns.find("prefill", row))
         settings: dict[str, Any] = {
             "prompt": asked.strip(),
             "answer": golds[0] if golds else self.records[place],

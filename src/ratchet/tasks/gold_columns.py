@@ -38,7 +38,7 @@ class Cell(NamedTuple):
 
 def cell_of(row: Row, column: str | None, any_of: bool = False) -> Cell:
     """With `any_of`, a list is of right answers. Otherwise the whole file decides what it is."""
-    given = row.nested(column or "") if any_of else row.fields.get(column or "")
+    given = row.nested(column) if any_of else row.cell(column)
     if isinstance(given, dict):
         named = {str(name).lower(): value for name, value in given.items()}
         if parts := [named[part] for part in _PARTS if part in named]:
