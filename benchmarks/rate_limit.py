@@ -36,7 +36,7 @@ class Limit:
     def __init__(self) -> None:
         self.left, self.began = float(BURST), time.monotonic()
         self.at = self.last_served = self.began
-        self.served = self.refused = 0
+        self.served = self.refused = self.tasks = 0
 
     def wait(self) -> float:
         now = time.monotonic()
@@ -58,13 +58,15 @@ class Chat(tornado.web.RequestHandler):
         self.write({"data": [], "limits": {name: vars(limit) for name, limit in limits.items()}})
 
     async def post(self) -> None:
-        name = json.loads(self.request.body)["model"]
+        body = json.loads(self.request.body)
+        name = body["model"]
         if wait := limits[name].wait():
             self.set_status(429)
             for header in WAITS[name.partition("/")[0]](wait).items():
                 self.set_header(*header)
             self.write({"error": {"message": "Too many requests"}})
             return
+        limits[name].tasks += body["messages"][0]["content"].startswith("Question")
         await asyncio.sleep(LATENCY)
         self.write({"choices": [{"finish_reason": "stop", "message": {"content": "1"}}]})
 
@@ -106,7 +108,7 @@ def figures(url: str, name: str) -> str:
         limit = json.load(response)["limits"][name]
     rate = (limit["served"] - BURST) / (limit["last_served"] - limit["began"])
     refused = limit["refused"] / (limit["refused"] + limit["served"])
-    return f"{rate / RATE:.0%} | {refused:.0%} | {TASKS - limit['served']}"
+    return f"{rate / RATE:.0%} | {refused:.0%} | {TASKS - limit['tasks']}"
 
 
 def main() -> None:
@@ -114,9 +116,7 @@ def main() -> None:
     listening = socket.create_server(("127.0.0.1", 0), backlog=512)
     multiprocessing.Process(target=serve, args=(listening,), daemon=True).start()
     url = f"http://127.0.0.1:{listening.getsockname()[1]}/v1"
-    print(
-        "| the wait is named | concurrency | rate | refused | lost | the peer's rate | refused | lost |"
-    )
+    print("| wait named | concurrency | rate | refused | lost | the peer's rate | refused | lost |")
     print("|---" * 8 + "|")
     for named, concurrency in product(WAITS, (8, 256)):
         row = [named, str(concurrency)]

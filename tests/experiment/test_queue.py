@@ -229,7 +229,7 @@ def priced(store=None):
     return model, [rt.Task(str(n), answer="right") for n in range(200)]
 
 
-@pytest.mark.parametrize("total", [{"total_cost": 0.2501}, {"total_tokens": 2500}], ids=str)
+@pytest.mark.parametrize("total", [{"total_cost": 0.2503}, {"total_tokens": 2500}], ids=str)
 def test_money_and_tokens_reach_every_task_before_any_gets_more(total):
     runs = rt.run(*priced(), "rejection", **total)
     assert runs.frame["solved"].sum() == 60

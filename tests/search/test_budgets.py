@@ -78,7 +78,7 @@ def test_tokens_cannot_bound_a_model_that_reports_none():
 
 @pytest.mark.parametrize(
     ("total", "reason"),
-    [({"total_tokens": 120}, "run out of tokens"), ({"total_cost": 0.15}, "run out of money")],
+    [({"total_tokens": 120}, "run out of tokens"), ({"total_cost": 0.17}, "run out of money")],
 )
 def test_a_total_ends_a_run_and_a_larger_one_goes_on(echo, mock_server, total, reason):
     for times, solved in ((1, 4), (1, 4), (9, 10)):

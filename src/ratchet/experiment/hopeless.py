@@ -12,8 +12,9 @@ from ratchet.search.trouble import BLANK, error_in, is_blank, why_blank
 from ratchet.verifiers.verdict import Verdict
 
 FIRST_TASKS, FIRST_STEPS = 8, 48
-TASKS_FOR_ERRORS, NEARLY_ALL = 48, 0.9
-"""A run stops if errors end over this share of its searches, or of those on its first tasks."""
+LONG_RUN, TASKS_FOR_ERRORS, NEARLY_ALL = 200, 48, 0.9
+"""A run of so many tasks stops if errors end this share of the searches on its first ones. A
+shorter run costs little to finish, and fails only if errors end all its searches."""
 
 
 class _Watch:
@@ -81,9 +82,9 @@ def require_hope(receipts: Sequence[Receipt], plans: Mapping[str, Plan]) -> None
         raise _no_answers(f"on {where}", chain(*(receipt.events for receipt in receipts)))
 
 
-def require_few_errors(receipts: Sequence[Receipt]) -> None:
+def require_few_errors(receipts: Sequence[Receipt], share: float) -> None:
     failed = [receipt for receipt in receipts if receipt.stop_reason == MODEL_ERROR]
-    if len(failed) > NEARLY_ALL * len(receipts):
+    if len(failed) >= share * len(receipts):
         said = f"errors ended {len(failed)} of {len(receipts)} searches"
         raise RunError(f"the run failed, since {said}: {error_in(failed[0])}")
 

@@ -19,6 +19,8 @@ from ratchet.errors import InputError, require_positive
 from ratchet.experiment.compared import PARTIAL, guessable
 from ratchet.experiment.hopeless import (
     FIRST_TASKS,
+    LONG_RUN,
+    NEARLY_ALL,
     TASKS_FOR_ERRORS,
     FirstSteps,
     require_few_errors,
@@ -247,7 +249,7 @@ class Experiment:
         """Whatever stops the run gets the tasks that finished, as its `runs`."""
         try:
             yield
-            require_few_errors(_receipts(found, found))
+            require_few_errors(_receipts(found, found), share=1)
         except BaseException as error:
             stopped: Any = error
             stopped.runs = (
@@ -260,16 +262,14 @@ class Experiment:
     ) -> Callable[[int, Done[T]], None]:
         """Return what keeps a batch's results. It stops a run whose first tasks show no hope."""
         start = len(found)
-        first, many = (
-            range(start, start + min(n, len(batch))) for n in (FIRST_TASKS, TASKS_FOR_ERRORS)
-        )
+        first, many = range(start, start + min(FIRST_TASKS, len(batch))), range(TASKS_FOR_ERRORS)
 
         def keep(index: int, done: Done[T]) -> None:
             found[start + index] = done
             if index < len(first) and not is_queued and found.keys() >= {*first}:
                 require_hope(_receipts(found, first), self.plans)
-            if index < len(many) and found.keys() >= {*many}:
-                require_few_errors(_receipts(found, many))
+            if index in many and len(batch) >= LONG_RUN and found.keys() >= {*many}:
+                require_few_errors(_receipts(found, many), NEARLY_ALL)
 
         return keep
 

@@ -115,8 +115,28 @@ def test_errors_on_nearly_everything_stop_a_run_early(mock_server, limits):
 def test_a_file_that_starts_with_bad_prompts_is_not_given_up(mock_server):
     bad = {f"q{i}" for i in range(30)}
     mock_server.respond = lambda body: (413, "Too long") if asked(body) in bad else "99"
-    runs = rt.run(rt.load("m", server=mock_server.url), numbered(60), "iid")
-    assert runs.frame["solved"].sum() == 30
+    runs = rt.run(rt.load("m", server=mock_server.url), numbered(200), "iid")
+    assert runs.frame["solved"].sum() == 170
+
+
+def test_a_server_that_takes_only_some_prompts_is_not_taken_for_broken(mock_server):
+    allowed = {"q0", "q1", "q4"}
+    mock_server.respond = lambda body: "99" if asked(body) in allowed else (400, "Off topic.")
+    runs = rt.run(rt.load("m", server=mock_server.url, concurrency=1), numbered(5), "iid")
+    assert runs.frame["errors"].tolist() == [0, 0, 1, 1, 0]
+
+
+def test_a_flagged_prompt_is_sent_once(mock_server):
+    mock_server.respond = lambda body: (403, "Your input was flagged")
+    assert rt.solve(rt.load("m", server=mock_server.url), TASK).stop_reason == "model error"
+    assert len(mock_server.requests) == 1
+
+
+def test_a_short_run_fails_if_every_search_does(mock_server):
+    mock_server.respond = lambda body: (413, "Too long")
+    with pytest.raises(rt.RunError, match="errors ended 3 of 3 searches") as raised:
+        rt.run(rt.load("m", server=mock_server.url), numbered(3), "iid")
+    assert raised.value.runs.task_count == 3
 
 
 class Refused(Exception):

@@ -246,7 +246,9 @@ class ChatModel(Model):
         return super().__getstate__() | {
             "_gathering": {},
             "_listing": {},
-            "_learned": replace(self._learned, listing=None, pace=Pace(), answered_at=0),
+            "_learned": replace(
+                self._learned, listing=None, pace=Pace(), answered=None, answered_at=0
+            ),
         }
 
 

@@ -22,12 +22,15 @@ _TOO_LARGE = re.compile(
     r"context|too large|max_model_len|max_(?:completion_)?tokens\W+must be less"
     r"|(?i:max\w*tokens\b[^.]{0,80}?\d{4})"
 )
+_FLAGGED = re.compile(r"policy|flagged|moderation|safety|content.?filter|invalid_prompt", re.I)
 
 
 class Kind(Enum):
     ACCOUNT = auto()
     """Bad credentials, or no credit."""
     TOO_LARGE = auto()
+    FLAGGED = auto()
+    """By a content filter. To send it again could count against the account."""
     REFUSED = auto()
     """Any other fault that the server finds with the request."""
     RATE_LIMIT = auto()
@@ -75,6 +78,8 @@ class Failure(Exception):
             return Kind.TOO_LARGE if "too large" in self.said else Kind.RATE_LIMIT
         if status == 413 or (status in INVALID and _TOO_LARGE.search(self.said)):
             return Kind.TOO_LARGE
+        if status < 500 and _FLAGGED.search(self.said):
+            return Kind.FLAGGED
         if status in TIMEOUTS:
             return Kind.TIMEOUT
         is_passing = status in BUSY or (status >= 500 and status != HTTPStatus.NOT_IMPLEMENTED)

@@ -144,7 +144,7 @@ class Fallbacks:
         """An error's words do not count against what the server has accepted before."""
         if "v1/responses" in failure.said:
             return {_chat(body)}
-        if failure.status not in INVALID:
+        if failure.status not in INVALID or failure.kind is Kind.FLAGGED:
             return set()
         fields = named_fields(body.keys() - self.extra_body.keys(), failure.param, failure.said)
         parts = {FORMAT: _schema(body), "stream": "stream"}

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ratchet.draws.draw import DEFAULT_MAX_TOKENS, Draw, digest
+from ratchet.draws.draw import DEFAULT_MAX_TOKENS, Draw, Query, digest
 from ratchet.models.server.endpoint import Listing
 from ratchet.models.server.fields import NO_THINKING, Dialect, merged
 from ratchet.models.server.pace import Pace
@@ -31,8 +31,10 @@ class Learned:
     """Those that it was answered with."""
     most_replies: int = MOST_REPLIES
     pace: Pace = field(default_factory=Pace)
+    answered: Query | None = None
+    """The last of the user's queries that it answered."""
     answered_at: float = 0.0
-    """When it last answered a request, by `time.monotonic`."""
+    """When it last answered any request, by `time.monotonic`."""
     thinking_tried: bool = False
     ceiling: int | None = None
     """The most tokens of prompt and reply in one request, if a refusal has named them."""

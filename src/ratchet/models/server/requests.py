@@ -39,6 +39,7 @@ from ratchet.tasks.messages import Message
 ATTEMPTS = {
     Kind.ACCOUNT: 1,
     Kind.TOO_LARGE: 1,
+    Kind.FLAGGED: 1,
     Kind.REFUSED: 3,
     Kind.TIMEOUT: 3,
     Kind.SERVER_ERROR: 7,
@@ -47,7 +48,6 @@ ATTEMPTS = {
 """A request is given up after so many failures of one kind, on a server that answers others."""
 PROBE_AFTER = 3
 PROBE, PROBE_TOKENS = "Say OK.", 16
-"""Any server that works answers this."""
 LONGEST_OUTAGE = 1800
 """A server that is down is waited for as long as the run has lasted, up to so many seconds."""
 TOOLS_TOKENS = 512
@@ -180,6 +180,8 @@ class Requests:
             else:
                 fallbacks.remember(body)
                 self.learned.answered_at = time.monotonic()
+                if not self.are_trials:
+                    self.learned.answered = query
                 return response
 
     async def dialect(self) -> Dialect:
@@ -221,8 +223,17 @@ class Requests:
         await pause(seconds)
         is_in_doubt = failures[kind] >= min(PROBE_AFTER, ATTEMPTS[kind] - 1)
         if is_in_doubt and self.learned.answered_at < failed_at and not self.probes_until:
-            probe = Query(PROBE, "", replace(self.model.sampling, max_tokens=PROBE_TOKENS))
-            await self._prober().respond(probe, {})
+            await self._prober()._probe()
+
+    async def _probe(self) -> None:
+        """Raise unless the server answers a short prompt, or one that it has answered before."""
+        sampling = replace(self.model.sampling, max_tokens=PROBE_TOKENS)
+        try:
+            await self.respond(Query(PROBE, "", sampling), {})
+        except RunError:
+            if not self.learned.answered:
+                raise
+            await self.respond(replace(self.learned.answered, sampling=sampling), {})
 
     def _stopped_by(self, failure: Failure, body: Body) -> RunError:
         cause = failure.explained(self.endpoint.url, self.model.name)

@@ -14,7 +14,7 @@ import pandas as pd
 from ratchet.answers.key import read
 from ratchet.draws.draw import Draw, Query
 from ratchet.draws.model import Model
-from ratchet.errors import InputError, PromptRefused, require_positive, warn_once
+from ratchet.errors import InputError, RunError, PromptRefused, require_positive, warn_once
 from ratchet.experiment.grading import graded_answers, right_answers
 from ratchet.experiment.loop import run
 from ratchet.experiment.runs import Runs
@@ -64,7 +64,7 @@ def peakedness(
     job = partial(count_answers, draws=draws, seed=seed)
     counted_tasks = map_tasks(job, [model], listed, "peakedness", executor)
     if all(t.errors == t.draws for t in counted_tasks):
-        raise InputError("every draw failed; run `ratchet check` to see why")
+        raise RunError("every draw failed; run `ratchet check` to see why")
     setup = describe(model, listed, draws=draws, seed=seed)
     found = Peakedness(counted_tasks, setup | key_warning(t.misread for t in counted_tasks))
     if found.warning:
