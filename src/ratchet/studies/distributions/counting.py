@@ -14,7 +14,7 @@ import pandas as pd
 from ratchet.answers.key import read
 from ratchet.draws.draw import Draw, Query
 from ratchet.draws.model import Model
-from ratchet.errors import InputError, RunError, PromptRefused, require_positive, warn_once
+from ratchet.errors import InputError, PromptRefused, RunError, require_positive, warn_once
 from ratchet.experiment.grading import graded_answers, right_answers
 from ratchet.experiment.loop import run
 from ratchet.experiment.runs import Runs
