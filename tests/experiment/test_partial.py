@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
-from support.chat_server import asked, error
+from support.chat_server import asked, completion, error
 from support.places import FIXTURES
 
 import ratchet as rt
@@ -40,6 +40,23 @@ def test_the_exception_has_the_tasks_that_finished(tmp_path, cause, limits):
     assert f"partial: the run stopped after {runs.task_count} of 200 tasks" in runs.warning
     runs.save(tmp_path / "runs.jsonl")
     assert rt.read_runs(tmp_path / "runs.jsonl").warning == runs.warning
+
+
+@pytest.mark.parametrize("total", [[], ["--total-cost", 1e6]])
+def test_the_bill_includes_the_tasks_that_did_not_finish(cli, mock_server, write, total):
+    """Each reply costs 1. The task that meets the empty account has had three."""
+    replies = iter(["99", "1", "2", "3"])
+
+    def respond(body):
+        reply = next(replies, None)
+        return completion(reply, reply=1) if reply else EMPTY_ACCOUNT
+
+    mock_server.respond = respond
+    words = ["--tasks", write("t.csv", ROWS), "--limit", 2, "--prices", "0,1e6", "--concurrency", 1]
+    status, out, _ = cli("solve", "--server", mock_server.url, "--model", "m", *words, *total)
+    said = " ".join(out.split())
+    assert status == 70 and "The draws cost 1.00 in all" in said
+    assert "This call paid 4.00, with unfinished tasks." in said
 
 
 def test_partial_runs_give_no_verdict_and_no_calibration():

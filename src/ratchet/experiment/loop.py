@@ -314,7 +314,7 @@ class Experiment:
         plans, models = list(self.plans.values()), list(self.models.values())
         width = REMOTE_SEARCHES if executor else self._width(seeds)
         if not (executor or self._needs_queue(listed)):
-            job = partial(one_task, plans=plans, seeds=seeds, beside=beside)
+            job = partial(one_task, plans=plans, seeds=seeds, beside=beside, total=self.total)
             await each_task(job, models, listed, "searches", width, self._keeper(found, listed))
             return
 
@@ -429,6 +429,8 @@ class Experiment:
         as_saved = as_json(setup)
         asked = {task.id: Asked.of(task) for task in listed}
         paid = Paid(sum(d.paid.money for d in found), sum(d.unsure.money for d in found))
+        if is_stopped:  # the total has the unfinished tasks too, but nothing of an executor's
+            paid = Paid(*map(max, paid, (self.total.paid.money, self.total.unsure.money)))
         conditions = self._conditions(listed)
         runs = Runs(
             receipts, grades, as_saved, asked, conditions, None if math.isnan(paid.cost) else paid

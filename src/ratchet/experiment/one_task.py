@@ -42,12 +42,18 @@ class Done(NamedTuple, Generic[T]):
 
 
 async def one_task(
-    task: Task, *models: Model, plans: list[Plan], seeds: range, beside: Callable[..., Job[T]]
+    task: Task,
+    *models: Model,
+    plans: list[Plan],
+    seeds: range,
+    beside: Callable[..., Job[T]],
+    total: Total | None = None,
 ) -> Done[T]:
+    """`total` is the run's, where it is in this process. It has no limits, and only counts."""
     arms = zip(plans, models, strict=True)
     searches = (p.search(model, task, seed) for p, model in arms for seed in seeds)
     both: list[Job[Any]] = [gather(searches), beside(task, *models)]
-    with (share := Total()).in_force():
+    with (share := Total(within=total)).in_force():
         receipts, extra = await gather(both)
         return await _graded(task, plans, receipts, extra, share, OPEN)
 

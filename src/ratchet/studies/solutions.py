@@ -169,7 +169,8 @@ class Solutions(Result):
             said.append(f"{what} cost {money(cost)} in all{a_task}.")
             whole = cost + (self.setup.get("grading cost") or 0)
             if (paid := self.runs.paid) and money(paid.cost) != money(whole):
-                said.append(f"This call paid {money(paid.cost)}, and reused the other draws.")
+                why = "with unfinished tasks" if self.runs.partial else "and reused the other draws"
+                said.append(f"This call paid {money(paid.cost)}, {why}.")
         return " ".join(said)
 
     @cached_property

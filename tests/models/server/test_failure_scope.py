@@ -50,6 +50,23 @@ def test_an_unknown_error_on_one_prompt_ends_its_search_and_changes_no_other(
     assert "refused" not in model.describe()
 
 
+@pytest.mark.parametrize("status", [200, 400])
+@pytest.mark.parametrize(
+    "said",
+    [
+        {"message": "No such region."},
+        {"message": "No such region.", "code": 400},
+        {"message": "Provider returned error", "code": 400, "metadata": {"raw": "No such region."}},
+        {"reason": "No such region."},
+    ],
+)
+def test_the_warning_gives_the_servers_cause_once(mock_server, pauses, status, said):
+    failure = status, json.dumps({"error": said}).encode()
+    mock_server.respond = lambda body: failure if asked(body) == "q0" else "99"
+    runs = rt.run(rt.load("m", server=mock_server.url), numbered(2), "iid")
+    assert runs.warning.count("No such region.") == 1
+
+
 def test_a_prompt_that_always_times_out_is_sent_three_times_and_its_run_is_written(
     cli, mock_server, pauses, write, tmp_path
 ):

@@ -42,6 +42,8 @@ TIMEOUT, SLOW_RATE = 120, 10
 One that is given up too soon is paid for again."""
 LISTING_TIMEOUT = CONNECT_TIMEOUT = 30
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
+ERROR_FIELDS = ("message", "code", "type", "details", "metadata")
+"""Those that give a cause. OpenRouter has its provider's own error in the last."""
 
 
 class Listing(NamedTuple):
@@ -202,12 +204,13 @@ class Endpoint:
             return None
 
     def _failure(self, error: Exception) -> Failure:
-        """The client's own message leaves out an error's code, and any page."""
-        body, said = getattr(error, "body", None), str(error)
-        if isinstance(body, dict) and body.get("code"):
-            said += f" ({body['code']})"
-        elif body and str(body) not in said:
-            said += f" - {body}"
+        """The client's own message may leave out part of an error's body, or all of it."""
+        body: Any = getattr(error, "body", None)
+        said = str(error)
+        is_usual = isinstance(body, dict) and "message" in body
+        for part in map(body.get, ERROR_FIELDS) if is_usual else [body]:
+            if part and str(part) not in said:
+                said += f" - {part}"
         said = hidden(said[:4000], [self._client.api_key, *self.headers.values()])
         return Failure(error, printable(" ".join(said.split())))
 
