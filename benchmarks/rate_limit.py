@@ -7,8 +7,6 @@ import asyncio
 import json
 import logging
 import math
-import multiprocessing
-import socket
 import time
 from collections import defaultdict
 from contextlib import suppress
@@ -18,6 +16,7 @@ from urllib.request import urlopen
 import openai
 import tornado.httpserver
 import tornado.web
+from mock_server import start_server
 
 import ratchet as rt
 
@@ -71,15 +70,6 @@ class Chat(tornado.web.RequestHandler):
         self.write({"choices": [{"finish_reason": "stop", "message": {"content": "1"}}]})
 
 
-def serve(listening: socket.socket) -> None:
-    async def forever() -> None:
-        tornado.httpserver.HTTPServer(tornado.web.Application([(".*", Chat)])).add_socket(listening)
-        await asyncio.Event().wait()
-
-    listening.setblocking(False)
-    asyncio.run(forever())
-
-
 def ours(url: str, name: str, concurrency: int) -> None:
     tasks = [rt.Task(f"Question {i}", answer="1") for i in range(TASKS)]
     rt.run(rt.load(name, server=url, concurrency=concurrency), tasks, "iid")
@@ -113,9 +103,7 @@ def figures(url: str, name: str) -> str:
 
 def main() -> None:
     logging.disable(logging.WARNING)
-    listening = socket.create_server(("127.0.0.1", 0), backlog=512)
-    multiprocessing.Process(target=serve, args=(listening,), daemon=True).start()
-    url = f"http://127.0.0.1:{listening.getsockname()[1]}/v1"
+    url = start_server(Chat)
     print("| wait named | concurrency | rate | refused | lost | the peer's rate | refused | lost |")
     print("|---" * 8 + "|")
     for named, concurrency in product(WAITS, (8, 256)):

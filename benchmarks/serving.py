@@ -3,8 +3,6 @@
 import asyncio
 import gc
 import json
-import multiprocessing
-import socket
 import tempfile
 import time
 import tracemalloc
@@ -12,6 +10,7 @@ from statistics import median
 
 import tornado.httpserver
 import tornado.web
+from mock_server import start_server
 
 import ratchet as rt
 from ratchet.draws.model import Model
@@ -32,15 +31,6 @@ class Chat(tornado.web.RequestHandler):
         texts = ["Let me see. " * 80 + str((body["seed"] + i) % 5) for i in range(count)]
         choices = [{"finish_reason": "stop", "message": {"content": text}} for text in texts]
         self.write({"choices": choices, "usage": {"prompt_tokens": 20, "completion_tokens": 240}})
-
-
-def serve(listening: socket.socket) -> None:
-    async def forever() -> None:
-        tornado.httpserver.HTTPServer(tornado.web.Application([(".*", Chat)])).add_socket(listening)
-        await asyncio.Event().wait()
-
-    listening.setblocking(False)
-    asyncio.run(forever())
 
 
 def tasks(count: int) -> list[rt.Task]:
@@ -94,9 +84,7 @@ def report(work: str, shares: list[float]) -> None:
 
 
 def main() -> None:
-    listening = socket.create_server(("127.0.0.1", 0), backlog=128)
-    multiprocessing.Process(target=serve, args=(listening,), daemon=True).start()
-    url = f"http://127.0.0.1:{listening.getsockname()[1]}/v1"
+    url = start_server(Chat)
     rt.run(rt.load("instant", server=url), tasks(1), ["iid"])  # imports are not timed
 
     print("| work | share of the allowed rate |\n|---|---|")
