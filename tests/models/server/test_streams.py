@@ -6,7 +6,7 @@ import pytest
 from openai.types.responses import Response
 from openai.types.responses.response_create_params import ResponseCreateParamsBase
 from pydantic import TypeAdapter
-from support.chat_server import Dropped, Events, completion, error
+from support.chat_server import Dropped, Events, chunks_of, completion, error
 
 import ratchet as rt
 
@@ -47,6 +47,14 @@ def test_a_long_request_is_streamed_and_gives_the_draws_of_a_plain_one(mock_serv
         (1024, 0),
         (1025, 1),
     }
+
+
+def test_a_stream_that_a_gateway_labels_as_json_is_read_and_paid_for_once(mock_server, pauses):
+    chunks = chunks_of(json.loads(completion("99")[1]), with_usage=True)
+    events = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
+    mock_server.respond = lambda body: (200, events.encode())
+    assert rt.solve(load(mock_server, max_tokens=2000), TASK).accepted
+    assert len(mock_server.requests) == 1
 
 
 def test_reasoning_that_comes_as_a_part_of_the_content_is_kept(mock_server):

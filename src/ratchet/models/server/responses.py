@@ -19,13 +19,14 @@ BAD_GENERATIONS = ("tool_use_failed", "json_validate_failed")
 
 
 async def completion_of(stream: Any) -> Completion:
-    """Read the client's stream. A server may answer a request to stream with a whole response."""
-    if "event-stream" in stream.response.headers.get("content-type", ""):
+    """Read the client's stream. A server may answer a request to stream with a whole response,
+    and a gateway may label a stream as JSON. No line of JSON starts as an event does."""
+    is_labelled = "event-stream" in stream.response.headers.get("content-type", "")
+    if is_labelled or b"\ndata:" in b"\n" + await stream.response.aread():
         body = await _joined(stream)
     else:
-        text = await stream.response.aread()
         try:
-            body = json.loads(text)
+            body = json.loads(stream.response.content)
         except ValueError:  # a gateway may send its error page with status 200
             raise BadResponse(stream.response.text) from None
     if "output" in body and not body.get("error"):
