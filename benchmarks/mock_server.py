@@ -18,7 +18,7 @@ def _serve(listening: socket.socket, handler: type[RequestHandler]) -> None:
 
 
 def start_server(handler: type[RequestHandler]) -> str:
-    """Return its URL. It ends with this process."""
+    """Start a server for `handler`, and return its URL. The server ends with this process."""
     listening = socket.create_server(("127.0.0.1", 0), backlog=512)
     multiprocessing.Process(target=_serve, args=(listening, handler), daemon=True).start()
     return f"http://127.0.0.1:{listening.getsockname()[1]}/v1"

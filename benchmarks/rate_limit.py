@@ -14,7 +14,6 @@ from itertools import product
 from urllib.request import urlopen
 
 import openai
-import tornado.httpserver
 import tornado.web
 from mock_server import start_server
 

@@ -8,7 +8,6 @@ import time
 import tracemalloc
 from statistics import median
 
-import tornado.httpserver
 import tornado.web
 from mock_server import start_server
 

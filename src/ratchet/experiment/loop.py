@@ -429,7 +429,8 @@ class Experiment:
         as_saved = as_json(setup)
         asked = {task.id: Asked.of(task) for task in listed}
         paid = Paid(sum(d.paid.money for d in found), sum(d.unsure.money for d in found))
-        if is_stopped:  # the total has the unfinished tasks too, but nothing of an executor's
+        if is_stopped:
+            # The total also counts unfinished tasks, but misses tasks that ran on an executor.
             paid = Paid(*map(max, paid, (self.total.paid.money, self.total.unsure.money)))
         conditions = self._conditions(listed)
         runs = Runs(

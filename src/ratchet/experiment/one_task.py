@@ -49,7 +49,8 @@ async def one_task(
     beside: Callable[..., Job[T]],
     total: Total | None = None,
 ) -> Done[T]:
-    """`total` is the run's, where it is in this process. It has no limits, and only counts."""
+    """Run and grade one task's searches. Their spending is added to the run's unlimited `total`,
+    which an executor's workers do not have."""
     arms = zip(plans, models, strict=True)
     searches = (p.search(model, task, seed) for p, model in arms for seed in seeds)
     both: list[Job[Any]] = [gather(searches), beside(task, *models)]

@@ -324,7 +324,7 @@ def test_llama_server_and_a_local_model_call_a_tool(gguf, llama, smol, tmp_path)
 
 @pytest.mark.parametrize("rule", [{"pattern": r"^\d{5}$"}, {"max_length": 5000}])
 def test_llama_server_answers_a_schema_that_it_cannot_turn_into_a_grammar(llama, rule):
-    """It then samples freely, and gives status 500 for each reply that is not JSON."""
+    """With no grammar, the server gives status 500 for each reply that is not JSON."""
     address = pydantic.create_model("Address", zip=(str, pydantic.Field(**rule)))
     tasks = [rt.Task(f"Write a poem about {it}.", schema=address) for it in ("the sea", "a cat")]
     runs = rt.run(rt.load("m", server=llama, max_tokens=40), tasks, "iid", generations=2)

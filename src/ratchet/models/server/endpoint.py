@@ -43,7 +43,7 @@ One that is given up too soon is paid for again."""
 LISTING_TIMEOUT = CONNECT_TIMEOUT = 30
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 ERROR_FIELDS = ("message", "code", "type", "details", "metadata")
-"""Those that give a cause. OpenRouter has its provider's own error in the last."""
+"""The fields of an error's body that explain it. OpenRouter puts its provider's in `metadata`."""
 
 
 class Listing(NamedTuple):
@@ -204,11 +204,11 @@ class Endpoint:
             return None
 
     def _failure(self, error: Exception) -> Failure:
-        """The client's own message may leave out part of an error's body, or all of it."""
+        """Wrap a client error, adding the parts of its body that the client's message omits."""
         body: Any = getattr(error, "body", None)
         said = str(error)
-        is_usual = isinstance(body, dict) and "message" in body
-        for part in map(body.get, ERROR_FIELDS) if is_usual else [body]:
+        has_message = isinstance(body, dict) and "message" in body
+        for part in map(body.get, ERROR_FIELDS) if has_message else [body]:
             if part and str(part) not in said:
                 said += f" - {part}"
         said = hidden(said[:4000], [self._client.api_key, *self.headers.values()])

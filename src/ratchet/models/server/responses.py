@@ -19,8 +19,11 @@ BAD_GENERATIONS = ("tool_use_failed", "json_validate_failed")
 
 
 async def completion_of(stream: Any) -> Completion:
-    """Read the client's stream. A server may answer a request to stream with a whole response,
-    and a gateway may label a stream as JSON. No line of JSON starts as an event does."""
+    """Read a response, whether it is streamed or whole.
+
+    A server may ignore a request to stream, and a gateway may label a stream as JSON. A line that
+    starts with `data:` shows a stream, since valid JSON has no such line.
+    """
     is_labelled = "event-stream" in stream.response.headers.get("content-type", "")
     if is_labelled or b"\ndata:" in b"\n" + await stream.response.aread():
         body = await _joined(stream)
