@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from types import SimpleNamespace
 
 import openai
@@ -65,6 +66,7 @@ def test_a_plain_function_runs_as_many_at_once_as_it_may():
     def ask(prompt):
         threads.add(threading.get_ident())
         together.wait()
+        time.sleep(0.05)  # a thread that ends before the next call is queued is replaced
         return "99"
 
     assert rt.solve(rt.load(ask, concurrency=3), TASK, policy="vote", calls=9).answer == "99"
