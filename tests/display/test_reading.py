@@ -13,7 +13,7 @@ import ratchet as rt
 from ratchet.display import svg, tables
 from ratchet.display.answer_charts import TREE_COLOURS
 from ratchet.display.labels import labels
-from ratchet.studies.distributions.exact import Distribution, Reply
+from ratchet.distributions.exact import Distribution, Reply
 
 # "0" is right. In 3 calls iid solves a and c, with 10 calls and 10 draws in all. rejection solves
 # a, b and c, with 9 calls and 19 draws.

@@ -15,8 +15,8 @@ from support.table_server import TableReplies
 from support.toys import orderings
 
 import ratchet as rt
+from ratchet.distributions.exact import Distribution
 from ratchet.explorer.reading import Reading, Verdicts
-from ratchet.studies.distributions.exact import Distribution
 
 TABLE = {"41": 0.5, "42": 0.2, "43": 0.3}
 TASK = rt.Task("6 * 7?", answer="42")

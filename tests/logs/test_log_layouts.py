@@ -193,7 +193,7 @@ def test_shuffled_iid_is_pass_at_k(write, calls):
 
 
 def test_with_one_order_a_task_iid_is_within_one_task_of_pass_at_k(write, monkeypatch):
-    monkeypatch.setattr("ratchet.studies.exclusion.playing.SEARCHES", 1)
+    monkeypatch.setattr("ratchet.replaying.playing.SEARCHES", 1)
     rows = [
         {"task": t, "text": n, "correct": n < t % 3 + 1} for t in range(90) for n in range(t + 5)
     ]

@@ -4,7 +4,7 @@ import json
 import re
 
 import ratchet as rt
-from ratchet.studies.solutions import solutions
+from ratchet.cli.solutions import solutions
 from support.toys import guesser, products, questions
 
 PREAMBLE = "Let me think about $5 and $6, step by step. " * 10

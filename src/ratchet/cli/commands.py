@@ -22,6 +22,7 @@ from ratchet.cli.inputs import (
     tasks_of,
     typed_text,
 )
+from ratchet.cli.solutions import solutions
 from ratchet.display.result import Result
 from ratchet.errors import InputError
 from ratchet.experiment.compared import design
@@ -30,14 +31,13 @@ from ratchet.experiment.saved import is_saved
 from ratchet.logs.playback import Playback
 from ratchet.models.function import as_model
 from ratchet.policies.choosing import able_to_verify, policy_for, suited_to
+from ratchet.replaying.logged_runs import run_logs
 from ratchet.runtime.jobs import run
 from ratchet.runtime.user_code import load_object
 from ratchet.sampler.ranking import can_rank
 from ratchet.sampler.tree_model import TreeModel
 from ratchet.search import limits
 from ratchet.studies.ablation.own_parts import PARTS
-from ratchet.studies.logged_runs import run_logs
-from ratchet.studies.solutions import solutions
 from ratchet.tasks import is_family
 
 LIMITS = " ".join(limits.LIMITS)

@@ -12,8 +12,12 @@ from typing import Any
 
 import pandas as pd
 
+from ratchet.checks.verifier import Findings
 from ratchet.cli.commands import COMMANDS
 from ratchet.cli.inputs import executor_of, names_in
+from ratchet.cli.solutions import Solutions
+from ratchet.comparing.lesions import Scorecard
+from ratchet.confidence.calibration import Calibration
 from ratchet.display.labels import labels
 from ratchet.display.result import Result
 from ratchet.display.tables import cells, layout_of
@@ -23,10 +27,6 @@ from ratchet.records.writing import replacing, runs_as_formula
 from ratchet.search.stops import UNFINISHED
 from ratchet.stats.comparison import Comparison
 from ratchet.studies.ablation.own_parts import PARTS
-from ratchet.studies.ablation.scorecard import Scorecard
-from ratchet.studies.checks.verifier import Findings
-from ratchet.studies.confidence.calibration import Calibration
-from ratchet.studies.solutions import Solutions
 
 # Results as terminal text, JSON and CSV. A model's text stays text in each.
 

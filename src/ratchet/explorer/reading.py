@@ -15,13 +15,13 @@ from ratchet.display.labels import label, labels
 from ratchet.display.page import scoped
 from ratchet.display.palette import KINDS, kind_of
 from ratchet.display.tables import between, counted
+from ratchet.distributions.exact import Distribution, Reply
 from ratchet.draws.draw import Draw
 from ratchet.explorer.form import filling, row
 from ratchet.search.belief import Belief
 from ratchet.search.refuted import Refuted
 from ratchet.stats import theory
 from ratchet.stats.intervals import wilson
-from ratchet.studies.distributions.exact import Distribution, Reply
 from ratchet.verifiers.fallible import Errors
 
 # The verdicts that a user has given by hand, and what a search would believe after them.

@@ -17,13 +17,13 @@ from ratchet.display import html, svg
 from ratchet.display.charts import Chart
 from ratchet.display.labels import labels
 from ratchet.display.page import STYLE, scoped
+from ratchet.distributions.counting import misread_in
+from ratchet.distributions.exact import Distribution
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, RunError
 from ratchet.explorer.form import Form, control, row
 from ratchet.explorer.reading import Bars, Reading, Verdicts
 from ratchet.explorer.work import Work, answers_of, next_best
-from ratchet.studies.distributions.counting import misread_in
-from ratchet.studies.distributions.exact import Distribution
 from ratchet.tasks.misreading import MANY, MISREAD, key_warning
 from ratchet.tasks.task import Task
 from ratchet.verifiers.fallible import Errors

@@ -14,6 +14,8 @@ import ipywidgets as w
 from ratchet.answers.key import read
 from ratchet.display import html
 from ratchet.display.page import scoped
+from ratchet.distributions.counting import POSITIONS, enumerate_answers, of_replies
+from ratchet.distributions.exact import Distribution, Reply
 from ratchet.draws.draw import Draw
 from ratchet.draws.model import Model
 from ratchet.errors import RunError
@@ -23,8 +25,6 @@ from ratchet.runtime.jobs import Job, gather, on_shared_loop
 from ratchet.runtime.threads import background_loop
 from ratchet.sampler.ranking import can_rank
 from ratchet.solving import asolve
-from ratchet.studies.distributions.counting import POSITIONS, enumerate_answers, of_replies
-from ratchet.studies.distributions.exact import Distribution, Reply
 from ratchet.tasks.task import Task
 
 # What the explorer asks of a model: a task's answers, and what best-first would verify next.

@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from ratchet.answers.numbers import leading_number
+from ratchet.comparing.lesions import Condition, Scorecard, Scores, scorecard
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment.loop import run
@@ -26,7 +27,6 @@ from ratchet.studies.ablation import wiring
 from ratchet.studies.ablation.capability import FULL, conversations, recall_arms
 from ratchet.studies.ablation.controller import Controller, Setting, Situation, distance
 from ratchet.studies.ablation.governor import STAKES, Governor
-from ratchet.studies.ablation.scorecard import Condition, Scorecard, Scores, scorecard
 from ratchet.studies.ablation.solver import Solver
 from ratchet.studies.ablation.wiring import battery
 from ratchet.tasks import multiplication

@@ -4,8 +4,8 @@ import random
 from collections.abc import Callable
 from itertools import combinations, pairwise
 
+from ratchet.comparing.lesions import Scores
 from ratchet.studies.ablation.controller import Controller, Setting, Situation, distance
-from ratchet.studies.ablation.scorecard import Scores
 from ratchet.studies.ablation.solver import Solver
 from ratchet.tasks import multiplication
 from ratchet.tasks.generate import distinct

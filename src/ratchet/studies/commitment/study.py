@@ -13,6 +13,7 @@ from typing import Any
 
 import pandas as pd
 
+from ratchet.comparing.exclusion import LOW_COMPLIANCE
 from ratchet.display.browser import Searches
 from ratchet.display.result import Charts, Result, Tables, drawn, records, records_by_arm
 from ratchet.display.tables import fill, listed, sentence, table
@@ -54,7 +55,6 @@ from ratchet.studies.commitment.controls import (
     refutation,
     script_of,
 )
-from ratchet.studies.exclusion.study import LOW_COMPLIANCE
 from ratchet.tasks.task import Task, task_list
 
 PAIRS = [("real", arm) for arm in (*MEANINGS, "vanilla")]

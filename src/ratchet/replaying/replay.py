@@ -12,9 +12,13 @@ from typing import Any
 
 import pandas as pd
 
+from ratchet.comparing.exclusion import ExclusionStudy, roles
 from ratchet.display.browser import Searches
 from ratchet.display.result import Charts, Tables, records
 from ratchet.display.tables import table, three_digits
+from ratchet.distributions.counting import of_log
+from ratchet.distributions.exact import Distributions
+from ratchet.distributions.peakedness import Peakedness
 from ratchet.draws.model import Model
 from ratchet.draws.store_files import stored_models
 from ratchet.errors import InputError
@@ -29,16 +33,12 @@ from ratchet.logs.playback import Playback, Shuffler
 from ratchet.models.function import as_model
 from ratchet.policies.choosing import policy_of
 from ratchet.policies.policy import Policy
+from ratchet.replaying.logged_runs import run_logs
+from ratchet.replaying.playing import Examples, Playing, play_together
 from ratchet.rounding import steady
 from ratchet.runtime.jobs import run
 from ratchet.search.limits import CALLS, certificate_in
 from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SMALLEST_EFFECT, answer
-from ratchet.studies.distributions.counting import of_log
-from ratchet.studies.distributions.exact import Distributions
-from ratchet.studies.distributions.peakedness import Peakedness
-from ratchet.studies.exclusion.playing import Examples, Playing, play_together
-from ratchet.studies.exclusion.study import ExclusionStudy, roles
-from ratchet.studies.logged_runs import run_logs
 from ratchet.tasks.task import Asked, Task
 
 ARMS = ("iid", "iid-cached", "rejection", "vote")

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ratchet import policies
+from ratchet.distributions.exact import Distribution
 from ratchet.errors import InputError
 from ratchet.policies.policy import Policy
 from ratchet.policies.voting import safe_leads
@@ -19,7 +20,6 @@ from ratchet.search.stops import FREE_BLANK_DRAWS
 from ratchet.stats import theory
 from ratchet.stats.beta_binomial import Chances
 from ratchet.stats.theory import Array, Curve
-from ratchet.studies.distributions.exact import Distribution
 
 # What each built-in policy solves and spends on a known distribution.
 

@@ -12,6 +12,10 @@ import pandas as pd
 from ratchet import display
 from ratchet.display.result import Charts, Result, Tables, records
 from ratchet.display.tables import RATE, counted, fill, listed, table
+from ratchet.distributions.counting import of_log
+from ratchet.distributions.exact import Distribution, Distributions
+from ratchet.distributions.peakedness import Peakedness
+from ratchet.distributions.prediction import predict, predict_from_draws, required_form
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment.plan import split
 from ratchet.experiment.setup import about_policies
@@ -25,10 +29,6 @@ from ratchet.stats.choosing import frontier, frontier_table
 from ratchet.stats.comparison import SMALLEST_EFFECT
 from ratchet.stats.intervals import Estimate, mean_interval, tasks_needed
 from ratchet.stats.theory import Array
-from ratchet.studies.distributions.counting import of_log
-from ratchet.studies.distributions.exact import Distribution, Distributions
-from ratchet.studies.distributions.peakedness import Peakedness
-from ratchet.studies.distributions.prediction import predict, predict_from_draws, required_form
 
 ARMS = ("iid", "iid-cached", "rejection", "tree", "likeliest", "vote")
 

@@ -12,8 +12,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from ratchet.comparing.exclusion import LOW_COMPLIANCE, ExclusionStudy, roles
 from ratchet.display.result import Tables, records
 from ratchet.display.tables import RATE, table
+from ratchet.distributions.counting import count_answers, enumerate_answers
+from ratchet.distributions.forecast import Forecast
+from ratchet.distributions.prediction import ClosedForm, closed_form, predict
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, PromptRefused, RunError, require_positive
 from ratchet.experiment.loop import Experiment, seeds_from
@@ -31,10 +35,6 @@ from ratchet.search.limits import Budget, takes_limits
 from ratchet.stats.comparison import SMALLEST_EFFECT
 from ratchet.stats.estimators import pass_at
 from ratchet.stats.intervals import Z, mean_interval
-from ratchet.studies.distributions.counting import count_answers, enumerate_answers
-from ratchet.studies.distributions.forecast import Forecast
-from ratchet.studies.distributions.prediction import ClosedForm, closed_form, predict
-from ratchet.studies.exclusion.study import LOW_COMPLIANCE, ExclusionStudy, roles
 from ratchet.tasks import Source, as_tasks, is_family, load
 from ratchet.tasks.task import Task, task_list
 

@@ -12,6 +12,9 @@ from typing import Any, overload
 import pandas as pd
 
 from ratchet.answers.key import read
+from ratchet.distributions.exact import Distribution, Distributions, Reply
+from ratchet.distributions.peakedness import AnswerCounts, Peakedness
+from ratchet.distributions.prediction import predict
 from ratchet.draws.draw import Draw, Query
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, PromptRefused, RunError, require_positive, warn_once
@@ -30,9 +33,6 @@ from ratchet.sampler.ranking import needs_probabilities
 from ratchet.sampler.tree_model import TreeModel
 from ratchet.search.limits import Budget
 from ratchet.stats.intervals import mean_interval
-from ratchet.studies.distributions.exact import Distribution, Distributions, Reply
-from ratchet.studies.distributions.peakedness import AnswerCounts, Peakedness
-from ratchet.studies.distributions.prediction import predict
 from ratchet.tasks.misreading import MANY, MISREAD, Misreadings, Read, key_warning, of_task
 from ratchet.tasks.task import Task, task_list
 

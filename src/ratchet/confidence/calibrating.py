@@ -8,17 +8,17 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
+from ratchet.confidence.calibration import Calibration
 from ratchet.errors import InputError
 from ratchet.experiment.grading import Grade
 from ratchet.experiment.plan import TOTAL_CALLS
 from ratchet.experiment.runs import ONLY_JUDGED, Runs
 from ratchet.logs.labelling import FEW_REPEATS
+from ratchet.replaying.logged_runs import RAN_OUT, run_logs
+from ratchet.replaying.replay import Replay
 from ratchet.search.receipt import Lead, Receipt
 from ratchet.search.stops import UNFINISHED
 from ratchet.stats.certifying import THRESHOLDS, certified
-from ratchet.studies.confidence.calibration import Calibration
-from ratchet.studies.exclusion.replay import Replay
-from ratchet.studies.logged_runs import RAN_OUT, run_logs
 from ratchet.tasks.misreading import KEY_DECIDES
 
 # What each threshold of confidence would have given, read off searches that went on past it.

@@ -13,10 +13,10 @@ from ratchet.display.labels import labels
 from ratchet.display.palette import kind_of
 from ratchet.display.result import Chart, Charts, Result, Tables, records
 from ratchet.display.tables import fill, table
+from ratchet.distributions.exact import Distribution, Distributions
 from ratchet.rounding import steady
 from ratchet.stats import estimators
 from ratchet.stats.intervals import Estimate, mean_interval
-from ratchet.studies.distributions.exact import Distribution, Distributions
 from ratchet.tasks.misreading import Misreadings
 
 BEST_OF = 8

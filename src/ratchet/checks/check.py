@@ -8,17 +8,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from ratchet.answers.key import WITHHELD, name_of, read
-from ratchet.draws.draw import Draw
-from ratchet.draws.model import Model
-from ratchet.draws.spending import Prices, money
-from ratchet.draws.totals import Tab, usage_of
-from ratchet.errors import require_positive
-from ratchet.experiment.setup import describe
-from ratchet.models.function import Generate, as_model
-from ratchet.models.server.branches import ServerModel
-from ratchet.runtime.jobs import gather, run
-from ratchet.search.limits import GENERATIONS_PER_CALL
-from ratchet.studies.checks.verifier import (
+from ratchet.checks.verifier import (
     TASKS,
     Case,
     Finding,
@@ -29,6 +19,16 @@ from ratchet.studies.checks.verifier import (
     is_labelled,
     try_verifier,
 )
+from ratchet.draws.draw import Draw
+from ratchet.draws.model import Model
+from ratchet.draws.spending import Prices, money
+from ratchet.draws.totals import Tab, usage_of
+from ratchet.errors import require_positive
+from ratchet.experiment.setup import describe
+from ratchet.models.function import Generate, as_model
+from ratchet.models.server.branches import ServerModel
+from ratchet.runtime.jobs import gather, run
+from ratchet.search.limits import GENERATIONS_PER_CALL
 from ratchet.tasks.guessing import options_in
 from ratchet.tasks.misreading import MISREAD, Read, key_warning, of_task
 from ratchet.tasks.task import Task, task_list

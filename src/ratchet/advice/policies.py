@@ -9,8 +9,11 @@ import numpy as np
 import pandas as pd
 
 from ratchet import display
+from ratchet.advice.cascades import advise_on
+from ratchet.comparing.exclusion import ExclusionStudy
 from ratchet.display.result import Charts, Result, Tables, drawn, records
 from ratchet.display.tables import Format, chance, fill, table
+from ratchet.distributions.forecast import Forecast
 from ratchet.draws.spending import money
 from ratchet.errors import InputError, require_above_zero
 from ratchet.experiment.runs import Runs
@@ -19,9 +22,6 @@ from ratchet.search.limits import CALLS
 from ratchet.search.receipt import SIDE_CHECKS
 from ratchet.search.stops import UNFINISHED
 from ratchet.stats.choosing import choose
-from ratchet.studies.confidence.cascades import advise_on
-from ratchet.studies.distributions.forecast import Forecast
-from ratchet.studies.exclusion.study import ExclusionStudy
 from ratchet.tasks import Source
 
 SURE = 0.95

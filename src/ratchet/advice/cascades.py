@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from ratchet.confidence import charts
 from ratchet.display.browser import Searches
 from ratchet.display.result import Charts, Result, Tables, records, records_by_arm
 from ratchet.display.tables import RATE, Format, fill, points, table
@@ -19,11 +20,10 @@ from ratchet.experiment.runs import Runs
 from ratchet.logs.together import logs_in, shared_tasks
 from ratchet.models.cascade import Cascade
 from ratchet.models.function import as_model
+from ratchet.replaying.logged_runs import shuffles_for
 from ratchet.rounding import significant, steady
 from ratchet.search.receipt import Receipt
 from ratchet.stats.intervals import Estimate, mean_interval
-from ratchet.studies.confidence import charts
-from ratchet.studies.logged_runs import shuffles_for
 from ratchet.tasks import Source, as_tasks
 from ratchet.tasks.task import Task, task_list
 from ratchet.verifiers.fallible import only_judges

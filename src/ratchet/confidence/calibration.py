@@ -11,6 +11,7 @@ import pandas as pd
 from pydantic import Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
+from ratchet.confidence import charts
 from ratchet.display.result import Charts, Result, Tables, records
 from ratchet.display.tables import Format, counted, fill, money_columns, table
 from ratchet.errors import InputError, require_version
@@ -21,7 +22,6 @@ from ratchet.rounding import steady
 from ratchet.search.certificate import UNCHECKED, Certificate, Conditions, SavedConditions
 from ratchet.stats.certifying import fewest_answers, tasks_to_certify
 from ratchet.stats.intervals import wilson
-from ratchet.studies.confidence import charts
 
 # The file of a calibration. docs/formats.md has it.
 

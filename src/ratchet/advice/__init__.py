@@ -1,0 +1,1 @@
+"""Chooses the policy or the cascade that gives most for the money."""

@@ -1,0 +1,1 @@
+"""Certifies an error rate, and finds how sure an answer must be to keep to it."""

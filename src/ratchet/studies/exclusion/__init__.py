@@ -1,1 +1,0 @@
-"""Exclusion against best-of-N: on a live model, and on a log."""
