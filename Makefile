@@ -43,7 +43,7 @@ lint: $(READY) ## Run ruff, mypy and import-linter
 	$(if $(READY),.venv/bin/)lint-imports
 
 lab: $(READY) ## Open the explorer in JupyterLab
-	$(PY) -m jupyterlab notebooks/explore.ipynb
+	$(PY) -m jupyterlab --notebook-dir=. notebooks/explore.ipynb
 
 docs: $(READY) ## Write docs/reference.md again from the docstrings
 	$(PY) docs/reference.py

@@ -20,6 +20,7 @@ from .display.result import figure as figure
 from .distributions.counting import distribution as distribution
 from .distributions.counting import peakedness as peakedness
 from .distributions.forecast import forecast as forecast
+from .draws.payments import CostLimit as CostLimit
 from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .experiment.loop import arun as arun
@@ -32,6 +33,8 @@ from .logs.log import read_log as read_log
 from .models.cascade import Cascade as Cascade
 from .models.loading import load as load
 from .models.table import TableModel as TableModel
+from .policies.choosing import can_run as can_run
+from .policies.episode import Episode as Episode
 from .replaying.replay import replay as replay
 from .search.receipt import Receipt as Receipt
 from .search.search import Search as Search
@@ -41,15 +44,6 @@ from .solving import best_of as best_of
 from .solving import episode as episode
 from .solving import repair as repair
 from .solving import solve as solve
-from .studies.ablation.capability import Memory as Memory
-from .studies.ablation.capability import capability as capability
-from .studies.ablation.controller import Controller as Controller
-from .studies.ablation.governor import Governor as Governor
-from .studies.ablation.own_parts import ablate as ablate
-from .studies.ablation.solver import Solver as Solver
-from .studies.commitment.recurrence import recurrence as recurrence
-from .studies.commitment.study import commitment as commitment
-from .studies.theorem import theorem as theorem
 from .tasks.task import Task as Task
 from .verifiers.verdict import Verdict as Verdict
 

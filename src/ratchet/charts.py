@@ -6,13 +6,13 @@ from typing import Any
 import pandas as pd
 
 from ratchet.display import html, page
-from ratchet.display.charts import Chart, by_arm
+from ratchet.display.charts import Chart, by_arm, intervals, lines
 from ratchet.errors import InputError
 from ratchet.experiment import charts
 from ratchet.experiment.outcomes import Outcome, Outcomes
 from ratchet.stats import comparison
 
-__all__ = ["by_arm", "curve", "differences", "key", "rates"]
+__all__ = ["by_arm", "curve", "differences", "intervals", "key", "lines", "rates"]
 
 
 def _outcomes(runs: Any) -> Outcomes:

@@ -7,6 +7,9 @@ from itertools import count
 from numbers import Real
 from typing import Any
 
+STATUS = {"SUPPORTED": 0, "REFUTED": 1, "INCONCLUSIVE": 2}
+BAD_INPUT, FAILED, LEFT_TO_DO, INTERRUPTED = 64, 70, 75, 130
+
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -21,6 +24,10 @@ class RunError(RuntimeError):
     """
 
     runs: Any = None
+
+
+class Unfinished(RunError):
+    """A limit on money stopped the work. With a larger limit, it goes on from where it stopped."""
 
 
 class BadSetup(InputError, RunError):

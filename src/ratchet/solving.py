@@ -20,12 +20,9 @@ from ratchet.search.limits import Budget, takes_limits
 from ratchet.search.loop import (
     Part,
     PolicyFunction,
-    Reminds,
-    Solve,
-    Steers,
-    parts_for,
     resuming,
     run_search,
+    screening,
 )
 from ratchet.search.receipt import Receipt
 from ratchet.search.search import Search
@@ -83,7 +80,7 @@ async def _solve(
     named: Named | None,
     limits: Mapping[str, Any],
     seed: int,
-    named_parts: tuple[Solve | None, Verifier | None, Steers | None, Reminds | None],
+    screen: Verifier | None,
     parts: Sequence[Part],
     is_fresh: bool = False,
 ) -> Receipt:
@@ -94,10 +91,8 @@ async def _solve(
         await model.tie_store()
         task = budget.certificate.keyed(task)
         asked = task if policy.verifies else task.for_votes
-        budget.certificate.require(
-            conditions_of(model, [asked], policy, budget, (*named_parts, *parts))
-        )
-    parts = [*parts_for(task, *named_parts), *parts]
+        budget.certificate.require(conditions_of(model, [asked], policy, budget, screen, parts))
+    parts = [*screening(task, screen), *parts]
     return await _search(model, task, policy, budget, seed, parts, is_fresh)
 
 
@@ -109,10 +104,7 @@ def solve(
     policy: str | PolicyFunction | None = None,
     seed: int | None = None,
     parts: Sequence[Part] = (),
-    solver: Solve | None = None,
     screen: Verifier | None = None,
-    controller: Steers | None = None,
-    memory: Reminds | None = None,
     **limits: Any,
 ) -> Receipt:
     """Search for an answer that the task's verifier accepts, in at most `calls` verifier calls.
@@ -125,13 +117,11 @@ def solve(
     A `seed` names the stream of draws. By default it is 0 on a local model or with a store, and
     otherwise a new one, which the receipt keeps.
 
-    `parts` are functions of the `Search`, called before the policy to add hooks to it. Four have
-    arguments of their own: a `solver` is tried before the model, a `screen` drops hopeless replies
-    unverified, a `controller` sets each round from the search's state, and a `memory` adds the
-    relevant earlier turns to the prompt.
+    `parts` are functions of the `Search`, called before the policy to add hooks to it. A `screen`
+    is a cheap partial check, and replies that it refutes are dropped at no cost in calls.
     """
-    source, named = as_model(model), (solver, screen, controller, memory)
-    return run(_solve(source, task, policy, limits, _seed_for(source, seed), named, parts))
+    source = as_model(model)
+    return run(_solve(source, task, policy, limits, _seed_for(source, seed), screen, parts))
 
 
 @takes_limits
@@ -142,20 +132,17 @@ async def asolve(
     policy: str | PolicyFunction | None = None,
     seed: int | None = None,
     parts: Sequence[Part] = (),
-    solver: Solve | None = None,
     screen: Verifier | None = None,
-    controller: Steers | None = None,
-    memory: Reminds | None = None,
     **limits: Any,
 ) -> Receipt:
     """`solve`, for an async program. Cancelling it stops its requests, and keeps what arrived.
 
     With no `seed`, each call draws afresh.
     """
-    source, named = as_model(model), (solver, screen, controller, memory)
+    source = as_model(model)
     stream = _fresh_seed() if seed is None else seed
     return await on_shared_loop(
-        _solve(source, task, policy, limits, stream, named, parts, seed is None)
+        _solve(source, task, policy, limits, stream, screen, parts, seed is None)
     )
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from ratchet.confidence import charts
 from ratchet.display.browser import Searches
 from ratchet.display.result import Charts, Result, Tables, records, records_by_arm
 from ratchet.display.tables import RATE, Format, fill, points, table
 from ratchet.draws.model import Model
 from ratchet.draws.spending import money
 from ratchet.errors import InputError, require_positive
+from ratchet.experiment import charts
 from ratchet.experiment.loop import Experiment, seeds_from
 from ratchet.experiment.plan import Arm
 from ratchet.experiment.runs import Runs
@@ -123,7 +123,7 @@ class CascadeAdvice(Result):
 
     @property
     def charts(self) -> Charts:
-        return {"value": charts.rate_against_cost(self.frame, f"{self.setup['unit']} a task")}
+        return {"rates": charts.rates(self.frame, self.frame["arm"], self.frame["arm"])}
 
     def to_dict(self) -> dict[str, Any]:
         return {

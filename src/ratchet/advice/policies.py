@@ -180,11 +180,10 @@ def advise(
 
 
 def _by_arm(source: object) -> dict[str, pd.DataFrame]:
-    """Each arm's rows by task, in one order. An arm with no forecast of its cost is left out."""
+    """Each arm's rows by task, in one order."""
     if isinstance(source, Forecast):
         last = source.by_task.query("calls == calls.max()").rename(columns={"rate": "solved"})
-        arms = {str(arm): tasks for arm, tasks in last.groupby("arm", sort=False)}
-        found = {arm: t for arm, t in arms.items() if np.isfinite(t["generations"]).all()}
+        found = {str(arm): tasks for arm, tasks in last.groupby("arm", sort=False)}
     elif isinstance(source, Runs | ExclusionStudy):
         runs = source.outcomes if isinstance(source, ExclusionStudy) else source
         if runs.frame["stop_reason"].isin(UNFINISHED).any():

@@ -1,1 +1,1 @@
-"""Runs the notebooks with Papermill into the pages in reports/."""
+"""Runs notebooks with Papermill, and makes their pages."""

@@ -12,15 +12,21 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ratchet.build import index, notebook
+from markupsafe import Markup
+
+from ratchet.build import index
+from ratchet.build.notebook import Notebook
 from ratchet.build.pages import Page, write
+from ratchet.build.parameters import value_of
 from ratchet.draws.draw import digest
 from ratchet.draws.store_files import NEW_DRAWS, pack, store_files, writable
-from ratchet.errors import InputError, RunError
+from ratchet.errors import BAD_INPUT, FAILED, InputError, RunError
 
 NOTEBOOKS, REPORTS, BUILD = Path("notebooks"), Path("reports"), Path("build")
 LOCAL, SHIPPED = REPORTS / "local", REPORTS / "shipped.txt"
 AT_ONCE = 2
+SECRET = ("header", "extra_body")
+BACK = Markup('<p class="note"><a href="index.html">All reports</a></p>')
 GIVEN = "RATCHET_GIVEN_"
 """Make passes its variables in the environment under this prefix, so that no shell reads one."""
 
@@ -41,15 +47,12 @@ class Built(Enum):
     FAILED = "its notebook failed"
 
 
-class Report:
+class Report(Notebook):
     """One notebook, as these options would run it."""
 
     def __init__(self, source: Path, options: Options) -> None:
-        self.source, self.name, self.options = source, source.stem, options
-        read = notebook.read(source)
-        self.wanted = read.metadata.get("ratchet", {}).get("report", True)
-        self.defaults = notebook.defaults(read)
-        self.names = {name.lower(): name for name in self.defaults}
+        super().__init__(source)
+        self.name, self.options = source.stem, options
         self.fresh = options.fresh and "store" in self.defaults
 
     def obstacle(self) -> str | None:
@@ -60,37 +63,36 @@ class Report:
             return f"takes no {min(unknown).upper()}; it takes {known}"
         if "log" in self.names and "tasks" in given and "log" not in given:
             return "takes TASKS only together with LOG"
-        if "run_code" in self.names and (self.fresh or given) and not self.options.run_code:
+        draws_ours = (self.fresh or given) and "tasks" not in given
+        if "run_code" in self.defaults and draws_ours and not self.options.run_code:
             return "would run model-written code on new draws, which needs RUN_CODE=1"
         return None
 
-    def values(self) -> dict[str, Any]:
-        given = {self.names[name]: typed for name, typed in self.options.given.items()}
-        values = {
-            name: notebook.value_of(name, typed, self.defaults[name], NOTEBOOKS)
-            for name, typed in given.items()
-        }
+    def _values(self) -> dict[str, Any]:
+        values = self.values(self.options.given)
         if self.fresh and "store" not in values:
             values["store"] = os.path.relpath(LOCAL / "fresh" / self.name, NOTEBOOKS)
-        if "run_code" in self.defaults and self.options.run_code and (self.fresh or given):
+        if "run_code" in self.names and self.options.run_code and values:
             values["run_code"] = True
         return values
 
     def build(self) -> bool:
         """Whether the page in reports/ is now, or still, the one that this run makes."""
-        options, values = self.options, self.values()
+        options, values = self.options, self._values()
         # A page that is checked or shipped must not lean on draws that only this machine has.
         unshipped = BUILD / "unshipped" / self.name
         if options.check or options.ship:
             os.environ[NEW_DRAWS] = str(unshipped.resolve())
-        executed = notebook.execute(self.source, BUILD / self.source.name, values)
+        question, body, card, _ = self.run(values, BUILD / self.source.name)
         store = (self.defaults | values).get("store")
         draws = NOTEBOOKS / store if isinstance(store, str) and store else None
 
         words = [f"{name.upper()}={typed}" for name, typed in sorted(options.given.items())]
         words += ["FRESH=1"] * (self.fresh and not options.ship)
-        command = shlex.join(["make", f"report-{self.name}", *words])
-        page = Page(*notebook.render(executed, self.name), command)
+        shown = [word for word in words if word.partition("=")[0].lower() not in SECRET]
+        page = Page(
+            question, BACK + body, card, shlex.join(["make", f"report-{self.name}", *shown])
+        )
         path = REPORTS / f"{self.name}.html"
         if options.check:
             page.write(BUILD / path)
@@ -153,7 +155,7 @@ def _chosen(names: list[str], options: Options) -> list[Report]:
     if options.given and (options.ship or options.check):
         raise InputError("a shipped page comes from its notebook's own parameters; edit them there")
     found = [Report(sources[name], options) for name in names or sources]
-    found = [report for report in found if names or report.wanted]
+    found = [report for report in found if names or report.metadata.get("report", True)]
     if unknown := [n for n in options.given if not any(n in report.names for report in found)]:
         known = ", ".join(dict.fromkeys(name for report in found for name in report.names)).upper()
         raise InputError(f"unknown parameter {unknown[0].upper()}; choose from {known}")
@@ -197,7 +199,7 @@ def _options(check: bool) -> Options:
         if name.startswith(GIVEN) and value
     }
     fresh, run_code, ship = [
-        notebook.value_of(name, given.pop(name, "0"), False, NOTEBOOKS)
+        value_of(name, given.pop(name, "0"), False, NOTEBOOKS)
         for name in ("fresh", "run_code", "ship")
     ]
     return Options(given, fresh, run_code, ship, check)
@@ -207,7 +209,7 @@ def _built(report: Report) -> Built:
     """One that fails does not keep the others from being built."""
     try:
         return Built.CURRENT if report.build() else Built.OTHER
-    except RunError as error:
+    except (InputError, RunError) as error:
         _say(f"ratchet: {error}")
         return Built.FAILED
 
@@ -231,12 +233,12 @@ def _build_all(names: list[str], options: Options) -> int:
     failed = Built.FAILED in built.values()
     if not options.check:
         _write_indexes(options)
-        return 70 if failed else 0
+        return FAILED if failed else 0
     if not names and not _index(REPORTS).is_at(REPORTS / "index.html"):
         stale.append("index.html")
     if stale:
         _say(f"ratchet: stale pages or draws: {', '.join(stale)}; run `make reports SHIP=1`")
-    return 70 if failed else bool(stale)
+    return FAILED if failed else bool(stale)
 
 
 def main() -> int:
@@ -244,9 +246,8 @@ def main() -> int:
     parser.add_argument("names", nargs="*")
     parser.add_argument("--check", action="store_true", help="fail if a committed page is stale")
     typed = parser.parse_args()
-    os.environ.setdefault("JUPYTER_PREFER_ENV_PATH", "1")
     try:
         return _build_all(typed.names, _options(typed.check))
     except InputError as error:
         _say(f"ratchet: {error}")
-        return 64
+        return BAD_INPUT

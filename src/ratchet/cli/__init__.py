@@ -10,9 +10,17 @@ import sys
 from collections.abc import Sequence
 
 from ratchet.cli.parser import build_parser
-from ratchet.errors import InputError, RunError, printable
+from ratchet.errors import (
+    BAD_INPUT,
+    FAILED,
+    INTERRUPTED,
+    LEFT_TO_DO,
+    InputError,
+    RunError,
+    Unfinished,
+    printable,
+)
 
-BAD_INPUT, FAILED, INTERRUPTED = 64, 70, 130
 PRIVATE = ("--header", "--extra-body", "--b-extra-body")
 IN_AN_ENTRY = re.compile(rf"(\s['\"]?(?:{'|'.join(PRIVATE)})).*", re.DOTALL)
 """Of a cascade, whose flags are all one word."""
@@ -30,14 +38,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # a job that is asked to end writes its results, as after Ctrl-C
         signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        options = build_parser().parse_args(words)
+        parser, command_line = build_parser(), shlex.join(["ratchet", *_without_secrets(words)])
+        if words[:1] == ["report"]:
+            options, others = parser.parse_known_args(words)
+            from ratchet.cli.report import report
+
+            return report(options, others, command_line)
+        options = parser.parse_args(words)
         from ratchet.cli.running import execute
 
-        return execute(options, shlex.join(["ratchet", *_without_secrets(words)]))
+        return execute(options, command_line)
     except KeyboardInterrupt:
         return _fail("interrupted; with a store, the same command resumes", INTERRUPTED)
     except InputError as error:
         return _fail(str(error), BAD_INPUT)
+    except Unfinished as error:
+        return _fail(str(error), LEFT_TO_DO)
     except (RunError, OSError) as error:
         return _fail(str(error), FAILED)
     except Exception as error:

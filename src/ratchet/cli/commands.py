@@ -37,7 +37,6 @@ from ratchet.runtime.user_code import load_object
 from ratchet.sampler.ranking import can_rank
 from ratchet.sampler.tree_model import TreeModel
 from ratchet.search import limits
-from ratchet.studies.ablation.own_parts import PARTS
 from ratchet.tasks import is_family
 
 LIMITS = " ".join(limits.LIMITS)
@@ -215,24 +214,15 @@ def _advise(options: Namespace, _: Executor | None) -> Any:
     return rt.advise(rt.run(model, tasks, arms, **settings), **prices)
 
 
-def _recurrence(options: Namespace, _: Executor | None) -> Result:
-    tasks, layers = tasks_of(options), options.layers and (options.layers[0] - 1, options.layers[1])
-    return rt.recurrence(model_of(options), tasks, passes=options.passes, layers=layers)
-
-
 def _ablate(options: Namespace, _: Executor | None) -> Result:
-    if ":" in (options.conditions or ""):
-        found = load_object(options.conditions)
-        found = found() if callable(found) else found
-        return rt.scorecard(found if isinstance(found, Iterable) else [found])
-    model = model_of(options) if options.model or options.server else None
-    conditions = options.conditions or tuple(PARTS)
-    return rt.ablate(model, conditions, **_pick(options, "limit seeds seed"))
-
-
-def _capability(options: Namespace, executor: Executor | None) -> Result:
-    settings = _pick(options, "history_turns window limit seeds seed")
-    return rt.capability(model_of(options), executor=executor, **settings)
+    if ":" not in (options.conditions or ""):
+        raise InputError(
+            "give your parts as --conditions file.py:name; for ratchet's own parts, run "
+            "`ratchet report ablation`"
+        )
+    found = load_object(options.conditions)
+    found = found() if callable(found) else found
+    return rt.scorecard(found if isinstance(found, Iterable) else [found])
 
 
 COMMANDS: dict[str, Command] = {
@@ -241,15 +231,11 @@ COMMANDS: dict[str, Command] = {
     "check": _live(rt.check, "draws calls seeds labelled"),
     "peakedness": _live(rt.peakedness, "draws seed predict"),
     "distribution": _live(rt.distribution, "mass positions temperatures"),
-    "commitment": _live(rt.commitment, "draws arms channels seeds seed margin"),
     "forecast": _forecast,
     "ab": _ab,
-    "theorem": lambda o, _: rt.theorem(o.correct, o.wrong, calls=o.calls, seed=o.seed),
     "replay": _replay,
     "advise": _advise,
     "calibrate": _calibrate,
     "compare": lambda o, _: rt.compare(o.a, o.b, arms=o.arms, no_worse=o.no_worse),
-    "recurrence": _recurrence,
     "ablate": _ablate,
-    "capability": _capability,
 }

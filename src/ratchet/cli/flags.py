@@ -29,12 +29,6 @@ def numbers(text: str) -> list[float]:
     return [float(part) for part in text.split(",") if part.strip()]
 
 
-def prices(text: str) -> list[float] | dict[str, float]:
-    """Read numbers in order, as in 3,15, or by name, as in input=3,output=15,cached=0.3."""
-    named = (part.split("=") for part in text.split(","))
-    return {name.strip(): float(price) for name, price in named} if "=" in text else numbers(text)
-
-
 def json_object(text: str) -> dict[str, Any]:
     try:
         value = json.loads(text)
@@ -59,11 +53,9 @@ def add_count(parser: Any, flag: str, default: int | None, meaning: str) -> None
     add(parser, f"{flag} N", meaning, type=count, default=default)
 
 
-def add_model(parser: argparse.ArgumentParser, optional: bool = False) -> None:
-    default = None if optional else MODEL
+def add_model(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("model")
-    add(group, "--model NAME", f"a hub name, a folder, or a server's model (default {default})")
-    parser.set_defaults(default_model=default)
+    add(group, "--model NAME", f"a hub name, a folder, or a server's model (default {MODEL})")
     add(group, "--revision", "a branch, tag or commit on the hub")
     add(group, "--system TEXT", "the system prompt")
     add(group, "--chat-template FILE", "a Jinja template, or 'none' for plain completion")
@@ -78,7 +70,6 @@ def add_model(parser: argparse.ArgumentParser, optional: bool = False) -> None:
         group,
         "--prices IN,OUT",
         "of a million tokens; or input=3,output=15,cached=0.3,cache_write=3.75",
-        type=prices,
     )
     add(group, "--seed", type=int, default=0)
     add(group, "--store DIR", "where draws are kept", default=STORE)
@@ -192,7 +183,7 @@ def add_tasks(
     add(group, "--step REF", "file.py:function that checks a partial reply")
     add(group, "--judge-server URL", "the judge's own server")
     add(group, "--judge-api-key-env NAME", "the variable with its key")
-    add(group, "--judge-prices IN,OUT", "as --prices, for the judge", type=prices)
+    add(group, "--judge-prices IN,OUT", "as --prices, for the judge")
     add(
         group,
         "--refutes",
@@ -308,7 +299,7 @@ def add_run(parser: argparse.ArgumentParser) -> None:
     add(
         parser,
         "--policy",
-        "best-first, commonest, tree, rejection, likeliest, iid, iid-cached, prompt, refine, "
+        "best-first, commonest, tree, rejection, iid, iid-cached, prompt, refine, "
         "stepwise, reward-first, surest, vote, adaptive-vote, field-vote, best, "
         "weighted-vote or "
         "file.py:function (default tree, or best-first with --total-calls or --review; "
@@ -344,7 +335,7 @@ def add_other_side(parser: argparse.ArgumentParser) -> None:
     add(group, "--b-server URL", "or 'none' for a local model")
     add(group, "--b-api-key-env NAME")
     add(group, "--b-extra-body JSON", type=json_object)
-    add(group, "--b-prices IN,OUT", type=prices)
+    add(group, "--b-prices IN,OUT")
     add(group, "--b-system TEXT")
     add(group, "--b-temperature T", type=float)
     add(group, "--b-policy POLICY")

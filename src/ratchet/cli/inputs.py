@@ -20,10 +20,11 @@ from ratchet.logs.log import Log, read_log
 from ratchet.models.cascade import Cascade
 from ratchet.models.loading import load
 from ratchet.models.server.branches import ServerModel
+from ratchet.models.server.credentials import key_in
 from ratchet.records import read_rows
 from ratchet.records.row import LIKE_THOUSANDS, Row
 from ratchet.records.text import NoHeader
-from ratchet.runtime.user_code import load_object
+from ratchet.runtime.user_code import load_function
 from ratchet.tasks.files import ROLES
 from ratchet.tasks.task import Task
 from ratchet.verifiers import Command, Costly, Fallible, Judge, Parallel, Review, Sandbox, UnitTests
@@ -93,22 +94,13 @@ def _one_model(options: Namespace) -> Model:
     names = "revision system temperature top_p top_k min_p max_tokens thinking prices store"
     names += " server concurrency extra_body continue_prefill"
     return load(
-        options.model or options.default_model,
+        options.model or flags.MODEL,
         chat_template=template,
         timeout=options.request_timeout,
         **credentials(options),
         stop=options.stop and [stop.replace("\\n", "\n") for stop in options.stop],
         **{name: getattr(options, name) for name in names.split()},
     )
-
-
-def key_in(variable: str | None) -> str | None:
-    """A key is never typed as a flag, since a report quotes its command line."""
-    if variable is not None and not os.environ.get(variable, "").strip():
-        raise InputError(
-            "a key's flag takes the name of a variable that is set, not the key itself"
-        )
-    return variable and os.environ[variable]
 
 
 def credentials(options: Namespace) -> dict[str, Any]:
@@ -250,21 +242,14 @@ def _automatic_verifier(options: Namespace) -> Verifier | None:
     if options.timeout is not None:
         cure = "give it a limit of its own, or use --verifier-command"
         raise InputError(f"--timeout cannot stop a Python function; {cure}")
-    function = _function(options.verifier)
+    function = load_function(options.verifier)
     return Parallel(function, options.workers) if options.workers else function
 
 
 def side_checks_of(options: Namespace) -> dict[str, Any]:
     """The reward and the step checker, of those that are given."""
     names = "reward", "step"
-    return {name: _function(given) for name in names if (given := getattr(options, name))}
-
-
-def _function(reference: str) -> Verifier:
-    function: Verifier = load_object(reference)
-    if not callable(function):
-        raise InputError(f"{reference} is not a function")
-    return function
+    return {name: load_function(given) for name in names if (given := getattr(options, name))}
 
 
 def tasks_of(options: Namespace) -> list[Task]:
@@ -436,4 +421,4 @@ def logs_in(typed: Sequence[str], options: Namespace) -> list[Log]:
 
 def _add_log_flags(parser: Parser) -> None:
     flags.add_log(parser)
-    parser.add_argument("--prices", type=flags.prices)
+    parser.add_argument("--prices")

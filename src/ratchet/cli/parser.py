@@ -9,14 +9,21 @@ from ratchet.cli.flags import add
 from ratchet.errors import InputError
 
 EPILOG = """examples:
+  ratchet report pilot --model NAME --server URL --tasks tasks.csv
   ratchet solve --tasks multiplication:3x1 --limit 3
   ratchet check --tasks tasks.csv --verifier checks.py:verify
   ratchet ab --tasks tasks.csv --html ab.html
   ratchet replay samples.jsonl
 
-exit status: 0 SUPPORTED, 1 REFUTED, 2 INCONCLUSIVE (ab, versus, commitment, compare,
-capability); 1 also for a rate that calibrate cannot certify; 64 bad usage or input; 70 a failed
-run; 75 work is left, for a total or a review. `ratchet COMMAND --help` has more."""
+exit status: 0 SUPPORTED, 1 REFUTED, 2 INCONCLUSIVE (report, ab, versus, compare); 1 also for
+a rate that calibrate cannot certify; 64 bad usage or input; 70 a failed run; 75 work is left, for
+a total or a review. `ratchet COMMAND --help` has more."""
+
+REPORT = """Run a notebook, write NAME.html, and print its headline. NAME is a shipped notebook,
+or a file that ends in .ipynb. Each of the notebook's parameters is a flag.
+
+example:
+  ratchet report pilot --model NAME --server URL --api-key-env KEY --prices 1,4 --tasks tasks.csv"""
 
 MODELS = "models, with any of their flags: 'big --server URL --prices 1,4'"
 LOGS = "logs, with any of their flags: 'big.jsonl --prices 1,4'"
@@ -40,6 +47,16 @@ def build_parser() -> argparse.ArgumentParser:
     )
     root.add_argument("--version", action="version", version=f"ratchet {__version__}")
     commands = root.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    report: Parser = commands.add_parser(
+        "report",
+        help="run a notebook on your model and tasks, and write its page",
+        description=REPORT,
+        usage="ratchet report NAME [--PARAMETER VALUE …]",
+    )
+    add(report, "--list", "name the notebooks, or one's parameters", action="store_true")
+    add(report, "--copy", "put the notebook in this folder, for you to edit", action="store_true")
+    add(report, "--html FILE", "where the page is written (default NAME.html)")
 
     def command(name: str, summary: str, example: str, cluster: bool = False) -> Parser:
         parser: Parser = commands.add_parser(
@@ -153,32 +170,11 @@ def build_parser() -> argparse.ArgumentParser:
         parser,
         "--arms A,B",
         "policies, file.py:function, iid-tuned, or with a setting: iid@1.2, iid@turns "
-        "(default: iid, iid-cached, prompt, rejection, tree, likeliest, best-first and vote)",
+        "(default: iid, iid-cached, prompt, rejection, tree, best-first and vote)",
     )
     flags.add_treatment(parser)
     flags.add_cascade(parser, MODELS)
     flags.add_run_files(parser)
-
-    parser = command(
-        "theorem",
-        "compute exact success on known distributions",
-        "--correct 0.05 --wrong 0.7,0.25 --calls 8",
-    )
-    add(
-        parser,
-        "--correct P",
-        "the right answer's mass (default: sweep many distributions)",
-        type=float,
-    )
-    add(
-        parser,
-        "--wrong P,P",
-        "wrong answers' masses; any rest never repeats",
-        type=flags.numbers,
-        default=[],
-    )
-    flags.add_count(parser, "--calls", 8, "verifier calls; a sweep goes up to twice as many")
-    add(parser, "--seed", "for the random shapes", type=int, default=0)
 
     parser = command(
         "replay",
@@ -189,7 +185,7 @@ def build_parser() -> argparse.ArgumentParser:
     for name in ("calls", "pool", "sure", "lead"):
         flags.add_limit(parser, name)
     flags.add_cascade(parser, LOGS)
-    add(parser, "--prices IN,OUT", "of a million tokens", type=flags.prices)
+    add(parser, "--prices IN,OUT", "of a million tokens")
     flags.add_total_calls(parser)
     add(
         parser,
@@ -251,58 +247,9 @@ def build_parser() -> argparse.ArgumentParser:
     add(parser, "--arms A,B", "which arms, where saved runs have several")
     flags.add_gate(parser)
 
-    parser = live(
-        "commitment",
-        "test the commitment ratchet against its controls",
-        "--tasks tasks.jsonl --draws 8",
-        80,
-    )
-    flags.add_count(parser, "--draws", 8, "passes for each task")
-    flags.add_count(parser, "--seeds", 1, "episodes for each task and arm")
-    add(
-        parser,
-        "--arms A,B",
-        default="real,vanilla,depth_only,shuffle,random,oracle,swapped,delayed,exclusion_only",
-    )
-    add(parser, "--channels A,B", default="enforce,prompt")
-    add(parser, "--margin", "within which two arms match", type=float, default=0.05)
-
-    parser = live(
-        "recurrence",
-        "feed a block of layers its own output",
-        "--passes 8 --layers 15 18",
-        24,
-        cluster=False,
-    )
-    flags.add_count(parser, "--passes", 8, "the most passes")
-    add(
-        parser,
-        "--layers",
-        "counted from 1 (default: the middle four)",
-        type=flags.count,
-        nargs=2,
-        metavar=("FIRST", "LAST"),
-    )
-
     parser = command(
-        "ablate", "show which parts earn their place", "--conditions substrate,verifier"
+        "ablate", "show which parts of your system earn their place", "--conditions parts.py:parts"
     )
-    add(parser, "--list", "name the conditions, and stop", action="store_true")
-    add(parser, "--conditions A,B", "names, or file.py:name for your own (default: all)")
+    add(parser, "--conditions FILE.py:NAME", "your rt.Lesion, or a list of them")
     add(parser, "--out FILE", "where the JSON is written", default="ablation.json")
-    flags.add_count(parser, "--limit", 96, "tasks for each condition that uses a model")
-    flags.add_count(parser, "--seeds", 2, "searches for each task and arm")
-    flags.add_model(parser, optional=True)
-
-    parser = command(
-        "capability",
-        "test retrieval against keeping the latest turns",
-        "--history-turns 40 --window 8",
-        cluster=True,
-    )
-    flags.add_count(parser, "--history-turns", 40, "turns in each conversation")
-    flags.add_count(parser, "--window", 8, "turns that an arm may see")
-    flags.add_count(parser, "--limit", 48, "tasks; at least 40")
-    flags.add_count(parser, "--seeds", 4, "answers for each task and arm")
-    flags.add_model(parser)
     return root

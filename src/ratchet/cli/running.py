@@ -21,12 +21,11 @@ from ratchet.confidence.calibration import Calibration
 from ratchet.display.labels import labels
 from ratchet.display.result import Result
 from ratchet.display.tables import cells, layout_of
-from ratchet.errors import InputError, RunError, printable
+from ratchet.errors import LEFT_TO_DO, STATUS, InputError, RunError, printable
 from ratchet.experiment.runs import Runs
 from ratchet.records.writing import replacing, runs_as_formula
 from ratchet.search.stops import UNFINISHED
 from ratchet.stats.comparison import Comparison
-from ratchet.studies.ablation.own_parts import PARTS
 
 # Results as terminal text, JSON and CSV. A model's text stays text in each.
 
@@ -111,20 +110,9 @@ def show(text: str) -> None:
 
 # Runs a command, writes its files, and gives its exit status.
 
-STATUS = {"SUPPORTED": 0, "REFUTED": 1, "INCONCLUSIVE": 2}
-LEFT_TO_DO = 75
-JUDGED = ("ab", "versus", "commitment", "compare", "capability")
+JUDGED = ("ab", "versus", "compare")
 INPUTS = "tasks log verdicts inputs a b review stakes sure schema tools"
 SEARCHING = ("solve", "versus", "ab")
-
-
-def _conditions(in_json: bool) -> str:
-    listed, lines = [], []
-    for name, (what, _, metric, wiring_metric, _) in PARTS.items():
-        needs_model = not wiring_metric
-        listed.append({"name": name, "part": what, "metric": metric, "needs_model": needs_model})
-        lines.append(f"{name:<20} {what}: {metric}" + (" (needs a model)" if needs_model else ""))
-    return as_json({"conditions": listed}) if in_json else "\n".join(lines)
 
 
 def _paths(options: Namespace, *flags: str) -> dict[str, Path]:
@@ -191,9 +179,6 @@ def _has_work_left(runs: Runs, command: str) -> bool:
 
 
 def execute(options: Namespace, command_line: str) -> int:
-    if getattr(options, "list", False):
-        show(_conditions(options.json))
-        return 0
     if getattr(options, "review", None) and options.command not in SEARCHING:
         raise InputError(f"--review works with {', '.join(SEARCHING)}, which can wait for a person")
     files = _output_files(options)

@@ -7,14 +7,12 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property, partial
-from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
 from ratchet.comparing.exclusion import LOW_COMPLIANCE, ExclusionStudy, roles
-from ratchet.display.result import Tables, records
-from ratchet.display.tables import RATE, table
+from ratchet.display.result import records
 from ratchet.distributions.counting import count_answers, enumerate_answers
 from ratchet.distributions.forecast import Forecast
 from ratchet.distributions.prediction import ClosedForm, closed_form, predict
@@ -27,7 +25,7 @@ from ratchet.experiment.sharing import Stakes
 from ratchet.experiment.workers import map_tasks
 from ratchet.models.function import Generate, as_model
 from ratchet.policies import iid
-from ratchet.policies.choosing import BUILT_IN, can_run
+from ratchet.policies.choosing import can_run
 from ratchet.rounding import steady
 from ratchet.runtime.jobs import gather
 from ratchet.sampler.tree_model import TreeModel
@@ -93,7 +91,7 @@ def middle_band(pilot: pd.DataFrame) -> str:
 
 # The study.
 
-ARMS = ("iid", "iid-cached", "prompt", "rejection", "tree", "likeliest", "best-first", "vote")
+ARMS = ("iid", "iid-cached", "prompt", "rejection", "tree", "best-first", "vote")
 TUNED = "iid-tuned"
 logger = logging.getLogger("ratchet")
 
@@ -134,32 +132,6 @@ class AB(ExclusionStudy):
         columns = ["arm", "forecast", "low", "high", "at_most", "observed", "agrees", "cause"]
         return pd.DataFrame(rows, columns=columns)
 
-    @property
-    def tables(self) -> Tables:
-        found = super().tables
-        if self.calibration is not None:
-            columns = {
-                "arm": "{arm}",
-                "forecast (sampling error)": "{forecast:.1%} ({low:.1%} to {high:.1%})",
-                "observed": "{observed:.1%}",
-                "agrees": "{agrees}",
-                "if all unexplored mass is right": "{at_most:.1%}",
-                "why not": "{cause}",
-            }
-            found["forecast"] = table(
-                self.calibration, "Forecast beside outcome", columns, detail=True
-            )
-        if self.pilot is not None:
-            columns = {
-                "kind of task": "{band}",
-                "temperature": "{temperature:g}",
-                "calls": "{calls}",
-                "tasks": "{tasks}",
-                "iid solves (95% interval)": RATE,
-            }
-            found["pilot"] = table(self.pilot, "The pilot, on other tasks", columns, detail=True)
-        return found
-
     def to_dict(self) -> dict[str, Any]:
         tables = {"forecast": self.calibration, "pilot": self.pilot}
         return super().to_dict() | {n: None if t is None else records(t) for n, t in tables.items()}
@@ -177,14 +149,6 @@ def _cause(form: ClosedForm | None, arm: Mapping[str, Any], within_bound: bool) 
     if within_bound:
         return "support: right answers may lie in the unexplored mass"
     return "no premise failed; chance does this to 1 arm in 20"
-
-
-class _Foreseen(NamedTuple):
-    """What is worked out for a task beside its searches."""
-
-    forecasts: list[pd.DataFrame]
-    prompt_tokens: int
-    reply_tokens: int
 
 
 @takes_limits
@@ -207,16 +171,16 @@ def ab(
 ) -> AB:
     """Does exclusion solve more tasks than best-of-N, at the same number of verifier calls?
 
-    `arms` are as in `rt.run`: by default iid, iid-cached, prompt, rejection, tree, likeliest,
+    `arms` are as in `rt.run`: by default iid, iid-cached, prompt, rejection, tree,
     best-first and vote, as far as the model allows. `treatment` names the one that carries the
     verdict: by default the first that has a policy of your own, or else the first of tree,
-    rejection, likeliest, prompt, best-first, commonest, reward-first, stepwise and refine.
+    rejection, prompt, best-first, commonest, reward-first, stepwise and refine.
 
     `tasks` may name a file or a family; plain "multiplication" lets a pilot pick the digits. The
     arm "iid-tuned" is i.i.d. at the best temperature on `pilot` tasks: a family's own pilot tasks,
     or else the first fifth of `tasks`, which are then left out. A family's pilot has a fifth of
-    `limit`, from 4 to 32 tasks. Exact forecasts are made if `likeliest` runs, which walks the same
-    tree, unless `forecast` says otherwise.
+    `limit`, from 4 to 32 tasks. `forecast` says whether to make exact forecasts too. By default
+    they are made for the default arms on a local model.
 
     With `total_calls` and any `stakes`, as in `rt.run`, the default arms are iid in turns, and then
     best-first, or commonest where the model cannot rank, by chance and in turns. The first of those
@@ -224,8 +188,10 @@ def ab(
     """
     require_positive(seeds=seeds, limit=limit)
     model, calls = as_model(model), Budget.of(**limits).calls
+    if forecast is None:
+        forecast = arms is None and not total_calls and isinstance(model, TreeModel)
     if arms is None and total_calls:
-        ranking = "best-first" if can_run(BUILT_IN["best-first"], model) else "commonest"
+        ranking = "best-first" if can_run("best-first", model) else "commonest"
         arms = ["iid@turns", ranking, f"{ranking}@turns"]
     named, tuned = _arms(model, arms)
     untuned = Experiment(model, named, None, total_calls, **limits)
@@ -251,31 +217,22 @@ def ab(
         named |= dict.fromkeys(tuned, Arm(iid, temperature=best))
 
     experiment = Experiment(model, named, None, total_calls, stakes, **limits)
-    plans = list(experiment.plans.values())
-    foreseen = _foreseeable(plans, listed, forecast)
-    beside = partial(_foresee, plans=plans, foreseen=foreseen, seed=seed)
-    runs, found = experiment.run_beside(beside, listed, seeds_from(seed, seeds), executor)
+    runs = experiment.run(listed, seeds_from(seed, seeds), executor)
     _check_sampling(runs)
 
     setup = runs.setup
     setup |= roles(experiment.plans, treatment, smallest) | {"source": source}
     if tuned:
         setup["tuned temperature"] = best
-    if all(each.prompt_tokens for each in found):
-        setup["prompt tokens"] = round(fmean(each.prompt_tokens for each in found), 1)
-        setup["reply tokens"] = round(fmean(each.reply_tokens for each in found), 1)
-    forecasts = [frame for each in found for frame in each.forecasts]
-    foreseen_rates = (
-        Forecast(pd.concat(forecasts, ignore_index=True), True, setup) if forecasts else None
-    )
+    foreseen = _forecast(experiment, listed, setup, executor) if forecast else None
     pilots = pd.concat(measured).drop_duplicates(SETTINGS, ignore_index=True) if measured else None
-    return AB(runs, setup, experiment.plans, runs, foreseen_rates, pilots)
+    return AB(runs, setup, experiment.plans, runs, foreseen, pilots)
 
 
 def _arms(model: Model, arms: Arms | None) -> tuple[dict[str, Arm], list[str]]:
     """The arms by name, and the names of those whose temperature a pilot is to choose."""
     if arms is None:
-        arms = [name for name in ARMS if can_run(BUILT_IN[name], model)]
+        arms = [name for name in ARMS if can_run(name, model)]
     named = named_arms(arms)
     tuned = [name for name, arm in named.items() if arm == Arm(TUNED)]
     return named | dict.fromkeys(tuned, Arm(iid, temperature=model.sampling.temperature)), tuned
@@ -291,38 +248,30 @@ def _hold_out(pilot: Sequence[Task] | None, tasks: list[Task]) -> tuple[Sequence
     return pilot, tasks
 
 
-def _foreseeable(plans: list[Plan], tasks: list[Task], asked: bool | None) -> list[str]:
-    """The arms to forecast: a closed form, on the task's own prompt, with a sound verifier."""
-    if not (any(plan.policy.walks for plan in plans) if asked is None else asked):
-        return []
-    simple = [p for p in plans if p.budget.is_plain and not p.total_calls]
-    known = [p.name for p in simple if closed_form(p.policy) and not p.steered]
-    arms = known if all(task.gradable for task in tasks) else []
-    if asked and not arms:
-        logger.warning("no forecast: it needs gold answers, a built-in policy and a plain budget")
-    return arms
+def _forecast(
+    experiment: Experiment, tasks: list[Task], setup: dict[str, Any], executor: Executor | None
+) -> Forecast | None:
+    """Forecast the arms that have a closed form, on the task's own prompt and verifier."""
+    plans = [p for p in experiment.plans.values() if closed_form(p.policy) and not p.steered]
+    plans = [p for p in plans if p.budget.is_plain and not p.total_calls]
+    if not (plans and all(task.gradable for task in tasks)):
+        return None
+    models = [experiment.models[p.name] for p in plans]
+    by_task = map_tasks(partial(_predictions, plans=plans), models, tasks, "forecasts", executor)
+    frames = [frame for each in by_task for frame in each]
+    return Forecast(pd.concat(frames, ignore_index=True), True, setup) if frames else None
 
 
-async def _foresee(
-    task: Task, *models: Model, plans: list[Plan], foreseen: list[str], seed: int
-) -> _Foreseen:
-    every_arm = list(zip(plans, models, strict=True))
-    arms = [(p, model) for p, model in every_arm if p.name in foreseen]
-    sources = {(model.origin, model.sampling): model for _, model in arms}
-    _, typical = min(every_arm, key=lambda arm: not arm[0].plain)
+async def _predictions(task: Task, *models: Model, plans: list[Plan]) -> list[pd.DataFrame]:
+    """Return each arm's forecast on one task. Arms with the same model share one distribution."""
+    distinct = dict.fromkeys(models)
     try:
-        found = await gather(enumerate_answers(model, task, None) for model in sources.values())
-        exact = dict(zip(sources, found, strict=True))
-        forecasts = [
-            predict(exact[model.origin, model.sampling], p.policy, p.budget).assign(arm=p.name)
-            for p, model in arms
-        ]
-        if not isinstance(typical, TreeModel):
-            return _Foreseen(forecasts, 0, 0)
-        first = await typical.draw(typical.query(task), seed, 0)
+        found = await gather(enumerate_answers(model, task, None) for model in distinct)
     except PromptRefused:  # the task's searches report it
-        return _Foreseen([], 0, 0)
-    return _Foreseen(forecasts, len(first.prompt_tokens), len(first.tokens))
+        return []
+    exact = dict(zip(distinct, found, strict=True))
+    arms = zip(plans, models, strict=True)
+    return [predict(exact[model], p.policy, p.budget).assign(arm=p.name) for p, model in arms]
 
 
 def _check_sampling(runs: Runs) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ratchet.answers.key import WITHHELD
 from ratchet.display.browser import Searches
-from ratchet.display.result import Charts, Result, Tables, drawn, records, records_by_arm
+from ratchet.display.result import Charts, Result, Tables, records, records_by_arm
 from ratchet.display.tables import fill, table
 from ratchet.errors import InputError
 from ratchet.experiment.compared import Compared, design, spent
@@ -20,7 +20,6 @@ from ratchet.policies import (
     commonest,
     iid,
     iid_cached,
-    likeliest,
     prompt,
     refine,
     rejection,
@@ -32,13 +31,13 @@ from ratchet.policies.choosing import BUILT_IN, policy_of
 from ratchet.rounding import steady
 from ratchet.search.loop import PolicyFunction
 from ratchet.search.stops import OUT_OF_DRAWS
-from ratchet.stats.choosing import frontier, frontier_chart, frontier_table
+from ratchet.stats.choosing import frontier, frontier_table
 from ratchet.stats.comparison import INCONCLUSIVE, SUPPORTED, Comparison, answer
 
 BASELINES = (iid, iid_cached)
-EXCLUDING = (tree, rejection, likeliest, prompt)
+EXCLUDING = (tree, rejection, prompt)
 TREATMENTS = (*EXCLUDING, best_first, commonest, reward_first, stepwise, refine)
-RANKING = (best_first, likeliest, commonest)
+RANKING = (best_first, commonest)
 LOW_COMPLIANCE, LOW_HEADROOM = 0.9, 0.05
 NO_ANSWER = ["truncated", "unanswered", "errors", *WITHHELD]
 
@@ -67,7 +66,7 @@ def roles(plans: Mapping[str, Plan], treatment: str | None, smallest: float) -> 
     others = [(arm, baseline) for arm in plans if arm not in (baseline, treatment, *alike)]
     if treatment:
         others += [(treatment, arm) for arm in running(iid) if arm not in (baseline, treatment)]
-        rivals = running(*RANKING) if by_chance else running(likeliest, best_first)
+        rivals = running(*RANKING) if by_chance else running(best_first)
         pairs = [(treatment, arm) if by_chance else (arm, treatment) for arm in rivals]
         others += [(a, b) for a, b in pairs if a != b]
     return design(treatment, baseline, others, smallest)
@@ -261,8 +260,7 @@ class ExclusionStudy(Result):
 
     @property
     def charts(self) -> Charts:
-        found = {name: chart for name, chart in self.outcomes.charts.items() if name != "rates"}
-        return drawn(found | {"frontier": frontier_chart(self._priced)})
+        return {name: chart for name, chart in self.outcomes.charts.items() if name != "rates"}
 
     def to_dict(self) -> dict[str, Any]:
         return self.outcomes.to_dict() | {

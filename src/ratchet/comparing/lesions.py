@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
@@ -28,16 +28,6 @@ from ratchet.verifiers.verdict import takes_task
 ASYNC_WIDTH = 8
 ARMS = ("intact", "lesioned")
 COLUMNS = ["task", "arm", "repeat", "score", "error"]
-
-
-class Scores(NamedTuple):
-    """What a condition measured: each task's score with the part and without it."""
-
-    intact: Mapping[str, float]
-    lesioned: Mapping[str, float]
-    notes: str = ""
-    budgets: tuple[float, float] | None = None
-    attempts: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True)
@@ -82,22 +72,17 @@ class _Made(NamedTuple):
     attempt: _Attempt
 
 
-class Bench:
+class _Bench:
     """Measures lesions. Those with the same intact function and tasks share its attempts."""
 
     def __init__(self) -> None:
         self._intact: dict[tuple[str, int], list[_Made]] = {}
         """By the task's label and the repeat."""
 
-    def measure(self, lesion: Lesion) -> Scores:
-        if lesion.budgets and lesion.budgets[0] != lesion.budgets[1]:  # void, so nothing is paid
-            return Scores({}, {}, budgets=lesion.budgets)
+    def attempts(self, lesion: Lesion) -> pd.DataFrame:
         rows = [row for arm in ARMS for row in run(self._rows(lesion, arm))]
         attempts = pd.DataFrame(rows, columns=COLUMNS)
-        notes = _failures(attempts)
-        attempts["score"] = attempts["score"].fillna(min(0, attempts["score"].min()))
-        intact, lesioned = (_means(attempts[attempts["arm"] == arm]) for arm in ARMS)
-        return Scores(intact, lesioned, notes, lesion.budgets, attempts)
+        return attempts.fillna({"score": min(0, attempts["score"].min())})
 
     async def _rows(self, lesion: Lesion, arm: str) -> list[tuple[Any, ...]]:
         function = getattr(lesion, arm)
@@ -166,10 +151,9 @@ def _failures(attempts: pd.DataFrame) -> str:
     return "; ".join(notes)
 
 
-def _means(attempts: pd.DataFrame) -> dict[str, float]:
-    return {
-        str(task): fmean(scores) for task, scores in attempts.groupby("task", sort=False)["score"]
-    }
+def _means(attempts: pd.DataFrame, arm: str) -> dict[str, float]:
+    by_task = attempts[attempts["arm"] == arm].groupby("task", sort=False)["score"]
+    return {str(task): fmean(scores) for task, scores in by_task}
 
 
 # The scorecard.
@@ -185,41 +169,25 @@ HELPS = "shown to help solve tasks"
 
 
 @dataclass(frozen=True)
-class Condition:
-    """A measurement, with the facts about it that are declared before it runs."""
-
-    name: str
-    metric: str
-    measure: Callable[[], Scores] | None
-    """None where the condition is deferred, and `command` then says how to run it."""
-    task_success: bool = False
-    wired: bool = False
-    command: str = ""
-    built_in: str = ""
-    """Why the tasks or the baseline guarantee a gain, if they do. That makes it a wiring check."""
-    about: str = ""
-    """What the part is."""
-
-
-@dataclass(frozen=True)
 class Measured:
     name: str
     metric: str
     unmeasured: str | None = None
-    """Why there is no number: deferred, failed or void."""
+    """Why there is no number: failed or void."""
     comparison: Comparison | None = None
     inference: str | None = None
     notes: str = ""
-    scores: Scores | None = field(default=None, repr=False, compare=False)
-    built_in: bool = False
-    about: str = ""
+    attempts: pd.DataFrame | None = field(default=None, repr=False, compare=False)
+    """A row for each task, arm and repeat, with its score and any error."""
 
     @property
     def by_task(self) -> pd.DataFrame:
         """Each task's mean score in both arms, and how many of its attempts raised."""
-        intact, lesioned, _, _, attempts = self.scores or Scores({}, {})
-        errors = {} if attempts is None else attempts.groupby("task")["error"].count().to_dict()
-        rows = [(task, intact[task], lesioned[task], errors.get(task, 0)) for task in intact]
+        rows = []
+        if self.comparison and self.attempts is not None:
+            intact, lesioned = (side.scores for side in self.comparison.sides)
+            errors = self.attempts.groupby("task")["error"].count()
+            rows = [(task, intact[task], lesioned[task], errors[task]) for task in intact]
         return pd.DataFrame(rows, columns=["task", "intact", "lesioned", "errors"])
 
     @property
@@ -227,11 +195,6 @@ class Measured:
         """The rows of `by_task` on which the arms differ."""
         found, tasks = self.comparison, self.by_task
         return tasks[tasks["task"].isin([*found.gained, *found.lost] if found else [])]
-
-    @property
-    def attempts(self) -> pd.DataFrame | None:
-        """For a `Lesion`, a row for each task, arm and repeat, with its score and any error."""
-        return self.scores.attempts if self.scores else None
 
     @property
     def finding(self) -> str:
@@ -268,8 +231,6 @@ class Measured:
             "finding": self.finding,
             "inference": self.inference,
             **{key: getattr(self.comparison, name, None) for key, name in numbers.items()},
-            "built_in": self.built_in,
-            "about": self.about,
             "metric": self.metric,
             "notes": self.notes,
         }
@@ -289,13 +250,9 @@ class Scorecard(Result):
         return {row.name: row for row in self.rows}[name]
 
     @property
-    def ran(self) -> list[Measured]:
-        return [row for row in self.rows if row.finding != "deferred"]
-
-    @property
     def all_load_bearing(self) -> bool:
-        """False if nothing ran, since then nothing was shown."""
-        return {row.finding for row in self.ran} == {"load-bearing"}
+        """Whether every part is."""
+        return {row.finding for row in self.rows} == {"load-bearing"}
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -327,19 +284,13 @@ class Scorecard(Result):
             "intact": "{intact:.3f}",
             "lesioned": "{lesioned:.3f}",
             "difference (95% interval)": "{delta:+.3f} ({low:+.3f} to {high:+.3f})",
-            "class": lambda row: row["inference"] + (": gain built in" if row["built_in"] else ""),
+            "class": "{inference}",
+            "notes": "{notes}",
         }
         note = (
             "A part is load-bearing if its interval lies above zero, after Holm's adjustment, and "
             "not load-bearing if a useful gain is ruled out. Otherwise it is unresolved."
         )
-        scores = {
-            "part": "{name}",
-            "what it is": "{about}",
-            "score": "{metric}",
-            "notes": "{notes}",
-        }
-        scores = {heading: form for heading, form in scores.items() if self.frame[form[1:-1]].any()}
         flipped = pd.concat(row.flipped.assign(name=row.name) for row in self.rows)
         flips = {
             "part": "{name}",
@@ -349,10 +300,7 @@ class Scorecard(Result):
         }
         flips |= {"attempts that raised": "{errors}"} if flipped["errors"].any() else {}
         return {
-            "scorecard": table(self.frame, "The scorecard", columns, note=note),
-            "scores": table(
-                self.frame, "What each score is, and what it cost", scores, prose=list(scores)[1:]
-            ),
+            "scorecard": table(self.frame, "The scorecard", columns, note=note, prose=["notes"]),
             "flips": table(flipped, "Flipped tasks", flips, detail=True),
         }
 
@@ -362,7 +310,7 @@ class Scorecard(Result):
         caption = (
             "What each part adds to its own score, with a 95% interval, by what that can show."
         )
-        title = "score with the part, less without"
+        title = "gain in score from the part"
         chart = display.charts.intervals(frame, title, caption, CLASSES, scale=1, legend=True)
         return drawn({"parts": chart})
 
@@ -373,49 +321,39 @@ class Scorecard(Result):
         return {"conditions": conditions, "setup": self.setup}
 
 
-def scorecard(lesions: Iterable[Lesion | Condition]) -> Scorecard:
+def scorecard(lesions: Iterable[Lesion]) -> Scorecard:
     """A part is load-bearing if its interval lies above zero, after Holm's adjustment."""
-    bench = Bench()
-    conditions = [_condition(lesion, bench) for lesion in lesions]
-    names = [condition.name for condition in conditions]
+    lesions, bench = list(lesions), _Bench()
+    if others := [each for each in lesions if not isinstance(each, Lesion)]:
+        raise InputError(f"a condition must be an rt.Lesion, not a {type(others[0]).__name__}")
+    names = [lesion.name for lesion in lesions]
     if not names or len(set(names)) < len(names):
         raise InputError(f"a scorecard needs conditions with distinct names, not {names}")
-    rows = [_row(condition) for condition in conditions]
+    rows = [_measured(lesion, bench) for lesion in lesions]
     family = iter(adjusted([row.comparison for row in rows if row.comparison]))
     rows = [replace(row, comparison=next(family)) if row.comparison else row for row in rows]
     return Scorecard(rows, {})
 
 
-def _condition(lesion: Lesion | Condition, bench: Bench) -> Condition:
-    if isinstance(lesion, Condition):
-        return lesion
-    if not isinstance(lesion, Lesion):
-        raise InputError(f"a condition must be an rt.Lesion, not a {type(lesion).__name__}")
+def _measured(lesion: Lesion, bench: _Bench) -> Measured:
     metric = getattr(lesion.metric, "__name__", "metric").replace("<lambda>", "metric")
-    measure = partial(bench.measure, lesion)
-    return Condition(lesion.name, metric, measure, lesion.task_success, lesion.wired)
-
-
-def _row(condition: Condition) -> Measured:
-    row = partial(Measured, condition.name, condition.metric, about=condition.about)
-    if condition.measure is None:
-        return row("deferred", notes=f"needs a model: {condition.command}")
+    row = partial(Measured, lesion.name, metric)
+    if lesion.budgets and lesion.budgets[0] != lesion.budgets[1]:  # so nothing is paid
+        unequal = "unequal budgets: {:g} intact, {:g} lesioned".format(*lesion.budgets)
+        return row("void", notes=unequal)
     try:
-        intact, lesioned, notes, budgets, _ = scores = condition.measure()
-        if budgets and budgets[0] != budgets[1]:
-            unequal = f"unequal budgets: {budgets[0]:g} intact, {budgets[1]:g} lesioned"
-            return row("void", notes=unequal)
-        found = compare(intact, lesioned, ("intact", "lesioned"), scale=None)
+        attempts = bench.attempts(lesion)
+        notes = _failures(attempts)
+        intact, lesioned = (_means(attempts, arm) for arm in ARMS)
+        found = compare(intact, lesioned, ARMS, scale=None)
     except (Exception, SystemExit) as error:
         return row("failed", notes=f"{type(error).__name__}: {error}")
-    if condition.built_in:
-        inference, notes = TAUTOLOGICAL, f"the gain was built in: {condition.built_in}; {notes}"
-    elif condition.wired:
+    if lesion.wired:
         inference = TAUTOLOGICAL
-    elif condition.task_success and any(lesioned.values()):
+    elif lesion.task_success and any(lesioned.values()):
         inference = CAPABILITY
     else:
         inference = MECHANISTIC
-        if condition.task_success:
+        if lesion.task_success:
             notes = f"lowered from capability, since nothing is solved without the part. {notes}"
-    return row(None, found, inference, notes.strip(), scores, bool(condition.built_in))
+    return row(None, found, inference, notes.strip(), attempts)

@@ -1,9 +1,9 @@
-"""The charts of a calibration, and of advice on a cascade."""
+"""The charts of a calibration."""
 
 import altair as alt
 import pandas as pd
 
-from ratchet.display.charts import HEIGHT, PERCENT, WIDTH, Chart, by_arm, diagonal, layers, rounded
+from ratchet.display.charts import HEIGHT, PERCENT, WIDTH, Chart, diagonal, layers, rounded
 from ratchet.display.palette import BLUE, GREY, RED
 from ratchet.stats.intervals import wilson
 
@@ -57,14 +57,3 @@ def reliability(tenths: pd.DataFrame) -> Chart:
     )
     ideal = diagonal(x, y, ["chance", "value"], 1)
     return layers(ideal, dots.encode(y=y, tooltip=["answers:Q"]), bars, caption=caption)
-
-
-def rate_against_cost(arms: pd.DataFrame, cost: str) -> Chart:
-    data = rounded(arms[["rate", "low", "high"]], 4).join(arms[["arm", "cost"]])
-    x = alt.X("cost:Q", title=cost, axis=alt.Axis(tickCount=5))
-    y = alt.Y("rate:Q", title="solved", axis=PERCENT).scale(zero=False)
-    base, channels = alt.Chart(data, width=WIDTH, height=HEIGHT).encode(x=x), by_arm(arms["arm"])
-    bars = base.mark_rule(aria=False).encode(y="low:Q", y2="high:Q", color=channels["color"])
-    dots = base.mark_point(filled=True, size=70, opacity=1).encode(y=y, **channels)
-    caption = "On the tasks that chose nothing, with 95% intervals. Up and to the left is better."
-    return layers(dots, bars, caption=caption)

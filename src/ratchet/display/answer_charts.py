@@ -12,7 +12,6 @@ from ratchet.display.charts import (
     PERCENT,
     WIDTH,
     Chart,
-    Single,
     diagonal,
     layers,
     whole,
@@ -43,20 +42,6 @@ def bars(frame: pd.DataFrame, caption: str) -> Chart:
     ).encode(x=alt.X("probability:Q", axis=PERCENT), y=alt.Y("answer:N", sort=None, title=None))
     ticks = base.transform_filter("datum.kind == 'right'").mark_text(text="✓", dx=9, aria=False)
     return layers(base.mark_bar().encode(color=_by_kind(frame)), ticks, caption=caption)
-
-
-def shares(frame: pd.DataFrame, caption: str) -> Chart:
-    """A bar for each `task`, in pieces `from` and `to` a share, with a `kind` and a `said`."""
-    chart = Single(
-        frame.round(3), description=caption, width=width_beside(frame["task"]), height=alt.Step(17)
-    )
-    return chart.mark_bar(stroke="white").encode(
-        x=alt.X("from:Q", title="share of draws", axis=PERCENT),
-        x2="to:Q",
-        y=alt.Y("task:N", sort=None, title=None),
-        color=_by_kind(frame),
-        description="said:N",
-    )
 
 
 def distinct(frame: pd.DataFrame, caption: str) -> Chart:

@@ -109,7 +109,10 @@ def lines(
     log: bool = False,
     percent: bool = True,
 ) -> Chart:
-    """A line for each value of the column `arm`. `titles` has the columns of x and of y."""
+    """Draw a line for each value of the column `arm`.
+
+    `titles` maps the columns of x and of y to their titles, and `arms` fixes the order of colours.
+    """
     (across, x_title), (up, y_title) = titles.items()
     if log:
         x = alt.X(f"{across}:Q", title=f"{x_title} (log scale)").scale(type="log", nice=False)
@@ -135,7 +138,10 @@ def intervals(
     scale: float = 100,
     legend: bool = False,
 ) -> Chart | None:
-    """A row for each `name` that has an `estimate`, `low` and `high`, coloured by its `arm`."""
+    """Draw a dot and an interval for each row with a `name`, `estimate`, `low` and `high`.
+
+    Its `arm` gives its colour among `arms`. The figures are multiplied by `scale`.
+    """
     frame = frame[["name", "arm", "estimate", "low", "high"]].replace(math.inf, math.nan).dropna()
     if frame.empty:
         return None
@@ -166,16 +172,6 @@ def bars(counts: "pd.Series[int]", title: str, caption: str) -> Chart:
         frame, description=caption, width=width_beside(frame["name"]), height=alt.Step(22)
     )
     return chart.mark_bar(color=BLUE).encode(x=x, y=alt.Y("name:N", sort=None, title=None))
-
-
-def against_equal(frame: pd.DataFrame, titles: Mapping[str, str], caption: str) -> Chart:
-    """Two shares for each row, marked by its `kind`, over the line on which they are equal."""
-    (across, x_title), (up, y_title) = titles.items()
-    x = alt.X(f"{across}:Q", title=x_title, axis=PERCENT)
-    y = alt.Y(f"{up}:Q", title=y_title, axis=PERCENT)
-    dots = alt.Chart(rounded(frame[["kind", across, up]], 3), width=WIDTH, height=HEIGHT)
-    dots = dots.mark_point(size=30, opacity=0.7).encode(x=x, y=y, **by_arm(frame["kind"], "kind"))
-    return layers(diagonal(x, y, [across, up], 1), dots, caption=caption)
 
 
 def diagonal(x: alt.X, y: alt.Y, columns: list[str], top: float) -> Chart:

@@ -30,7 +30,7 @@ from ratchet.stats.comparison import SMALLEST_EFFECT
 from ratchet.stats.intervals import Estimate, mean_interval, tasks_needed
 from ratchet.stats.theory import Array
 
-ARMS = ("iid", "iid-cached", "rejection", "tree", "likeliest", "vote")
+ARMS = ("iid", "iid-cached", "rejection", "tree", "vote")
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,7 +1,7 @@
 """How often a model repeats itself."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ratchet import display
-from ratchet.display.labels import labels
-from ratchet.display.palette import kind_of
 from ratchet.display.result import Chart, Charts, Result, Tables, records
 from ratchet.display.tables import fill, table
 from ratchet.distributions.exact import Distribution, Distributions
@@ -20,7 +18,6 @@ from ratchet.stats.intervals import Estimate, mean_interval
 from ratchet.tasks.misreading import Misreadings
 
 BEST_OF = 8
-TASKS_SHOWN, ANSWERS_SHOWN = 100, 6
 SIZES = (1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 100, 256, 1024)
 
 
@@ -53,17 +50,6 @@ class AnswerCounts(NamedTuple):
     def graded(self) -> int:
         """Draws that are known to be right or not."""
         return self.draws - sum(self.counts[answer] for answer in self.ungraded)
-
-    def pieces(self) -> Iterator[tuple[str, int, str]]:
-        """The commonest answers and the right ones, and then all the rest as one, with kinds."""
-        rest = self.draws
-        for rank, (answer, count) in enumerate(self.counts.items()):
-            kind = kind_of(answer, self.right)
-            if rank < ANSWERS_SHOWN or kind == "right":
-                yield answer, count, kind
-                rest -= count
-        if rest:
-            yield "others", rest, "rare or none"
 
 
 @dataclass(frozen=True, repr=False)
@@ -244,7 +230,7 @@ class Peakedness(Result):
 
     @property
     def charts(self) -> Charts:
-        return {"distinct": self.rarefaction(), "tasks": self._answers_by_task()}
+        return {"distinct": self.rarefaction()}
 
     def rarefaction(self) -> Chart:
         sizes = [*(size for size in SIZES if size < self.draws), self.draws]
@@ -255,22 +241,6 @@ class Peakedness(Result):
             "The dashed line has no repeats."
         )
         return display.answer_charts.distinct(frame, caption)
-
-    def _answers_by_task(self) -> Chart:
-        rows, shown = [], self.tasks[:TASKS_SHOWN]
-        names = labels(task.id for task in shown)
-        for task in shown:
-            pieces, start = list(task.pieces()), 0.0
-            answers = labels((answer for answer, _, _ in pieces), 80)
-            for answer, count, kind in pieces:
-                end = start + count / task.draws
-                rows.append((names[task.id], f"{answers[answer]}: {count} draws", kind, start, end))
-                start = end
-        caption = "Each bar is a task, and each piece an answer. Point at a piece to read it."
-        if len(self.tasks) > TASKS_SHOWN:
-            caption += f" The first {TASKS_SHOWN} tasks are shown."
-        frame = pd.DataFrame(rows, columns=["task", "said", "kind", "from", "to"])
-        return display.answer_charts.shares(frame, caption)
 
     def to_dict(self) -> dict[str, Any]:
         index, wrong = self.herfindahl, self.among_wrong

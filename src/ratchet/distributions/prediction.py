@@ -37,8 +37,6 @@ class Masses(NamedTuple):
     unanswered: float
     answers: list[tuple[float, bool]]
     """Each known answer's mass and whether it is right, likeliest first."""
-    walked: float
-    """The draws that the positions of its walk would have bought, or NaN."""
     ahead: int = 0
     """Wrong answers in the tail that may be likelier than the right one."""
 
@@ -54,11 +52,9 @@ class Masses(NamedTuple):
 class ClosedForm(NamedTuple):
     curve: Callable[[Masses, Budget], Curve]
     by_rank: bool = False
-    """Whether success is decided by the right answer's rank, with no luck."""
+    """Whether success is decided by the rank of the likeliest right reply, with no luck."""
     if_obeyed: bool = False
     """Whether it holds only for a model that does as it is told."""
-    by_reply: bool = False
-    """Whether an answer ranks by its likeliest wording alone."""
 
 
 def _giving_up(curve: Callable[[Masses, Budget], Curve], masses: Masses, budget: Budget) -> Curve:
@@ -104,12 +100,7 @@ def _ranked(masses: Masses, budget: Budget) -> Curve:
     rank = order.index(True) + 1 + masses.ahead if any(order) else budget.calls + 1
     most = min(rank, budget.calls if masses.tail else len(order))
     spent = 1.0 * np.minimum(budgets, most)
-    return Curve(1.0 * (budgets >= rank), spent, np.maximum(spent, masses.walked))
-
-
-def _best_first(masses: Masses, budget: Budget) -> Curve:
-    """One reply for each call."""
-    return _ranked(masses._replace(walked=0), budget)
+    return Curve(1.0 * (budgets >= rank), spent, spent)
 
 
 def _plurality(masses: Masses, budget: Budget) -> Curve:
@@ -190,8 +181,7 @@ _BY_POLICY: dict[PolicyFunction, ClosedForm] = {
     policies.rejection: ClosedForm(partial(_giving_up, _redrawn)),
     policies.tree: ClosedForm(partial(_giving_up, _pruned)),
     policies.prompt: ClosedForm(partial(_giving_up, _pruned), if_obeyed=True),
-    policies.likeliest: ClosedForm(_ranked, by_rank=True),
-    policies.best_first: ClosedForm(_best_first, by_rank=True, by_reply=True),
+    policies.best_first: ClosedForm(_ranked, by_rank=True),
     policies.commonest: ClosedForm(_commonest),
     policies.vote: ClosedForm(_plurality),
     policies.adaptive_vote: ClosedForm(_adaptive),
@@ -227,7 +217,7 @@ def predict(d: Distribution, policy: Policy, budget: Budget) -> pd.DataFrame:
             f"task {d.task} has no gold answer; forecast from pilot draws (rt.peakedness)"
         )
     form = required_form(policy)
-    d = _by_wording(d) if form.by_reply else d
+    d = _by_wording(d) if form.by_rank else d
     assert d.correct
     curve = _curve(form, _masses(d, d.correct.low, d.unexplored), budget)
     low, high = curve.rate, _curve(form, _masses(d, d.correct.high, 0.0), budget).rate
@@ -241,10 +231,7 @@ def predict(d: Distribution, policy: Policy, budget: Budget) -> pd.DataFrame:
 
 def _masses(d: Distribution, correct: float, tail: float) -> Masses:
     answers = [(mass, answer in (d.right or ())) for answer, mass in d.answers.items()]
-    pieces = sum(len(reply.pieces) * reply.probability for reply in d.replies)
-    length = pieces / max(1 - d.unexplored, 1e-9)
-    walked = d.positions / length if length else np.nan
-    return Masses(correct, tail, d.unanswered, answers, walked)
+    return Masses(correct, tail, d.unanswered, answers)
 
 
 def _curve(form: ClosedForm, masses: Masses, budget: Budget) -> Curve:
@@ -297,4 +284,4 @@ def _pilot_masses(
     each = (1 - correct) / (sum(known) + unseen + unanswered)
     answers = sorted([(correct, True), *((count * each, False) for count in known)], reverse=True)
     ahead = int(unseen * each / correct) if correct < 1 / draws else 0
-    return Masses(correct, unseen * each, unanswered * each, answers, np.nan, ahead)
+    return Masses(correct, unseen * each, unanswered * each, answers, ahead)

@@ -1,14 +1,15 @@
-"""Keeps what a run with a total has paid, so that starting it again cannot pay more than the total.
+"""Limits on money that outlast one start of a run, or that several runs share."""
 
-Stored draws alone would not do: trials, failed requests and discarded replies are billed too.
-"""
-
+import math
+from contextlib import ExitStack
 from itertools import count
 
-from ratchet.draws.draw import Query, Rendered, Sampling
-from ratchet.draws.spending import Amount
+from ratchet.draws.draw import Query, Rendered, Sampling, digest
+from ratchet.draws.model import Model
+from ratchet.draws.spending import Amount, money
 from ratchet.draws.store import Store
-from ratchet.draws.totals import Total
+from ratchet.draws.totals import RUN_OUT_OF_MONEY, Spent, Total, run_total
+from ratchet.errors import InputError, Unfinished
 
 NO_LIMIT = 1e300
 """JSON has no infinity."""
@@ -33,3 +34,47 @@ def resume(total: Total, store: Store, run: str) -> None:
         slot = next(slots)
 
     total.on_payment = save
+
+
+class CostLimit(Total):
+    """One limit on money for all the runs and studies that are made inside `with limit:`.
+
+    A draw counts once, however many runs use it, and whether it is new or stored. Payments are
+    saved in the `model`'s store under this `name`, so a restart does not renew the limit. Work that
+    reaches it raises an `rt.RunError`. With no `total_cost`, it only counts.
+    """
+
+    def __init__(self, model: Model, total_cost: float | None = None, name: str = "") -> None:
+        super().__init__(cost=math.inf if total_cost is None else total_cost)
+        self.cost = 0.0
+        """What it has counted so far."""
+        self._entered: list[ExitStack] = []
+        resume(self, model.verdicts.store, digest("cost limit", name))
+
+    def _spend(self, amount: Amount, is_new: bool) -> None:
+        super()._spend(amount, is_new)
+        self.cost += amount.money if amount.money > 0 else 0
+
+    def __enter__(self) -> None:
+        self._entered.append(ExitStack())
+        self._entered[-1].enter_context(self.in_force())
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self._entered.pop().close()
+        if isinstance(error, Spent) and str(error) == RUN_OUT_OF_MONEY:
+            stopped = Unfinished(
+                f"the total cost of {money(self.size[1])} is not enough to finish. With a store, "
+                "the draws so far are kept, and a larger total goes on from them"
+            )
+            stopped.runs = error.runs
+            raise stopped from None
+
+
+def new_total(
+    tokens: int | None = None, seconds: float | None = None, cost: float | None = None
+) -> Total:
+    """Return a run's own total, which is a part of any `CostLimit` that is in force."""
+    limit = run_total() if isinstance(run_total(), CostLimit) else None
+    if limit and (tokens or cost):
+        raise InputError("a run inside a CostLimit cannot have its own total_cost or total_tokens")
+    return Total(tokens, seconds, cost, within=limit)

@@ -27,8 +27,12 @@ class Prices(NamedTuple):
     cache_write: float | None = None
 
     @classmethod
-    def of(cls, given: Sequence[float] | Mapping[str, float]) -> "Prices":
+    def of(cls, given: Sequence[Any] | Mapping[str, Any]) -> "Prices":
+        """Read a pair or a dict, or either as it is typed: "3,15" or "input=3,output=15"."""
         try:
+            if isinstance(given, str):
+                parts = list(filter(None, given.replace(" ", "").split(",")))
+                given = dict(part.split("=") for part in parts) if "=" in given else parts
             if isinstance(given, Mapping):
                 prices = cls(**{PRICE_NAMES.get(name, name): float(x) for name, x in given.items()})
             else:
@@ -54,7 +58,7 @@ class Prices(NamedTuple):
 
 
 def money(amount: float | None) -> str:
-    """Two decimals, or as many as three significant digits need."""
+    """Write an amount with two decimals, or as many as three significant digits need."""
     if amount is None or not math.isfinite(amount):
         return "-"
     decimals = 2 - math.floor(math.log10(abs(amount))) if amount else 0

@@ -323,6 +323,9 @@ class ArmSide(Side):
             [*self.scores]
         )
 
+    def arms_beside(self) -> Sequence[str]:
+        return () if self.source else self.runs.arms
+
     def about(self) -> str:
         where = f"Arm {self.arm} of {self.source}. " if self.source not in ("", "runs") else ""
         return where + self.runs.key[self.arm]

@@ -90,11 +90,10 @@ class Line:
         worth: Worth,
         calls: float,
         ahead: float | None,
-        least: float = -math.inf,
         is_hedged: bool = False,
     ) -> None:
-        """With no share `ahead`, calls are made one at a time. None is worth less than `least`."""
-        self.worth, self.ahead, self.least = worth, ahead, least
+        """With no share `ahead`, calls are made one at a time."""
+        self.worth, self.ahead = worth, ahead
         self.left, self.has_total = calls, calls < math.inf
         self.has_more = True
         """Whether calls were left when the latest wave set out."""
@@ -141,7 +140,7 @@ class Line:
         self._order.recent += verdicts
         self._order.calls += len(verdicts)
         self._order, self._served = self._by_worth, []
-        if not self.left or self._head.worth < self.least:
+        if not self.left:
             return self._refuse_all()
         widest = self._choose_order() if self._is_hedged and self._head.worth != ASKED else math.inf
         if self.ahead is None:
@@ -191,7 +190,7 @@ class Line:
         wave = [first := self._pop(with_call=True)]
         if first.worth == ASKED or not first.is_call:
             width = 0
-        while self.left and self._waiting and self._head.worth >= self.least and len(wave) < widest:
+        while self.left and self._waiting and len(wave) < widest:
             if len(wave) >= width and self._head.worth != first.worth and not self._by_turns:
                 break
             wave.append(self._pop(with_call=True))

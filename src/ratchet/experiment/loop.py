@@ -8,13 +8,13 @@ from concurrent.futures import Executor
 from contextlib import contextmanager
 from functools import partial
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any
 
 from ratchet.draws.draw import digest
 from ratchet.draws.model import Model
-from ratchet.draws.payments import resume
+from ratchet.draws.payments import new_total, resume
 from ratchet.draws.spending import money
-from ratchet.draws.totals import Total
+from ratchet.draws.totals import RUN_OUT_OF_MONEY, Spent, Total
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment.compared import PARTIAL, guessable
 from ratchet.experiment.hopeless import (
@@ -27,7 +27,7 @@ from ratchet.experiment.hopeless import (
     require_hope,
 )
 from ratchet.experiment.line import Line
-from ratchet.experiment.one_task import Done, Gating, Seats, nothing, one_task, queued_task
+from ratchet.experiment.one_task import Done, Gating, Seats, one_task, queued_task
 from ratchet.experiment.plan import Arms, Plan, named_arms, plan
 from ratchet.experiment.queue import Queue, Seat
 from ratchet.experiment.runs import ONLY_JUDGED, WAITING_ROWS, Paid, Runs
@@ -52,7 +52,7 @@ from ratchet.experiment.workers import (
 from ratchet.models.function import FunctionModel, Generate, as_model
 from ratchet.policies.choosing import require_fit
 from ratchet.runtime import jobs
-from ratchet.runtime.jobs import Job, on_shared_loop
+from ratchet.runtime.jobs import on_shared_loop
 from ratchet.search.certificate import Conditions, as_json
 from ratchet.search.limits import Budget, takes_limits
 from ratchet.search.receipt import Receipt
@@ -64,8 +64,6 @@ from ratchet.verifiers.costly import Costly, is_priced
 from ratchet.verifiers.fallible import only_judges
 from ratchet.verifiers.review import Review, review_in
 from ratchet.verifiers.verdict import Verifier, found_in
-
-T = TypeVar("T")
 
 LOCAL_SEARCHES, REMOTE_SEARCHES = 128, 512
 SAMPLED_TASKS = 500
@@ -79,7 +77,7 @@ PAID_BEFORE = (
 logger = logging.getLogger("ratchet")
 
 Tasks = Source | Task
-Finished = dict[int, Done[T]]
+Finished = dict[int, Done]
 """The tasks that have finished, by the order in which they began."""
 
 
@@ -119,7 +117,7 @@ def run(
     An error about one request ends one search. If the whole run stops, the exception's `runs` has
     the tasks that finished, marked as `partial`, or is None if none did.
     """
-    total = Total(total_tokens, total_seconds, total_cost)
+    total = new_total(total_tokens, total_seconds, total_cost)
     listed = task_list(as_tasks(tasks))
     experiment = Experiment(model, arms, total, total_calls, stakes, listed[0].verify, **limits)
     experiment.gating = Gating.of(list(experiment.plans), no_worse, stop_early, bool(total_calls))
@@ -144,7 +142,7 @@ async def arun(
     **limits: Any,
 ) -> Runs:
     """`run`, for an async program. Cancelling it stops its requests, and keeps what arrived."""
-    total = Total(total_tokens, total_seconds, total_cost)
+    total = new_total(total_tokens, total_seconds, total_cost)
     listed = task_list(as_tasks(tasks))
     experiment = Experiment(model, arms, total, total_calls, stakes, listed[0].verify, **limits)
     experiment.gating = Gating.of(list(experiment.plans), no_worse, stop_early, bool(total_calls))
@@ -172,7 +170,7 @@ class Experiment:
         """`verify` is the tasks' verifier, which the default policy has to suit."""
         require_positive(total_calls=total_calls)
         self._of_function: dict[Generate, Model] = {}
-        self.model, self.total, self.stakes = self._shared(model), total or Total(), stakes
+        self.model, self.total, self.stakes = self._shared(model), total or new_total(), stakes
         self.total_calls = total_calls and int(total_calls)
         self.calls = Budget.of(self.total_calls, **limits).limits()["calls"]
         self.gating: Gating | None = None
@@ -201,37 +199,24 @@ class Experiment:
     def run(
         self, tasks: Task | Iterable[Task], seeds: range, executor: Executor | None = None
     ) -> Runs:
-        return self.run_beside(nothing, tasks, seeds, executor)[0]
-
-    def run_beside(
-        self,
-        beside: Callable[..., Job[T]],
-        tasks: Task | Iterable[Task],
-        seeds: range,
-        executor: Executor | None = None,
-    ) -> tuple[Runs, list[T]]:
-        """`beside(task, *models)` runs with each task's searches, and shares their passes."""
-        listed = self.listed(tasks)
-        found: Finished[T] = {}
+        listed, found = self.listed(tasks), Finished()
         with self._keeping_finished(found, listed, seeds):
             if executor is None or self._needs_queue(listed) or self._remembers_here(listed):
-                jobs.run(self._here(beside, listed, seeds, found, executor))
+                jobs.run(self._here(listed, seeds, found, executor))
             else:
-                job = partial(one_task, plans=list(self.plans.values()), seeds=seeds, beside=beside)
+                job = partial(one_task, plans=list(self.plans.values()), seeds=seeds)
                 models = list(self.models.values())
                 for batch in self._batches(listed, seeds, found):
                     map_tasks(job, models, batch, "searches", executor, self._keeper(found, batch))
         return self._collect(found, listed, seeds)
 
     async def arun(self, tasks: Iterable[Task], seeds: range) -> Runs:
-        listed, found = self.listed(tasks), Finished[None]()
+        listed, found = self.listed(tasks), Finished()
         with self._keeping_finished(found, listed, seeds):
-            await self._here(nothing, listed, seeds, found)
-        return self._collect(found, listed, seeds)[0]
+            await self._here(listed, seeds, found)
+        return self._collect(found, listed, seeds)
 
-    def _batches(
-        self, listed: list[Task], seeds: range, found: Finished[T]
-    ) -> Iterator[list[Task]]:
+    def _batches(self, listed: list[Task], seeds: range, found: Finished) -> Iterator[list[Task]]:
         """All the tasks at once, unless a gate watches what is `found`."""
         for batch in self.gating.batches(listed, seeds[0]) if self.gating else [listed]:
             if (
@@ -244,27 +229,28 @@ class Experiment:
 
     @contextmanager
     def _keeping_finished(
-        self, found: Finished[T], listed: list[Task], seeds: range
+        self, found: Finished, listed: list[Task], seeds: range
     ) -> Iterator[None]:
         """Whatever stops the run gets the tasks that finished, as its `runs`."""
         try:
             yield
-            require_few_errors(_receipts(found, found), share=1)
+            receipts = _receipts(found, found)
+            require_few_errors(receipts, share=1)
+            if not self.total.in_money and any(r.stop_reason == RUN_OUT_OF_MONEY for r in receipts):
+                raise Spent(RUN_OUT_OF_MONEY)  # by a `CostLimit` around this run
         except BaseException as error:
             stopped: Any = error
-            stopped.runs = (
-                self._collect(found, listed, seeds, is_stopped=True)[0] if found else None
-            )
+            stopped.runs = self._collect(found, listed, seeds, is_stopped=True) if found else None
             raise
 
     def _keeper(
-        self, found: Finished[T], batch: list[Task], is_queued: bool = False
-    ) -> Callable[[int, Done[T]], None]:
+        self, found: Finished, batch: list[Task], is_queued: bool = False
+    ) -> Callable[[int, Done], None]:
         """Return what keeps a batch's results. It stops a run whose first tasks show no hope."""
         start = len(found)
         first, many = range(start, start + min(FIRST_TASKS, len(batch))), range(TASKS_FOR_ERRORS)
 
-        def keep(index: int, done: Done[T]) -> None:
+        def keep(index: int, done: Done) -> None:
             found[start + index] = done
             if index < len(first) and not is_queued and found.keys() >= {*first}:
                 require_hope(_receipts(found, first), self.plans)
@@ -275,10 +261,9 @@ class Experiment:
 
     async def _here(
         self,
-        beside: Callable[..., Job[T]],
         listed: list[Task],
         seeds: range,
-        found: Finished[T],
+        found: Finished,
         executor: Executor | None = None,
     ) -> None:
         """Every search runs in this process. An `executor`'s workers only draw for them."""
@@ -286,7 +271,7 @@ class Experiment:
         if self.total.limits_spending:
             await self._resume(listed, seeds)
         for batch in self._batches(listed, seeds, found):
-            await self._search(beside, batch, seeds, stakes, executor, found)
+            await self._search(batch, seeds, stakes, executor, found)
 
     async def _resume(self, listed: list[Task], seeds: range) -> None:
         """Charge the total with what earlier starts of this same run have paid."""
@@ -303,18 +288,17 @@ class Experiment:
 
     async def _search(
         self,
-        beside: Callable[..., Job[T]],
         listed: list[Task],
         seeds: range,
         stakes: Mapping[str, float],
         executor: Executor | None,
-        found: Finished[T],
+        found: Finished,
     ) -> None:
         """Search these tasks, and add each to `found` as it finishes."""
         plans, models = list(self.plans.values()), list(self.models.values())
         width = REMOTE_SEARCHES if executor else self._width(seeds)
         if not (executor or self._needs_queue(listed)):
-            job = partial(one_task, plans=plans, seeds=seeds, beside=beside, total=self.total)
+            job = partial(one_task, plans=plans, seeds=seeds, total=self.total)
             await each_task(job, models, listed, "searches", width, self._keeper(found, listed))
             return
 
@@ -322,7 +306,7 @@ class Experiment:
         queue = Queue(self.total, width * len(plans) * len(seeds), first)
         lines = {(p.name, s): line_for(p, self.models[p.name]) for p in plans for s in seeds}
         seats = {task.id: self._seats(queue, lines, task, stakes[task.id]) for task in listed}
-        job = partial(queued_task, plans=plans, beside=beside, queue=queue, seats=seats)
+        job = partial(queued_task, plans=plans, queue=queue, seats=seats)
         keep = self._keeper(found, listed, is_queued=True)
         try:
             with queue.reviewing(), drawing_on(executor, entries_of(models)):
@@ -400,11 +384,11 @@ class Experiment:
 
     def _collect(
         self,
-        finished: Finished[T],
+        finished: Finished,
         listed: list[Task],
         seeds: range,
         is_stopped: bool = False,
-    ) -> tuple[Runs, list[T]]:
+    ) -> Runs:
         planned, by_task = len(listed), {done.receipts[0].task: done for done in finished.values()}
         listed = [task for task in listed if task.id in by_task]
         found = [by_task[task.id] for task in listed]
@@ -441,21 +425,21 @@ class Experiment:
         warn_of_errors(receipts)
         for doubt in runs.doubts:
             logger.warning("%s", doubt)
-        return runs, [done.beside for done in found]
+        return runs
 
 
-def _receipts(found: Finished[T], indices: Iterable[int]) -> list[Receipt]:
+def _receipts(found: Finished, indices: Iterable[int]) -> list[Receipt]:
     return [receipt for index in sorted(indices) for receipt in found[index].receipts]
 
 
-def _misread(task: Task, done: Done[Any]) -> Misreadings:
+def _misread(task: Task, done: Done) -> Misreadings:
     drawn = (event for receipt in done.receipts for event in receipt.events if event.drawn)
     ended = (e for e in drawn if e.answer is not None or e.outcome == "unanswered")
     counts = Counter((event.text, event.answer) for event in ended)
     return of_task(task, (Read(text, answer, times) for (text, answer), times in counts.items()))
 
 
-def _grading(found: list[Done[Any]]) -> dict[str, Any]:
+def _grading(found: list[Done]) -> dict[str, Any]:
     said: dict[str, Any] = {}
     if calls := sum(done.grading_calls for done in found):
         said["grading calls"] = calls

@@ -1,10 +1,10 @@
 """One task's part of a run, and a regression gate's decision on whether to go on to the next."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from ratchet.draws.model import Model
 from ratchet.draws.spending import Amount
@@ -15,7 +15,7 @@ from ratchet.experiment.grading import Grade, grade_all
 from ratchet.experiment.outcomes import frame_of, outcome
 from ratchet.experiment.plan import Plan
 from ratchet.experiment.queue import Queue, Seat
-from ratchet.runtime.jobs import Job, gather
+from ratchet.runtime.jobs import gather
 from ratchet.search.receipt import Receipt
 from ratchet.stats.no_worse import require_margin
 from ratchet.tasks.task import Task
@@ -23,18 +23,16 @@ from ratchet.verifiers.costly import OPEN, Gate
 
 # One task's part of a run: a search for every arm and seed, and then their grading.
 
-T = TypeVar("T")
 
 Seats = dict[tuple[str, int], Seat]
 """One task's, by arm and seed."""
 
 
-class Done(NamedTuple, Generic[T]):
+class Done(NamedTuple):
     """One task's part of a run."""
 
     receipts: list[Receipt]
     grades: list[Grade]
-    beside: T
     grading_calls: int
     grading: Amount
     paid: Amount
@@ -46,49 +44,40 @@ async def one_task(
     *models: Model,
     plans: list[Plan],
     seeds: range,
-    beside: Callable[..., Job[T]],
     total: Total | None = None,
-) -> Done[T]:
+) -> Done:
     """Run and grade one task's searches. Their spending is added to the run's unlimited `total`,
     which an executor's workers do not have."""
     arms = zip(plans, models, strict=True)
     searches = (p.search(model, task, seed) for p, model in arms for seed in seeds)
-    both: list[Job[Any]] = [gather(searches), beside(task, *models)]
     with (share := Total(within=total)).in_force():
-        receipts, extra = await gather(both)
-        return await _graded(task, plans, receipts, extra, share, OPEN)
+        return await _graded(task, plans, await gather(searches), share, OPEN)
 
 
 async def queued_task(
     task: Task,
     *models: Model,
     plans: list[Plan],
-    beside: Callable[..., Job[T]],
     queue: Queue,
     seats: dict[str, Seats],
-) -> Done[T]:
+) -> Done:
     arms = {p.name: partial(p.search, model, task) for p, model in zip(plans, models, strict=True)}
     searches = (
         seat.sit(partial(arms[arm], seed)) for (arm, seed), seat in seats.pop(task.id).items()
     )
     with (share := Total(within=queue.total)).in_force():
-        receipts = await gather(searches)
-        done = await _graded(task, plans, receipts, await beside(task, *models), share, queue)
+        done = await _graded(task, plans, await gather(searches), share, queue)
     queue.graded()
     return done
 
 
 async def _graded(
-    task: Task, plans: list[Plan], receipts: list[Receipt], extra: T, share: Total, gate: Gate
-) -> Done[T]:
+    task: Task, plans: list[Plan], receipts: list[Receipt], share: Total, gate: Gate
+) -> Done:
     with (grading := Tab()).in_force():
         own_verifier = [p.name for p in plans if p.arm.verify]
         grades, calls = await grade_all(task, receipts, own_verifier, gate)
-    return Done(receipts, grades, extra, calls, grading.judged, share.paid, share.unsure)
-
-
-async def nothing(task: Task, *models: Model) -> None:
-    """For a run with no job beside it."""
+    return Done(receipts, grades, calls, grading.judged, share.paid, share.unsure)
 
 
 # A run that is a regression gate: which arm is judged, and when it has seen enough.
@@ -140,7 +129,7 @@ class Gating:
             yield shuffled[start:end]
             start = end
 
-    def has_seen_enough(self, found: Sequence[Done[Any]]) -> bool:
+    def has_seen_enough(self, found: Sequence[Done]) -> bool:
         """Once the verdict is clear, or a total or a review leaves it no verdict to give."""
         rows = (row for done in found for row in map(outcome, done.receipts, done.grades))
         so_far = Compared(frame_of(rows), {NO_WORSE: self.margin, STOPPED_OF: len(found)})

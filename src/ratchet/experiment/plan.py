@@ -15,7 +15,7 @@ from ratchet.policies.conditions import conditions_of
 from ratchet.policies.policy import Policy
 from ratchet.search.certificate import Conditions
 from ratchet.search.limits import Budget, Limits
-from ratchet.search.loop import Part, Reminds, Solve, Steers, parts_for, resuming, run_search
+from ratchet.search.loop import Part, resuming, run_search, screening
 from ratchet.search.receipt import Receipt
 from ratchet.tasks.task import Task
 from ratchet.verifiers.costly import OPEN, Gate
@@ -28,8 +28,7 @@ from ratchet.verifiers.verdict import Verifier
 class Arm(Limits):
     """One way to solve the tasks. Whatever it leaves unset comes from the run and its tasks.
 
-    - `policy` is as in `rt.solve`, and so are the limits, `parts`, `solver`, `screen`,
-      `controller` and `memory`.
+    - `policy` is as in `rt.solve`, and so are the limits, `parts` and `screen`.
     - `prompt` is a function of the task, or text in which `{prompt}` stands for the task's own.
       In a conversation it replaces the last user message.
     - `temperature` to `stop` change the sampling settings of `model`, or of the run's model.
@@ -49,10 +48,7 @@ class Arm(Limits):
     max_tokens: int | None = None
     stop: Sequence[str] | None = None
     verify: Verifier | None = None
-    solver: Solve | None = None
     screen: Verifier | None = None
-    controller: Steers | None = None
-    memory: Reminds | None = None
     parts: Sequence[Part] = ()
     queue: str = "chance"
 
@@ -64,7 +60,7 @@ class Arm(Limits):
                 "an arm's prompt needs {prompt} where the task's own goes, or else it must be a "
                 f"function of the task; this is {self.prompt[:60]!r}"
             )
-        for name in ("verify", "solver", "screen"):
+        for name in ("verify", "screen"):
             if not (getattr(self, name) is None or callable(getattr(self, name))):
                 raise InputError(f"an arm's {name} must be a function")
 
@@ -124,7 +120,7 @@ def _arm(given: Named | Arm) -> Arm:
 # An arm made ready to run: its policy, budget and model, and the searches that it starts.
 
 SAMPLING = ("temperature", "top_p", "top_k", "min_p", "max_tokens", "stop")
-OWN = ("prompt", "verify", "solver", "screen", "controller", "memory")
+OWN = ("prompt", "verify", "screen")
 TOTAL_CALLS = "total calls"
 
 
@@ -151,7 +147,7 @@ class Plan:
         if self.budget.certificate:
             await model.tie_store()  # only now does a server say which weights it has
             self.require_certified(model, task)
-        parts = [*parts_for(task, arm.solver, arm.screen, arm.controller, arm.memory), *arm.parts]
+        parts = [*screening(task, arm.screen), *arm.parts]
         parts += resuming(checked, model) if self.policy.verifies else []
         return await run_search(
             model,
@@ -171,8 +167,7 @@ class Plan:
             self.budget.certificate.require(self.conditions(model, [task]))
 
     def conditions(self, model: Model, tasks: Sequence[Task]) -> Conditions:
-        arm = self.arm
-        own = (arm.solver, arm.screen, arm.controller, arm.memory, *arm.parts), arm.prompt
+        own = self.arm.screen, self.arm.parts, self.arm.prompt
         found = conditions_of(model, [*map(self.task_for, tasks)], self.policy, self.budget, *own)
         shared = {TOTAL_CALLS: self.total_calls} if self.total_calls else {}
         return {**found, "limits": {**found["limits"], **shared}}

@@ -146,15 +146,6 @@ class Runs(Compared):
         self._grades, self._asked = list(grades), asked or {}
         self._conditions = conditions or {}
 
-    @classmethod
-    def joined(cls, parts: Sequence["Runs"]) -> "Runs":
-        """Runs of other arms on the same tasks, as one."""
-        receipts = [receipt for part in parts for receipt in part.receipts]
-        grades = [grade for part in parts for grade in part._grades]
-        arms = {name: arm for part in parts for name, arm in part.setup["arms"].items()}
-        conditions = {name: own for part in parts for name, own in part._conditions.items()}
-        return cls(receipts, grades, parts[0].setup | {"arms": arms}, parts[0]._asked, conditions)
-
     @cached_property
     def _repeated(self) -> set[str]:
         own_prompts = {receipt.task: receipt.prompt for receipt in self.receipts if receipt.prompt}

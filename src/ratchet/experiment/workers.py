@@ -11,6 +11,7 @@ from threading import Lock
 from typing import Any, NamedTuple, TypeVar
 
 from ratchet.draws.model import Model, drawn_by
+from ratchet.draws.totals import run_total
 from ratchet.draws.verdicts import Verdicts
 from ratchet.runtime import progress
 from ratchet.runtime.jobs import Batcher, Job, gather, run
@@ -46,7 +47,7 @@ def map_tasks(
 
     `keep` is given each task's index and result as it finishes, and may raise.
     """
-    if executor is None:
+    if executor is None or run_total().in_money:  # workers would spend outside a `CostLimit`
         return run(each_task(job, models, tasks, label, keep=keep))
     with progress.bar(label, total=len(tasks)) as bar:
         size = max(CHUNK, math.ceil(len(tasks) / MOST_CHUNKS))

@@ -189,7 +189,7 @@ def read_log(
     model: str | Sequence[str] | None = None,
     decimal: str | None = None,
     name: str | None = None,
-    prices: Sequence[float] | None = None,
+    prices: Sequence[float] | str | None = None,
 ) -> Log:
     """Read a log. A sample with no verdict is graded by its task in `tasks`, or by the log's gold.
 

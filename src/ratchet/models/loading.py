@@ -31,7 +31,7 @@ def load(
     thinking: bool = True,
     store: Folder | None = None,
     same_model: bool = False,
-    prices: Sequence[float] | Mapping[str, float] | None = None,
+    prices: Sequence[float] | Mapping[str, float] | str | None = None,
     server: str | None = None,
     concurrency: int = 8,
     timeout: float | None = None,

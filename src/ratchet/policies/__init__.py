@@ -1,7 +1,7 @@
 """The built-in policies. Each is an async function of a `Search`, as a user's own is."""
 
 from ratchet.policies.field_voting import field_vote
-from ratchet.policies.ordering import best_first, commonest, likeliest, reward_first, surest
+from ratchet.policies.ordering import best_first, commonest, reward_first, surest
 from ratchet.policies.sampling import iid, iid_cached, prompt, refine, rejection, stepwise, tree
 from ratchet.policies.voting import adaptive_vote, best, vote, weighted_vote
 
@@ -13,7 +13,6 @@ __all__ = [
     "field_vote",
     "iid",
     "iid_cached",
-    "likeliest",
     "prompt",
     "refine",
     "rejection",

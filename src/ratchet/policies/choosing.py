@@ -11,7 +11,7 @@ from ratchet.policies.policy import Policy
 from ratchet.runtime.jobs import run
 from ratchet.runtime.user_code import load_object
 from ratchet.sampler.ranking import can_rank, needs_probabilities
-from ratchet.sampler.tree_model import TreeModel, needs_tree, trees_in
+from ratchet.sampler.tree_model import TreeModel, trees_in
 from ratchet.search.belief import draws_to_reach
 from ratchet.search.limits import CALLS, Budget, certificate_in
 from ratchet.search.loop import PolicyFunction
@@ -56,14 +56,18 @@ def policy_for(model: Model, named: Named | None = None, shares_calls: bool = Fa
     default = local if isinstance(model, TreeModel) else policies.rejection
     policy = policy_of(named or default)
     if policy.needs_tree:
-        (needs_tree if policy.walks else trees_in)(model, f"the {policy.name} policy")
+        trees_in(model, f"the {policy.name} policy")
     if policy.needs_probabilities:
         needs_probabilities(model, f"the {policy.name} policy")
     return policy
 
 
-def can_run(policy: Policy, model: Model) -> bool:
-    """A server is asked whether it can rank."""
+def can_run(policy: Named, model: Model) -> bool:
+    """Return whether a model has what a policy needs, such as token probabilities.
+
+    To learn whether a server can rank replies, it is sent a few small requests.
+    """
+    policy = policy_of(policy)
     if policy.needs_tree:
         return isinstance(model, TreeModel)
     return not policy.needs_probabilities or run(can_rank(model))

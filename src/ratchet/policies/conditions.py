@@ -28,6 +28,7 @@ def conditions_of(
     tasks: Sequence[Task],
     policy: Policy,
     budget: Budget,
+    screen: object = None,
     parts: Sequence[object] = (),
     prompt: object = None,
 ) -> Conditions:
@@ -35,8 +36,8 @@ def conditions_of(
     search = {"policy": policy.name}
     if policy not in BUILT_IN.values():
         search["policy's code"] = source_digest(policy.function)
-    if any(parts):
-        search["parts' code"] = source_digest(tuple(parts))
+    if screen or parts:  # saved calibrations hold the digest of this very tuple
+        search["parts' code"] = source_digest((None, screen, None, None, *parts))
     if prompt:
         search["prompt"] = prompt if isinstance(prompt, str) else source_digest(prompt)
     if policy.verifies:

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ratchet.policies.policy import declared
 from ratchet.policies.sampling import rejection, tree
@@ -10,8 +10,7 @@ from ratchet.search.candidate import Candidate
 from ratchet.search.checking import EVEN
 from ratchet.search.limits import POOL
 from ratchet.search.search import Search
-from ratchet.search.stops import EXHAUSTED, OUT_OF_POSITIONS, SURE
-from ratchet.search.walk import AnswerWalk
+from ratchet.search.stops import SURE
 from ratchet.verifiers.verdict import Verdict
 
 # What to verify next, found without reading every candidate again at each call.
@@ -74,49 +73,7 @@ class Commonest:
         return given is None, self._failed[given], -self._agreeing[given], -repeats, place
 
 
-class Likeliest:
-    """A walk's untried answers by falling mass. The first found wins a tie."""
-
-    def __init__(self, walk: AnswerWalk, is_tried: Callable[[str], bool]) -> None:
-        self._walk, self._is_tried = walk, is_tried
-        self._read = 0
-        self._found: dict[str, int] = {}
-        self._masses: dict[str, float] = {}
-        self._heap: list[tuple[float, int, str]] = []
-
-    def leaders(self) -> tuple[str | None, float]:
-        """The first, if there is one, and how much more mass it has than the second."""
-        self._take_new_replies()
-        if not self._has_top():
-            return None, 0.0
-        first = heapq.heappop(self._heap)
-        second_mass = -self._heap[0][0] if self._has_top() else 0.0
-        heapq.heappush(self._heap, first)
-        return first[-1], -first[0] - second_mass
-
-    def _take_new_replies(self) -> None:
-        for reply in self._walk.replies[self._read :]:
-            answer = reply.answer
-            if answer is not None and self._masses.get(answer) != self._walk.answers[answer]:
-                mass = self._masses[answer] = self._walk.answers[answer]
-                order = self._found.setdefault(answer, len(self._found))
-                heapq.heappush(self._heap, (-mass, order, answer))
-        self._read = len(self._walk.replies)
-
-    def _has_top(self) -> bool:
-        """Drop entries from the top while their answer is tried, or has since gained mass."""
-        while self._heap:
-            negative, _, answer = self._heap[0]
-            if -negative == self._masses[answer] and not self._is_tried(answer):
-                return True
-            heapq.heappop(self._heap)
-        return False
-
-
 # The policies for a verifier that is trusted.
-
-POSITIONS_PER_CALL = 48
-"""`likeliest` takes the best known answer once it has explored this much for each call so far."""
 
 
 @declared(needs_probabilities=True)
@@ -151,7 +108,7 @@ async def reward_first(search: Search) -> None:
 
 
 async def drawn_pool(search: Search) -> list[Candidate]:
-    """Offers, such as a solver's, are verified before anything is drawn."""
+    """Replies that a part offered are verified before anything is drawn."""
     for _ in [event for event in search.events if not event.drawn and event.outcome == "unchecked"]:
         await search.verify(await search.draw())
     drawn = await search.draws(search.budget.pool or POOL)
@@ -165,40 +122,6 @@ async def _settle(search: Search, candidate: Candidate) -> Verdict:
         if verdict.outcome == "refuted" and not search.rules_out(candidate):
             verdict = await search.verify(candidate)
     return verdict
-
-
-@declared(needs_tree=True, walks=True)
-async def likeliest(search: Search) -> None:
-    """Verifies answers from the likeliest down, adding up all the wordings of each."""
-    passed_over: set[str] = set()
-    orders: dict[AnswerWalk, Likeliest] = {}
-
-    def is_tried(answer: str) -> bool:
-        return answer in passed_over or answer in search.refuted
-
-    while True:
-        walk = await search.explore()
-        if walk not in orders:
-            orders[walk] = Likeliest(walk, is_tried)
-        answer = await _leader(search, walk, orders[walk])
-        verdict = await search.verify(walk.take(answer))
-        if verdict.outcome != "refuted" or verdict.about == "reply" or search.is_fallible:
-            passed_over.add(answer)
-
-
-async def _leader(search: Search, walk: AnswerWalk, order: Likeliest) -> str:
-    """The likeliest answer not yet tried, once no unexplored mass could overtake it."""
-    while True:
-        leader, margin = order.leaders()
-        if leader is not None:
-            patience = POSITIONS_PER_CALL * (search.calls + 1)
-            if margin >= walk.unexplored or walk.positions >= patience:
-                return leader
-        elif walk.finished:
-            search.stop(EXHAUSTED)
-        elif walk.positions >= POSITIONS_PER_CALL * search.budget.calls:
-            search.stop(OUT_OF_POSITIONS)
-        await walk.advance()
 
 
 # The policy for a verifier that errs. It uses nothing that a user's own cannot.

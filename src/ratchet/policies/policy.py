@@ -15,8 +15,6 @@ class Policy:
     name: str
     function: PolicyFunction
     needs_tree: bool = False
-    walks: bool = False
-    """Whether it enumerates the tree, so that an exact forecast costs little more."""
     verifies: bool = True
     needs_probabilities: bool = False
     """Of a local model or a server."""

@@ -9,7 +9,7 @@ import inspect
 import re
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
@@ -40,6 +40,13 @@ def load_object(reference: str) -> Any:
     if not hasattr(module, name):
         raise InputError(f"{where} has no {name!r}")
     return getattr(module, name)
+
+
+def load_function(reference: str) -> Callable[..., Any]:
+    function: Callable[..., Any] = load_object(reference)
+    if not callable(function):
+        raise InputError(f"{reference} is not a function")
+    return function
 
 
 def fingerprint(*things: object) -> str:

@@ -4,7 +4,6 @@ import inspect
 import math
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import Protocol
 
 from ratchet.answers.key import read
 from ratchet.draws.model import Model
@@ -28,38 +27,15 @@ from ratchet.verifiers.fallible import errors_of
 from ratchet.verifiers.review import Waiting, review_in
 from ratchet.verifiers.verdict import Verdict, Verifier, check
 
-# A part changes a search under any policy. These are the ones that have arguments of their own.
+# A part changes a search under any policy.
 
 Part = Callable[[Search], object]
 """Called once with the search, before the policy, to change its settings or add hooks."""
-Solve = Callable[[str], str | None]
 
 
-class Steers(Protocol):
-    def steer(self, search: Search) -> None: ...
-
-
-class Reminds(Protocol):
-    def remind(self, search: Search, question: str) -> None: ...
-
-
-def parts_for(
-    task: Task,
-    solver: Solve | None,
-    screen: Verifier | None,
-    controller: Steers | None,
-    memory: Reminds | None,
-) -> list[Part]:
-    parts: list[Part] = []
-    if solver is not None:
-        parts.append(partial(_offer, solver=solver, question=task.prompt))
-    if screen is not None:
-        parts.append(partial(_screen, screen=screen, task=task))
-    if controller is not None:
-        parts.append(controller.steer)
-    if memory is not None:
-        parts.append(partial(memory.remind, question=task.prompt))
-    return parts
+def screening(task: Task, screen: Verifier | None) -> list[Part]:
+    """Return the part that applies a `screen`, if there is one."""
+    return [] if screen is None else [partial(_screen, screen=screen, task=task)]
 
 
 def resuming(task: Task, model: Model, draws_afresh: bool = False) -> list[Part]:
@@ -68,11 +44,6 @@ def resuming(task: Task, model: Model, draws_afresh: bool = False) -> list[Part]
     if review is None or not (model.forgets or draws_afresh):
         return []
     return [partial(Search.offer, text=reply) for reply in review.replies_to(task)]
-
-
-def _offer(search: Search, solver: Solve, question: str) -> None:
-    if (reply := solver(question)) is not None:
-        search.offer(reply)
 
 
 def _screen(search: Search, screen: Verifier, task: Task) -> None:

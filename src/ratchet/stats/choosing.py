@@ -6,8 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ratchet import display
-from ratchet.display.result import Chart
 from ratchet.display.tables import Format, table, three_digits
 from ratchet.rounding import significant
 from ratchet.stats.intervals import Array, bounds
@@ -84,8 +82,6 @@ def _bootstrap(tasks: Array, prior: Array) -> Array:
 
 # Which policy solves most for the money, as the price of a verifier call rises.
 
-PRICES = [0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000]
-
 
 def frontier(arms: pd.DataFrame) -> pd.DataFrame:
     """With a call priced at r generations, an arm pays (generations + r · calls) / rate a solve.
@@ -96,7 +92,7 @@ def frontier(arms: pd.DataFrame) -> pd.DataFrame:
     lines = {
         row["arm"]: (row["generations"] / row["rate"], row["verifier_calls"] / row["rate"])
         for row in arms.to_dict("records")
-        if row["rate"] > 0 and row["verifier_calls"] > 0 and math.isfinite(row["generations"])
+        if row["rate"] > 0 and row["verifier_calls"] > 0
     }
     spans, start = [], 0.0
     best = min(lines, key=lambda arm: (round(lines[arm][0], 9), lines[arm][1]), default=None)
@@ -130,17 +126,3 @@ def frontier_table(spans: pd.DataFrame) -> pd.DataFrame:
         "to": end,
     }
     return table(spans, "The best value, at each price of a verifier call", columns)
-
-
-def frontier_chart(arms: pd.DataFrame) -> Chart:
-    if arms.empty or (verifying := arms.query("rate > 0 and verifier_calls > 0")).empty:
-        return None
-    frame = verifying.merge(pd.DataFrame({"r": PRICES}), how="cross")
-    value = frame["rate"] / (frame["generations"] + frame["r"] * frame["verifier_calls"])
-    frame["value"] = value / value.groupby(frame["r"]).transform("max")
-    titles = {"r": "price of a call, in draws", "value": "value, against the best arm"}
-    caption = (
-        "Tasks solved for the money, as a verifier call gets dearer. An arm that explores tokens "
-        "instead of drawing pays for those tokens, counted in replies of average length."
-    )
-    return display.charts.lines(frame, titles, caption, arms["arm"], log=True)

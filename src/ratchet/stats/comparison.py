@@ -199,7 +199,9 @@ class Comparison(Result):
 
     @property
     def key(self) -> dict[str, str]:
-        return {name: side.about() for name, side in self._named}
+        """The runs' other arms are here with no text, so that each arm keeps its colour."""
+        others = dict.fromkeys((arm for side in self.sides for arm in side.arms_beside()), "")
+        return others | {name: side.about() for name, side in self._named}
 
     @cached_property
     def setup(self) -> dict[str, Any]:  # type: ignore[override]
@@ -244,7 +246,7 @@ class Comparison(Result):
 
     @property
     def charts(self) -> Charts:
-        return {"difference": differences([self], (self.a, self.b))}
+        return {"difference": differences([self], self.key)}
 
     @property
     def searches(self) -> list[Searches]:
@@ -263,20 +265,19 @@ class Comparison(Result):
 
 
 def comparison_table(
-    comparisons: Sequence[Comparison], title: str, labels: Sequence[str] = (), adjusted: str = ""
+    comparisons: Sequence[Comparison], title: str, adjusted: str = ""
 ) -> pd.DataFrame:
-    """`labels` go before the rows' names. `adjusted` says which rows have Holm's adjustment."""
+    """`adjusted` says which rows have Holm's adjustment."""
     frame = pd.DataFrame(
         c.figures | {"up": len(c.gained), "down": len(c.lost)} for c in comparisons
     )
     if frame.empty:
         return frame
-    frame = frame.assign(label=list(labels) or "")
     gap: dict[str, Format] = {"score (95% interval)": "{delta:+.3g} ({low:+.3g} to {high:+.3g})"}
     if frame["rates"].all():
         gap = {"points (95% interval)": lambda row: points(row["delta"], row["low"], row["high"])}
     columns: dict[str, Format] = {
-        "comparison": "{label}{a} − {b}",
+        "comparison": "{a} − {b}",
         **gap,
         "verdict": lambda row: row["verdict"] + (f" ({row['doubt']})" if row["doubt"] else ""),
         "p": lambda row: "<0.001" if row["p_adjusted"] < 0.001 else fill("{p_adjusted:.3f}", **row),
@@ -305,7 +306,6 @@ def compare(
     second: Scores | Side,
     names: tuple[str, str] = ("A", "B"),
     smallest: float | None = None,
-    bootstrap: bool = False,
     scale: Scale | None = RATES,
 ) -> Comparison:
     """Everything is worked out in shares of the `scale`, so that no verdict depends on units.
@@ -328,7 +328,7 @@ def compare(
     scale = scale or Scale.of(scores)
     x, y = scale.shares(scores)
     differences = scale.shares_apart(*scores)
-    if not bootstrap and np.isin([x, y], (0, 1)).all():
+    if np.isin([x, y], (0, 1)).all():
         found = paired.of_outcomes(x, y)
     else:
         found = paired.of_differences(differences)

@@ -43,6 +43,10 @@ class Side:
         """Return its scores on these tasks, had each unknown outcome been this one."""
         return replace(self, scores={task: self.scores.get(task, score) for task in tasks})
 
+    def arms_beside(self) -> Sequence[str]:
+        """Return the names of all the arms in its run."""
+        return ()
+
     def about(self) -> str:
         return self.source
 

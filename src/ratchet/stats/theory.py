@@ -25,7 +25,10 @@ class Curve(NamedTuple):
 
 
 def iid(correct: float, calls: int, answered: float = 1.0, generations: int | None = None) -> Curve:
-    """Best-of-N with repeats verified again: 1 − (1 − p)^N, where every draw has an answer."""
+    """Return best-of-N's exact `rate`, `verifier_calls` and `generations` at budgets 1…calls.
+
+    `correct` is the probability of a right draw, and `answered` that of a draw with any answer.
+    """
     if generations is None or generations > MAX_COUNTED:
         share = min(1.0, correct / answered) if answered else 0.0
         spent = np.cumsum((1 - share) ** np.arange(calls))
@@ -34,13 +37,15 @@ def iid(correct: float, calls: int, answered: float = 1.0, generations: int | No
 
 
 def exclusion(correct: float, wrong: Sequence[float], calls: int, tail: float = 0.0) -> Curve:
-    """No refuted answer is verified again. `generations` is what plain rejection pays for that.
+    """Return the same figures as `iid` where no refuted answer is verified again.
 
-    Give each answer an exponential clock that runs at its mass. The clocks ring in the order in
-    which exclusion meets the answers, and time counts the draws of rejection. So with F(t) the
-    number of wrong answers rung by t, success is ∫ p·e^(−pt) · P(F(t) < N) dt. The integrand is
-    smooth in log t, where the trapezoid rule converges to the precision of a float.
+    `wrong` has each wrong answer's probability, and `tail` that of wrong answers which never
+    repeat. `generations` is what rejection pays for drawing again.
     """
+    # Give each answer an exponential clock that runs at its mass. The clocks ring in the order in
+    # which exclusion meets the answers, and time counts the draws of rejection. So with F(t) the
+    # number of wrong answers rung by t, success is ∫ p·e^(−pt) · P(F(t) < N) dt. The integrand is
+    # smooth in log t, where the trapezoid rule converges to the precision of a float.
     masses, counts = np.unique([mass for mass in wrong if mass > 0], return_counts=True)
     slowest = min([mass for mass in (correct, tail, *masses[:1]) if mass > 0], default=1.0)
     step = min(0.125, 0.4 / math.sqrt(calls))

@@ -13,9 +13,11 @@ from ratchet.errors import InputError, require_positive
 from ratchet.records import FilePath, read_rows
 from ratchet.records.row import Given, Row
 from ratchet.records.tables import is_table, rows_of
+from ratchet.runtime.user_code import load_function
 from ratchet.tasks.files import read_tasks
 from ratchet.tasks.generate import (
     Scarce,
+    distinct,
     factoring,
     functions,
     multiplication,
@@ -29,6 +31,7 @@ from ratchet.verifiers.unit_tests import UnitTests
 from ratchet.verifiers.verdict import Verifier
 
 __all__ = [
+    "distinct",
     "factoring",
     "functions",
     "load",
@@ -53,7 +56,7 @@ def load(
     limit: int | None = None,
     *,
     key: Key | str | None = None,
-    verify: Verifier | None = None,
+    verify: Verifier | str | None = None,
     run_code: bool = False,
     sandbox: bool | Sandbox = True,
     pilot: bool = False,
@@ -71,9 +74,10 @@ def load(
     which part, as in {"prompt": "q", "answer": "a"}. `decimal` is "point" or "comma", for a file
     in which 1.234 could be either. Tasks with tests need `run_code`, and the model's code is
     confined by the `sandbox`. A `schema` and `tools` are as in `Task`, or name a JSON file or
-    `file.py:name`. A row's own come first.
+    `file.py:name`. A row's own come first. `key` and `verify` may be `file.py:function` too.
     """
     require_positive(limit=limit)
+    verify = load_function(verify) if isinstance(verify, str) else verify
     reader = None if key is None else answers.resolve(key)
     form = {"schema": loaded(schema, schema_of), "tools": loaded(tools, tools_of)}
     form = {name: given for name, given in form.items() if given is not None}

@@ -23,10 +23,12 @@ from ratchet.verifiers.unit_tests import UnitTests
 PATIENCE = 20_000
 
 
-def distinct(make: Callable[[random.Random], Task], n: int, seed: int, pilot: bool) -> list[Task]:
-    """A larger `n` keeps the first tasks.
+def distinct(
+    make: Callable[[random.Random], Task], n: int, seed: int = 0, pilot: bool = False
+) -> list[Task]:
+    """Make a family of your own: `n` tasks with distinct ids, each from `make(random_stream)`.
 
-    A fifth of all ids belong to pilots, whatever the seed.
+    A larger `n` keeps the first tasks. A fifth of all ids belong to pilots, whatever the seed.
     """
     require_positive(n=n)
     stream = random.Random(seed)

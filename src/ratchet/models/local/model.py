@@ -4,7 +4,7 @@ import datetime
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -21,6 +21,7 @@ from ratchet.models.local.backend import require_mlx
 from ratchet.sampler.tree import Engine
 from ratchet.sampler.tree_model import TreeModel
 from ratchet.tasks.messages import Message, as_prompt, for_templates, with_system
+from ratchet.tasks.task import Task
 
 # Finds a model's files, and names their revision.
 
@@ -250,6 +251,17 @@ class LocalModel(TreeModel):
             cause = str(error).strip().splitlines()[0]
             raise InputError(f"model {self.name}: mlx-lm cannot load it: {cause}") from None
         return model, tokenizer, config.get("text_config", {}) | config
+
+    def unwrapped(self) -> tuple[Any, Any, Callable[[Task], Sequence[int]]]:
+        """Return a copy of mlx-lm's model for a study of its layers, its tokenizer, and a
+        function that gives the tokens of a task's prompt."""
+        network, tokenizer, _ = self.open()
+        from ratchet.models.local.networks import cpu
+
+        if cpu.needs_help():
+            cpu.speed_up(network)
+        text = Text(tokenizer, self.identity)
+        return network, tokenizer, lambda task: text.render(self.query(task)).tokens
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | self.store.notes

@@ -74,3 +74,12 @@ def hidden(text: str, credentials: Iterable[str]) -> str:
         return "[key]" if starred or quoted else word
 
     return re.sub(r"""[^\s"',]+""", hide, text)
+
+
+def key_in(variable: str | None) -> str | None:
+    """A key is never typed as a flag, since a report quotes its command line."""
+    if variable is not None and not os.environ.get(variable, "").strip():
+        raise InputError(
+            "a key's flag takes the name of a variable that is set, not the key itself"
+        )
+    return variable and os.environ[variable]

@@ -5,10 +5,11 @@ import graphlib
 import operator
 import re
 from collections.abc import Callable
-from fractions import Fraction
 from typing import Any
 
-from ratchet.answers.figures import spell
+import sympy
+
+import ratchet as rt
 
 MAX_LENGTH, MAX_BITS, MAX_DEGREE = 1000, 4096, 4
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -31,17 +32,20 @@ _FORMAT = re.compile(
 )
 
 
-class Solver:
-    """Call it with a prompt for the answer, or None. `rt.solve` tries it before the model."""
+def try_solver(search: rt.Search) -> None:
+    """A part that has the solver's answer verified before anything is drawn."""
+    if (answer := solve(search.prompt)) is not None:
+        search.offer(answer)
 
-    def __call__(self, prompt: str) -> str | None:
-        if len(prompt) > MAX_LENGTH:
-            return None
-        question = _FORMAT.sub("", prompt).strip()
-        try:
-            return _arithmetic(question) or _equation(question) or _ordering(question)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return None
+
+def solve(prompt: str) -> str | None:
+    if len(prompt) > MAX_LENGTH:
+        return None
+    question = _FORMAT.sub("", prompt).strip()
+    try:
+        return _arithmetic(question) or _equation(question) or _ordering(question)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
 
 
 def _arithmetic(question: str) -> str | None:
@@ -54,8 +58,6 @@ def _arithmetic(question: str) -> str | None:
 
 
 def _equation(question: str) -> str | None:
-    import sympy
-
     side = r"([-+*/×÷^().\d\sa-z]+?)"
     asked = re.fullmatch(
         rf"[Ss]olve(?: for [a-z][:,]?)? {side}={side}(?: for [a-z])?[.?]?", question
@@ -79,13 +81,11 @@ def _equation(question: str) -> str | None:
 
 
 def _rational(value: Any) -> str | None:
-    return spell(Fraction(int(value.p), int(value.q))) if value.is_Rational else None
+    return rt.answers.number(str(value)) if value.is_Rational else None
 
 
 def _parse(written: str, unknown: Any) -> Any:
     """Through Python's parser into sympy. Nothing is ever passed to eval."""
-    import sympy
-
     code = re.sub(r"(?<=[\d)])(?=[a-z(])", "*", written.strip()).translate(
         str.maketrans("×÷", "*/")
     )

@@ -1,11 +1,10 @@
-"""A controller from a search's state to its policy."""
+"""A part that sets each round of a search from the search's state. Its rules are not fitted."""
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ratchet.search.candidate import Candidate
-from ratchet.search.search import Search
+import ratchet as rt
 
 
 class Situation(NamedTuple):
@@ -35,17 +34,15 @@ LEAST, MOST = Setting(0.3, 1, 1, 1, 2), Setting(1.2, 3, 3, 6, 10)
 
 @dataclass(frozen=True)
 class Controller:
-    """Call it with a `Situation` for a `Setting`, or give it to `rt.solve` to steer each round.
+    """Call it with a `Situation` for a `Setting`, or give `parts=[controller.steer]`.
 
-    `blind` makes it see only the neutral state, and `fixed` makes it keep to one setting.
+    A `fixed` controller keeps to one setting.
     """
 
     stakes: float = 0.5
-    blind: bool = False
     fixed: Setting | None = None
 
-    def __call__(self, situation: Situation) -> Setting:
-        s = Situation() if self.blind else situation
+    def __call__(self, s: Situation) -> Setting:
         levels = (
             # Heat escapes a mode; doubt and a near deadline call for the likelier answers.
             0.45
@@ -64,7 +61,7 @@ class Controller:
         )
         return self.fixed or Setting(round(heat, 1), *map(round, counts))
 
-    def steer(self, search: Search) -> None:
+    def steer(self, search: rt.Search) -> None:
         """Set each round, and hold back what is too rare or over its allowance."""
         setting, calls_before = self(Situation()), 0
 
@@ -75,7 +72,7 @@ class Controller:
             search.temperature, search.branches = setting.temperature, setting.draws
             search.record((situation._asdict(), setting._asdict()))
 
-        def hold(candidate: Candidate) -> str | None:
+        def hold(candidate: Any) -> str | None:
             so_far = search.events[: candidate.place + 1]
             rare = sum(event.answer == candidate.answer for event in so_far) < setting.threshold
             return "unchecked" if rare or search.calls - calls_before >= setting.allowance else None
@@ -91,7 +88,7 @@ def distance(a: Setting, b: Setting) -> float:
     ) / len(a)
 
 
-def _situation(search: Search, stakes: float) -> Situation:
+def _situation(search: rt.Search, stakes: float) -> Situation:
     answers = Counter(event.answer for event in search.events if event.answer is not None)
     outcomes = Counter(event.outcome for event in search.events)
     drawn, pressure = answers.total(), search.calls / search.budget.calls

@@ -1,0 +1,130 @@
+"""The set-up that the notebooks share: from their first parameters to a model and its tasks."""
+
+import inspect
+import json
+import os
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import ratchet as rt
+
+PARAMETERS = "model server api_key_env prices tasks verifier key limit total_cost seed store"
+
+
+@dataclass
+class Setup:
+    """A model, its tasks, and one limit on what the whole notebook may spend on them."""
+
+    model_name: str
+    server: str
+    api_key_env: str
+    prices: Any
+    own_tasks: str
+    verifier: Any
+    key: Any
+    limit: int
+    total_cost: float
+    seed: int
+    store: str
+    _: KW_ONLY
+    report: str
+    """Names the payments in the store, so that building it again does not renew the total."""
+    our_tasks: str = ""
+    """The family that is used if no tasks are given."""
+    options: dict[str, Any] = field(
+        default_factory=lambda: json.loads(os.environ.get("RATCHET_OPTIONS", "{}")), repr=False
+    )
+    """Further arguments of `rt.load` and `rt.tasks.load`, and a `header` or `verifier_command`."""
+
+    @classmethod
+    def of(cls, variables: dict[str, Any], report: str, our_tasks: str = "") -> "Setup":
+        """Read the first parameters from a notebook's `globals()`."""
+        return cls(
+            *(variables[name] for name in PARAMETERS.split()), report=report, our_tasks=our_tasks
+        )
+
+    def _options_of(self, function: Callable[..., Any]) -> dict[str, Any]:
+        taken = inspect.signature(function).parameters
+        return {name: value for name, value in self.options.items() if name in taken}
+
+    @property
+    def source(self) -> str:
+        return self.own_tasks or self.our_tasks
+
+    @cached_property
+    def tasks(self) -> list[rt.Task]:
+        return self.load_tasks(self.source, self.limit)
+
+    def load_tasks(self, source: str, limit: int | None, **more: Any) -> list[rt.Task]:
+        """A verifier of your own is asked once about a reply, however many arms draw it."""
+        command = self.options.get("verifier_command")
+        verify = rt.verifiers.Command(command) if command else self.verifier or None
+        settings = self._options_of(rt.tasks.load) | more
+        tasks = rt.tasks.load(source, limit, key=self.key or None, verify=verify, **settings)
+        if not (verify and tasks[0].verify):
+            return tasks
+        cached = rt.verifiers.Costly(tasks[0].verify)
+        return [replace(task, verify=cached) for task in tasks]
+
+    @cached_property
+    def model(self) -> Any:
+        return self.load_model(self.model_name)
+
+    def load_model(self, name: str) -> Any:
+        if self.api_key_env and self.api_key_env not in os.environ:
+            raise rt.InputError("api_key_env takes the name of a variable that is set")
+        headers = (line.partition(":") for line in self.options.get("header", "").splitlines())
+        return rt.load(
+            name,
+            server=self.server or None,
+            api_key=os.environ.get(self.api_key_env),
+            headers={header.strip(): os.path.expandvars(x.strip()) for header, _, x in headers},
+            prices=self.prices or None,
+            store=self.store or None,
+            **self._options_of(rt.load),
+        )
+
+    @cached_property
+    def total(self) -> Any:
+        """Whatever is drawn inside `with setup.total:` counts towards the total cost."""
+        if not (self.prices or self.total_cost):
+            return nullcontext()
+        if not self.prices:
+            raise rt.InputError("a total cost needs the model's prices, as in --prices 1,4")
+        same_report = replace(self, total_cost=0, verifier=None, key=None, store=""), self.options
+        return rt.CostLimit(self.model, self.total_cost or None, repr(same_report))
+
+    def apply(self, study: Callable[..., Any], tasks: Any = None, **settings: Any) -> Any:
+        """Call a function of a model and tasks, such as `rt.ab`, within the total."""
+        tasks = tasks or self.tasks  # a bad file is reported before any model is downloaded
+        with self.total:
+            return study(self.model, tasks, **settings)
+
+    def run(self, arms: Any, tasks: Any = None, **settings: Any) -> Any:
+        return self.apply(rt.run, tasks, arms=arms, **{"seed": self.seed} | settings)
+
+    def runnable(self, policies: Iterable[str]) -> list[str]:
+        """Return those of the policies that the model can run."""
+        with self.total:
+            return [policy for policy in policies if rt.can_run(policy, self.model)]
+
+    def require_verdicts(self) -> None:
+        if not all(task.checkable for task in self.tasks):
+            raise rt.InputError(
+                f"the tasks of {self.source} need gold answers or a --verifier; the reports pilot "
+                "and peakedness work with neither"
+            )
+
+    def print_measured_on(self, result: Any, more: str = "") -> None:
+        """Print a headline's second line, and any warning about its result."""
+        count = result.setup["tasks"]
+        print(f"Measured on {self.model_name}, with {count} tasks ({self.source}){more}.")
+        if result.warning:
+            print(f"Warning: {result.warning}.")
+
+    def print_cost(self) -> None:
+        if self.prices:
+            print(f"Its draws have cost {rt.stats.money(self.total.cost)} at the prices given.")

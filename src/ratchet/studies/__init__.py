@@ -1,1 +1,0 @@
-"""What the documented functions and commands compute. Each returns a `Result`."""

@@ -1,1 +1,0 @@
-"""Whether hints that are committed as constraints help the tries after them."""
