@@ -4,7 +4,7 @@ Every answer is wrong, so each search spends its whole budget. Ten times the cal
 times the time. A policy with a pool is given one as large as its calls.
 
     python benchmarks/scaling.py
-    python benchmarks/scaling.py --calls 1000 --repeats 1 --policies tree likeliest
+    python benchmarks/scaling.py --calls 1000 --repeats 1 --policies tree best-first
     python benchmarks/scaling.py --model FOLDER --policies tree
 """
 

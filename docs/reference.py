@@ -20,6 +20,7 @@ Every public name, after `import ratchet as rt`. `make docs` writes this page fr
 LIMITS_ARE = "Those of one search, as `rt.solve`, `rt.run`, `rt.ab` and `rt.Arm` take them."
 RETURNED = {
     "A model": "draws.model.Model",
+    "A local model": "models.local.model.LocalModel",
     "A candidate": "search.candidate.Candidate",
     "A walk": "search.walk.AnswerWalk",
     "An event": "search.receipt.Event",
@@ -36,7 +37,6 @@ RETURNED = {
     "A calibration": "confidence.calibration.Calibration",
     "A check's findings": "checks.verifier.Findings",
     "A scorecard": "comparing.lesions.Scorecard",
-    "A commitment study": "studies.commitment.study.Commitment",
 }
 """What public functions return, or hand to a policy."""
 INTERNAL = {
@@ -45,6 +45,7 @@ INTERNAL = {
     | {"conditions", "described", "forgets", "mapped", "source", "tie_store"},
     "Cascade": {"conditions", "mapped", "source", "query", "draw", "generate", "render"}
     | {"reply_draw", "tie_store"},
+    "LocalModel": {"describe", "engine", "most", "open", "render"},
     "Calibration": {"certificate"},
     "TableModel": {"conditions"},
     "Task": {
@@ -62,14 +63,11 @@ INTERNAL = {
     "UnitTests": {"sees_only"},
     "Outcomes": {"draws_paid"},
     "Limits": {"limits"},
-    "Runs": {"joined"},
     "Receipt": {"form"},
     "Comparison": {"figures"},
-    "Controller": {"steer"},
-    "Memory": {"remind"},
 }
 """Members that only the package's own layers use."""
-EXPLAINED_APART = {"Comparison", "Constraint", "Model", "Result", "TreeModel"}
+EXPLAINED_APART = {"Comparison", "Constraint", "Model", "Result", "Total", "TreeModel"}
 """Base classes whose members are listed once, and not under each heir."""
 
 SOURCE = griffe.load("ratchet", search_paths=[Path(rt.__file__).parent.parent])

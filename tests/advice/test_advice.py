@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.notebooks import likeliest
 from support.toys import by_prompt, products
 
 import ratchet as rt
@@ -141,7 +142,7 @@ def test_it_is_seldom_sure_between_equals_or_on_few_tasks():
 
 
 def test_a_walk_pays_for_its_positions():
-    runs = rt.run(rt.TableModel(products), PRODUCTS, "tree,likeliest", calls=3)
+    runs = rt.run(rt.TableModel(products), PRODUCTS, ["tree", likeliest], calls=3)
     means = runs.frame.groupby("arm")[["reply_tokens", "generations"]].mean()
     costs = rt.advise(runs, call_price=0, draw_price=1).frame.set_index("arm")["cost"]
     assert (costs / costs["tree"]).to_dict() == pytest.approx(

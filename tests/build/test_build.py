@@ -12,7 +12,7 @@ from bs4 import BeautifulSoup
 from nbformat import v4
 from support.places import ROOT
 
-from ratchet.build.notebook import defaults, value_of
+from ratchet.build.parameters import defaults, value_of
 from ratchet.errors import InputError
 
 PARAMETERS = 'calls = 2\nnote = "a = b # c"\nstore = "../reports/draws/study"\n'
@@ -40,14 +40,16 @@ class Checkout:
     def add(self, name, *sources):
         nbformat.write(notebook(*sources), self.folder / "notebooks" / f"{name}.ipynb")
 
-    def make(self, *words):
+    def make(self, *words, **variables):
         env = {
             name: value
             for name, value in os.environ.items()
             if not name.startswith(("MAKE", "RATCHET"))
         }
         command = ["make", f"PY={sys.executable}", "READY=", *words]
-        done = subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=self.folder, env=env | variables, capture_output=True, text=True
+        )
         return done.returncode, done.stderr
 
     def page(self, pattern):
@@ -115,6 +117,34 @@ rt.run(model, rt.Task("?", answer="x"), "iid", calls=calls)"""
     assert len(mock_server.requests) == 6 and checkout.shipped() == shipped
 
 
+def test_an_optional_section_with_nothing_to_show_is_left_out(checkout):
+    sections = [("optional", "## Empty\n\nProse."), "x = 1", ("optional", "## Full"), "x"]
+    checkout.add("study", "# Why?", *sections, "## Plain", "y = 2", ("status", "12345"))
+    assert checkout.make("reports")[0] == 0
+    page = BeautifulSoup(checkout.page("study"), "html.parser")
+    assert [h2.text for h2 in page.select("h2")] == ["Full", "Plain", "Glossary"]
+    assert "Prose" not in page.text and "12345" not in page.text
+
+
+def test_make_runs_a_shipped_notebook_on_a_server_and_writes_no_secret(checkout, mock_server):
+    shutil.copytree(ROOT / "notebooks/studies", checkout.folder / "notebooks/studies")
+    shutil.copy(ROOT / "notebooks/peakedness.ipynb", checkout.folder / "notebooks")
+    (checkout.folder / "q.csv").write_text("question\nName a digit.\n")
+    words = ["MODEL=m", f"SERVER={mock_server.url}", "TASKS=q.csv", "DRAWS=4", "API_KEY_ENV=MY_KEY"]
+    secrets = ["HEADER=X-Tenant: hush-header", 'EXTRA_BODY={"api_token": "hush-field"}']
+    status, said = checkout.make("report-peakedness", *words, *secrets, MY_KEY="hush-key-0123")
+    assert status == 0, said
+    sent = mock_server.requests[-1] | dict(mock_server.headers[-1])
+    assert [sent[name][-8:] for name in ("authorization", "X-Tenant", "api_token")] == [
+        "key-0123",
+        "h-header",
+        "sh-field",
+    ]
+    assert (checkout.folder / "build/peakedness.ipynb").exists()
+    files = [path for path in checkout.folder.rglob("*") if path.is_file()]
+    assert [path for path in files if b"hush" in path.read_bytes()] == []
+
+
 def test_a_failure_keeps_the_old_page_and_a_changed_figure_is_stale(checkout):
     figure = checkout.folder / "notebooks/figure.txt"
     checkout.add("study", "# Why?", "1 / float(open('figure.txt').read())")
@@ -151,7 +181,7 @@ print("met:", met)"""
     [
         ("report-study CALS=3", "unknown parameter CALS; choose from CALLS, NOTE, STORE"),
         ("reports CALLS=3 SHIP=1", "own parameters"),
-        ("report-study CALLS=many", "CALLS must be a whole number"),
+        ("report-study CALLS=many", "calls must be a whole number"),
         ("report-stdy", "no stdy.ipynb; it has study"),
     ],
 )
@@ -181,5 +211,5 @@ def test_a_typed_value_takes_the_type_of_its_default(tmp_path, monkeypatch):
         ("e", "iid,mine.py:policy", "iid,../mine.py:policy"),
     ]:
         assert value_of(name, typed, known[name], Path("notebooks")) == expected
-    with pytest.raises(InputError, match="B must be a number"):
+    with pytest.raises(InputError, match="b must be a number"):
         value_of("b", "0.5,hot", known["b"], Path("notebooks"))

@@ -18,7 +18,8 @@ from support.places import ROOT, SHIPPED
 KEY, HEADER = "sk-0123456789abcdef", "tenant-fedcba9876543210"
 ON_USERS_TASKS = ["pilot", "peakedness", "ab", "policies", "budget", "confidence"]
 PRICES = "1000,4000"
-A_REQUEST, A_REPLY = 10 * 1000 / 1e6, 2 * 4000 / 1e6
+PROMPT = 50
+A_REQUEST, A_REPLY = PROMPT * 1000 / 1e6, 2 * 4000 / 1e6
 
 
 @pytest.fixture(scope="module")
@@ -55,11 +56,11 @@ def adder(right=0.3):
 
     def respond(body):
         if body.get("logprobs"):  # it is asked whether it can rank
-            return completion("Red")
+            return completion("Red", prompt=PROMPT)
         first = int(re.search(r"Add (\d+) and 10", json.dumps(body["messages"]))[1])
         luck = random.Random(f"{asked(body)}/{body['seed']}")
         errors = luck.choices([0, 1, 2], [right, 0.6, 0.1], k=body.get("n", 1))
-        return completion(*(str(first + 10 + error) for error in errors))
+        return completion(*(str(first + 10 + error) for error in errors), prompt=PROMPT)
 
     return respond
 
@@ -73,8 +74,8 @@ def served(mock_server):
 
 
 def bill_of(server):
-    requests = [*server.requests, *server.trials]
-    return sum(A_REQUEST + A_REPLY * body.get("n", 1) for body in requests)
+    assert not server.trials
+    return sum(A_REQUEST + A_REPLY * body.get("n", 1) for body in server.requests)
 
 
 def page_in(folder, name):

@@ -20,8 +20,7 @@ import ratchet as rt
         ("ab --verifier nowhere.py:f", "nowhere.py: no such file"),
         ("ab --verifier json:nothing", "json has no 'nothing'"),
         ("ab --server localhost --model m", "must be a URL"),
-        ("theorem --correct 0.5 --wrong 0.7", "sum to 1.2"),
-        ("ablate --conditions soul", "unknown condition"),
+        ("ablate --conditions soul", "ratchet report ablation"),
         ("replay log.csv --csv log.csv", "a folder or an input"),
         ("", "COMMAND"),
     ],
@@ -53,23 +52,6 @@ def test_help_has_examples_and_imports_nothing_heavy():
 
 def test_every_public_name_loads():
     assert all(getattr(rt, name) for name in rt.__all__)
-
-
-def test_theorem(cli):
-    assert cli("theorem", "--json")[1]["counterexamples"] == 0
-    _, found, _ = cli(
-        "theorem",
-        "--correct",
-        0.05,
-        "--wrong",
-        "0.7,0.25",
-        "--calls",
-        8,
-        "--json",
-        "--html",
-        "t.html",
-    )
-    assert (found["iid"], found["exclusion"]) == pytest.approx((0.336580, 1), abs=1e-6)
 
 
 def test_a_reply_stays_text_in_csv_and_in_the_terminal(cli, mock_server, write, tmp_path):

@@ -7,10 +7,12 @@ import subprocess
 import sys
 
 import pytest
+from support.places import FIXTURES
 
 from ratchet.records.writing import replacing
 
-THEOREM = [sys.executable, "-m", "ratchet", "theorem", "--correct", "0.1", "--wrong", "0.7"]
+VERDICTS = str(FIXTURES / "verdicts.csv")
+COMMAND = [sys.executable, "-m", "ratchet", "compare", VERDICTS, VERDICTS]
 
 
 def little_room():
@@ -21,11 +23,11 @@ def little_room():
 @pytest.mark.parametrize("flag", ["--csv", "--html"])
 def test_a_disk_that_fills_leaves_the_old_file(flag, write):
     good = write("good", "yesterday's")
-    words = [*THEOREM, flag, good]
+    words = [*COMMAND, flag, good]
     ended = subprocess.run(words, capture_output=True, text=True, preexec_fn=little_room)
     assert ended.returncode == 70 and f"{good}: not written" in ended.stderr
     assert good.read_text() == "yesterday's" and list(good.parent.iterdir()) == [good]
-    assert "exclusion" in ended.stdout
+    assert "a difference of" in ended.stdout
 
 
 def test_the_result_is_printed_before_a_chart_can_crash(tmp_path):
@@ -33,16 +35,16 @@ def test_the_result_is_printed_before_a_chart_can_crash(tmp_path):
         "import os, sys, ratchet.cli as cli, ratchet.display.svg as svg\n"
         "svg.card_of = lambda *_: os._exit(134)\ncli.main(sys.argv[1:])"
     )
-    words = [sys.executable, "-c", crash, *THEOREM[3:], "--html", "r.html", "--csv", "r.csv"]
+    words = [sys.executable, "-c", crash, *COMMAND[3:], "--html", "r.html", "--csv", "r.csv"]
     ended = subprocess.run(words, capture_output=True, text=True, cwd=tmp_path)
-    assert ended.returncode == 134 and "exclusion" in ended.stdout
+    assert ended.returncode == 134 and "a difference of" in ended.stdout
     assert [path.name for path in tmp_path.iterdir()] == ["r.csv"]
 
 
 def test_a_reader_that_leaves_is_a_quiet_end(tmp_path):
     reading, writing = os.pipe()
     os.close(reading)
-    words = [*THEOREM, "--csv", tmp_path / "r.csv"]
+    words = [*COMMAND, "--csv", tmp_path / "r.csv"]
     ended = subprocess.run(words, stdout=writing, stderr=subprocess.PIPE, text=True)
     os.close(writing)
     assert (ended.returncode, ended.stderr) == (0, "") and (tmp_path / "r.csv").exists()

@@ -1,10 +1,12 @@
 """`rt.Lesion` on a pipeline that costs money and sometimes fails."""
 
 import asyncio
+import random
 import threading
 from collections import Counter
 
 import ratchet as rt
+from ratchet.stats import intervals
 
 TASKS = range(20)
 
@@ -66,3 +68,66 @@ def test_tasks_run_side_by_side():
     )
     row = rt.scorecard([lesion])["part"]
     assert (row.comparison.delta, row.notes) == (1, "")
+
+
+def scored(intact, lesioned, name="part", **facts):
+    return rt.Lesion(name, intact, lesioned, range(40), float, **facts)
+
+
+@pytest.mark.parametrize(
+    ("condition", "finding", "inference"),
+    [
+        (
+            scored(lambda t: t % 2, lambda t: t % 2, task_success=True),
+            "unresolved",
+            "capability",
+        ),
+        (scored(lambda t: t < 5, lambda t: t < 30, task_success=True), "harmful", "capability"),
+        (
+            scored(lambda t: t < 30, lambda t: t < 5, task_success=True),
+            "load-bearing",
+            "capability",
+        ),
+        (scored(lambda t: 1, lambda t: 0, task_success=True), "load-bearing", "mechanistic"),
+        (scored(lambda t: t < 30, lambda t: t < 5), "load-bearing", "mechanistic"),
+        (
+            scored(lambda t: t < 30, lambda t: t < 5, task_success=True, wired=True),
+            "load-bearing",
+            "tautological",
+        ),
+        (scored(lambda t: 1, lambda t: 0, budgets=(8, 1)), "void", None),
+        (scored(lambda t: 1 / 0, lambda t: 0), "failed", None),
+    ],
+)
+def test_finding_and_class(condition, finding, inference):
+    card = rt.scorecard([condition, scored(lambda t: 1, lambda t: 0, "other")])
+    first, other = card.to_dict()["conditions"]
+    assert (first["finding"], first["inference"], first["delta"] is None) == (
+        finding,
+        inference,
+        inference is None,
+    )
+    assert card.all_load_bearing == (finding == "load-bearing")
+    helps = (finding, inference) == ("load-bearing", "capability")
+    assert card.headline.startswith("Of 2 parts, none is shown to help") != helps
+    assert 0.8 < other["low"] < other["high"] == 1  # 40 wins of 40
+
+
+@pytest.mark.parametrize(
+    "score", [lambda s: s.random() < 0.5, lambda s: s.random(), lambda s: s.expovariate(0.1)]
+)
+def test_under_the_null_few_conditions_are_load_bearing(score, monkeypatch):
+    monkeypatch.setattr(intervals, "RESAMPLES", 500)
+    stream = random.Random(0)
+    cards = [
+        rt.scorecard([scored(lambda t: score(stream), lambda t: score(stream))]) for _ in range(300)
+    ]
+    assert sum(card.all_load_bearing for card in cards) <= 15
+
+
+@pytest.mark.parametrize(("tasks", "finding"), [(40, "unresolved"), (400, "not load-bearing")])
+def test_a_users_part_that_does_nothing_gives_status_1(cli, write, tasks, finding):
+    idle = f"rt.Lesion('idle', abs, abs, [0, 1] * {tasks // 2}, float)"
+    write("mine.py", f"import ratchet as rt\nparts = [{idle}]\n")
+    status, out, _ = cli("ablate", "--conditions", "mine.py:parts")
+    assert (status, f"idle {finding}" in " ".join(out.split())) == (1, True)

@@ -186,7 +186,6 @@ def test_a_short_axis_has_each_whole_tick_once(browser, calls, tmp_path, write):
         rt.run(model, tasks[:1], "iid,best-first", total_calls=calls),
         rt.replay(write("log.jsonl", samples), calls=calls),
         rt.forecast(rt.distribution(model, tasks), calls=calls),
-        rt.theorem(0.1, [0.7, 0.2], calls=calls),
     ]
     for result in results:
         page = page_of(browser, result, tmp_path, viewport=PHONE)

@@ -5,6 +5,7 @@ import re
 
 import pandas as pd
 import pytest
+from support.notebooks import likeliest
 from support.toys import assert_holm, by_prompt, products
 
 import ratchet as rt
@@ -93,14 +94,11 @@ def test_the_price_of_a_call_decides_the_best_arm(case):
     # For each solve, iid pays (10 + 10 r) / 2 and rejection (19 + 9 r) / 3. They meet at r = 2/3.
     spans = {"iid": ["0", "0.667"], "rejection": ["0.667", "any price"]}
     assert cells(case.show("frontier")) == spans
-    for arm, r, value in plotted(rt.figure(case, "frontier"), "arm", "r", "value"):
-        pays = {"iid": (10 + 10 * r) / 2, "rejection": (19 + 9 * r) / 3}
-        assert value == pytest.approx(min(pays.values()) / pays[arm], abs=1e-4)
 
 
 def test_a_walk_is_priced_as_the_draws_that_its_positions_would_buy():
     model = rt.TableModel({"11": 0.5, "12": 0.3, "23": 0.2})
-    found = rt.ab(model, [rt.Task("?", answer="23")], arms="iid,likeliest", calls=3, seeds=1)
+    found = rt.ab(model, [rt.Task("?", answer="23")], arms=["iid", likeliest], calls=3, seeds=1)
     assert [event.text for event in found.runs.receipts[0].events] == ["11", "23"]
     # Those draws take two positions each. The walk computes "1", "2" and the three whole replies.
     assert found._priced.set_index("arm")["generations"]["likeliest"] == pytest.approx(5 / 2)
@@ -146,44 +144,10 @@ def test_the_chance_after_each_refutation():
     assert said == ["40.0%", "100.0%"]
 
 
-def test_the_screen_casts_out_nines():
-    def solved(wrong_by):
-        def table(prompt):
-            x = math.prod(map(int, re.findall(r"\d+", prompt)[:2]))
-            return {str(x + wrong_by): 0.8, str(x): 0.2}
-
-        card = rt.ablate(rt.TableModel(table), "verifier,reasoning_amplifier", limit=20)
-        return card.frame.set_index("name")[["intact", "lesioned"]].values.tolist()
-
-    for caught in (1, 3, 10):  # the screen does all that the verifier does
-        verifier, screen = solved(caught)
-        assert screen == verifier and screen[0] > screen[1] + 0.5
-    _, (with_screen, without) = solved(9)
-    assert with_screen == without
-
-
 def test_holm_binds_every_comparison_of_the_ab_but_the_first():
     found = rt.ab(rt.TableModel(products), PRODUCTS, calls=3, seeds=1)
     assert_holm(found.comparisons, judged=slice(1, None))
     assert found.primary.p_adjusted == found.primary.p
-
-
-def test_holm_binds_the_decisive_controls_of_both_channels():
-    found = rt.commitment(rt.TableModel(products), PRODUCTS, draws=3)
-    decisive = ("shuffle", "depth_only", "swapped")
-    assert_holm([found.comparisons[c, "real", arm] for c in found.runs for arm in decisive])
-    second = ("delayed", "exclusion_only", "depth_only", "swapped")
-    family = [found.comparisons[c, "real", arm] for arm in second for c in found.runs]
-    assert_holm(family, judged=slice(4))
-
-
-def test_holm_binds_the_capability_studys_other_arms():
-    def model(prompt):
-        return ["0", *re.findall(r"\d{3}", prompt)][-1]
-
-    for comparisons in rt.capability(model, seeds=1).comparisons.values():
-        assert comparisons[0].p_adjusted == comparisons[0].p
-        assert_holm(comparisons, judged=slice(1, None))
 
 
 def test_holm_takes_a_marginal_part_off_a_long_scorecard():

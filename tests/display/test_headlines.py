@@ -39,7 +39,7 @@ def ab(marks):
     yield f"in {marks[CALLS].max():.0f} verifier calls, “tree” solves {rates['tree']:.1f}%"
     yield f"against {rates['iid']:.1f}% for “iid”"
     yield f"a difference of {rates['tree'] - rates['iid']:+.1f} points"
-    yield from (f"“{arm}” ({rate:.1f}%" for arm, rate in rates.nlargest(2).items())
+    yield f"“{rates.idxmax()}” clearly solves more: {rates.max():.1f}%"
 
 
 def budget(marks):
@@ -120,9 +120,27 @@ def ablation(marks):
         *others, last = (f"“{name}”" for name in parts.index[chosen])
         return " and ".join(filter(None, [", ".join(others), last]))
 
-    yield f"{listed(is_clear & is_fair)} helps solve tasks"
+    assert not (is_clear & is_fair).any()
+    yield "none is shown to help solve tasks"
     yield f"{listed(is_clear & ~is_fair)} are shown only to have an effect"
     yield f"{listed(~is_clear)} are unresolved"
+
+
+def rates_of(marks):
+    return marks.dropna(subset="low").set_index("name")["tasks solved (%)"]
+
+
+def capability(marks):
+    rates = rates_of(marks)
+    yield f"answer {rates['full_architecture']:.1f}% of questions against {rates['long_context']:.1f}%"
+
+
+def pilot(marks):
+    yield f"use “best-first”: it solves {rates_of(marks)['best-first']:.0f}% of the sample"
+
+
+def recurrence(marks):
+    yield f"From pass 1 to pass {marks['passes through the block'].max():.0f},"
 
 
 @pytest.mark.parametrize("name", SHIPPED)

@@ -143,7 +143,7 @@ def test_paper_is_light_and_has_the_folded_sections_but_no_code(browser, name):
     assert layout_faults(page.locator("html")) == []
 
 
-@pytest.mark.parametrize("name", ["ab", "evidence", "commitment", "ablation", "replay"])
+@pytest.mark.parametrize("name", ["ab", "evidence", "commitment", "capability", "replay"])
 def test_a_reviewer_can_open_a_flipped_task(browser, name):
     page, _ = opened(browser, report(name), viewport=PHONE)
     unfold(page)
@@ -161,7 +161,6 @@ def test_a_reply_with_a_script_appears_as_text(browser, tmp_path):
         rt.run(model, tasks, {HOSTILE: "iid", "other": "rejection"}, calls=2),
         rt.peakedness(model, tasks),
         rt.distribution(model, tasks[0]),
-        rt.commitment(model, tasks[:2], draws=2),
     ]
     for result in results:
         result.to_html(tmp_path / "r.html", HOSTILE)

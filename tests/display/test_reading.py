@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 from support.every_result import PREAMBLE
+from support.notebooks import defined_in
 from support.places import ROOT
 from support.toys import by_prompt, products
 
@@ -76,7 +77,7 @@ def test_an_unresolved_part_is_called_unresolved(cli):
 def test_the_ablation_explains_each_part_before_any_section():
     opening = (ROOT / "reports/ablation.html").read_text("utf-8").partition("<h2")[0]
     explained_names = {name.text for name in soup(opening).select("dt, td:first-child")}
-    assert {*rt.ablate().frame["name"], "tautological"} < explained_names
+    assert {*defined_in("ablation")["PARTS"], "tautological"} < explained_names
 
 
 def test_a_page_has_one_glossary_which_is_folded(tmp_path):
@@ -123,7 +124,7 @@ def test_a_task_with_half_a_surrogate_pair_gets_a_page(where, tmp_path):
     halves = ["\ud83d", "\ud83e", "\udc00"]
     tasks = [rt.Task(**{"prompt": "2 * 3", where: f"2 * 3 {half}"}, answer="6") for half in halves]
     model = rt.TableModel(products)
-    for study in (rt.ab, rt.peakedness, rt.distribution, rt.commitment):
+    for study in (rt.ab, rt.peakedness, rt.distribution):
         study(model, tasks).to_html(tmp_path / "page.html")
         assert "ud83e" in (tmp_path / "page.html").read_text("utf-8")
     scores = rt.compare({"a\ud83d": 1, "b": 0}, {"a\ud83d": 0, "b": 0})

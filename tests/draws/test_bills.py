@@ -7,6 +7,7 @@ import time
 
 import pytest
 from support.chat_server import HANG_UP, asked, completion
+from support.notebooks import likeliest
 
 import ratchet as rt
 
@@ -116,7 +117,7 @@ def test_a_function_begins_with_one_call_and_goes_by_its_largest(is_async):
     assert len(calls) == 16 and runs.paid.cost == pytest.approx(0.96)
 
 
-@pytest.mark.parametrize("policy", ["iid", "tree", "likeliest", "best-first", "commonest"])
+@pytest.mark.parametrize("policy", ["iid", "tree", likeliest, "best-first", "commonest"])
 def test_a_local_model_keeps_to_its_tokens(policy):
     model = rt.TableModel({str(n * 7919): 1 for n in range(400)}, max_tokens=10)
     task = rt.Task("Pick.", verify=lambda reply: False)

@@ -7,6 +7,7 @@ import sys
 import time
 
 import pytest
+from studies.recurrence import recurrence
 from support.places import FIXTURES, SMALL
 
 import ratchet as rt
@@ -104,9 +105,9 @@ def test_format_1_opens_whole_and_loads_no_model(tmp_path, monkeypatch):
         },
         abs=1e-4,
     )
-    assert rt.recurrence(model, [task], passes=2).frame["cosine"].tolist() == pytest.approx(
-        [0.7832, 0.9532], abs=1e-4
-    )
+    assert [
+        row["cosine"] for row in recurrence(model, [task], passes=2)["passes"]
+    ] == pytest.approx([0.7832, 0.9532], abs=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,7 @@ def test_under_a_total_the_workers_draw_and_the_queue_stays_here(cluster, tmp_pa
             print(os.getpid(), file=file)
         return answers
 
-    arms = "iid@turns,tree,best-first,likeliest"
+    arms = "iid@turns,tree,best-first"
     with cluster.get_client() as client:
         executor = client.get_executor(pure=False)
         spread = rt.run(rt.TableModel(table), TASKS, arms, executor=executor, **total)

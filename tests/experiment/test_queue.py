@@ -11,6 +11,7 @@ from itertools import count
 
 import pytest
 from support.chat_server import asked, completion
+from support.notebooks import likeliest
 
 import ratchet as rt
 from ratchet.cli.inputs import stakes_in
@@ -76,7 +77,7 @@ def unhedged(monkeypatch):
     monkeypatch.setattr("ratchet.experiment.line.OTHER_SHARE", 0)
 
 
-@pytest.mark.parametrize("policy", ["best-first", "likeliest", own_policy])
+@pytest.mark.parametrize("policy", ["best-first", likeliest, own_policy])
 @pytest.mark.parametrize(("seed", "total"), [(0, 1), (1, 17), (2, 60), (3, 500)])
 def test_calls_come_in_the_order_of_a_plain_enumeration(unhedged, policy, seed, total):
     tables, golds = made_up(seed)

@@ -4,6 +4,8 @@ import gzip
 import json
 
 import pytest
+from studies.controller import Controller
+from support.notebooks import likeliest
 from support.places import FIXTURES
 from support.toys import products, two_agree
 
@@ -51,7 +53,6 @@ def test_an_arm_sets_its_own_model_prompt_sampling_budget_verifier_and_parts():
         "greedy": rt.Arm("iid", temperature=0, calls=9),
         "budget": rt.Arm("tree", calls=2),
         "lax": rt.Arm("iid", top_k=1, verify=lambda reply: True),
-        "solver": rt.Arm("iid", solver=lambda prompt: "4"),
         "screen": rt.Arm("iid", screen=lambda reply: reply != "5", generations=500),
         "part": rt.Arm("iid", parts=[lambda search: search.offer("4")]),
     }
@@ -59,7 +60,7 @@ def test_an_arm_sets_its_own_model_prompt_sampling_budget_verifier_and_parts():
     rows = runs.summary().set_index("arm")
     assert rows["rate"].to_dict() == dict.fromkeys(arms, 1) | {"greedy": 0, "lax": 0}
     assert (rows["verifier_calls"]["greedy"], rows["false_accepts"]["lax"]) == (1, 8)
-    assert rows["generations"]["solver"] == rows["generations"]["part"] == 0
+    assert rows["generations"]["part"] == 0
     assert runs.compare("budget", "model").doubt == "void"
 
 
@@ -108,10 +109,10 @@ def with_every_field():
     async def varied(search):
         if not search.seed:
             raise ValueError("half a character: \ud800")
-        await rt.policies.likeliest(search)
+        await likeliest(search)
 
     tasks = [rt.Task(f"“Größe” {i}\u2028", answer="4", id=f"0{i}") for i in range(2)]
-    arms = {"steered": rt.Arm("rejection", controller=rt.Controller()), "varied": varied}
+    arms = {"steered": rt.Arm("rejection", parts=[Controller().steer]), "varied": varied}
     return rt.run(rt.TableModel({"5": 0.7, "4": 0.2, "": 0.1}), tasks, arms, calls=2, seeds=2)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from support.notebooks import likeliest
 from support.places import FIXTURES
 
 import ratchet as rt
@@ -40,7 +41,7 @@ def test_a_repeat_is_not_kept_twice_and_fewer_than_wanted_still_solve():
     assert [r.replies for r in runs.receipts] == [["42"]] * 2 and runs.frame["solved"].all()
     assert runs.frame["verifier_calls"].tolist() == [12, 1] and runs.warning is None
     assert not runs.frame["gold_exclusions"].any()
-    assert rt.solve(rt.TableModel({"42": 1}), TASK, policy="likeliest", keep=2).verifier_calls == 1
+    assert rt.solve(rt.TableModel({"42": 1}), TASK, policy=likeliest, keep=2).verifier_calls == 1
 
 
 def test_the_export_has_every_kept_reply_that_grading_passes(tmp_path):

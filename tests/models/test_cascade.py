@@ -97,7 +97,7 @@ def test_fields_are_voted_on_across_the_models():
 def test_every_policy_that_draws_works_and_the_others_say_why_not(name):
     cascade = rt.Cascade([rt.TableModel({"0": 1}), rt.TableModel(products)])
     task = rt.Task("6 * 7", answer="42", key="number", reward=len, step=lambda _: True)
-    if name in ("likeliest", "best-first"):
+    if name == "best-first":
         with pytest.raises(rt.InputError, match="cascade"):
             rt.solve(cascade, task, policy=name)
         return

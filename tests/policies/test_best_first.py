@@ -7,6 +7,7 @@ import shutil
 import mlx.core as mx
 import numpy as np
 import pytest
+from support.notebooks import likeliest
 from support.places import FIXTURES
 from support.toys import checked, never, random_table
 
@@ -183,11 +184,10 @@ def test_its_forecast_is_its_result(seed):
         {"1": 0.2, "1.": 0.19, "2": 0.3} | {f"9{t}": 0.3 * p for t, p in random_table(seed).items()}
     )
     task = rt.Task("?", answer="1", key="number")
-    found = rt.forecast(rt.distribution(model, task, mass=1), arms="best-first,likeliest").frame
-    first_solved = found[found["rate"] == 1].groupby("arm")["calls"].min()
-    for policy in ("best-first", "likeliest"):
-        assert first_solved[policy] == rt.solve(model, task, policy=policy).verifier_calls
-    assert first_solved["likeliest"] == 1 < first_solved["best-first"] < math.inf
+    found = rt.forecast(rt.distribution(model, task, mass=1), arms="best-first").frame
+    first_solved = found[found["rate"] == 1]["calls"].min()
+    assert first_solved == rt.solve(model, task, policy="best-first").verifier_calls
+    assert rt.solve(model, task, policy=likeliest).verifier_calls == 1 < first_solved < math.inf
 
 
 def test_a_function_or_a_log_is_pointed_to_commonest(write):
@@ -199,7 +199,7 @@ def test_a_function_or_a_log_is_pointed_to_commonest(write):
 
 def test_the_default_arms_and_policy():
     model, task = rt.TableModel({"1": 1, "2": 1}), rt.Task("?", answer="2")
-    usual = ["iid", "iid-cached", "prompt", "rejection", "tree", "likeliest", "best-first", "vote"]
+    usual = ["iid", "iid-cached", "prompt", "rejection", "tree", "best-first", "vote"]
     assert list(rt.ab(model, [task], seeds=1).arms) == usual
     assert rt.solve(model, task).policy == "tree"
     assert rt.ab(model, [task], arms="iid,best-first").primary.a == "best-first"

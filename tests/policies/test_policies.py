@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import math
 from collections import Counter
 from dataclasses import replace
 
@@ -224,13 +223,6 @@ def test_a_copy_of_a_built_in_policy_behaves_as_it_does(name):
     runs = rt.run(rt.TableModel(table), task, {"theirs": built_in, "mine": copy}, calls=2, seeds=20)
     theirs, mine = (runs.frame[runs.frame["arm"] == arm].drop(columns="arm") for arm in runs.arms)
     assert theirs.reset_index(drop=True).equals(mine.reset_index(drop=True))
-
-
-@pytest.mark.parametrize("calls", [2, 20])
-def test_the_theorems_sweep_follows_its_calls(calls):
-    found = rt.theorem(calls=calls)
-    assert {calls, 2 * calls} <= set(found.frame["calls"]) and max(found.budgets) == 2 * calls
-    assert math.isclose(found.to_dict()["example"][0]["iid"], 1 - 0.95**calls)
 
 
 def test_a_receipt_has_every_call_and_no_verdict_that_a_policy_made_up():

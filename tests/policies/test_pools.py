@@ -225,5 +225,7 @@ def test_commonest_on_the_game_of_24(cli, public):
 @pytest.mark.parametrize("policy", ["commonest", "reward-first", "best-first"])
 def test_a_solver_is_tried_before_the_model(policy):
     task = rt.Task("?", answer="9", reward=len)
-    receipt = rt.solve(rt.TableModel({"11": 1}), task, policy=policy, solver=lambda prompt: "9")
+    receipt = rt.solve(
+        rt.TableModel({"11": 1}), task, policy=policy, parts=[lambda search: search.offer("9")]
+    )
     assert (receipt.answer, receipt.generations) == ("9", 0)

@@ -40,7 +40,7 @@ assert main(["replay", "log.csv", "--calls", "2", "--html", "log.html"]) == 0
 stored = rt.load(folder, store="draws", max_tokens=2)
 print(rt.solve(stored, task, calls=2).answer)
 try:
-    rt.recurrence(stored, [task])
+    stored.unwrapped()
 except rt.InputError as error:
     print(error, file=sys.stderr)
 sys.exit(main(["solve", "--model", folder, "--tasks", "multiplication:2x1", "--limit", "1"]))

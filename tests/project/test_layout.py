@@ -1,15 +1,10 @@
-"""The core stands alone, and the main notebooks make their own tables and charts."""
+"""The core stands alone."""
 
-import ast
 import subprocess
 import sys
 
-import nbformat
-import pytest
-from support.places import ROOT
-
 HEAVY = {"pandas", "altair", "openai", "mlx"}
-ABOVE_THE_CORE = {"display", "stats", "experiment", "studies", "explorer", "build", "cli"}
+ABOVE_THE_CORE = {"display", "stats", "experiment", "comparing", "explorer", "build", "cli"}
 
 
 def imported_by(program):
@@ -21,7 +16,7 @@ def imported_by(program):
 
 def test_solving_imports_no_analysis_and_no_heavy_library():
     modules = imported_by(
-        "for policy in ('tree', 'best-first', 'likeliest', 'adaptive-vote'):\n"
+        "for policy in ('tree', 'best-first', 'adaptive-vote'):\n"
         "    model, task = rt.TableModel({'1': 1}), rt.Task('Q', answer='1')\n"
         "    assert rt.solve(model, task, policy=policy).answer == '1'"
     )
@@ -32,11 +27,3 @@ def test_a_study_imports_altair_only_to_draw():
     study = "found = rt.ab(rt.TableModel({'1': 1}), [rt.Task('Q', answer='1')], seeds=1)\n"
     assert "altair" not in imported_by(f"{study}found.headline, found.tables")
     assert "altair" in imported_by(f"{study}found.charts")
-
-
-@pytest.mark.parametrize("name", ["peakedness", "theorem", "ab", "ablation"])
-def test_a_main_notebook_calls_no_ready_made_section(name):
-    cells = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4).cells
-    code = ast.parse("\n".join(cell.source for cell in cells if cell.cell_type == "code"))
-    used = {node.attr for node in ast.walk(code) if isinstance(node, ast.Attribute)}
-    assert "Chart" in used and not used & {"show", "figure", "tables", "headline", "to_html"}

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support.notebooks import likeliest
 from support.toys import assert_follows, checked, never, orderings, searches
 
 import ratchet as rt
@@ -131,7 +132,7 @@ def test_temperatures_share_forward_passes():
 
 def test_likeliest_sums_spellings_and_explores_no_more_than_the_order_needs():
     table = {"5": 0.3, "4": 0.2, "4.": 0.25, "6": 0.2} | {f"9{i} is long": 0.005 for i in range(10)}
-    receipt = rt.solve(rt.TableModel(table), never("number"), policy="likeliest", calls=2)
+    receipt = rt.solve(rt.TableModel(table), never("number"), policy=likeliest, calls=2)
     assert checked(receipt) == ("4", "5")
     assert receipt.ruled_out == pytest.approx(0.75)
     assert receipt.model_tokens < 40  # the whole tree has over 90 positions

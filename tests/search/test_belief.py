@@ -3,6 +3,7 @@
 from itertools import cycle
 
 import pytest
+from support.notebooks import likeliest
 
 import ratchet as rt
 
@@ -19,7 +20,7 @@ def chances(receipt):
     return [e.chance for e in receipt.events if e.outcome in ("accepted", "refuted", "undecided")]
 
 
-@pytest.mark.parametrize("policy", ["best-first", "likeliest"])
+@pytest.mark.parametrize("policy", ["best-first", likeliest])
 def test_a_refutation_shares_its_mass_among_the_other_answers(policy):
     receipt = rt.solve(TABLE, TASK, policy=policy)
     assert chances(receipt) == pytest.approx([0.5, 0.3 / 0.5, 0.15 / 0.2])
@@ -41,7 +42,7 @@ def test_a_drawn_reply_has_its_mass_over_what_is_not_refuted(policy):
 def test_the_wordings_of_an_answer_add_up_and_are_refuted_together():
     model = rt.TableModel({"41": 0.4, "41.": 0.3, "42": 0.2, "43": 0.1})
     task = rt.Task("Q", answer="42", key="number")
-    assert chances(rt.solve(model, task, policy="likeliest")) == pytest.approx([0.7, 0.2 / 0.3])
+    assert chances(rt.solve(model, task, policy=likeliest)) == pytest.approx([0.7, 0.2 / 0.3])
     assert chances(rt.solve(model, task, policy="best-first")) == pytest.approx([0.4, 0.2 / 0.3])
 
 

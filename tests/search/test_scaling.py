@@ -80,11 +80,6 @@ def test_each_policy_does_the_same_work_for_each_draw(name):
         assert_linear(policy=name, table=dict.fromkeys(TABLE, 1) if "vote" in name else TABLE)
 
 
-def test_likeliest_does_the_same_work_for_each_call():
-    table = {str(answer): 0.98**rank for rank, answer in enumerate(RANKED)}
-    assert_linear(policy="likeliest", table=table)
-
-
 @pytest.mark.parametrize("key", ["number", "leading-number"])
 def test_so_does_the_tree_under_a_constraint(key):
     assert_linear(key, policy="tree", parts=[enforce(Range(high=9000))])

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 
 import pytest
+from support.notebooks import likeliest
 
 import ratchet as rt
 from ratchet.draws.draw import Draw
@@ -34,14 +35,16 @@ def test_the_first_failure_cancels_the_jobs_in_other_places():
 
 def test_an_event_keeps_its_model_its_cost_and_its_probability():
     model, task = rt.TableModel(TABLE, temperature=1), rt.Task("Q", answer="none of them")
-    for policy in ("iid", "tree", "best-first", "likeliest"):
+    for policy in ("iid", "tree", "best-first", likeliest):
         drawn = [e for e in rt.solve(model, task, policy=policy, calls=3).events if e.drawn]
         assert {event.model for event in drawn} == {model.name}
         assert [e.probability for e in drawn] == pytest.approx([TABLE[e.text] for e in drawn], 1e-4)
 
     usage = {"prompt_tokens": 100, "reply_tokens": 10}
     priced = rt.load(lambda prompt: ("1", usage), name="paid", prices=(3, 15))
-    receipt = rt.solve(priced, task, policy="iid", calls=3, solver=lambda prompt: "2")
+    receipt = rt.solve(
+        priced, task, policy="iid", calls=3, parts=[lambda search: search.offer("2")]
+    )
     assert [(event.model, event.cost) for event in receipt.events] == [
         ("", 0),
         *[("paid", pytest.approx(450e-6))] * 2,

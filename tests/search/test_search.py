@@ -2,6 +2,8 @@ import time
 
 import numpy as np
 import pytest
+from studies.memory import remembering
+from support.notebooks import likeliest
 from support.toys import script, searches
 
 import ratchet as rt
@@ -40,8 +42,8 @@ def test_iid_cached_stops_at_n_draws_and_says_why():
 def test_every_policy_is_reminded_by_a_memory(policy):
     model = rt.TableModel(lambda prompt: {"[1]": 1} if "door is blue" in prompt else {"[0]": 1})
     task = rt.Task("Is the door blue?", answer="[1]", key="json", reward=len, step=bool)
-    memory = rt.Memory(["The door is blue.", "It rained.", "We had soup."], 1)
-    assert rt.solve(model, task, policy=policy, memory=memory).value == [1]
+    memory = remembering(["The door is blue.", "It rained.", "We had soup."], 1)
+    assert rt.solve(model, task, policy=policy, parts=[memory]).value == [1]
     assert rt.solve(model, task, policy=policy).value != [1]
 
 
@@ -84,7 +86,7 @@ def test_confirmation_rescues_an_answer_from_one_false_refutation():
 
     assert solve().stop_reason == "distribution exhausted"
     assert solve(confirm=2).accepted
-    assert solve(confirm=2, policy="likeliest").accepted
+    assert solve(confirm=2, policy=likeliest).accepted
 
 
 def test_model_tokens_count_each_prefix_once():

@@ -9,15 +9,6 @@ from ratchet.stats import theory
 from ratchet.stats.choosing import break_even, frontier
 
 
-@pytest.mark.parametrize(
-    ("tail", "expected"),
-    [([0.1, 0.05, *[0.01] * 10], 0.922408), ([0.025] * 10, 0.848485), ([0.001] * 250, 0.724863)],
-)
-def test_the_worked_example(tail, expected):
-    found = rt.theorem(0.05, [0.7, *tail], calls=8).to_dict()
-    assert (found["iid"], found["exclusion"]) == pytest.approx((0.336580, expected), abs=1e-6)
-
-
 @pytest.mark.parametrize("seed", range(5))
 def test_exclusion_matches_enumeration(seed):
     masses = dict(enumerate(np.random.default_rng(seed).dirichlet([0.5] * 5)))
@@ -62,12 +53,7 @@ def test_edges():
     assert theory.exclusion(1 / 400, [1 / 400] * 399, 300).rate[-1] == pytest.approx(0.75)
 
 
-def test_the_sweep_finds_no_counterexample():
-    found = rt.theorem()
-    assert (found.distributions >= 400, found.counterexamples) == (True, 0)
-
-
-@pytest.mark.parametrize("policy", ["iid", "iid-cached", "rejection", "tree", "likeliest", "vote"])
+@pytest.mark.parametrize("policy", ["iid", "iid-cached", "rejection", "tree", "best-first", "vote"])
 def test_forecasts_match_the_search_loop(policy):
     model = rt.TableModel({"1": 0.5, "2": 0.15, "3": 0.13, "4": 0.07, "5": 0.05, "none": 0.1})
     task = rt.Task("?", answer="3", key="number")
@@ -81,7 +67,7 @@ def test_forecasts_match_the_search_loop(policy):
     assert np.mean([r.verifier_calls for r in receipts]) == pytest.approx(
         foreseen["verifier_calls"], abs=0.08
     )
-    if policy != "likeliest":
+    if policy != "best-first":
         assert np.mean([r.generations for r in receipts]) == pytest.approx(
             foreseen["generations"], rel=0.06
         )

@@ -1,7 +1,6 @@
 """One result of each kind that has a page, with the long and odd texts that users bring."""
 
 import json
-import re
 
 import ratchet as rt
 from ratchet.cli.solutions import solutions
@@ -69,8 +68,5 @@ def every_result(folder):
         "distribution": rt.distribution(wordy, wordy_tasks(1)[0], positions=999),
         "distributions": rt.distribution(table, tasks[:3]),
         "forecast": rt.forecast(rt.distribution(table, tasks[:3])),
-        "case": rt.theorem(0.1, [0.7, 0.2]),
-        "commitment": rt.commitment(table, tasks[:4], draws=3),
         "scorecard": rt.scorecard(parts),
-        "capability": rt.capability(lambda p: ["0", *re.findall(r"\d{3}", p)][-1], seeds=1),
     }

@@ -122,3 +122,13 @@ def guesser(name, right, tokens=10, **options):
     model = rt.load(generate, name=name, concurrency=None, **options)
     model.drawn = drawn
     return model
+
+
+def operands(prompt):
+    return [int(n) for n in re.findall(r"\d+", prompt)[:2]]
+
+
+def all_or_nothing(prompt):
+    """Half of the tasks are always right, and the others never, so no way of searching helps."""
+    a, b = operands(prompt)
+    return {str(a * b): 1} if a % 2 else {str(a * b + 9 * n): 1 for n in range(1, 6)}

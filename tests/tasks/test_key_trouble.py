@@ -22,7 +22,6 @@ STUDIES = {
     "advice": lambda model, tasks: rt.advise(
         rt.run(model, tasks, "iid,tree", seeds=2), call_price=1, draw_price=1
     ),
-    "commitment": lambda model, tasks: rt.commitment(model, tasks, arms=["real"], seeds=2),
 }
 
 

@@ -4,7 +4,9 @@ import json
 import sys
 
 import mlx.core as mx
+import pandas as pd
 import pytest
+from studies.recurrence import recurrence
 from support.forward_pass import check
 from support.tiny_models import tiny
 
@@ -142,7 +144,8 @@ def test_recurrence_starts_from_the_unchanged_model(folder):
     prompt = model.render(model.query(rt.Task("1"))).tokens
     plain = tiny(json.loads((folder / "config.json").read_text()))
     best = model.engine.decode((int(plain(mx.array([prompt]))[0, -1].argmax()),))
-    frame = rt.recurrence(model, [rt.Task("1", answer=best)], passes=3, layers=(1, 2)).frame
+    found = recurrence(model, [rt.Task("1", answer=best)], passes=3, layers=(1, 2))
+    frame = pd.DataFrame(found["passes"])
     h = plain.layers[0](plain.model.embed_tokens(mx.array([prompt])), "causal")
     steps = []
     for _ in range(3):

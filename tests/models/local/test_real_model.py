@@ -110,13 +110,12 @@ def test_the_tree_needs_fewer_generations_than_rejection_and_a_second_run_loads_
         ("distribution --limit 1 --mass 0.6 --temperatures 0.5,0.7", "tasks"),
         ("forecast --limit 2 --draws 8", "forecast frontier tasks_needed"),
         ("check --limit 2 --draws 4", "findings"),
-        ("commitment --limit 2 --draws 2 --channels enforce", "verdict claims null arms"),
     ],
 )
 def test_live_commands_as_json_text_and_html(cli, small, small_name, tmp_path, words, keys):
     common = [*words.split(), "--model", small_name, "--tasks", "multiplication:2x1"]
     status, found, err = cli(*common, "--json")
-    assert status == (2 if "verdict" in keys else 0), err
+    assert status == 0, err
     assert set(keys.split()) <= found.keys()
     assert cli(*common, "--html", "out.html", "--csv", "out.csv")[0] == status
     assert small.identity["revision"] in (tmp_path / "out.html").read_text()

@@ -6,6 +6,7 @@ import types
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.notebooks import likeliest
 from support.tiny_models import save
 
 import ratchet as rt
@@ -55,7 +56,7 @@ def test_thinking_can_be_turned_off(folder):
     assert rendered(rt.load(folder, chat_template=THINKS, thinking=False), rt.Task("1")) == "1 a"
 
 
-@pytest.mark.parametrize("arm", ["iid", "tree", "likeliest"])
+@pytest.mark.parametrize("arm", ["iid", "tree", likeliest])
 def test_one_prompt_that_is_too_long_fails_alone(folder, arm):
     tasks = [rt.Task("1 " * n, id=f"of {n}", answer="1", max_tokens=2) for n in (2, 50)]
     result = rt.ab(rt.load(folder), tasks, arms=[arm], calls=1, seeds=1)

@@ -186,7 +186,6 @@ def reasoning_model(body):
         "forecast --draws 4",
         "ab --calls 1 --seeds 1 --tasks multiplication",
         "versus --b-model other --calls 1",
-        "commitment --draws 2 --seeds 1",
     ],
 )
 def test_commands_work_on_a_reasoning_model_with_default_settings(cli, mock_server, command):

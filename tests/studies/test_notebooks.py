@@ -6,36 +6,23 @@ import re
 import nbformat
 import pandas as pd
 import pytest
+from studies.setup import PARAMETERS
+from support.notebooks import defined_in, statements
 from support.places import ROOT, SHIPPED
 from support.toys import assert_holm, by_prompt, orderings, products
 
 import ratchet as rt
+from ratchet.build.parameters import defaults
 
 NOTEBOOKS = [*SHIPPED, "explore"]
 
 
-def statements(name):
-    cells = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", as_version=4).cells
-    return [node for c in cells if c.cell_type == "code" for node in ast.parse(c.source).body]
-
-
-def defined_in(name):
-    """A notebook's imports, functions, classes and CONSTANTS, with none of its analysis run."""
-    kinds = ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
-    kept = [
-        node
-        for node in statements(name)
-        if isinstance(node, kinds)
-        or (isinstance(node, ast.Assign) and ast.unparse(node.targets[0]).isupper())
-    ]
-    names = {}
-    exec(compile(ast.Module(kept, []), name, "exec"), names)
-    return names
-
-
 @pytest.fixture(scope="module")
 def evidence():
-    return defined_in("evidence")
+    arms = ["iid", "iid-cached", "rejection", "tree"]
+    names = defined_in("evidence")
+    names |= {"tasks": "", "arms": arms}
+    return names
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
@@ -45,6 +32,42 @@ def test_a_notebook_uses_only_public_names(name):
     for first, second in re.findall(r"\brt\.(\w+)(?:\.(\w+))?", source):
         assert first in rt.__all__
         assert not second or second in getattr(rt, first).__all__
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/studies/*.py")), ids=lambda p: p.name)
+def test_a_notebooks_module_uses_only_public_names(path):
+    source = path.read_text()
+    for module, names in re.findall(r"^ *from (ratchet\S*) import (.*)", source, re.M):
+        public = rt if module == "ratchet" else getattr(rt, module.removeprefix("ratchet."))
+        assert set(names.split(", ")) <= set(public.__all__)
+    for first, second in re.findall(r"\brt\.(\w+)(?:\.(\w+))?", source):
+        assert first in rt.__all__ or first == "__file__"
+        assert not second or first[0].isupper() or second in getattr(rt, first).__all__
+
+
+@pytest.mark.parametrize("name", [name for name in SHIPPED if name not in ("theorem", "replay")])
+def test_a_notebook_that_draws_starts_with_the_shared_parameters(name):
+    notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", as_version=4)
+    assert list(defaults(notebook))[:11] == PARAMETERS.split()
+
+
+@pytest.mark.parametrize(
+    ("tail", "expected"),
+    [([0.1, 0.05, *[0.01] * 10], 0.922408), ([0.025] * 10, 0.848485), ([0.001] * 250, 0.724863)],
+)
+def test_the_theorems_worked_example(tail, expected):
+    found = defined_in("theorem")["exact"](0.05, [0.7, *tail], calls=8).iloc[-1]
+    assert (found["iid"], found["exclusion"]) == pytest.approx((0.336580, expected), abs=1e-6)
+
+
+@pytest.mark.parametrize("calls", [2, 20])
+def test_the_theorems_sweep_follows_its_calls_and_finds_no_counterexample(calls):
+    sweep = defined_in("theorem")["sweep_to"](calls, seed=0)
+    assert (sweep["calls"] == calls).sum() >= 400 and sweep["calls"].max() == 2 * calls
+    assert sweep["iid"].tolist() == pytest.approx(
+        list(1 - (1 - sweep["correct"]) ** sweep["calls"])
+    )
+    assert sweep["gain"].min() > -1e-9 and sweep["gain"].max() > 0.1
 
 
 def test_a_cell_agrees_with_enumeration(evidence):
@@ -63,7 +86,7 @@ def test_a_cell_agrees_with_enumeration(evidence):
     # The tree redraws nothing here, so it gains as much at equal generations and pays at any price.
     costs = evidence["costs"](cell.study)
     assert costs["gain at equal generations"] == evidence["in_points"](gain)
-    assert costs["for tree"] == "0" and 0 < float(costs["price for rejection"]) < 10
+    assert costs["price for tree"] == "0" and 0 < float(costs["price for rejection"]) < 10
 
 
 def test_holm_binds_the_cells(evidence):
@@ -178,7 +201,9 @@ def test_the_theorem_notebook_finds_where_dominance_breaks():
 def test_every_policy_takes_part_in_the_policies_report():
     """But for two: its tasks have no fields, and its verifier never errs."""
     built_in = {name.replace("_", "-") for name in rt.policies.__all__}
-    assert set(defined_in("policies")["ARMS"]) == built_in - {"field-vote", "surest"}
+    assert set(defined_in("policies")["ARMS"]) == built_in - {"field-vote", "surest"} | {
+        "likeliest"
+    }
 
 
 @pytest.mark.parametrize(

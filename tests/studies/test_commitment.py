@@ -3,9 +3,11 @@
 import re
 
 import pytest
+from studies.commitment import CONTROLS, Commitment
+from studies.controls import ARMS
+from support.toys import assert_holm, products
 
 import ratchet as rt
-from ratchet.studies.commitment.study import ARMS
 
 UNIFORM = rt.TableModel({str(n): 1 for n in range(1, 33)})
 
@@ -16,12 +18,21 @@ def guesses(n, **more):
 
 @pytest.fixture(scope="module")
 def guessing():
-    return rt.commitment(UNIFORM, guesses(400), draws=5, channels="enforce")
+    return Commitment(UNIFORM, guesses(400), draws=5, channels=["enforce"])
 
 
 def reason(found, claim="order"):
     """In a study of one channel."""
-    return found.claims.set_index("claim")["reason"][claim]
+    return found.judge(*found.runs, claim)[1]
+
+
+def verdicts(found):
+    return {claim: found.verdict(claim) for claim in CONTROLS}
+
+
+def rates_in(found):
+    (runs,) = found.runs.values()
+    return runs.summary().set_index("arm")["rate"]
 
 
 def found_in(size, passes):
@@ -33,16 +44,15 @@ def found_in(size, passes):
 
 
 def test_guessing_a_number_has_the_rates_that_arithmetic_gives(guessing):
-    rates = guessing.frame.set_index("arm")["rate"]
+    rates = rates_in(guessing)
     expected = {"real": found_in(32, 5), "exclusion_only": 5 / 32, "depth_only": 1 - (31 / 32) ** 5}
     assert rates[list(expected)].to_dict() == pytest.approx(expected, abs=0.05)
     assert rates["exclusion_only"] < rates["delayed"] < rates["real"]
 
 
 def test_guessing_a_number_supports_commitment_and_not_order(guessing):
-    assert guessing.verdicts == {"order": "REFUTED", "commitment": "SUPPORTED"}
-    assert guessing.verdict == guessing.to_dict()["verdict"] == "REFUTED"
-    early, dealt = guessing.early["enforce"]
+    assert verdicts(guessing) == {"order": "REFUTED", "commitment": "SUPPORTED"}
+    early, dealt = sum(guessing.early("enforce")), len(guessing.early("enforce"))
     assert "shuffle did better" in reason(guessing) and f"{early} of {dealt}" in reason(guessing)
     assert "matches" not in reason(guessing) and "no information" not in reason(guessing)
     assert ("enforce", "random", "depth_only") in guessing.comparisons
@@ -52,13 +62,13 @@ def test_bisection_finds_31_of_32_numbers_in_five_guesses(guessing):
     searches = guessing.bisection.frame
     missed = set(searches["task"][~searches["solved"]])
     assert missed == {f"Guess {i}" for i in range(31, 400, 32)}
-    assert searches["generations"].sum() == 0 and "solves 97.0%" in guessing.show("summary")
+    assert searches["generations"].sum() == 0
 
 
 def test_bisection_is_left_out_where_answers_are_not_whole_numbers():
     tasks = [rt.Task(f"q{i}", answer=answer) for i, answer in enumerate(["2.5", "3"])]
-    found = rt.commitment(UNIFORM, tasks, draws=2)
-    assert found.to_dict()["bisection"] is None and "Bisection" not in found.show("summary")
+    found = Commitment(UNIFORM, tasks, draws=2)
+    assert found.bisection is None
 
 
 def searches(found, arm):
@@ -109,15 +119,15 @@ def test_early_constraints_are_those_that_the_real_arm_had_yet_to_learn(guessing
     for real, shuffle in zip(*(searches(guessing, a) for a in ("real", "shuffle")), strict=True):
         learnt = dict(known_after(real, None))
         early += sum(at < learnt[constraint] for constraint, at in known_after(shuffle, "script"))
-    assert 0 < early == guessing.early["enforce"][0] < guessing.early["enforce"][1] / 2
+    assert 0 < early == sum(guessing.early("enforce")) < len(guessing.early("enforce")) / 2
 
 
 def test_hints_that_say_nothing_refute_commitment():
     tasks = guesses(
         160, verify=lambda reply, task: reply == task.answer or rt.Verdict("refuted", "no")
     )
-    found = rt.commitment(UNIFORM, tasks, draws=5, channels="enforce")
-    assert found.verdicts["commitment"] == "REFUTED"
+    found = Commitment(UNIFORM, tasks, draws=5, channels=["enforce"])
+    assert verdicts(found)["commitment"] == "REFUTED"
     assert found.comparisons["enforce", "real", "exclusion_only"].delta == 0
 
 
@@ -126,9 +136,9 @@ def test_a_right_answer_that_only_the_oracle_gave_is_no_support():
         told = re.search(r"The answer is (\d+)\.", prompt)
         return {told[1]: 1} if told else {str(n): 1 for n in range(50, 60)}
 
-    found = rt.commitment(rt.TableModel(copies), guesses(20), draws=4, channels="prompt")
-    assert found.frame.set_index("arm")["rate"]["oracle"] == 1
-    assert found.support == {"prompt": 0} and "cause: support" in reason(found)
+    found = Commitment(rt.TableModel(copies), guesses(20), draws=4, channels=["prompt"])
+    assert rates_in(found)["oracle"] == 1
+    assert "cause: support" in reason(found)
 
 
 def ladder(order_matters):
@@ -156,15 +166,15 @@ def ladder(order_matters):
 def study(order_matters, n, **options):
     tasks = [rt.Task(f"Task {i}", answer=str(10 * i + 109), key="number") for i in range(n)]
     model = rt.TableModel(ladder(order_matters))
-    return rt.commitment(model, tasks, draws=4, channels="prompt", **options)
+    return Commitment(model, tasks, draws=4, channels=["prompt"], **options)
 
 
 def test_commitment_can_return_each_verdict():
-    assert study(True, 60).verdicts == {"order": "SUPPORTED", "commitment": "SUPPORTED"}
+    assert verdicts(study(True, 60)) == {"order": "SUPPORTED", "commitment": "SUPPORTED"}
     refuted = study(False, 80)
-    assert refuted.verdict == "REFUTED"
-    assert "shuffle matches the real arm within 5 points, so order carries no" in reason(refuted)
-    assert study(False, 12).verdict == "INCONCLUSIVE"  # equal, but not shown to match
+    assert refuted.verdict("order") == "REFUTED"
+    assert "gain of 5 points, so order carries no" in reason(refuted)
+    assert study(False, 12).verdict("order") == "INCONCLUSIVE"  # equal, but not shown to match
 
 
 @pytest.mark.parametrize("dropped", ARMS)
@@ -176,20 +186,28 @@ def test_a_verdict_is_inconclusive_without_any_one_of_its_arms(dropped):
     }
     for claim, is_needed in needs.items():
         assert (f"missing arms: {dropped}" in reason(found, claim)) == is_needed
-        assert found.verdicts[claim] == "INCONCLUSIVE" or not is_needed
-    assert found.show() and found.to_dict()
+        assert verdicts(found)[claim] == "INCONCLUSIVE" or not is_needed
 
 
 def test_the_shuffle_has_the_real_arms_constraints_in_another_order():
     wide = rt.TableModel({str(n): 1 for n in range(100, 400, 3)})
-    found = rt.commitment(
+    found = Commitment(
         wide,
         [rt.Task(f"q{i}", answer="250.5", key="number") for i in range(4)],
         draws=4,
-        channels="prompt",
+        channels=["prompt"],
     )
     for pair in zip(searches(found, "real"), searches(found, "shuffle"), strict=True):
         real, shuffle = ([c.constraint for _, c in receipt.commits if c] for receipt in pair)
         scripted = [c.constraint for _, c in pair[1].commits if c.source == "script"]
         assert scripted != real[: len(scripted)]
         assert set(scripted) == set(real[: len(scripted)]) <= set(shuffle)
+
+
+def test_holm_binds_the_decisive_controls_of_both_channels():
+    found = Commitment(rt.TableModel(products), rt.tasks.multiplication((3, 1), 40), draws=3)
+    decisive = ("shuffle", "depth_only", "swapped")
+    assert_holm([found.comparisons[c, "real", arm] for c in found.runs for arm in decisive])
+    second = ("delayed", "exclusion_only", "depth_only", "swapped")
+    family = [found.comparisons[c, "real", arm] for arm in second for c in found.runs]
+    assert_holm(family, judged=slice(4))

@@ -13,7 +13,7 @@ TASKS = rt.tasks.multiplication((3, 1), 60)
 
 def test_the_ab_supports_exclusion_on_a_peaked_model_and_the_forecast_holds():
     found = rt.ab(MODEL, TASKS, calls=3, seeds=2)
-    assert (found.verdict, found.primary.a, found.arms["likeliest"]["rate"]) == (
+    assert (found.verdict, found.primary.a, found.arms["best-first"]["rate"]) == (
         "SUPPORTED",
         "tree",
         1,
