@@ -45,7 +45,7 @@ INTERNAL = {
     | {"conditions", "described", "forgets", "mapped", "source", "tie_store"},
     "Cascade": {"conditions", "mapped", "source", "query", "draw", "generate", "render"}
     | {"reply_draw", "tie_store"},
-    "LocalModel": {"describe", "engine", "most", "open", "render"},
+    "LocalModel": {"can_rank", "describe", "engine", "most", "open", "render"},
     "Calibration": {"certificate"},
     "TableModel": {"conditions"},
     "Task": {

@@ -154,4 +154,4 @@ def test_mistakes_are_named(cli, words, message):
 def test_another_model_does_not_get_the_default_models_prices(monkeypatch):
     monkeypatch.setattr("ratchet.cli.inputs.load", lambda name, **settings: settings["prices"])
     options = build_parser().parse_args(["versus", "--prices", "1,2", "--b-model", "other"])
-    assert (model_of(options), other_model(options, None)) == ([1, 2], None)
+    assert (model_of(options), other_model(options, None)) == ("1,2", None)

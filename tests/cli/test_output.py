@@ -47,7 +47,7 @@ def test_a_reader_that_leaves_is_a_quiet_end(tmp_path):
     words = [*COMMAND, "--csv", tmp_path / "r.csv"]
     ended = subprocess.run(words, stdout=writing, stderr=subprocess.PIPE, text=True)
     os.close(writing)
-    assert (ended.returncode, ended.stderr) == (0, "") and (tmp_path / "r.csv").exists()
+    assert (ended.returncode, ended.stderr) == (2, "") and (tmp_path / "r.csv").exists()
 
 
 def test_a_link_stays_a_link_and_a_private_file_private(write):

@@ -2,6 +2,8 @@
 
 import asyncio
 import random
+
+import pytest
 import threading
 from collections import Counter
 

@@ -93,7 +93,7 @@ def test_more_seeds_are_not_more_labels():
         ({"policy": "adaptive-vote"}, "policy\\): 'vote'"),
         ({"calls": 9}, "calls\\): 6, and not 9"),
         ({"tokens": 500}, "tokens\\): None"),
-        ({"solver": str}, "parts' code"),
+        ({"screen": str}, "parts' code"),
         ({"model": lambda _: "1"}, "name\\): 'knows'"),
         ({"model": rt.load(lambda _: "1", name="knows")}, "model \\(code"),
         ({"model": rt.load(uneven(), system="Be brief.")}, "system\\): None"),

@@ -36,10 +36,9 @@ def final_rates(marks):
 
 def ab(marks):
     rates = final_rates(marks)
-    yield f"in {marks[CALLS].max():.0f} verifier calls, “tree” solves {rates['tree']:.1f}%"
+    yield f"in {marks[CALLS].max():.0f} verifier calls on 160 tasks, “tree” solves {rates['tree']:.1f}%"
     yield f"against {rates['iid']:.1f}% for “iid”"
     yield f"a difference of {rates['tree'] - rates['iid']:+.1f} points"
-    yield f"“{rates.idxmax()}” clearly solves more: {rates.max():.1f}%"
 
 
 def budget(marks):
@@ -132,7 +131,8 @@ def rates_of(marks):
 
 def capability(marks):
     rates = rates_of(marks)
-    yield f"answer {rates['full_architecture']:.1f}% of questions against {rates['long_context']:.1f}%"
+    yield f"answer {rates['full_architecture']:.1f}% of questions"
+    yield f"against {rates['long_context']:.1f}% for the most recent"
 
 
 def pilot(marks):

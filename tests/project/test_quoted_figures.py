@@ -67,7 +67,7 @@ def test_the_hedge_against_misleading_chances_costs_few_calls():
 
 
 def test_the_cost_of_likeliest():
-    tokens = table("policies", "side checks")["reply tokens"]
+    tokens = table("policies", "reward and step checks")["reply tokens"]
     ratio = number(tokens["likeliest"]) / number(tokens["best-first"])
     assert_says("docs/policies.md", f"costs {ratio:.0f} times the positions")
 

@@ -70,9 +70,7 @@ def enforce(*constraints):
     return lambda search: search.constrain(ratchet)
 
 
-@pytest.mark.parametrize(
-    "name", [name for name, policy in BUILT_IN.items() if not (policy.live or policy.walks)]
-)
+@pytest.mark.parametrize("name", [name for name, policy in BUILT_IN.items() if not policy.live])
 def test_each_policy_does_the_same_work_for_each_draw(name):
     if name == "field-vote":
         assert_linear("json", policy=name, table={f'{{"n": {answer}}}': 1 for answer in RANKED})

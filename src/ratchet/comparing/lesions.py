@@ -251,7 +251,7 @@ class Scorecard(Result):
 
     @property
     def all_load_bearing(self) -> bool:
-        """Whether every part is."""
+        """Whether every part's finding is load-bearing."""
         return {row.finding for row in self.rows} == {"load-bearing"}
 
     @property

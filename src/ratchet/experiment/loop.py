@@ -14,7 +14,7 @@ from ratchet.draws.draw import digest
 from ratchet.draws.model import Model
 from ratchet.draws.payments import new_total, resume
 from ratchet.draws.spending import money
-from ratchet.draws.totals import RUN_OUT_OF_MONEY, Spent, Total
+from ratchet.draws.totals import RUN_OUT_OF_MONEY, Spent, Total, run_total
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment.compared import PARTIAL, guessable
 from ratchet.experiment.hopeless import (
@@ -201,7 +201,8 @@ class Experiment:
     ) -> Runs:
         listed, found = self.listed(tasks), Finished()
         with self._keeping_finished(found, listed, seeds):
-            if executor is None or self._needs_queue(listed) or self._remembers_here(listed):
+            is_limited = self._needs_queue(listed) or run_total().in_money
+            if executor is None or is_limited or self._remembers_here(listed):
                 jobs.run(self._here(listed, seeds, found, executor))
             else:
                 job = partial(one_task, plans=list(self.plans.values()), seeds=seeds)

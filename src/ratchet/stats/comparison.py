@@ -199,7 +199,7 @@ class Comparison(Result):
 
     @property
     def key(self) -> dict[str, str]:
-        """The runs' other arms are here with no text, so that each arm keeps its colour."""
+        # The runs' other arms are listed with no text, so that each arm keeps its colour.
         others = dict.fromkeys((arm for side in self.sides for arm in side.arms_beside()), "")
         return others | {name: side.about() for name, side in self._named}
 
