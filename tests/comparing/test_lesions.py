@@ -2,10 +2,10 @@
 
 import asyncio
 import random
-
-import pytest
 import threading
 from collections import Counter
+
+import pytest
 
 import ratchet as rt
 from ratchet.stats import intervals

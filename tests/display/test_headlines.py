@@ -36,7 +36,8 @@ def final_rates(marks):
 
 def ab(marks):
     rates = final_rates(marks)
-    yield f"in {marks[CALLS].max():.0f} verifier calls on 160 tasks, “tree” solves {rates['tree']:.1f}%"
+    yield f"in {marks[CALLS].max():.0f} verifier calls"
+    yield f"“tree” solves {rates['tree']:.1f}%"
     yield f"against {rates['iid']:.1f}% for “iid”"
     yield f"a difference of {rates['tree'] - rates['iid']:+.1f} points"
 

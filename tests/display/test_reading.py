@@ -174,3 +174,13 @@ def test_a_comparison_says_which_models_it_was_measured_on():
     small, large = (rt.load(lambda prompt: "0", name=name) for name in ("small", "large"))
     runs = rt.run(small, TASKS, {"a": rt.Arm("iid", model=large), "b": "iid"})
     assert "Measured on large and small." in runs.compare("a", "b").show("summary")
+
+
+def test_an_arm_has_one_colour_in_its_runs_and_in_their_comparisons():
+    runs = rt.run(rt.TableModel(products), TASKS, {"old": "iid", "new": "tree"}, calls=2)
+
+    def swatches(result):
+        keyed = soup(result.show("summary")).select("dt")
+        return {name.text: name.span["style"] for name in keyed}
+
+    assert swatches(runs.compare("new", "old")) == swatches(runs) and len(swatches(runs)) == 2

@@ -1,9 +1,12 @@
 """The explorer and results in a running JupyterLab, with every other host out of reach."""
 
+import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+from urllib.request import urlopen
 
 import nbformat
 import pytest
@@ -86,6 +89,36 @@ def lab(browser, tmp_path_factory):
             yield Lab(browser, folder, f"http://127.0.0.1:{port}")
         finally:
             server.terminate()
+
+
+def test_a_progress_bar_shows_and_leaves_nothing_to_save(lab):
+    slow = "import time, ratchet as rt\ntasks = [rt.Task(f'q{n}', answer='1') for n in range(40)]"
+    run = "runs = rt.run(lambda prompt: time.sleep(1) or '1', tasks, 'iid')\nprint('all', 'done')"
+    page = lab.open("progress", slow, run)
+    command(page, "notebook:run-all-cells")
+    sees(page, "/40 [")
+    sees(page, "all done")
+    assert page.locator(".jupyter-widgets").count() == 0
+    assert "".join(page.locator(".jp-OutputArea-output").all_text_contents()).strip() == "all done"
+
+
+def test_make_lab_has_the_whole_clone_in_its_file_browser():
+    said = subprocess.run(["make", "-n", "lab", "READY="], cwd=ROOT, capture_output=True, text=True)
+    port = free_port()
+    words = [
+        sys.executable,
+        *re.search(r"-m jupyterlab.*", said.stdout)[0].split(),
+        f"--port={port}",
+        *FLAGS,
+    ]
+    with subprocess.Popen(words, cwd=ROOT, stderr=subprocess.DEVNULL) as server:
+        try:
+            wait_for(f"http://127.0.0.1:{port}/api")
+            with urlopen(f"http://127.0.0.1:{port}/api/contents?token=t") as listing:
+                names = {entry["name"] for entry in json.load(listing)["content"]}
+        finally:
+            server.terminate()
+    assert {"docs", "notebooks", "reports"} <= names
 
 
 def test_the_shipped_explorer_needs_no_model_until_a_prompt_is_typed(lab):
