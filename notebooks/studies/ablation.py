@@ -81,7 +81,7 @@ class Conditions:
         tasks = rt.tasks.distinct(mixed_task, self.setup.limit)
         runs = self._run({"intact": rt.Arm("iid", parts=[try_solver]), "lesioned": "iid"}, tasks)
         beyond = sum(solve(task.prompt) is None for task in tasks)
-        notes = f"the tasks were written for the solver, but for {beyond} of {len(tasks)}"
+        notes = f"{len(tasks) - beyond} of the {len(tasks)} tasks were written for the solver"
         return _scores(runs, "success on a mix of tasks", notes, wired=True)
 
     def verifier(self) -> Scores:

@@ -37,7 +37,7 @@ class Setup:
     options: dict[str, Any] = field(
         default_factory=lambda: json.loads(os.environ.get("RATCHET_OPTIONS", "{}")), repr=False
     )
-    """Further arguments of `rt.load` and `rt.tasks.load`, and a `header` or `verifier_command`."""
+    """Arguments of `rt.load`, `rt.tasks.load` and `rt.run`; a `header`; a `verifier_command`."""
 
     @classmethod
     def of(cls, variables: dict[str, Any], report: str, our_tasks: str = "") -> "Setup":
@@ -101,7 +101,7 @@ class Setup:
         """Call a function of a model and tasks, such as `rt.ab`, within the total."""
         tasks = tasks or self.tasks  # a bad file is reported before any model is downloaded
         with self.total:
-            return study(self.model, tasks, **settings)
+            return study(self.model, tasks, **self._options_of(study) | settings)
 
     def run(self, arms: Any, tasks: Any = None, **settings: Any) -> Any:
         return self.apply(rt.run, tasks, arms=arms, **{"seed": self.seed} | settings)
@@ -127,4 +127,8 @@ class Setup:
 
     def print_cost(self) -> None:
         if self.prices:
-            print(f"Its draws have cost {rt.stats.money(self.total.cost)} at the prices given.")
+            print(
+                f"Its draws have cost {rt.stats.money(self.total.cost)}, in the currency of your "
+                "prices. That includes draws that were already stored, which were not paid for "
+                "again, and the most that any failed or interrupted request may have cost."
+            )

@@ -155,6 +155,21 @@ def test_the_pilots_command_runs_and_costs_what_it_said(
     assert bill_of(mock_server) == pytest.approx(estimate, rel=0.2)
 
 
+def test_the_pilot_asks_for_a_key_where_only_the_wording_differs(
+    ratchet, served, mock_server, write
+):
+    def chatty(body):
+        ways = range(body["seed"], body["seed"] + body.get("n", 1))
+        return completion(*(f"Way {way} works. So the final answer is 12." for way in ways))
+
+    mock_server.respond = chatty
+    words = ["report", "pilot", *served, "--tasks", sums(write, 6, gold=False)]
+    assert "0% of the time, against 100% when they are read with --key number" in ratchet(*words)[1]
+    mock_server.requests.clear()
+    assert "use “one draw”: two draws agree 100%" in ratchet(*words, "--key", "number")[1]
+    assert not mock_server.requests
+
+
 def test_the_pilots_passes_follow_the_closed_forms(ratchet, served, write, tmp_path):
     ratchet("report", "pilot", *served, "--tasks", sums(write, 200), "--limit", 200)
     table = next(t for t in page_in(tmp_path, "pilot").select("table") if "pass^k" in t.text)
@@ -265,7 +280,7 @@ def test_a_copy_can_be_edited_and_run(ratchet, served, write, tmp_path):
         (f"pilot --server http://me:{KEY}@localhost/v1", "no credentials"),
         ("pilot --limit many", "limit must be a whole number"),
         ("pilot --tasks t.csv --html t.csv", "is a folder or an input"),
-        ("pilto", "name a notebook first"),
+        ("pilto", "no notebook 'pilto'"),
         ("explore", "is for JupyterLab"),
     ],
 )

@@ -46,9 +46,10 @@ def budget(marks):
     total = "verifier calls in all"
     dashes = marks.dropna(subset="mark").iloc[0]
     last = marks[marks[total] == marks[total].max()].set_index("arm")[SOLVED]
-    yield f"in {dashes['total']:.0f} calls the {last['best-of-N in turns']:.0f} tasks"
-    yield f"solves in {marks[total].max():.0f}."
-    yield f"it solves {last['ranking by chance']:.0f}, against {last['ranking in turns']:.0f} for"
+    yield f"takes {dashes['total']:.0f} verifier calls"
+    yield f"best-of-6 solves in {marks[total].max():.0f}."
+    yield f"it solves {last['ranking by chance']:.0f} tasks"
+    yield f"the {last['ranking in turns']:.0f} of taking turns"
 
 
 def confidence(marks):

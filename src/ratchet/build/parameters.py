@@ -15,13 +15,12 @@ OPTIONS: dict[str, Any] = {
     **dict.fromkeys(["system", "header", "template", "columns", "decimal", "schema", "tools"], ""),
     "verifier_command": "",
     "temperature": 0.0,
-    "max_tokens": 0,
-    "concurrency": 0,
+    **dict.fromkeys(["max_tokens", "concurrency", "generations", "patience"], 0),
     "thinking": True,
     "run_code": False,
     "extra_body": {},
 }
-"""Further settings of the model and the tasks, each with a value of its type.
+"""Further settings of the model, the tasks and the searches, each with a value of its type.
 
 They reach the notebooks' shared set-up through the environment. Papermill would write them into
 the notebook, and a header or an extra field may hold a key.

@@ -34,7 +34,7 @@ def report(options: Namespace, words: list[str], command_line: str) -> int:
             print(f"{each:<13}{title.removeprefix('# ')}")
         return 0
     if name not in shipped and (options.copy or not name.endswith(".ipynb")):
-        raise InputError(f"name a notebook first: {', '.join(shipped)}, or a file of your own")
+        raise InputError(f"no notebook {name!r:.40}; name one first: {', '.join(shipped)}")
     if options.copy:
         return _copy(shipped[name])
     if not all(map(find_spec, ("papermill", "nbconvert", "ipykernel"))):

@@ -47,7 +47,7 @@ class CostLimit(Total):
     def __init__(self, model: Model, total_cost: float | None = None, name: str = "") -> None:
         super().__init__(cost=math.inf if total_cost is None else total_cost)
         self.cost = 0.0
-        """What it has counted so far."""
+        """What it has counted: new and stored draws, and the most that failed requests may cost."""
         self._entered: list[ExitStack] = []
         resume(self, model.verdicts.store, digest("cost limit", name))
 
@@ -63,8 +63,9 @@ class CostLimit(Total):
         self._entered.pop().close()
         if isinstance(error, Spent) and str(error) == RUN_OUT_OF_MONEY:
             stopped = Unfinished(
-                f"the total cost of {money(self.size[1])} is not enough to finish. With a store, "
-                "the draws so far are kept, and a larger total goes on from them"
+                f"the total cost of {money(self.size[1])} is not enough to finish: "
+                f"{money(self.cost)} is used, with the stored draws, and the next request may not "
+                "fit. The store keeps the draws, so a larger total goes on from them"
             )
             stopped.runs = error.runs
             raise stopped from None

@@ -120,8 +120,9 @@ class Failure(Exception):
     def explained(self, url: str, model: str) -> str:
         cause = self.said[:300]
         if self.status == HTTPStatus.UNAUTHORIZED:
-            usual = f"check {KEY_VARIABLE}" if is_openai(url) else f"it gets no {KEY_VARIABLE}"
-            return f"server {url} refused the key (status 401); {usual}; {NAME_A_KEY}"
+            hint = f"check the key that you gave. If you gave none, it gets no {KEY_VARIABLE}"
+            hint = f"check {KEY_VARIABLE}" if is_openai(url) else hint
+            return f"server {url} refused the key (status 401); {hint}; {NAME_A_KEY}"
         if self.kind is Kind.ACCOUNT:
             return f"server {url} says that the account's quota is used up: {cause}"
         if self.kind is Kind.TIMEOUT:
