@@ -144,3 +144,10 @@ def test_searches_that_run_out_of_generations_name_what_used_them_up(table, caus
 def test_peakedness_counts_the_replies_that_were_cut_off():
     found = rt.peakedness(rt.TableModel({"123": 1}, max_tokens=2), rt.Task("?"), draws=5)
     assert found.frame[["no_answer", "truncated", "errors"]].values.tolist() == [[5, 5, 0]]
+
+
+def test_a_forecast_that_was_asked_for_and_cannot_be_made_is_explained(caplog):
+    tasks = [rt.Task("6 * 7", verify=lambda reply: reply == "42", key="number")]
+    assert rt.ab(MODEL, tasks, seeds=1).calibration is None and "no forecast" not in caplog.text
+    assert rt.ab(MODEL, tasks, seeds=1, forecast=True).calibration is None
+    assert "no forecast: it needs gold answers" in caplog.text

@@ -188,8 +188,7 @@ def ab(
     """
     require_positive(seeds=seeds, limit=limit)
     model, calls = as_model(model), Budget.of(**limits).calls
-    if forecast is None:
-        forecast = arms is None and not total_calls and isinstance(model, TreeModel)
+    is_usual = forecast is None and arms is None and isinstance(model, TreeModel)
     if arms is None and total_calls:
         ranking = "best-first" if can_run("best-first", model) else "commonest"
         arms = ["iid@turns", ranking, f"{ranking}@turns"]
@@ -224,7 +223,9 @@ def ab(
     setup |= roles(experiment.plans, treatment, smallest) | {"source": source}
     if tuned:
         setup["tuned temperature"] = best
-    foreseen = _forecast(experiment, listed, setup, executor) if forecast else None
+    foreseen = _forecast(experiment, listed, setup, executor) if forecast or is_usual else None
+    if forecast and not foreseen:
+        logger.warning("no forecast: it needs gold answers, a built-in policy and a plain budget")
     pilots = pd.concat(measured).drop_duplicates(SETTINGS, ignore_index=True) if measured else None
     return AB(runs, setup, experiment.plans, runs, foreseen, pilots)
 
