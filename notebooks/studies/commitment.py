@@ -102,15 +102,15 @@ class Commitment:
         return "SUPPORTED", "; ".join(test.reason for test in tests)
 
     def _finding(self, channel: str, test: Any) -> str:
-        said = str(test.reason)
+        message = str(test.reason)
         if test.verdict == "REFUTED" and test.high < 0:
-            said = f"{test.b} did better than the real arm: {said}"
+            message = f"{test.b} did better than the real arm: {message}"
         elif test.verdict == "REFUTED":
-            said += f", so {IF_LEVEL[test.b]}"
+            message += f", so {IF_LEVEL[test.b]}"
         if test.b != "shuffle":
-            return said
+            return message
         early = self.early(channel)
-        return f"{said}; the shuffle had {sum(early)} of {len(early)} constraints early"
+        return f"{message}; the shuffle had {sum(early)} of {len(early)} constraints early"
 
     def _cause(self, channel: str) -> str:
         runs = self.runs[channel]

@@ -64,7 +64,7 @@ def real_arm(channel: str, passes: int) -> rt.Arm:
 
 @dataclass(frozen=True)
 class Scripted:
-    """Commits what its task's script says."""
+    """A policy that commits what each task's script says."""
 
     episode: rt.Episode
     scripts: Mapping[tuple[str, int], Script]
@@ -76,7 +76,7 @@ class Scripted:
 def all_arms(
     channel: str, tasks: Sequence[rt.Task], real: Mapping[str, Sequence[rt.Receipt]], passes: int
 ) -> dict[str, rt.Arm]:
-    """`real` has the real arm's receipts, by channel."""
+    """Return the real arm and its controls. `real` has the real arm's receipts, by channel."""
     order = {task.id: index for index, task in enumerate(tasks)}
     by_task = sorted(chain(*real.values()), key=lambda receipt: order[receipt.task])
     vocabulary = [c for receipt in by_task for step in script_of(receipt) for c in step]
@@ -126,7 +126,7 @@ def _by_pass(receipt: rt.Receipt) -> list[tuple[int, Any]]:
 
 
 def script_of(receipt: rt.Receipt) -> Script:
-    """Commits made after the last pass conditioned nothing, and are left out."""
+    """Return a search's commitments, pass by pass. Those after the last pass are left out."""
     steps: dict[int, list[Constraint]] = {}
     for at, commit in receipt.commits:
         if commit and commit.source != "requirement" and at < len(receipt.events):

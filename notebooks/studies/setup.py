@@ -59,7 +59,7 @@ class Setup:
         return self.load_tasks(self.source, self.limit)
 
     def load_tasks(self, source: str, limit: int | None, **more: Any) -> list[rt.Task]:
-        """A verifier of your own is asked once about a reply, however many arms draw it."""
+        """Load tasks. Your verifier is asked once about a reply, however many arms draw it."""
         command = self.options.get("verifier_command")
         verify = rt.verifiers.Command(command) if command else self.verifier or None
         settings = self._options_of(rt.tasks.load) | more
@@ -128,7 +128,7 @@ class Setup:
     def print_cost(self) -> None:
         if self.prices:
             print(
-                f"Its draws have cost {rt.stats.money(self.total.cost)}, in the currency of your "
-                "prices. That includes draws that were already stored, which were not paid for "
-                "again, and the most that any failed or interrupted request may have cost."
+                f"This report's draws have cost {rt.stats.money(self.total.cost)}, in the currency "
+                "of your prices. That includes draws that were already stored, which were not paid "
+                "for again, and the most that any failed or interrupted request may have cost."
             )

@@ -9,6 +9,8 @@ import pandas as pd
 import ratchet as rt
 
 RATE = "{0.rate:.1%} ({0.low:.1%} to {0.high:.1%})"
+ANSWERS = {"SUPPORTED": "yes", "REFUTED": "no", "INCONCLUSIVE": "not settled"}
+"""Each verdict as the answer to a report's question."""
 
 
 def formatted(frame: pd.DataFrame, columns: Mapping[str, str]) -> pd.DataFrame:

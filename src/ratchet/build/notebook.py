@@ -32,17 +32,19 @@ OUR_ERRORS = {
 
 
 class Notebook:
+    """A notebook file and its parameters. It runs in `folder`, or by default where it is."""
+
     def __init__(self, source: Path, folder: Path | None = None) -> None:
-        """It runs in `folder`, which is by default its own."""
         try:
-            self.cells = nbformat.read(source, as_version=4)
+            self.content = nbformat.read(source, as_version=4)
         except (OSError, ValueError, AttributeError, nbformat.ValidationError) as error:
             raise InputError(f"{source}: not a notebook: {error}") from None
         self.source, self.folder = source, folder or source.parent
-        self.metadata = self.cells.metadata.get("ratchet", {})
-        self.defaults = parameters.defaults(self.cells)
-        self.settable = (OPTIONS if "api_key_env" in self.defaults else {}) | self.defaults
-        """Its parameters, and the further options that a notebook with the shared set-up takes."""
+        self.metadata = self.content.metadata.get("ratchet", {})
+        self.defaults = parameters.defaults(self.content)
+        self.has_shared_setup = "api_key_env" in self.defaults
+        self.settable = (OPTIONS if self.has_shared_setup else {}) | self.defaults
+        """The notebook's parameters, and any further options that the shared set-up takes."""
         self.names = {name.lower(): name for name in self.settable}
 
     def values(self, typed: Mapping[str, str]) -> dict[str, Any]:
@@ -50,9 +52,10 @@ class Notebook:
 
         A key that was typed by mistake is refused here, before it could be written anywhere.
         """
-        if "api_key_env" in self.defaults:
+        if self.has_shared_setup:
             key_in(typed.get("api_key_env") or None)
-            base_url(typed.get("server") or "http://localhost")
+            if server := typed.get("server"):
+                base_url(server)
         given = {self.names[name]: text for name, text in typed.items()}
         values = {
             name: parameters.value_of(name, text, self.settable[name], self.folder)
@@ -62,7 +65,7 @@ class Notebook:
         return values | ({"model": given["model"]} if is_served else {})
 
     def run(self, values: Mapping[str, Any], executed: Path | None = None) -> Rendered:
-        """Run it, and keep it as `executed`. Warnings and progress bars reach the terminal."""
+        """Run the notebook, and save it as `executed`. Warnings and progress go to stderr."""
         options = {name: value for name, value in values.items() if name not in self.defaults}
         os.environ["RATCHET_OPTIONS"] = json.dumps(options)
         os.environ["RATCHET_NOTEBOOKS"] = str(self.source.parent.resolve())

@@ -48,7 +48,7 @@ def defaults(notebook: NotebookNode) -> dict[str, Any]:
 
 
 def value_of(name: str, typed: str, default: Any, folder: Path) -> Any:
-    """It takes the type of its default. Paths are made relative to the notebook's `folder`."""
+    """Read typed text as its default's type. Paths become relative to the notebook's `folder`."""
     if isinstance(default, list | tuple):
         items = [item.strip(" '\"") for item in typed.strip("[]() ").split(",")]
         return [value_of(name, item, next(iter(default), None), folder) for item in items if item]
@@ -70,7 +70,10 @@ def _literal(source: str | ast.expr | None, otherwise: Any) -> Any:
 
 
 def _from_folder(name: str, text: str, folder: Path) -> str:
-    """A path, or a list with `file.py:function` in it. A store or an output may be new."""
+    """Make a path, or each `file.py:function` in a list, relative to `folder`.
+
+    Other text counts as a path only if it exists, or if it names a store or an output.
+    """
     path = os.path.expanduser(text)
     if text and (name in ("store", "out") or (os.path.exists(path) and text.strip("."))):
         return os.path.relpath(path, folder)

@@ -69,11 +69,14 @@ def render(notebook: NotebookNode, source: Path) -> Rendered:
     body, _ = exporter.from_notebook_node(ordered, {"metadata": {"path": str(source.parent)}})
     body = re.sub(r' id="cell-id=[^"]*"', "", body)
     card = _card(cells)
-    values = (o.data["text/plain"].strip("'") for cell in statuses for o in cell.outputs)
+    return Rendered(question, Markup(body), card, _exit_status(statuses, card))
+
+
+def _exit_status(tagged: list[NotebookNode], card: Card) -> int:
+    """Return the status that the first cell tagged `status` gives, or else the card's verdict."""
+    values = (o.data["text/plain"].strip("'") for cell in tagged for o in cell.outputs)
     status = next(values, card.get("verdict") or "0")
-    return Rendered(
-        question, Markup(body), card, STATUS[status] if status in STATUS else int(status)
-    )
+    return STATUS[status] if status in STATUS else int(status)
 
 
 def _sections(cells: list[NotebookNode]) -> list[list[NotebookNode]]:

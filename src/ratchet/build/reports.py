@@ -56,7 +56,7 @@ class Report(Notebook):
         self.fresh = options.fresh and "store" in self.defaults
 
     def obstacle(self) -> str | None:
-        """Papermill itself only warns of a parameter that a notebook does not take."""
+        """Return why the notebook cannot run, if so. Papermill only warns of unknown names."""
         given = self.options.given
         if unknown := given.keys() - self.names.keys():
             known = ", ".join(self.names).upper() or "no parameters"
@@ -68,7 +68,7 @@ class Report(Notebook):
             return "would run model-written code on new draws, which needs RUN_CODE=1"
         return None
 
-    def _values(self) -> dict[str, Any]:
+    def _parameters(self) -> dict[str, Any]:
         values = self.values(self.options.given)
         if self.fresh and "store" not in values:
             values["store"] = os.path.relpath(LOCAL / "fresh" / self.name, NOTEBOOKS)
@@ -78,7 +78,7 @@ class Report(Notebook):
 
     def build(self) -> bool:
         """Whether the page in reports/ is now, or still, the one that this run makes."""
-        options, values = self.options, self._values()
+        options, values = self.options, self._parameters()
         # A page that is checked or shipped must not lean on draws that only this machine has.
         unshipped = BUILD / "unshipped" / self.name
         if options.check or options.ship:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from ratchet.cli.flags import STORE
 from ratchet.cli.parser import Parser
 from ratchet.errors import InputError, printable
-from ratchet.records.writing import replacing
+from ratchet.records.writing import prepare_output, replacing
 
 if TYPE_CHECKING:
     from ratchet.build.notebook import Notebook
@@ -25,7 +25,7 @@ SHIPPED_DRAWS = re.compile(r"\.\./reports/draws/\w+")
 
 
 def report(options: Namespace, words: list[str], command_line: str) -> int:
-    """`words` are the notebook's name, and then the flags for its parameters."""
+    """List, copy or run a notebook. `words` are its name, and then its parameters' flags."""
     shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.ipynb"))}
     name = words[0] if words else ""
     if options.list and not name:
@@ -41,24 +41,28 @@ def report(options: Namespace, words: list[str], command_line: str) -> int:
         raise InputError('a report needs an extra: pip install "ratchet-workbench[notebooks]"')
     from ratchet.build.notebook import Notebook
     from ratchet.build.parameters import parameter_cells
-    from ratchet.display.page import page
 
     notebook = Notebook(shipped[name], Path()) if name in shipped else Notebook(Path(name))
     if not notebook.metadata.get("report", True):
         raise InputError(f"{name} is for JupyterLab, and makes no report; get it with --copy")
     if options.list:
-        print(parameter_cells(notebook.cells))
+        print(parameter_cells(notebook.content))
         if others := [n for n in notebook.settable if n not in notebook.defaults]:
             print("# It also takes", ", ".join(map(_flag, others)))
         return 0
 
     typed = notebook.metadata.get("command", {}) | _typed(notebook, name, words[1:])
     output = Path(options.html or f"{notebook.source.stem}.html")
-    if output.is_dir() or output.resolve() in [Path(x).resolve() for x in (name, *typed.values())]:
-        raise InputError(f"{output} is a folder or an input; name another file with --html")
-    output.parent.mkdir(parents=True, exist_ok=True)
+    prepare_output("html", output, {Path(x).resolve() for x in (name, *typed.values())})
     if name in shipped:
         typed = _shipped_draws(notebook, typed) | typed
+    return _run(notebook, typed, output, command_line)
+
+
+def _run(notebook: "Notebook", typed: dict[str, str], output: Path, command_line: str) -> int:
+    """Run a notebook, write its page and print its headline. Return the exit status."""
+    from ratchet.display.page import page
+
     question, body, card, status = notebook.run(notebook.values(typed))
     with replacing(output) as file:
         file.write(page(question, body, command_line))

@@ -23,7 +23,7 @@ from ratchet.display.result import Result
 from ratchet.display.tables import cells, layout_of
 from ratchet.errors import LEFT_TO_DO, STATUS, InputError, RunError, printable
 from ratchet.experiment.runs import Runs
-from ratchet.records.writing import replacing, runs_as_formula
+from ratchet.records.writing import prepare_output, replacing, runs_as_formula
 from ratchet.search.stops import UNFINISHED
 from ratchet.stats.comparison import Comparison
 
@@ -128,9 +128,7 @@ def _output_files(options: Namespace) -> dict[str, Path]:
     if len({path.resolve() for path in files.values()}) < len(files):
         raise InputError("two outputs name the same file")
     for flag, path in files.items():
-        if path.is_dir() or path.resolve() in inputs:
-            raise InputError(f"--{flag} {path}: that is a folder or an input; name another file")
-        path.parent.mkdir(parents=True, exist_ok=True)
+        prepare_output(flag, path, inputs)
     return files
 
 

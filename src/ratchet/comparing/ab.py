@@ -172,9 +172,9 @@ def ab(
     """Does exclusion solve more tasks than best-of-N, at the same number of verifier calls?
 
     `arms` are as in `rt.run`: by default iid, iid-cached, prompt, rejection, tree, best-first and
-    vote, as far as the model allows. `treatment` names the one that carries the verdict:
-    by default the first that has a policy of your own, or else the first of tree,
-    rejection, prompt, best-first, commonest, reward-first, stepwise and refine.
+    vote, as far as the model allows. `treatment` names the arm that carries the verdict: by default
+    the first that has a policy of your own, or else the first of tree, rejection, prompt,
+    best-first, commonest, reward-first, stepwise and refine.
 
     `tasks` may name a file or a family; plain "multiplication" lets a pilot pick the digits. The
     arm "iid-tuned" is i.i.d. at the best temperature on `pilot` tasks: a family's own pilot tasks,

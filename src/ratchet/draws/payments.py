@@ -47,7 +47,7 @@ class CostLimit(Total):
     def __init__(self, model: Model, total_cost: float | None = None, name: str = "") -> None:
         super().__init__(cost=math.inf if total_cost is None else total_cost)
         self.cost = 0.0
-        """What it has counted: new and stored draws, and the most that failed requests may cost."""
+        """The cost so far: new and stored draws, and the most that failed requests may cost."""
         self._entered: list[ExitStack] = []
         resume(self, model.verdicts.store, digest("cost limit", name))
 
@@ -75,7 +75,8 @@ def new_total(
     tokens: int | None = None, seconds: float | None = None, cost: float | None = None
 ) -> Total:
     """Return a run's own total, which is a part of any `CostLimit` that is in force."""
-    limit = run_total() if isinstance(run_total(), CostLimit) else None
+    in_force = run_total()
+    limit = in_force if isinstance(in_force, CostLimit) else None
     if limit and (tokens or cost):
         raise InputError("a run inside a CostLimit cannot have its own total_cost or total_tokens")
     return Total(tokens, seconds, cost, within=limit)

@@ -24,7 +24,7 @@ Script = Sequence[Sequence[Constraint]]
 
 @dataclass(frozen=True)
 class Episode:
-    """The policy behind `rt.episode`. After each round with a call, it commits what that showed.
+    """The policy behind `rt.episode`. It commits what each round's verifier calls showed.
 
     A `script` replaces the evidence of the first rounds, as a study's controls need; `learn` says
     whether evidence counts once the script has run out. Other controls commit a round's evidence

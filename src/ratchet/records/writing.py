@@ -5,15 +5,24 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
+
+from ratchet.errors import InputError
 
 
 def runs_as_formula(cell: str) -> bool:
     """In a spreadsheet, unless an apostrophe comes first."""
     return bool(re.match(r"\s*[=+@-]|[\t\r]", cell)) and not re.fullmatch(r"-[\d.]+", cell)
+
+
+def prepare_output(flag: str, path: Path, inputs: Collection[Path]) -> None:
+    """Refuse an output that is a folder or one of the resolved `inputs`, and make its folder."""
+    if path.is_dir() or path.resolve() in inputs:
+        raise InputError(f"--{flag} {path}: that is a folder or an input; name another file")
+    path.parent.mkdir(parents=True, exist_ok=True)
 
 
 @contextmanager

@@ -44,7 +44,7 @@ class Side:
         return replace(self, scores={task: self.scores.get(task, score) for task in tasks})
 
     def arms_beside(self) -> Sequence[str]:
-        """Return the names of all the arms in its run."""
+        """Return the names of all the arms in the run that this side is from."""
         return ()
 
     def about(self) -> str:

@@ -120,8 +120,10 @@ class Failure(Exception):
     def explained(self, url: str, model: str) -> str:
         cause = self.said[:300]
         if self.status == HTTPStatus.UNAUTHORIZED:
-            hint = f"check the key that you gave. If you gave none, it gets no {KEY_VARIABLE}"
-            hint = f"check {KEY_VARIABLE}" if is_openai(url) else hint
+            if is_openai(url):
+                hint = f"check {KEY_VARIABLE}"
+            else:
+                hint = f"check the key that you gave. If you gave none, it gets no {KEY_VARIABLE}"
             return f"server {url} refused the key (status 401); {hint}; {NAME_A_KEY}"
         if self.kind is Kind.ACCOUNT:
             return f"server {url} says that the account's quota is used up: {cause}"
