@@ -11,23 +11,14 @@ from ratchet.constraints import Constraint
 from ratchet.draws.model import Model
 from ratchet.errors import require_positive, warn_once
 from ratchet.models.function import Generate, as_model
-from ratchet.policies.choosing import Named, choose, policy_for, require_fit
-from ratchet.policies.conditions import conditions_of
+from ratchet.plan import Arm, Plan
+from ratchet.policies.choosing import choose
 from ratchet.policies.episode import Episode
-from ratchet.policies.policy import Policy
 from ratchet.runtime.jobs import on_shared_loop, run
-from ratchet.search.limits import Budget, takes_limits
-from ratchet.search.loop import (
-    Part,
-    PolicyFunction,
-    resuming,
-    run_search,
-    screening,
-)
+from ratchet.search.diagnostics import best_saving, telemetry, warn_of_failures
+from ratchet.search.limits import takes_limits
 from ratchet.search.receipt import Receipt
-from ratchet.search.search import Search
-from ratchet.search.telemetry import telemetry
-from ratchet.search.trouble import best_saving, warn_of_failures
+from ratchet.search.search import Part, PolicyFunction, Search
 from ratchet.tasks.keys import UNNAMED
 from ratchet.tasks.task import Task, task_list
 from ratchet.verifiers.verdict import Verifier
@@ -37,63 +28,33 @@ KEPT_DRAWS = 10_000
 """A service solves without end, so a model with no store keeps no more than this."""
 
 
-def _seed_for(model: Model, seed: int | None) -> int:
-    """Draws that are kept, or that cost nothing, repeat. Others must not: a retry would be vain."""
-    if seed is None and model.forgets:
-        return _fresh_seed()
-    return seed or 0
-
-
-def _fresh_seed() -> int:
-    return secrets.randbits(48)
-
-
-async def _search(
-    model: Model,
+async def _solve(
+    given: Model | Generate,
     task: Task,
-    policy: Policy,
-    budget: Budget,
-    seed: int,
-    parts: Sequence[Part] = (),
+    arm: Arm,
+    limits: Mapping[str, Any],
+    seed: int | None,
     is_fresh: bool = False,
 ) -> Receipt:
-    task_list([task], checkable=policy.verifies)
-    policy.check(task)
+    """With no `seed`, draws repeat if they are kept or free. Others must not, or no retry helps."""
+    model = as_model(given)
+    if seed is None:
+        seed = secrets.randbits(48) if is_fresh or model.forgets else 0
+    plan = Plan.of("", arm, model, limits, task_list([task])[0].verify)
+    if plan.budget.certificate:
+        task = plan.budget.certificate.keyed(task)
+    task_list([task], checkable=plan.policy.verifies)
+    plan.check(task)
+    await plan.certify(model, [task])
     for entry in model.entries:
         entry.store.forget_oldest(KEPT_DRAWS)
-    asked = task if policy.verifies else task.for_votes
-    parts = [*parts, *resuming(task, model, is_fresh)] if policy.verifies else parts
     with model.verdicts.in_force():
-        receipt = await run_search(
-            model, asked, policy.function, policy.name, budget, seed, parts=parts
-        )
+        receipt = await plan.search(model, task, seed, is_fresh=is_fresh)
     warn_of_failures([receipt])
     if task.refutes_replies and (saving := best_saving([receipt], name_of(task.key))):
-        warn_once(saving.cure, str(saving))
+        warn_once(saving.hint, str(saving))
     telemetry(receipt)
     return receipt
-
-
-async def _solve(
-    model: Model,
-    task: Task,
-    named: Named | None,
-    limits: Mapping[str, Any],
-    seed: int,
-    screen: Verifier | None,
-    parts: Sequence[Part],
-    is_fresh: bool = False,
-) -> Receipt:
-    task_list([task])
-    policy, budget = choose(model, named, limits, task.verify)
-    require_fit(policy, budget, task.verify)
-    if budget.certificate:
-        await model.tie_store()
-        task = budget.certificate.keyed(task)
-        asked = task if policy.verifies else task.for_votes
-        budget.certificate.require(conditions_of(model, [asked], policy, budget, screen, parts))
-    parts = [*screening(task, screen), *parts]
-    return await _search(model, task, policy, budget, seed, parts, is_fresh)
 
 
 @takes_limits
@@ -120,8 +81,7 @@ def solve(
     `parts` are functions of the `Search`, called before the policy to add hooks to it. A `screen`
     is a cheap partial check, and replies that it refutes are dropped at no cost in calls.
     """
-    source = as_model(model)
-    return run(_solve(source, task, policy, limits, _seed_for(source, seed), screen, parts))
+    return run(_solve(model, task, Arm(policy, screen=screen, parts=parts), limits, seed))
 
 
 @takes_limits
@@ -139,11 +99,8 @@ async def asolve(
 
     With no `seed`, each call draws afresh.
     """
-    source = as_model(model)
-    stream = _fresh_seed() if seed is None else seed
-    return await on_shared_loop(
-        _solve(source, task, policy, limits, stream, screen, parts, seed is None)
-    )
+    arm = Arm(policy, screen=screen, parts=parts)
+    return await on_shared_loop(_solve(model, task, arm, limits, seed, is_fresh=seed is None))
 
 
 def episode(
@@ -166,21 +123,19 @@ def episode(
     guessed from the prompt are never enforced.
     """
     require_positive(branches=branches)
-    source = as_model(model)
-    rounds = Episode(channel, branches, agreement, constraints)
-    policy = replace(policy_for(source), function=rounds)
-    budget = Budget.of(calls=calls, generations=generations)
-    return run(_search(source, task, policy, budget, _seed_for(source, seed)))
+    usual, _ = choose(as_model(model), None, {})
+    arm = Arm(replace(usual, function=Episode(channel, branches, agreement, constraints)))
+    return run(_solve(model, task, arm, {"calls": calls, "generations": generations}, seed))
 
 
 def repair(
     model: Model | Generate, task: Task, refuted: str, *, seed: int | None = None
 ) -> Receipt:
     """Redraw a reply that was refuted: at most three generations, and no repeat is verified."""
-    source = as_model(model)
-    budget = Budget.of(calls=REPAIR_GENERATIONS, generations=REPAIR_GENERATIONS)
-    parts = [partial(Search.exclude, text=refuted)]
-    return run(_search(source, task, policy_for(source), budget, _seed_for(source, seed), parts))
+    usual, _ = choose(as_model(model), None, {})
+    arm = Arm(usual, parts=[partial(Search.exclude, text=refuted)])
+    limits = dict.fromkeys(["calls", "generations"], REPAIR_GENERATIONS)
+    return run(_solve(model, task, arm, limits, seed))
 
 
 def best_of(

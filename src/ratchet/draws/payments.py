@@ -1,14 +1,13 @@
 """Limits on money that outlast one start of a run, or that several runs share."""
 
 import math
-from contextlib import ExitStack
 from itertools import count
 
 from ratchet.draws.draw import Query, Rendered, Sampling, digest
 from ratchet.draws.model import Model
 from ratchet.draws.spending import Amount, money
 from ratchet.draws.store import Store
-from ratchet.draws.totals import RUN_OUT_OF_MONEY, Spent, Total, run_total
+from ratchet.draws.totals import RUN_OUT_OF_MONEY, Account, Spent, Total, run_total
 from ratchet.errors import InputError, Unfinished
 
 NO_LIMIT = 1e300
@@ -48,7 +47,7 @@ class CostLimit(Total):
         super().__init__(cost=math.inf if total_cost is None else total_cost)
         self.cost = 0.0
         """The cost so far: new and stored draws, and the most that failed requests may cost."""
-        self._entered: list[ExitStack] = []
+        self._accounts: list[Account] = []
         resume(self, model.verdicts.store, digest("cost limit", name))
 
     def _spend(self, amount: Amount, is_new: bool) -> None:
@@ -56,11 +55,10 @@ class CostLimit(Total):
         self.cost += amount.money if amount.money > 0 else 0
 
     def __enter__(self) -> None:
-        self._entered.append(ExitStack())
-        self._entered[-1].enter_context(self.in_force())
+        self._accounts.append(Account(None if run_total() is self else self).__enter__())
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self._entered.pop().close()
+        self._accounts.pop().__exit__()
         if isinstance(error, Spent) and str(error) == RUN_OUT_OF_MONEY:
             stopped = Unfinished(
                 f"the total cost of {money(self.size[1])} is not enough to finish: "
@@ -74,9 +72,7 @@ class CostLimit(Total):
 def new_total(
     tokens: int | None = None, seconds: float | None = None, cost: float | None = None
 ) -> Total:
-    """Return a run's own total, which is a part of any `CostLimit` that is in force."""
-    in_force = run_total()
-    limit = in_force if isinstance(in_force, CostLimit) else None
-    if limit and (tokens or cost):
+    """Return a run's own total."""
+    if (tokens or cost) and isinstance(run_total(), CostLimit):
         raise InputError("a run inside a CostLimit cannot have its own total_cost or total_tokens")
-    return Total(tokens, seconds, cost, within=limit)
+    return Total(tokens, seconds, cost)

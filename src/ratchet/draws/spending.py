@@ -70,6 +70,11 @@ class Amount(NamedTuple):
     money: float = 0.0
     """It is NaN where somebody bills for the tokens, and no prices were given."""
 
+    @property
+    def cost(self) -> float | None:
+        """Its money, or None where that is unknown."""
+        return None if math.isnan(self.money) else self.money
+
     def plus(self, other: "Amount") -> "Amount":
         return Amount(self.tokens + other.tokens, self.money + other.money)
 
@@ -78,6 +83,9 @@ class Amount(NamedTuple):
 
     def minus(self, other: "Amount") -> "Amount":
         return Amount(self.tokens - other.tokens, self.money - other.money)
+
+
+NOTHING = Amount()
 
 
 class Size(NamedTuple):

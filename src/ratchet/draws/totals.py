@@ -1,18 +1,25 @@
-"""Limits on what a run's draws may cost. A request's most is set aside before it is sent."""
+"""Counts what requests cost, and keeps them within limits on tokens, money and time.
+
+An `Account` only counts. Accounts nest, so a payment is counted for the search, its task and its
+run. An account may have a `Total`, which is a limit: a request's largest possible cost is set aside
+from every total around it before the request is sent, and what it did not use is given back.
+"""
 
 import asyncio
 import math
 import time
 from bisect import bisect
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from threading import Lock
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from ratchet.draws.draw import Draw, Usage
-from ratchet.draws.spending import Amount, Prices, Size, money
+from ratchet.draws.spending import NOTHING, Amount, Prices, Size, money
 from ratchet.errors import BadSetup, RunError, require_above_zero, require_positive, warn_once
 from ratchet.rounding import steady
 from ratchet.runtime.clock import queueing
@@ -24,10 +31,15 @@ RUN_OUT_OF_TIME = "run out of time"
 RUN_OUT_OF_MONEY = "run out of money"
 NO_USAGE = "does not report its tokens, so a budget of tokens or money cannot bound it"
 SMALLER = "raise it, or lower max_tokens (--max-tokens)"
-LOOK_AGAIN = 0.005
-"""Seconds. Requests end on several threads and loops, so one that waits for them looks often."""
+MARGIN = 2
+"""Searches work side by side while a total could pay for each one's step so many times over."""
+OVERTIME, LEAST_OVERTIME = 0.1, 1.0
+"""After the deadline, replies in hand are checked for this share of the time, or for a second."""
 
 _lock = Lock()
+"""Requests end on several threads, so this guards every account and total."""
+_blocked: list[Future[None]] = []
+"""The jobs that wait for a request in flight to give back what it holds."""
 
 
 class Spent(RunError):
@@ -35,7 +47,7 @@ class Spent(RunError):
 
 
 class Payee(Protocol):
-    """A model, as its bill sees it."""
+    """What billing needs to know of a model."""
 
     origin: str
     prices: Prices | None
@@ -46,106 +58,130 @@ class Payee(Protocol):
 
 
 def amount_of(model: Payee, usage: Usage) -> Amount:
-    """A cost that the provider reported comes before the prices that the user gave."""
+    """Price a usage. A cost that the provider reported comes before the user's prices."""
     if usage.cost is not None:
         return Amount(usage.total, usage.cost)
     if model.prices:
         tokens = usage.prompt or 0, usage.output, usage.cached, usage.cache_write
         return Amount(usage.total, model.prices.cost(*tokens))
-    return Amount(usage.total, math.nan if model.billed and usage.total else 0.0)
+    return Amount(usage.total, math.nan if model.billed else 0.0) if usage.total else NOTHING
 
 
 def usage_of(draws: Sequence[Draw]) -> Usage:
     """Return the usage of one request, from the draws that it made."""
     first = draws[0].usage
     prompt = first.prompt or len(draws[0].prompt_tokens)
-    replies = sum(len(draw.tokens) or draw.usage.output for draw in draws)
+    replies = sum([len(draw.tokens) or draw.usage.output for draw in draws])
     cost = first.cost and first.cost * len(draws)
-    return first._replace(total=prompt + replies, prompt=prompt, cost=cost)
+    return Usage(prompt + replies, prompt, *first[2:-1], cost)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Request:
+    """One request to a model, from when its cost is set aside until it is paid for or ends."""
+
     model: Payee
     most: Size
-    """Near the end of a total, the reply's part may shrink as far as `least`."""
+    """Its largest possible size. Near the end of a total, the reply may shrink down to `least`."""
     replies: int = 1
     least: int | None = None
     shrunk_by: str | None = None
     """The stop reason of the total that made it shrink."""
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
-    held: dict["Total", Amount] = field(default_factory=dict)
     is_trial: bool = False
-    """A tiny request, which shows nothing of how far others pass their stated size."""
+    """Whether it is a tiny request, which shows nothing of how far others pass their size."""
+    account: "Account | None" = None
+    """The account that pays, while the request is in flight."""
+    held: dict["Total", Amount] = field(default_factory=dict)
 
     def pay(self, draws: Sequence[Draw]) -> Amount:
-        """For the draws that it made."""
-        is_limited = any(total.limits_spending for total in self.held)
+        """Pay for the draws that it made. This may be called from any thread."""
+        is_limited = any([total.limits_spending for total in self.held])
         amount = self._pay(usage_of(draws), len(draws))
         if is_limited and not amount.tokens and draws[0].finish != "error":
             raise BadSetup(f"{self.model.name} {NO_USAGE}")
         return amount
 
     def pay_for(self, size: Size) -> None:
-        """For the positions that a local model computed."""
+        """Pay for the positions that a local model computed."""
         self._pay(Usage(sum(size), size.prompt), 1)
 
+    def end(self, maybe_billed: bool) -> None:
+        """End a request that may be unpaid. It then counts at its largest cost, or as free."""
+        with _lock:
+            if self.account:
+                most = self.largest_cost(self.most.reply)
+                for held in self.held.values():
+                    most = most.at_least(held)
+                self._settle(NOTHING, most if maybe_billed else NOTHING)
+
+    def largest_cost(self, reply: int, excess: Size = Size()) -> Amount:  # noqa: B008
+        """Return its cost at most. A provider may charge more to write the prompt to its cache."""
+        prompt = self.most.prompt + excess.prompt
+        usage = Usage(prompt + self.replies * (reply + excess.reply), prompt)
+        written = usage._replace(cache_write=prompt * self.model.billed)
+        return amount_of(self.model, usage).at_least(amount_of(self.model, written))
+
     def _pay(self, usage: Usage, replies: int) -> Amount:
-        """From any thread."""
         amount = amount_of(self.model, usage)
         with _lock:
             for total in self.held:
-                total._learn(self, usage, replies)
-                total.paid = total.paid.plus(amount)
-                total._release(self, amount)
-            self.held = {}
+                total.learn(self, usage, replies)
+            self._settle(amount, NOTHING)
         return amount
 
-    def end(self, maybe_billed: bool) -> None:
-        """If it is still unpaid, it is taken to have cost its most, or else nothing."""
+    def _settle(self, paid: Amount, unsure: Amount) -> None:
+        if self.account and (any(paid) or any(unsure)):
+            self.account.count(paid, unsure)
+        for total in self.held:
+            total.release(self, paid.plus(unsure))
+        while self.held and _blocked:
+            if (job := _blocked.pop(0)).set_running_or_notify_cancel():
+                job.set_result(None)
+        self.account, self.held = None, {}
+
+
+async def _until(attempt: Callable[[], bool]) -> None:
+    """Repeat an attempt on the totals each time that a request ends, until it succeeds.
+
+    It is also repeated each second, since a deadline may pass, or a request's loop may be paused.
+    """
+    while True:
         with _lock:
-            for total, most in self.held.items():
-                lost = most if maybe_billed else Amount()
-                total.unsure = total.unsure.plus(lost)
-                total._release(self, lost)
-            self.held = {}
+            if attempt():
+                return
+            _blocked.append(released := Future[None]())
+        with queueing(), suppress(TimeoutError):
+            left = current_account().seconds_left
+            await asyncio.wait_for(asyncio.wrap_future(released), left if 0 < left < 1 else 1)
 
 
 class Total:
-    """What a run may still spend. Stored draws that it uses count as new ones do.
-
-    A total `within` another is a part of it, such as one search's, and requests must fit both.
-    """
+    """A limit on tokens, money and time. Stored draws count towards it as new ones do."""
 
     out_of_tokens = RUN_OUT_OF_TOKENS
+    """The stop reason of a search that it cannot pay for."""
 
     def __init__(
-        self,
-        tokens: int | None = None,
-        seconds: float | None = None,
-        cost: float | None = None,
-        within: "Total | None" = None,
+        self, tokens: int | None = None, seconds: float | None = None, cost: float | None = None
     ) -> None:
         require_positive(total_tokens=tokens)
         require_above_zero(total_seconds=seconds, total_cost=cost)
         self.bounded = any((tokens, seconds, cost))
         self.in_money, self.is_timed = cost is not None, seconds is not None
         self.seconds = seconds or math.inf
-        self.chain: list[Total] = [self, *(within.chain if within else ())]
-        self.paid = Amount()
-        self.unsure = Amount()
-        """The most that failed and cancelled requests may have cost."""
-        self._tokens, self._money = tokens or math.inf, cost or math.inf
-        """What is left, before what is held."""
-        self.size = self._tokens, self._money
-        self.on_payment: Callable[[Amount], None] | None = None
-        self.prepaid = Amount()
+        self.deadline = time.monotonic() + self.seconds
+        self.overtime = 0.0
+        """The seconds that have gone to verifier calls after the deadline."""
+        self.size = tokens or math.inf, cost or math.inf
+        self.tokens, self.money = self.size
+        """What is left, including what requests in flight hold."""
+        self.prepaid = NOTHING
         """What earlier starts of the run paid, less the stored draws that it has used so far."""
+        self.on_payment: Callable[[Amount], None] | None = None
         self._used: set[object] = set()
-        self._deadline = time.monotonic() + self.seconds
-        self._deadline = min(total._deadline for total in self.chain)
-        self._in_flight: dict[Request, Amount] = {}
-        self._held = self._largest = Amount()
+        self._in_flight: set[Request] = set()
+        self._held = self._largest_request = self._largest_step = NOTHING
         self._excess: dict[str, Size] = {}
         """By model, the most by which a request has passed its stated size."""
         self._markup: dict[str, float] = {}
@@ -153,36 +189,49 @@ class Total:
 
     @property
     def limits_spending(self) -> bool:
-        return self.in_money or self._tokens < math.inf
-
-    @property
-    def seconds_left(self) -> float:
-        return self._deadline - time.monotonic()
-
-    @property
-    def is_over(self) -> bool:
-        return self.seconds_left <= 0
-
-    @property
-    def is_half_over(self) -> bool:
-        return self.is_timed and self.seconds_left <= self.seconds / 2
+        return self.in_money or self.tokens < math.inf
 
     def charges_for(self, models: Sequence[Payee]) -> bool:
-        """Whether their draws come out of the tokens or the money."""
-        is_priced = any(any(model.prices or ()) for model in models)
-        return self._tokens < math.inf or (self.in_money and is_priced)
-
-    def can_pay(self, amount: Amount, times: int) -> bool:
-        """And still set aside the most that a request has needed."""
-        return not self._lacks(
-            Amount(amount.tokens * times, amount.money * times).plus(self._largest)
+        """Return whether these models' draws come out of the tokens or the money."""
+        return self.tokens < math.inf or (
+            self.in_money and any(any(m.prices or ()) for m in models)
         )
 
     def is_untried(self, model: Payee) -> bool:
-        """Whether this total pays for a model's draws, and has yet to see what it bills."""
+        """Return whether this total pays for a model's draws, and has yet to see what it bills."""
         return model.billed and self.charges_for([model]) and model.origin not in self._excess
 
+    # What a scheduler asks.
+
+    @property
+    def is_half_over(self) -> bool:
+        return self.is_timed and self.deadline - time.monotonic() <= self.seconds / 2
+
+    def begin_check(self) -> float | None:
+        """Allow a verifier call. After the deadline, return the time from which it is overtime."""
+        if self.overtime > max(LEAST_OVERTIME, OVERTIME * self.seconds):
+            raise Spent(RUN_OUT_OF_TIME)
+        return now if (now := time.monotonic()) >= self.deadline else None
+
+    def end_check(self, late_since: float | None) -> None:
+        if late_since is not None:
+            self.overtime += time.monotonic() - late_since
+
+    def note_step(self, cost: Amount) -> None:
+        """Record what one step of a search cost."""
+        if cost.money > 0 if self.in_money else cost.tokens:
+            self._largest_step = self._largest_step.at_least(cost)
+
+    def covers(self, steps: int) -> bool:
+        """Return whether so many steps can safely be taken at once, going by those so far."""
+        tokens, cost = (MARGIN * steps * part for part in self._largest_step)
+        needed = Amount(int(tokens), cost).plus(self._largest_request)
+        return self._largest_step != NOTHING and not self._lacks(needed)
+
+    # Amounts that are known beforehand.
+
     def prepay(self, amount: Amount) -> None:
+        """Count what an earlier start of the same run paid."""
         self.prepaid = self.prepaid.plus(amount)
         self._spend(amount, is_new=False)
 
@@ -196,89 +245,44 @@ class Total:
             request = model.origin, slot[0], usage.request or slot
             await self.use(request, amount_of(model, usage).minus(own))
             await self.use((model.origin, slot), own)
-            self._learn(Request(model, most()), usage, 0 if stored.room else 1)
+            self.learn(Request(model, most()), usage, 0 if stored.room else 1)
         self._used.add((model.origin, slot))
 
     async def use(self, name: object, amount: Amount) -> None:
         """Count something stored, once for each name. What earlier starts paid covers it first."""
-        while name not in self._used:
-            due = amount.minus(self.prepaid).at_least(Amount())
-            if self._take(due, is_new=False):
-                self.prepaid = self.prepaid.minus(amount).at_least(Amount())
+
+        def attempt() -> bool:
+            due = amount.minus(self.prepaid).at_least(NOTHING)
+            if name not in self._used and self.take(due, is_new=False):
+                self.prepaid = self.prepaid.minus(amount).at_least(NOTHING)
                 self._used.add(name)
-            else:
-                await _wait_for_requests()
+            return name in self._used
 
-    async def pay_for_call(self, price: float) -> None:
-        """Of a verifier, before it is asked."""
-        self.require_time()
-        run = self.chain[-1]
-        if price > run.size[1]:
-            said = f"a total of {money(run.size[1])} is too small for one verifier call"
-            raise BadSetup(f"{said}, which costs {money(price)}")
-        while not run._take(Amount(0, price), is_new=True):
-            await _wait_for_requests()
-        for total in self.chain:
-            total.paid = total.paid.plus(Amount(0, price))
+        await _until(attempt)
 
-    def _take(self, amount: Amount, is_new: bool) -> bool:
-        """Spend an amount that is known. False if requests in flight may yet leave enough."""
-        with _lock:
-            if any(map(steady, amount)) and (reason := self._lacks(amount.plus(self._held))):
-                if self._awaits_requests:
-                    return False
-                raise Spent(reason)
-            self._spend(amount, is_new)
-        return True
-
-    def _spend(self, amount: Amount, is_new: bool) -> None:
-        amount = Amount(amount.tokens, amount.money if self.in_money and amount.money > 0 else 0)
-        self._tokens -= amount.tokens
-        self._money -= amount.money
-        if is_new and self.on_payment and any(amount):
-            self.on_payment(amount)
-
-    @asynccontextmanager
-    async def request(self, request: Request) -> AsyncIterator[Request]:
-        """Set aside the most that a request may cost, once those in flight leave enough."""
-        await self.set_aside(request)
-        try:
-            yield request
-        finally:
-            request.end(maybe_billed=True)
-
-    async def set_aside(self, request: Request) -> Request:
-        """As `request`, for a caller that ends it itself."""
-        while not self._grant(request):
-            await _wait_for_requests()
-        return request
-
-    def require_time(self) -> None:
-        if self.is_over:
-            raise Spent(RUN_OUT_OF_TIME)
-
-    def _grant(self, request: Request) -> bool:
-        self.require_time()
-        with _lock:
-            if not all(total._admits(request) for total in self.chain):
+    def take(self, amount: Amount, is_new: bool) -> bool:
+        """Spend an amount. Return False if it has to wait for requests in flight to end."""
+        if any(map(steady, amount)) and (reason := self._lacks(amount.plus(self._held))):
+            if any(self._active_requests()):
                 return False
-            for total in self.chain:
-                most = request.held[total] = total._most(request, request.most.reply)
-                if total.limits_spending:
-                    total._in_flight[request] = most
-                    total._held = total._held.plus(most)
-                    total._largest = total._largest.at_least(most)
+            raise Spent(reason)
+        self._spend(amount, is_new)
         return True
 
-    def _admits(self, request: Request) -> bool:
-        """False if it must wait. It is never split, since that would change its draws."""
+    # Requests, whose cost is known only afterwards.
+
+    def admits(self, request: Request) -> bool:
+        """Return whether a request fits now, or False if it has to wait for others to end.
+
+        It may be shrunk to fit. It is never split, since that would change its draws.
+        """
         model, most = request.model, request.most.reply
         if not self.limits_spending:
             return True
         if self.in_money and model.billed and not model.prices:
-            cure = "give prices= (--prices, or --judge-prices for a judge)"
-            raise BadSetup(f"a total cost needs the prices of {model.name}; {cure}")
-        if self._waits_its_turn(request):
+            hint = "give prices= (--prices, or --judge-prices for a judge)"
+            raise BadSetup(f"a total cost needs the prices of {model.name}; {hint}")
+        if self._must_go_alone(request):
             return False
 
         def lacks(reply: int) -> str | None:
@@ -286,64 +290,36 @@ class Total:
 
         if not (reason := lacks(most)):
             return True
-        if self._awaits_requests:
+        if any(self._active_requests()):
             return False
         least = min(request.least or most, most)
         if fitting := bisect(range(least, most), False, key=lambda reply: bool(lacks(reply))):
-            request.most, request.shrunk_by = (
-                request.most._replace(reply=least + fitting - 1),
-                reason,
-            )
+            request.most = request.most._replace(reply=least + fitting - 1)
+            request.shrunk_by = reason
             return True
-        if self.bounded and self.size == (self._tokens, self._money) and not self._in_flight:
+        if self.size == (self.tokens, self.money) and not self._in_flight:
             raise BadSetup(self._too_small(model, self._most(request, least)))
         raise Spent(reason)
 
-    def _waits_its_turn(self, request: Request) -> bool:
-        """A model's first request goes alone, and so does each one whose most is unknown."""
-        model, is_unknown = request.model, not request.most.reply
-        if not (self.is_untried(model) or (is_unknown and self.charges_for([model]))):
-            return False
-        going = (other for other in self._in_flight if not is_paused(other.loop))
-        waits = any(other.model.origin == model.origin for other in going)
-        if waits and is_unknown:
-            warn_once(
-                f"to keep to its total, {model.name} is called once at a time; to go faster, state "
-                "its largest reply, as in rt.load(function, max_tokens=2000)"
-            )
-        return waits
+    def hold(self, request: Request) -> None:
+        """Set aside the largest cost of a request that was admitted."""
+        most = request.held[self] = self._most(request, request.most.reply)
+        self._in_flight.add(request)
+        self._held = self._held.plus(most)
+        self._largest_request = self._largest_request.at_least(most)
 
-    @property
-    def _awaits_requests(self) -> bool:
-        """Whether any in flight can still end, and so give back some of what it holds."""
-        return any(not is_paused(other.loop) for other in self._in_flight)
+    def release(self, request: Request, spent: Amount) -> None:
+        """Give back what a request held, less what it `spent`."""
+        self._in_flight.remove(request)
+        self._held = self._held.minus(request.held[self]) if self._in_flight else NOTHING
+        self._spend(spent, is_new=True)
+        if self.bounded and min(self.tokens, steady(self.money)) < 0:
+            name = request.model.name
+            warn_once(f"a request to {name} was larger than any before it, and passed the total")
 
-    def _lacks(self, amount: Amount) -> str | None:
-        if amount.tokens > self._tokens or self._tokens <= 0:
-            return self.out_of_tokens
-        is_short = steady(amount.money - self._money) > 0 or steady(self._money) < 0
-        return RUN_OUT_OF_MONEY if is_short else None
-
-    def _too_small(self, model: Payee, most: Amount) -> str:
-        left, needed = f"{self._tokens:,} tokens", f"{most.tokens:,}"
-        if self._lacks(most) == RUN_OUT_OF_MONEY:
-            left, needed = money(self._money), money(most.money)
-        said = f"a total of {left} is too small for one request to {model.name}"
-        return f"{said}, which may take {needed}; {SMALLER}"
-
-    def _most(self, request: Request, reply: int) -> Amount:
-        """A provider may write the whole prompt to its cache, and charge more for that."""
-        model = request.model
-        excess = self._excess.get(model.origin, Size())
-        prompt = request.most.prompt + excess.prompt
-        usage = Usage(prompt + request.replies * (reply + excess.reply), prompt)
-        written = usage._replace(cache_write=prompt * model.billed)
-        tokens, cost = amount_of(model, usage).at_least(amount_of(model, written))
-        return Amount(tokens, cost * self._markup.get(model.origin, 1))
-
-    def _learn(self, request: Request, usage: Usage, replies: int) -> None:
+    def learn(self, request: Request, usage: Usage, replies: int) -> None:
         """Note how far a bill passed what was expected. With no `replies`, ignore their length."""
-        if not (self.limits_spending and usage.total) or request.is_trial:
+        if not usage.total or request.is_trial:
             return
         model, most = request.model, request.most
         reply = replies and math.ceil(usage.output / replies)
@@ -352,88 +328,191 @@ class Total:
         if usage.cost and (listed := amount_of(model, usage._replace(cost=None)).money) > 0:
             self._markup[model.origin] = max(self._markup.get(model.origin, 1), usage.cost / listed)
 
-    def _release(self, request: Request, spent: Amount) -> None:
-        held = self._in_flight.pop(request, Amount())
-        self._held = self._held.minus(held) if self._in_flight else Amount()
-        self._spend(spent, is_new=True)
-        if self.bounded and min(self._tokens, steady(self._money)) < 0:
-            name = request.model.name
-            warn_once(f"a request to {name} was larger than any before it, and passed the total")
+    def _most(self, request: Request, reply: int) -> Amount:
+        origin = request.model.origin
+        tokens, cost = request.largest_cost(reply, self._excess.get(origin, Size()))
+        return Amount(tokens, cost * self._markup.get(origin, 1))
 
-    @contextmanager
-    def in_force(self) -> Iterator[None]:
-        """For the current job and those that it starts, and for no other call on the same model."""
-        token = _current.set(self)
-        try:
-            yield
-        finally:
-            _current.reset(token)
+    def _must_go_alone(self, request: Request) -> bool:
+        """A model's first request goes alone, and so does each one whose size is unknown."""
+        model, is_unknown = request.model, not request.most.reply
+        if not (self.is_untried(model) or (is_unknown and self.charges_for([model]))):
+            return False
+        waits = any(other.model.origin == model.origin for other in self._active_requests())
+        if waits and is_unknown:
+            warn_once(
+                f"to keep to its total, {model.name} is called once at a time; to go faster, state "
+                "its largest reply, as in rt.load(function, max_tokens=2000)"
+            )
+        return waits
+
+    def _active_requests(self) -> Iterator[Request]:
+        """Return the requests in flight that can end now, and so give back what they hold."""
+        return (request for request in self._in_flight if not is_paused(request.loop))
+
+    def _spend(self, amount: Amount, is_new: bool) -> None:
+        amount = Amount(amount.tokens, amount.money if self.in_money and amount.money > 0 else 0)
+        self.tokens -= amount.tokens
+        self.money -= amount.money
+        if is_new and self.on_payment and any(amount):
+            self.on_payment(amount)
+
+    def _lacks(self, amount: Amount) -> str | None:
+        """Return the stop reason, if what is left cannot pay for this amount."""
+        if amount.tokens > self.tokens or self.tokens <= 0:
+            return self.out_of_tokens
+        is_short = steady(amount.money - self.money) > 0 or steady(self.money) < 0
+        return RUN_OUT_OF_MONEY if is_short else None
+
+    def _too_small(self, model: Payee, most: Amount) -> str:
+        left, needed = f"{self.tokens:,} tokens", f"{most.tokens:,}"
+        if self._lacks(most) == RUN_OUT_OF_MONEY:
+            left, needed = money(self.money), money(most.money)
+        message = f"a total of {left} is too small for one request to {model.name}"
+        return f"{message}, which may take {needed}; {SMALLER}"
 
 
-async def _wait_for_requests() -> None:
-    with queueing():
-        await asyncio.sleep(LOOK_AGAIN)
+class Account:
+    """Counts what a run, a task or a search pays. Inside `with account:`, requests go on it."""
 
+    paid = NOTHING
+    unsure = NOTHING
+    """The most that failed and cancelled requests may have cost."""
+    judged = NOTHING
+    """The replies of models that its checks asked. A stored reply counts as if it were new."""
+    unused = NOTHING
+    """The replies that were thrown away, or that only tried what a server can do."""
+    _judgements: set[object] | None = None
 
-class Tab(Total):
-    """What one search, or one task's grading, pays for besides its own draws."""
+    def __init__(self, total: Total | None = None, apart: bool = False) -> None:
+        """It is a part of the account that is in force. If it is `apart`, what it counts as
+        `judged` or `unused` is left to its maker to pass on."""
+        self.parent, self.total, self.apart = _current.get(None), total, apart
+        self.deadline: float = total.deadline if total else math.inf
+        if self.parent:
+            self.deadline = min(self.deadline, self.parent.deadline)
 
-    out_of_tokens = OUT_OF_TOKENS
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        return self
 
-    def __init__(self, apart: bool = False) -> None:
-        """What goes on a tab that is `apart` goes on none of those around it."""
-        super().__init__(within=current_total())
-        self.apart = apart
-        self.judged = Amount()
-        """Replies of models that its checks asked. A stored one counts as if it were new."""
-        self.unused = Amount()
-        """Replies that were thrown away, or that only tried what a server can do."""
-        self._asked: set[object] = set()
+    def __exit__(self, *error: object) -> None:
+        _current.reset(self._token)
+
+    def lineage(self) -> list["Account"]:
+        """Return this account and those around it, from the inside out."""
+        return [self, *self.parent.lineage()] if self.parent else [self]
 
     @property
-    def tokens(self) -> int:
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def require_time(self) -> None:
+        if self.deadline <= time.monotonic():
+            raise Spent(RUN_OUT_OF_TIME)
+
+    @property
+    def side_tokens(self) -> int:
+        """The tokens that it paid for besides its own draws."""
         return self.judged.tokens + self.unused.tokens + self.unsure.tokens
 
     @property
     def a_judgement(self) -> float:
-        """The mean cost of one, in money."""
-        return self.judged.money / (len(self._asked) or 1)
+        """The mean cost of one judgement, in money."""
+        return self.judged.money / len(self._judgements or [None])
 
     def allow(self, tokens: float) -> None:
-        """So many from now on."""
-        self._tokens = tokens
+        """Limit a search's requests to so many tokens from now on."""
+        if self.total is None and tokens < math.inf:
+            self.total = Total()
+            self.total.out_of_tokens = OUT_OF_TOKENS
+        if self.total:
+            self.total.tokens = tokens
 
-    def add_judged(self, name: object, amount: Amount) -> None:
-        with _lock:
-            if name not in self._asked:
-                self._asked.add(name)
-                self.judged = self.judged.plus(amount)
+    def count(self, paid: Amount, unsure: Amount = NOTHING) -> None:
+        for account in self.lineage():
+            account.paid, account.unsure = account.paid.plus(paid), account.unsure.plus(unsure)
 
-    def add_unused(self, amount: Amount) -> None:
-        with _lock:
-            self.unused = self.unused.plus(amount)
+    async def set_aside(self, request: Request) -> Request:
+        """Wait until a request fits every total, and hold its largest cost. The caller ends it."""
+        totals = [a.total for a in self.lineage() if a.total and a.total.limits_spending]
+
+        def attempt() -> bool:
+            self.require_time()
+            if fits := all(total.admits(request) for total in totals):
+                request.account = self
+                for total in totals:
+                    total.hold(request)
+            return fits
+
+        await _until(attempt)
+        return request
+
+    @asynccontextmanager
+    async def request(self, request: Request) -> AsyncIterator[Request]:
+        """As `set_aside`, and end the request on leaving."""
+        try:
+            yield await self.set_aside(request)
+        finally:
+            request.end(maybe_billed=True)
+
+    async def pay_for_call(self, price: float) -> None:
+        """Pay for a verifier call, before it is made."""
+        self.require_time()
+        total = run_total()
+        if price > total.size[1]:
+            message = f"a total of {money(total.size[1])} is too small for one verifier call"
+            raise BadSetup(f"{message}, which costs {money(price)}")
+        await _until(partial(total.take, Amount(0, price), is_new=True))
+        self.count(Amount(0, price))
 
 
-NO_TOTAL = Total()
-_current: ContextVar[Total] = ContextVar("total", default=NO_TOTAL)
+_current: ContextVar[Account | None] = ContextVar("account")
+_NO_ACCOUNT, _NO_TOTAL = Account(), Total()
 
 
-def current_total() -> Total:
-    return _current.get()
+def current_account() -> Account:
+    return _current.get(None) or _NO_ACCOUNT
+
+
+@contextmanager
+def unbilled() -> Iterator[None]:
+    """Take every account out of force, for code that reports its own cost."""
+    token = _current.set(None)
+    try:
+        yield
+    finally:
+        _current.reset(token)
 
 
 def run_total() -> Total:
-    """Return the outermost total in force, which is the whole run's."""
-    return current_total().chain[-1]
+    """Return the run's limit on spending, or the `CostLimit` around it, or else no limit."""
+    account = _current.get(None)
+    while account:
+        if account.total and account.total.bounded and account.total.limits_spending:
+            return account.total
+        account = account.parent
+    return _NO_TOTAL
 
 
-def current_tabs() -> list[Tab]:
-    """There are several where a verifier makes a search of its own."""
-    tabs = [total for total in current_total().chain if isinstance(total, Tab)]
-    last = next((place for place, tab in enumerate(tabs) if tab.apart), len(tabs))
-    return tabs[: last + 1]
+def _itemised() -> Iterator[Account]:
+    account = _current.get(None)
+    while account:
+        yield account
+        account = None if account.apart else account.parent
+
+
+def count_as_judged(name: object, amount: Amount) -> None:
+    """Count a judge's reply or a verdict, once for each account that uses it."""
+    with _lock:
+        for account in _itemised():
+            account._judgements = account._judgements or set()
+            if name not in account._judgements:
+                account._judgements.add(name)
+                account.judged = account.judged.plus(amount)
 
 
 def count_as_unused(amount: Amount) -> None:
-    for tab in current_tabs():
-        tab.add_unused(amount)
+    with _lock:
+        for account in _itemised():
+            account.unused = account.unused.plus(amount)

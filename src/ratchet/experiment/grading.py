@@ -1,17 +1,17 @@
 """Grades receipts. It comes after searching, so that no search ever sees a gold answer."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from ratchet.answers import resolve
+from ratchet.draws.spending import Amount
 from ratchet.draws.totals import Spent
 from ratchet.errors import PromptRefused
 from ratchet.runtime.jobs import gather
 from ratchet.search.receipt import CHECKS, Receipt
+from ratchet.search.search import PutOff, ask_now
 from ratchet.tasks.keys import is_users
 from ratchet.tasks.task import Task
-from ratchet.verifiers.costly import OPEN, Gate
 from ratchet.verifiers.review import Waiting
 from ratchet.verifiers.verdict import UNDECIDED, Verdict, Verifier, check_async, undecided
 
@@ -22,6 +22,8 @@ Truths = Mapping[str, bool | None]
 
 
 class Grade(NamedTuple):
+    """How one search fared against the truth."""
+
     solved: bool
     gold_exclusions: int
     """Right answers that were refuted, or thrown out for sharing a key with a refuted one."""
@@ -30,17 +32,28 @@ class Grade(NamedTuple):
     ungraded: bool = False
     """Whether nothing could say if its answer is right. It is then neither solved nor unsolved."""
     further: tuple[int, ...] = ()
-    """The places among its events of the right replies that were accepted after the first."""
+    """The indexes among its events of the right replies that were accepted after the first."""
     right: tuple[int, ...] = ()
-    """The places of all the replies that are known to be right."""
+    """The indexes of all the replies that are known to be right."""
     has_truths: bool = False
     """Whether every reply was graded, and not only those that it chose."""
     fields: Mapping[str, float] | None = None
     """Where the gold answer is a record, the share of each field that is right."""
 
 
+class Graded(NamedTuple):
+    """One task's part of a run: its searches, their grades, and what all of that cost."""
+
+    receipts: list[Receipt]
+    grades: list[Grade]
+    grading_calls: int
+    grading: Amount
+    paid: Amount
+    unsure: Amount
+
+
 def grade(receipt: Receipt, truths: Sequence[bool | None]) -> Grade:
-    """`truths` says whether each event's reply is right."""
+    """Grade a search. `truths` says whether each event's reply is right."""
     events = list(zip(receipt.events, truths, strict=True))
     right = [event for event, is_right in events if is_right and event.answer is not None]
     lost = {e.answer for e in right if e.outcome in EXCLUDING and e.about == "answer"}
@@ -48,12 +61,12 @@ def grade(receipt: Receipt, truths: Sequence[bool | None]) -> Grade:
     of_winner = {truth for e, truth in events if e.outcome == chosen and e.text == receipt.reply}
     solved, ungraded = True in of_winner, of_winner == {None}
     is_fooled = receipt.accepted and not (solved or ungraded)
-    accepted = [place for place, (event, _) in enumerate(events) if event.outcome == "accepted"]
-    later = [place for place in accepted if receipt.events[place].text != receipt.reply]
-    fooled = is_fooled + sum(truths[place] is False for place in later)
-    further = tuple(place for place in later if truths[place])
-    places = tuple(place for place, is_right in enumerate(truths) if is_right)
-    return Grade(solved, len(lost), fooled, bool(right), ungraded, further, places, True)
+    accepted = [index for index, (event, _) in enumerate(events) if event.outcome == "accepted"]
+    later = [index for index in accepted if receipt.events[index].text != receipt.reply]
+    fooled = is_fooled + sum(truths[index] is False for index in later)
+    further = tuple(index for index in later if truths[index])
+    indexes = tuple(index for index, is_right in enumerate(truths) if is_right)
+    return Grade(solved, len(lost), fooled, bool(right), ungraded, further, indexes, True)
 
 
 def _by_text(receipt: Receipt, truths: Truths) -> Grade:
@@ -68,25 +81,26 @@ def _fields_right(task: Task, receipt: Receipt) -> dict[str, float] | None:
 
 
 def grader_of(task: Task) -> Verifier | None:
-    """None where replies are only compared with the gold answer."""
+    """Return the task's grader, or None where replies are only compared with the gold answer."""
     return task.grade or (task.verify if task.answer is None else None)
 
 
 async def truths_of(
-    task: Task, replies: Iterable[str], gate: Gate = OPEN
+    task: Task, replies: Iterable[str], put_off: PutOff = ask_now
 ) -> dict[str, bool | None]:
-    """Each distinct reply is graded once, side by side where the grader is slow."""
+    """Return whether each distinct reply is right. A slow grader works on them side by side."""
     distinct, grader = list(dict.fromkeys(replies)), grader_of(task)
     if grader is None:
         return {reply: bool(task.truth(reply)) for reply in distinct}
-    verdicts = await gather(_graded(grader, reply, task, gate) for reply in distinct)
+    verdicts = await gather(_graded(grader, reply, task, put_off) for reply in distinct)
     return {reply: verdict.decision for reply, verdict in zip(distinct, verdicts, strict=True)}
 
 
-async def _graded(grader: Verifier, reply: str, task: Task, gate: Gate) -> Verdict:
+async def _graded(grader: Verifier, reply: str, task: Task, put_off: PutOff) -> Verdict:
     try:
-        return await gate.verdict(partial(check_async, grader, reply, task))
-    except Waiting:
+        return await check_async(grader, reply, task)
+    except Waiting as waiting:
+        put_off(waiting, 0.0)
         return UNDECIDED
     except PromptRefused as error:
         return undecided(f"a reply to task {task.id!r:.60} could not be graded", str(error))
@@ -95,7 +109,7 @@ async def _graded(grader: Verifier, reply: str, task: Task, gate: Gate) -> Verdi
 
 
 async def graded_answers(task: Task, wording: Mapping[str, str]) -> dict[str, bool | None]:
-    """`wording` has a reply for each answer."""
+    """Return whether each answer is right. `wording` has a reply for each."""
     truths = await truths_of(task, wording.values())
     return {answer: truths[text] for answer, text in wording.items()}
 
@@ -106,15 +120,15 @@ async def right_answers(task: Task, wording: Mapping[str, str]) -> frozenset[str
 
 
 async def grade_all(
-    task: Task, receipts: Sequence[Receipt], own_verifier: Collection[str], gate: Gate
+    task: Task, receipts: Sequence[Receipt], own_verifier: Collection[str], put_off: PutOff
 ) -> tuple[list[Grade], int]:
-    """The grades, and the calls that were made for them.
+    """Return the grades of one task's searches, and the calls that were made for them.
 
     `own_verifier` names the arms that searched with another verifier than the task's.
     """
     if task.gradable:
         replies = (e.text for receipt in receipts for e in receipt.events if e.answer is not None)
-        truths = await truths_of(task, replies, gate)
+        truths = await truths_of(task, replies, put_off)
         calls = len(truths) if grader_of(task) else 0
         grades = [_by_text(r, truths)._replace(fields=_fields_right(task, r)) for r in receipts]
         return grades, calls
@@ -124,10 +138,12 @@ async def grade_all(
         return receipt.arm not in own_verifier or not task.checkable
 
     checks = [e for r in receipts if trusted(r) for e in r.events if e.outcome in CHECKS]
-    said = {e.text: e.outcome == "accepted" for e in checks if e.outcome in ("accepted", "refuted")}
-    unseen = [reply for r in receipts for reply in _chosen(r) if reply not in said]
-    asked = await truths_of(task, unseen, gate) if task.checkable else {}
-    known = said | asked
+    decided = {
+        e.text: e.outcome == "accepted" for e in checks if e.outcome in ("accepted", "refuted")
+    }
+    unseen = [reply for r in receipts for reply in _chosen(r) if reply not in decided]
+    asked = await truths_of(task, unseen, put_off) if task.checkable else {}
+    known = decided | asked
 
     def graded(receipt: Receipt) -> Grade:
         if receipt.reply is None:
@@ -141,6 +157,6 @@ async def grade_all(
 
 
 def _chosen(receipt: Receipt) -> list[str]:
-    """The accepted replies, or the winner of a vote."""
+    """Return the accepted replies, or the winner of a vote."""
     accepted = [event.text for event in receipt.events if event.outcome == "accepted"]
     return accepted or ([] if receipt.reply is None else [receipt.reply])

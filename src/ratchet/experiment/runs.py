@@ -22,7 +22,7 @@ from ratchet.experiment.outcomes import frame_of, outcome, with_cost
 from ratchet.experiment.reviewing import reviewed
 from ratchet.search.certificate import Conditions
 from ratchet.search.receipt import Receipt
-from ratchet.search.trouble import best_saving, mixed_verdicts, trouble
+from ratchet.search.trouble import best_saving, diagnosis, mixed_verdicts
 from ratchet.stats.intervals import mean_interval
 from ratchet.tasks.messages import transcript
 from ratchet.tasks.misreading import MISREAD
@@ -276,14 +276,14 @@ class Runs(Compared):
             IS_PARTIAL.format(self.task_count, setup[PARTIAL]) if self.partial else None,
             setup.get(MISREAD),
         ]
-        said += [trouble(self.receipts), self._ungraded(), mixed_verdicts(own)]
+        said += [diagnosis(self.receipts), self._ungraded(), mixed_verdicts(own)]
         said += [_to_fill_in(sheet, rows) for sheet, rows in self.waiting.items()]
         said.append(next(filter(None, (exhaustible(setup, arm) for arm in self.arms)), None))
         if "cost" in self._frame and any(r.judge_cost is None for r in self.receipts):
             said.append("no cost is shown, since the judge has no prices; give --judge-prices")
         suited = setup.get("key for grading and votes")
         if suited and (saving := best_saving(own, suited)):
-            said.append(f"{saving}; {saving.cure}")
+            said.append(f"{saving}; {saving.hint}")
         return list(filter(None, said))
 
     def _ungraded(self) -> str | None:

@@ -1,4 +1,4 @@
-"""How a run shares its totals: what the user says of it, and the queue that follows."""
+"""Sets up the searches that share a run's totals, and sums up how they fared."""
 
 import math
 from collections import Counter
@@ -7,48 +7,98 @@ from numbers import Real
 from typing import Any
 
 from ratchet.draws.model import Model
+from ratchet.draws.totals import Total
 from ratchet.errors import InputError
-from ratchet.experiment.line import AHEAD, ORDERS, Line
-from ratchet.experiment.plan import TOTAL_CALLS, Plan
+from ratchet.experiment.fail_fast import FirstSteps
+from ratchet.experiment.scheduler import Client, Queue, Scheduler, worth_of
+from ratchet.plan import TOTAL_CALLS, Plan
 from ratchet.search.receipt import Receipt
+from ratchet.tasks.task import Task
+from ratchet.verifiers.review import Question, Review, Waiting
 
 LAST_RATES = "accepted of the last calls"
-"""In a setup, for each arm that shares a total of calls."""
 LAST_SHARE = 4
-"""The last calls are one in so many."""
+"""An arm's last calls are one in so many."""
 LISTED = 20
-"""A setup only counts more stakes than these."""
+"""A run's configuration lists up to so many stakes, and only counts more."""
 
 Stakes = Mapping[Any, float]
 
 
+class Sharing:
+    """Runs the searches of some tasks under one scheduler."""
+
+    def __init__(
+        self,
+        arms: Iterable[tuple[Plan, Model]],
+        ids: Sequence[str],
+        seeds: Sequence[int],
+        stakes: Mapping[str, float],
+        total: Total,
+        width: int,
+        watch: FirstSteps | None = None,
+    ) -> None:
+        """At most `width` tasks are at work at once. Each of the tasks' searches must be run."""
+        self._queues = {(p.name, seed): Queue(p, m, total) for p, m in arms for seed in seeds}
+        each = len(self._queues)
+        self.scheduler = Scheduler(
+            self._queues.values(), each * len(ids), each * width, total, watch
+        )
+        self._stakes, self._open = stakes, dict.fromkeys(ids, each)
+        self._positions = {task: position for position, task in enumerate(ids)}
+        self._questions: dict[Review, dict[Question, float]] = {}
+
+    async def search(self, plan: Plan, model: Model, task: Task, seed: int) -> Receipt:
+        """Run one search. A task's last search leaves it to its grading to let the next one go."""
+        queue, stake = self._queues[plan.name, seed], self._stakes.get(task.id, 1.0)
+        client = Client(self.scheduler, queue, self._positions[task.id], stake)
+        try:
+            receipt = await plan.search(model, task, seed, client, self.put_off)
+        except BaseException:
+            self.scheduler.has_failed = True
+            raise
+        client.end_step()
+        self._open[task.id] -= 1
+        if self._open[task.id]:
+            self.scheduler.rest()
+        return receipt
+
+    def renumbered(self, receipt: Receipt) -> Receipt:
+        return self._queues[receipt.arm, receipt.seed].renumbered(receipt)
+
+    def put_off(self, waiting: Waiting, chance: float) -> None:
+        """Keep a reply that a person has yet to judge until `ask_reviewers`."""
+        asked, question = self._questions.setdefault(waiting.review, {}), waiting.question
+        worth = worth_of(chance, self._stakes.get(question.task, 1.0))
+        asked[question] = max(worth, asked.get(question, 0))
+
+    def ask_reviewers(self) -> dict[str, int]:
+        """Add the rows to their sheets, the most worth checking first, and count them by sheet."""
+        for review, worth in self._questions.items():
+            review.ask(sorted(worth, key=lambda q: (-worth[q], self._positions.get(q.task, 0), q)))
+        return {
+            str(r.latest): len({q.shown for q in asked}) for r, asked in self._questions.items()
+        }
+
+
 def stakes_of(given: Stakes | None, ids: Iterable[str]) -> dict[str, float]:
-    """For every task. It is 1 unless given."""
-    stakes = dict.fromkeys(ids, 1.0)
+    """Check the stakes that a user gave, and return them by task id."""
     if given is None:
-        return stakes
+        return {}
     if not hasattr(given, "items"):
         raise InputError(f'stakes map task ids to numbers, as in {{"7": 5}}; this is {given!r:.60}')
+    known = set(ids)
     for task, stake in given.items():
-        if str(task) not in stakes:
+        if str(task) not in known:
             raise InputError(f"stakes are given for {task!r:.60}, which is not a task's id")
         if not (isinstance(stake, Real) and 0 < float(stake) < math.inf):
             raise InputError(f"the stake of task {task} must be a number above 0, not {stake!r}")
-        stakes[str(task)] = float(stake)
-    return stakes
+    return {str(task): float(stake) for task, stake in given.items()}
 
 
 def require_total(stakes: Stakes | None, has_total: bool) -> None:
     if stakes is not None and len(stakes) and not has_total:
         raise InputError("stakes decide which task gets a total's next call; give total_calls")
-
-
-def line_for(plan: Plan, model: Model) -> Line:
-    """A table or a log takes no time, so nothing is gained by serving its searches together."""
-    order, takes_time = ORDERS[plan.arm.queue], model.is_batched or model.billed
-    is_hedged = plan.policy.verifies and plan.arm.queue == "chance"
-    ahead = AHEAD if takes_time else None
-    return Line(order, plan.total_calls or math.inf, ahead, is_hedged=is_hedged)
 
 
 class LastCalls:

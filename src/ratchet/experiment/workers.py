@@ -47,7 +47,7 @@ def map_tasks(
 
     `keep` is given each task's index and result as it finishes, and may raise.
     """
-    if executor is None or run_total().in_money:  # workers would spend outside a `CostLimit`
+    if executor is None or run_total().limits_spending:  # workers would spend outside the total
         return run(each_task(job, models, tasks, label, keep=keep))
     with progress.bar(label, total=len(tasks)) as bar:
         size = max(CHUNK, math.ceil(len(tasks) / MOST_CHUNKS))
@@ -79,10 +79,11 @@ async def each_task(
     """At most `width` tasks are open at once."""
     with progress.bar(label, total=len(tasks)) as bar, _ticking(bar):
 
-        async def counted(place: int, task: Task) -> T:
+        async def counted(index: int, task: Task) -> T:
             found = await job(task, *models)
             bar.update()
-            keep(place, found)
+            keep(index, found)
+            await asyncio.sleep(0)  # a job on stored draws never lets the loop turn
             return found
 
         with verdicts_of(models).in_force():
@@ -161,7 +162,7 @@ class _Sent:
     work: _Work
     compute: Callable[[list["_Sent"]], None]
     chunk: Future[list[Any]] | None = None
-    place: int = 0
+    index: int = 0
 
     def done(self) -> bool:
         return self.chunk is not None
@@ -177,7 +178,7 @@ class _Workers:
         sent = _Sent(_Work(function, model.origin, arguments), self._submit)
         await self._batcher.wait(sent)
         assert sent.chunk
-        found = (await asyncio.shield(asyncio.wrap_future(sent.chunk)))[sent.place]
+        found = (await asyncio.shield(asyncio.wrap_future(sent.chunk)))[sent.index]
         if isinstance(found, Exception):
             raise found
         return found
@@ -186,8 +187,8 @@ class _Workers:
         for start in range(0, len(waiting), self._size):
             chunk = waiting[start : start + self._size]
             future = self._executor.submit(_do, self._models, [sent.work for sent in chunk])
-            for place, sent in enumerate(chunk):
-                sent.chunk, sent.place = future, place
+            for index, sent in enumerate(chunk):
+                sent.chunk, sent.index = future, index
 
 
 def drawing_on(executor: Executor | None, models: Sequence[Model]) -> AbstractContextManager[None]:

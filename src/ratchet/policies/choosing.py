@@ -14,11 +14,9 @@ from ratchet.sampler.ranking import can_rank, needs_probabilities
 from ratchet.sampler.tree_model import TreeModel, trees_in
 from ratchet.search.belief import draws_to_reach
 from ratchet.search.limits import CALLS, Budget, certificate_in
-from ratchet.search.loop import PolicyFunction
-from ratchet.verifiers.fallible import errors_of, only_judges
+from ratchet.search.search import PolicyFunction
+from ratchet.verifiers.fallible import Traits, traits_of
 from ratchet.verifiers.verdict import Verifier
-
-# Finds the policy that a name, a `file.py:function` or a function stands for.
 
 _DECLARED = [getattr(policies, name).policy for name in policies.__all__]
 BUILT_IN: dict[str, Policy] = {policy.name: policy for policy in _DECLARED}
@@ -27,6 +25,7 @@ Named = str | PolicyFunction | Policy
 
 
 def policy_of(named: Named) -> Policy:
+    """Return the policy that a name, a `file.py:function` or a function stands for."""
     if isinstance(named, Policy):
         return named
     if isinstance(named, str) and ":" not in named:
@@ -47,21 +46,6 @@ def policy_of(named: Named) -> Policy:
     return Policy(name, function)
 
 
-def policy_for(model: Model, named: Named | None = None, shares_calls: bool = False) -> Policy:
-    """One that can run on this model. By default, the best way to exclude that the model allows.
-
-    A search that `shares_calls` waits its turn with one reply, which had best be its likeliest.
-    """
-    local = policies.best_first if shares_calls else policies.tree
-    default = local if isinstance(model, TreeModel) else policies.rejection
-    policy = policy_of(named or default)
-    if policy.needs_tree:
-        trees_in(model, f"the {policy.name} policy")
-    if policy.needs_probabilities:
-        needs_probabilities(model, f"the {policy.name} policy")
-    return policy
-
-
 def can_run(policy: Named, model: Model) -> bool:
     """Return whether a model has what a policy needs, such as token probabilities.
 
@@ -78,41 +62,54 @@ def able_to_verify(
 ) -> list[Policy]:
     """The built-in policies that verify, and can run given this model and these task functions."""
     equipped = [p for p in BUILT_IN.values() if p.needs is None or p.needs in functions]
-    wanted = [p for p in equipped if is_fallible or p.function is not policies.surest]
+    wanted = [p for p in equipped if is_fallible or not p.needs_fallible]
     return [policy for policy in wanted if policy.verifies and can_run(policy, model)]
 
 
 # The defaults.
 
 MOST_VOTES = 40
-"""That `sure` may ask for, where the user has not said how many."""
+"""The most votes that `sure` may ask for, where the user has not said how many."""
 
 
 def choose(
     model: Model,
     named: Named | None,
     limits: Mapping[str, Any],
-    verify: Verifier | None,
+    verify: Verifier | None = None,
     total_calls: int | None = None,
 ) -> tuple[Policy, Budget]:
-    policy = policy_for(model, named or suited_to(limits, verify), bool(total_calls))
+    """Return a search's policy and budget. Every default for them is resolved here."""
+    policy = policy_of(named or _default(model, limits, verify, bool(total_calls)))
+    if policy.needs_tree:
+        trees_in(model, f"the {policy.name} policy")
+    if policy.needs_probabilities:
+        needs_probabilities(model, f"the {policy.name} policy")
     budget = Budget.of(total_calls if policy.verifies else None, **limits)
-    is_poll = policy.function in (policies.vote, policies.adaptive_vote, policies.field_vote)
-    if is_poll and budget.sure and not budget.certificate:
-        by_mass = isinstance(model, TreeModel) and policy.function is not policies.field_vote
+    if policy.polls and budget.sure and not budget.certificate:
+        by_mass = isinstance(model, TreeModel) and policy.needs != "form"  # fields have no mass
         calls = _votes_for(budget.sure, limits.get("calls"), by_mass)
         budget = Budget.of(**{**limits, "calls": calls})
     return policy, budget
 
 
-def suited_to(limits: Mapping[str, Any], verify: Verifier | None) -> Named | None:
-    """None leaves the choice to the model. An oracle would leave nothing to be unsure of."""
-    if certificate := certificate_in(limits):
-        return BUILT_IN.get(certificate.conditions["search"].get("policy", ""))
-    is_oracle = str(getattr(verify, "kind", "")).startswith("oracle") and not errors_of(verify)
+def _default(
+    model: Model, limits: Mapping[str, Any], verify: Verifier | None, shares_calls: bool
+) -> Named:
+    """Return the policy that suits the limits and the verifier, or else excludes best."""
+    certificate, is_noisy = certificate_in(limits), traits_of(verify).errors is not None
+    if certificate and (name := certificate.conditions["search"].get("policy")) in BUILT_IN:
+        return BUILT_IN[name]
+    # An oracle would leave nothing to be unsure of.
+    is_oracle = str(getattr(verify, "kind", "")).startswith("oracle") and not is_noisy
     if limits.get("lead") or (limits.get("sure") and (verify is None or is_oracle)):
         return policies.adaptive_vote
-    return policies.surest if errors_of(verify) else None
+    if is_noisy:
+        return policies.surest
+    if not isinstance(model, TreeModel):
+        return policies.rejection
+    # Under a shared total a search waits with one reply, which had best be its likeliest.
+    return policies.best_first if shares_calls else policies.tree
 
 
 def _votes_for(sure: float, given: int | None, has_probabilities: bool) -> int:
@@ -128,13 +125,13 @@ def _votes_for(sure: float, given: int | None, has_probabilities: bool) -> int:
     return calls
 
 
-def require_fit(policy: Policy, budget: Budget, verify: Verifier | None) -> None:
-    """Refuses limits that this verifier could not honour."""
+def require_fit(policy: Policy, budget: Budget, traits: Traits) -> None:
+    """Refuse limits that a verifier with these traits could not honour."""
     if not policy.verifies:
         return
-    if errors_of(verify) and (budget.keep or 1) > 1:
+    if traits.errors and (budget.keep or 1) > 1:
         raise InputError("keep needs a verifier whose accepts stand, and this one is Fallible")
-    if budget.sure and only_judges(verify) and not errors_of(verify):
+    if budget.sure and traits.only_judges and not traits.errors:
         raise InputError(
             "a judge's verdict says how sure an answer is only if its error rates are known; "
             "measure them with `check`, and give them to Fallible (--false-refute, --false-accept)"

@@ -16,8 +16,7 @@ from ratchet.search.limits import Budget
 from ratchet.tasks.keys import is_users
 from ratchet.tasks.task import Suggested, Task
 from ratchet.verifiers.costly import code_of
-from ratchet.verifiers.judge import Judge
-from ratchet.verifiers.verdict import found_in, wrapped_by
+from ratchet.verifiers.verdict import wrapped_by
 
 MOST_VALUES = 8
 """What has more values than this among the tasks is a part of each task, and no setting."""
@@ -42,7 +41,7 @@ def conditions_of(
         search["prompt"] = prompt if isinstance(prompt, str) else source_digest(prompt)
     if policy.verifies:
         search["verifier"] = tasks[0].verifier_kind
-    if policy.verifies and (judge := found_in(tasks[0].verify, Judge)):
+    if policy.verifies and (judge := tasks[0].traits.judge):
         search["judge"] = getattr(judge.ask, "name", None) or source_digest(judge.ask)
         search["judge's question"] = judge.question
     log = getattr(model.entries[0], "log", None)

@@ -133,7 +133,7 @@ class _Record(NamedTuple):
     """For each field, the draws that agree with it."""
 
 
-@declared(needs="form", verifies=False)
+@declared(needs="form", verifies=False, polls=True)
 async def field_vote(search: Search) -> None:
     """Builds a record from the commonest value of each field, with no verifier."""
     calls, sure = search.budget.calls, search.budget.sure

@@ -1,13 +1,14 @@
 """The policies that choose what to verify first. They use nothing that a user's own cannot."""
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from ratchet.policies.policy import declared
 from ratchet.policies.sampling import rejection, tree
+from ratchet.search.belief import EVEN, Leaderboard
 from ratchet.search.candidate import Candidate
-from ratchet.search.checking import EVEN
 from ratchet.search.limits import POOL
 from ratchet.search.search import Search
 from ratchet.search.stops import SURE
@@ -131,7 +132,7 @@ REDRAWS = 8
 """Draws in search of a new answer, before an old one is asked about again."""
 
 
-@declared(runs_programs=True)
+@declared(runs_programs=True, needs_fallible=True)
 async def surest(search: Search) -> None:
     """Verifies the leading answer until it is sure enough, since each verdict may be wrong."""
     ranks = await search.can_rank()
@@ -141,30 +142,44 @@ async def surest(search: Search) -> None:
     pool = [] if ranks else await drawn_pool(search)
     await search.outputs(pool)
     known = {candidate.answer: candidate for candidate in reversed(pool)}
-    untried = dict.fromkeys(candidate.answer for candidate in pool)
-    passed: set[Candidate] = set()
-    held: set[Candidate] = set()
+    order = {answer: index for index, answer in enumerate(known)}
+    untried = {answer: candidate.place for answer, candidate in known.items()}
+
+    def rank(candidate: Candidate) -> tuple[float, float, int]:
+        """An untried answer wins a tie, and then the first found."""
+        answer = candidate.answer
+        return -search.chance(candidate), untried.get(answer, math.inf), order[answer]
+
+    in_play, passed = Leaderboard(rank), Leaderboard(rank)
+    for candidate in known.values():
+        in_play.add(candidate)
 
     def leader() -> Candidate | None:
-        """An untried answer wins a tie, and then the first found."""
-        candidates = [*map(known.__getitem__, untried), *known.values()]
-        in_play = (c for c in candidates if c not in held and search.is_worth_verifying(c))
-        return max(in_play, key=search.chance, default=None)
+        while (first := in_play.first()) and not search.is_worth_verifying(first):
+            in_play.discard(first)
+        return first
 
-    while search.budget.sure or max(map(search.chance, passed), default=0) < USUALLY_SURE:
+    def is_likely(candidate: Candidate | None, chance: float) -> bool:
+        return candidate is not None and search.chance(candidate) >= chance
+
+    while search.budget.sure or not is_likely(passed.first(), USUALLY_SURE):
         best = leader()
-        is_beatable = best is None or search.chance(best) < EVEN
-        if is_beatable and not untried and (found := await _new_answer(search, known, ranks)):
-            known[found.answer], untried[found.answer] = found, None
+        is_settled = untried or is_likely(best, EVEN)
+        if not is_settled and (found := await _new_answer(search, known, ranks)):
+            known[found.answer], untried[found.answer] = found, found.place
+            order[found.answer] = len(order)
+            in_play.add(found)
             best = leader()
         if best is None:
             continue
         calls, verdict = search.calls, await search.verify(best, final=False)
         untried.pop(best.answer, None)
-        if verdict:
+        if search.calls == calls:  # a part held it back
+            in_play.discard(best)
+        else:
+            in_play.add(best)
+        if verdict or best in passed:
             passed.add(best)
-        elif search.calls == calls:  # a part held it back
-            held.add(best)
     search.stop(SURE)
 
 

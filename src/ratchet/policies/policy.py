@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ratchet.search.loop import PolicyFunction
+from ratchet.search.search import PolicyFunction
 from ratchet.tasks.task import Task, require
 
 F = TypeVar("F", bound=PolicyFunction)
@@ -18,14 +18,18 @@ class Policy:
     verifies: bool = True
     needs_probabilities: bool = False
     """Of a local model or a server."""
+    needs_fallible: bool = False
+    """Whether it only repeats another policy unless the verifier is `Fallible`."""
     needs: str | None = None
     """Of the task: its "reward" or "step" function, or a "form" for replies."""
     runs_programs: bool = False
+    polls: bool = False
+    """Whether it votes until it is `sure`, so that its default calls follow from that."""
     live: bool = False
     """Whether it changes the prompt, and so cannot be played on a log."""
 
     def check(self, task: Task) -> None:
-        """So that a missing function is found before anything is drawn."""
+        """Refuse a task that lacks what the policy needs, before anything is drawn."""
         if self.needs:
             require(task, self.needs, f"the {self.name} policy")
 

@@ -60,13 +60,13 @@ def safe_leads() -> Iterator[int]:
 # The policies.
 
 
-@declared(verifies=False)
+@declared(verifies=False, polls=True)
 async def vote(search: Search) -> None:
     """Takes the commonest of as many draws as there are calls, with no verifier."""
     await _poll(search, None)
 
 
-@declared(verifies=False)
+@declared(verifies=False, polls=True)
 async def adaptive_vote(search: Search) -> None:
     """Votes until the leader is 95% sure against the runner-up, or has had all its draws."""
     lead, sure = search.budget.lead, search.budget.sure

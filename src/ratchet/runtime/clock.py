@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -24,6 +24,7 @@ class _ThisThread(threading.local):
 
 
 _thread = _ThisThread()
+_NO_CLOCK = nullcontext()
 _current: ContextVar["Clock | None"] = ContextVar("clock", default=None)
 
 
@@ -81,32 +82,27 @@ def current_clock() -> Clock | None:
 
 
 @contextmanager
-def _counted(queued: int = 0, served: int = 0) -> Iterator[None]:
-    if clock := current_clock():
-        clock._change(queued, served)
+def _counted(clock: Clock, queued: int, served: int) -> Iterator[None]:
+    clock._change(queued, served)
     try:
         yield
     finally:
-        if clock:
-            clock._change(-queued, -served)
+        clock._change(-queued, -served)
 
 
-@contextmanager
-def queueing() -> Iterator[None]:
-    """The clock stands while a search waits for a place, unless it also holds one."""
-    with _counted(queued=1):
-        yield
+def queueing() -> AbstractContextManager[None]:
+    """Stop the clock while a search waits for its turn, unless it is also being served."""
+    return _counted(clock, 1, 0) if (clock := current_clock()) else _NO_CLOCK
 
 
-@contextmanager
-def served() -> Iterator[None]:
-    with _counted(served=1):
-        yield
+def served() -> AbstractContextManager[None]:
+    """Keep the clock running while one of a search's requests is being served."""
+    return _counted(clock, 0, 1) if (clock := current_clock()) else _NO_CLOCK
 
 
 @contextmanager
 def blocking() -> Iterator[None]:
-    """Around a plain function on the loop's own thread. Only the search that called it pays."""
+    """Charge a plain function that holds up the loop to the search that called it, and no other."""
     blocked, began = _thread.blocked, time.monotonic()
     before = blocked.seconds
     try:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
 T = TypeVar("T")
@@ -18,14 +18,23 @@ QUIET_TURNS = 24
 """Turns of the loop with no new request, after which every job is taken to be waiting. A result
 needs about three turns to climb out of each nested `gather`."""
 
-_shared: ContextVar[asyncio.AbstractEventLoop] = ContextVar("shared")
-_began: ContextVar[float] = ContextVar("began", default=0.0)
+
+class _Call(NamedTuple):
+    """The user's call that a job serves."""
+
+    began: float = 0.0
+    """By `time.monotonic`."""
+    shared_loop: asyncio.AbstractEventLoop | None = None
+    """The loop of an async application, which a user's plain functions must not hold up."""
+
+
+_call = ContextVar("call", default=_Call())  # noqa: B039
 _paused: set[asyncio.AbstractEventLoop] = set()
 
 
 def call_began() -> float:
     """When the user made the call that this job serves, by `time.monotonic`."""
-    return _began.get()
+    return _call.get().began
 
 
 def is_paused(loop: asyncio.AbstractEventLoop) -> bool:
@@ -34,26 +43,22 @@ def is_paused(loop: asyncio.AbstractEventLoop) -> bool:
 
 
 @contextmanager
-def _one_call() -> Iterator[None]:
-    token = _began.set(_began.get() or time.monotonic())
+def _one_call(shared_loop: asyncio.AbstractEventLoop | None = None) -> Iterator[None]:
+    token = _call.set(_Call(call_began() or time.monotonic(), shared_loop))
     try:
         yield
     finally:
-        _began.reset(token)
+        _call.reset(token)
 
 
 async def on_shared_loop(job: Job[T]) -> T:
     """Await a job on an application's loop, which a user's plain functions must not hold up."""
-    token = _shared.set(asyncio.get_running_loop())
-    try:
-        with _one_call():
-            return await job
-    finally:
-        _shared.reset(token)
+    with _one_call(asyncio.get_running_loop()):
+        return await job
 
 
 def shares_loop() -> bool:
-    return _shared.get(None) is asyncio.get_running_loop()
+    return _call.get().shared_loop is asyncio.get_running_loop()
 
 
 @cache
@@ -119,7 +124,10 @@ def _cancel_all(loop: asyncio.AbstractEventLoop) -> None:
 async def gather(jobs: Iterable[Job[T]], width: int | None = None) -> list[T]:
     """Results in order, with at most `width` jobs open. The first failure cancels the others."""
     if width is None:
-        return await _all([asyncio.create_task(job) for job in jobs])
+        listed = list(jobs)
+        if len(listed) == 1:  # a task of its own would cost more than many a search
+            return [await listed[0]]
+        return await _all([asyncio.create_task(job) for job in listed])
     waiting = enumerate(jobs)
     results: dict[int, T] = {}
 

@@ -1,228 +1,383 @@
-"""The chance that each of a search's candidates is right, kept up to date as verdicts come.
+"""What a search knows: which candidates are refuted, and the probability that each other is right.
 
-Once mass m is refuted, an answer of mass p is right with chance p/(1 − m). Where the model gives
-no probability that speaks for an answer, draws are counted instead. If c of the n draws that are
-still open agree, their share is c/(n + 1), which leaves room for an answer not yet drawn. Each of k
-refutations also tells against the task, so that is multiplied by 2/(k + 2). A lone draw then has
-1/(k + 2), which is Laplace's rule of succession.
+Once mass m is refuted, an answer of mass p is right with probability p/(1 − m). Where the model
+gives no probability that speaks for an answer, draws are counted instead. If c of the n draws that
+are still open agree, their share is c/(n + 1), which leaves room for an answer not yet drawn. Each
+of k refutations also tells against the task, so that is multiplied by 2/(k + 2). A lone draw then
+has 1/(k + 2), which is Laplace's rule of succession.
 
-A fallible verdict refutes nothing. It multiplies the odds of its answer, by Bayes' rule.
+A noisy verifier's verdict refutes nothing. It multiplies the odds of its answer, by Bayes' rule.
 """
 
 import math
+from bisect import insort
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from fractions import Fraction
+from typing import Any, Generic, NamedTuple, TypeVar
 
+from ratchet.answers.key import Key, read, settles
+from ratchet.constraints.ratchet import Ratchet
 from ratchet.draws.draw import Draw
 from ratchet.rounding import steady
 from ratchet.sampler.ranking import LIKELY_REPLY
-from ratchet.search.candidate import Candidate
-from ratchet.search.refuted import Refuted
 from ratchet.verifiers.fallible import Errors
+
+T = TypeVar("T")
 
 FEW_TOKENS = 12
 """A longer reply that is unlikely is one wording of many, so its probability says little."""
 DOUBT = 0.5
-"""What is left of an answer's chance after a call that neither accepts nor excludes it."""
+"""What is left of an answer's probability after a call that neither accepts nor excludes it."""
 TRUST = 0.9
-"""Beside fallible verdicts, chances start at this share, so that no model is too sure to learn."""
+"""Under a noisy verifier, priors are scaled by this, so that no model is too sure to learn."""
+EVEN = 0.5
+"""With no `sure`, an answer that a noisy verifier has passed must be likelier right than not."""
 MOST_LOG_ODDS = 300
 
-Topic = Callable[[str, str], str | None]
-"""From a reply and its finish, what it must share with another to agree with it."""
 
+class Mass(NamedTuple):
+    """The probability of a reply, or of a prefix that settles its answer, with its token path."""
 
-def mass_of(draw: Draw) -> float | None:
-    """Its probability, if that can stand for its answer's."""
-    is_telling = len(draw.tokens) <= FEW_TOKENS or (draw.probability or 0) >= LIKELY_REPLY
-    return draw.probability if is_telling else None
+    path: Hashable
+    probability: float
+
+    @classmethod
+    def of(cls, draw: Draw) -> "Mass | None":
+        """Return a draw's mass, if it can stand for the mass of its answer."""
+        probability = draw.probability or 0
+        is_telling = len(draw.tokens) <= FEW_TOKENS or probability >= LIKELY_REPLY
+        return cls(draw.tokens, probability) if probability and is_telling else None
 
 
 def draws_to_reach(chance: float, agreeing: int = 0, drawn: int = 0) -> int:
-    """The fewest further draws, all agreeing, after which agreement gives this chance."""
+    """Return the fewest further draws, all agreeing, after which agreement gives this chance."""
     return math.ceil(steady((chance * (drawn + 1) - agreeing) / (1 - chance)))
 
 
+class Refuted:
+    """The answers and wordings that a search has ruled out, and the constraints that it enforces.
+
+    It is all text, so it holds for any model.
+    """
+
+    enforced: Ratchet | None = None
+
+    def __init__(self, key: Key, confirm: int) -> None:
+        """It takes `confirm` refutations to exclude an answer or a wording."""
+        self.key, self.confirm = key, confirm
+        self.answers: dict[str, None] = {}
+        """In the order of their refutation."""
+        self.replies: dict[str, None] = {}
+        """The wordings that are ruled out, though their answers are still open."""
+        self._counts: dict[tuple[str, str], int] = {}
+
+    def add(self, about: str, text: str) -> bool:
+        """Count a refutation of an "answer" or a "reply". Return whether it is now excluded."""
+        count = self._counts[about, text] = self._counts.get((about, text), 0) + 1
+        if count >= self.confirm:
+            (self.answers if about == "answer" else self.replies)[text] = None
+        return count >= self.confirm
+
+    def times(self, answer: str, text: str) -> int:
+        return self._counts.get(("answer", answer), 0) + self._counts.get(("reply", text), 0)
+
+    def forbids(self, answer: str, text: str) -> bool:
+        """Return whether a reply breaks an enforced constraint."""
+        return self.enforced is not None and not self.enforced.admits(answer, text)
+
+    def excludes(self, answer: str | None, text: str) -> bool:
+        if answer is None:
+            return False
+        return answer in self.answers or text in self.replies or self.forbids(answer, text)
+
+    def dooms(self, start: str) -> bool:
+        """Return whether every reply that starts with this text is excluded."""
+        if self.enforced is not None and self.enforced.dooms(start):
+            return True
+        settled = settles(self.key)
+        answer = self.key(start) if settled and settled(start) else None
+        if answer is None:
+            return False
+        return answer in self.answers or not (self.enforced is None or self.enforced.allows(answer))
+
+
 class _Masses:
-    """What is known of the model's law."""
+    """What is known of the model's distribution."""
 
     def __init__(self) -> None:
-        self.open: dict[str, float] = defaultdict(float)
-        """By answer."""
+        self.open: dict[str, float] = {}
+        """The mass of each answer, without its refuted wordings."""
         self.refuted = 0.0
-        self._of_reply: dict[str, float] = defaultdict(float)
+        self._of_reply: dict[str, float] = {}
         self._paths: set[Hashable] = set()
 
-    def add(self, path: Hashable, answer: str, text: str, mass: float, is_refuted: bool) -> None:
-        if path in self._paths:
+    def add(self, answer: str, text: str, mass: Mass, is_refuted: bool) -> None:
+        if mass.path in self._paths:
             return
-        self._paths.add(path)
+        self._paths.add(mass.path)
         if is_refuted:
-            self.refuted += mass
+            self.refuted += mass.probability
         else:
-            self.open[answer] += mass
-            self._of_reply[text] += mass
+            self.open[answer] = self.open.get(answer, 0) + mass.probability
+            self._of_reply[text] = self._of_reply.get(text, 0) + mass.probability
 
-    def refute(self, answer: str, text: str | None) -> None:
-        """With a `text`, that wording alone."""
+    def refute(self, answer: str, wording: str | None) -> None:
         if answer in self.open:
-            mass = self.open[answer] if text is None else self._of_reply.pop(text, 0)
+            mass = self.open[answer] if wording is None else self._of_reply.pop(wording, 0)
             self.open[answer] -= mass
             self.refuted += mass
 
-    def chance(self, answer: str) -> float:
-        mass = self.open[answer]
-        return mass / max(1 - self.refuted, mass) if mass > 0 else 0.0
+
+class _Evidence(NamedTuple):
+    """What an answer's prior rests on. Priors of one `kind` are in proportion to their `size`."""
+
+    topic: str | None
+    """What another answer must share with this one to agree with it."""
+    kind: str
+    size: float
 
 
-class _Agreement:
-    """The draws so far, counted by what they agree on."""
+class _Rivals:
+    """Running sums over the answers that have noisy verdicts, so that no posterior visits each.
+
+    Wordings that agree are no rivals, so a topic counts once, with the odds of its best wording.
+    The sums are exact fractions, since odds span hundreds of orders of magnitude.
+    """
 
     def __init__(self) -> None:
-        self.draws = self.blank = self.refutations = self.accepts = 0
-        self.topics: dict[str, str | None] = {}
-        """By answer."""
-        self._of_answer: defaultdict[str, int] = defaultdict(int)
-        self._of_topic: defaultdict[str | None, int] = defaultdict(int)
-        self._failed: set[str | None] = {None}
-        self._lost = 0
-        """Draws that agree with a refuted one."""
+        self.odds: defaultdict[str | None, dict[str, float]] = defaultdict(dict)
+        """By topic and answer, what its verdicts multiply its odds by."""
+        self.terms: dict[str | None, tuple[_Evidence, float]] = {}
+        self.sums: dict[str, tuple[float, float]] = {}
+        """By kind of evidence, the sum of the sizes, and that of the sizes times their odds."""
+        self._exact: dict[str, tuple[Fraction, Fraction]] = {}
 
-    def add(self, answer: str) -> None:
-        self._of_answer[answer] += 1
-        self._count(self.topics[answer], 1)
+    def update(self, evidence: _Evidence) -> None:
+        if odds := self.odds.get(evidence.topic):
+            if evidence.topic in self.terms:
+                self._add(*self.terms[evidence.topic], sign=-1)
+            self.terms[evidence.topic] = evidence, max(odds.values())
+            self._add(*self.terms[evidence.topic], sign=1)
 
-    def move(self, answer: str, topic: str | None) -> None:
-        self._count(self.topics[answer], -self._of_answer[answer])
-        self._count(topic, self._of_answer[answer])
-        self.topics[answer] = topic
-
-    def _count(self, topic: str | None, draws: int) -> None:
-        self._of_topic[topic] += draws
-        self._lost += draws * (topic in self._failed)
-
-    def refute(self, answer: str) -> None:
-        self.refutations += 1
-        if (topic := self.topics.get(answer, answer)) not in self._failed:
-            self._failed.add(topic)
-            self._lost += self._of_topic[topic]
-
-    def chance(self, answer: str) -> float:
-        topic = self.topics.get(answer, answer)
-        if topic in self._failed:
-            return self._share(1, self.draws)
-        return self._share(self._of_topic[topic] + self.accepts, self.draws - self._lost)
-
-    def most(self, more: int) -> float:
-        still_open = self.draws - self._lost + more
-        return self._share(still_open - self.blank, still_open)
-
-    def draws_to_reach(self, chance: float) -> float:
-        """The fewest after which the commonest answer could have it, if nothing is refuted."""
-        agreeing = max(self._of_topic.values(), default=0)
-        return draws_to_reach(chance, agreeing, self.draws)
-
-    def _share(self, agreeing: int, still_open: int) -> float:
-        share = min(agreeing, still_open) / (still_open + 1)
-        return share * 2 / (self.refutations + 2)
+    def _add(self, evidence: _Evidence, odds: float, sign: int) -> None:
+        sizes, weights = self._exact.get(evidence.kind, (0, 0))
+        size = Fraction(sign * evidence.size)
+        exact = self._exact[evidence.kind] = sizes + size, weights + size * Fraction(odds)
+        self.sums[evidence.kind] = float(exact[0]), float(exact[1])
 
 
 class Belief:
+    """The probability that each answer is right, given the draws and the verdicts so far.
+
+    It reads the draws in order, and only as far as it has to. A vote's confidence rests on the
+    draws that the policy has reached, and not on later ones of the same round. So a search that
+    stops early has the first leads of one that goes on, and a calibration can read every threshold
+    off one run. Any other question makes it read them all.
+    """
+
+    reached = -1
+    """The index of the last event that the policy has come to."""
+    _draws = _blank = _refutations = _accepts = 0
+    _lost = 0
+    """The draws that agree with a refuted one."""
+    _masses: _Masses | None = None
+    _rivals: _Rivals | None = None
+    """It is built when it is needed, and dropped when answers change their topics."""
+
     def __init__(
-        self, refuted: Refuted, topic: Topic | None = None, errors: Errors | None = None
+        self, refuted: Refuted, topic: Key | None = None, errors: Errors | None = None
     ) -> None:
-        """Without a `topic`, draws agree where their answers are the same."""
-        self._refuted, self._topic, self.errors = refuted, topic, errors
+        """Draws agree where the `topic` key reads the same in them, or else by their answers."""
+        self.refuted, self._topic, self.errors = refuted, topic, errors
         self.verdicts: dict[str, tuple[int, int]] = {}
-        """How often a fallible verifier has passed and failed each answer."""
-        self._ratios: dict[str, float] = {}
-        """What that multiplies its odds by."""
-        self._masses, self._agreement = _Masses(), _Agreement()
-        self._accepted: set[str] = set()
-        self._doubts: dict[str, int] = defaultdict(int)
+        """How often a noisy verifier has passed and failed each answer."""
+        self._added: list[tuple[int, str | None, Draw, Mass | None]] = []
+        self._topics: dict[str, str | None] = {}
+        """The topics that differ from their answers."""
+        self._of_answer: dict[str, int] = {}
+        self._of_topic: dict[str | None, int] = {}
+        self._failed: dict[str | None, None] = {None: None}
+        self._accepted: dict[str, None] = {}
+        self._doubts: dict[str, int] = {}
 
-    def chance(self, candidate: Candidate) -> float:
-        return self.chance_of(candidate.answer, candidate.text)
+    # Draws.
 
-    def chance_of(self, answer: str | None, text: str) -> float:
-        if answer is None or self._refuted.excludes(answer, text):
+    def add(self, index: int, answer: str | None, draw: Draw, mass: Mass | None = None) -> None:
+        self._added.append((index, answer, draw, mass))
+
+    def read(self, upto: float = math.inf) -> None:
+        """Take in the draws up to this event."""
+        while self._draws < len(self._added) and self._added[self._draws][0] <= upto:
+            index, answer, draw, mass = self._added[self._draws]
+            self.reached, self._draws = max(self.reached, index), self._draws + 1
+            if answer is None:
+                self._blank += 1
+                continue
+            if self._topic and answer not in self._topics:
+                self._topics[answer] = read(self._topic, draw.text, draw.finish) or answer
+            self._of_answer[answer] = self._of_answer.get(answer, 0) + 1
+            self._count(self._topics.get(answer, answer), 1)
+            self.weigh(answer, draw.text, mass)
+
+    def weigh(self, answer: str, text: str, mass: Mass | None) -> None:
+        """Take in the mass of a reply, which need not have been drawn."""
+        if mass:
+            self._masses = self._masses or _Masses()
+            if answer in self.verdicts and answer not in self._masses.open:
+                self._rivals = None
+            self._masses.add(answer, text, mass, self.refuted.excludes(answer, text))
+        if self._rivals:
+            self._rivals.update(self._evidence(answer))
+
+    def agree(self, answer: str, outputs: str | None) -> None:
+        """Make programs agree where their outputs do. One with no outputs counts as failed."""
+        self.read()
+        self._count(self._topics.get(answer, answer), -self._of_answer.get(answer, 0))
+        self._count(outputs, self._of_answer.get(answer, 0))
+        self._topics[answer], self._rivals = outputs, None
+
+    def _count(self, topic: str | None, draws: int) -> None:
+        self._of_topic[topic] = self._of_topic.get(topic, 0) + draws
+        self._lost += draws * (topic in self._failed)
+
+    # Verdicts. The draws must be read before `refuted` changes.
+
+    def refute(self, answer: str, wording: str | None = None) -> None:
+        """Take in the refutation of an answer, or of one `wording` of it."""
+        self._refutations, self._rivals = self._refutations + 1, None
+        if self._masses:
+            self._masses.refute(answer, wording)
+        if (topic := self._topics.get(answer, answer)) not in self._failed:
+            self._failed[topic] = None
+            self._lost += self._of_topic.get(topic, 0)
+
+    def doubt(self, answer: str) -> None:
+        self._doubts[answer] = self._doubts.get(answer, 0) + 1
+
+    def accept(self, answer: str) -> None:
+        self._accepted[answer] = None
+        self._accepts += 1
+
+    def hear(self, answer: str, has_passed: bool) -> None:
+        """Take in a noisy verifier's verdict."""
+        passes, fails = self.verdicts.get(answer, (0, 0))
+        self.verdicts[answer] = passes + has_passed, fails + (not has_passed)
+        if self._rivals:
+            self._enter(self._rivals, answer)
+
+    # Probabilities.
+
+    def chance(self, answer: str | None, text: str) -> float:
+        """Return the probability that this reply is right."""
+        self.read()
+        if answer is None or self.refuted.excludes(answer, text):
             return 0.0
         if answer in self._accepted:
             return 1.0
         chance = self._posterior(answer) if self.errors else self._prior(answer)
-        return chance * DOUBT ** self._doubts[answer]
+        return chance * DOUBT ** self._doubts.get(answer, 0)
 
-    def _prior(self, answer: str) -> float:
-        source = self._masses if answer in self._masses.open else self._agreement
-        return source.chance(answer)
+    def confidence(self, answer: str | None, text: str) -> float:
+        """Return the probability of a vote's winner, from the draws that the policy has reached."""
+        self.read(self.reached)
+        return 0.0 if answer is None or self.refuted.excludes(answer, text) else self._prior(answer)
 
-    def _posterior(self, answer: str) -> float:
-        """Wordings that agree are no rivals. One with no verdict shares the others' failures."""
-        best: dict[str | None, str] = {}
-        for judged in sorted(self._ratios, key=self._ratios.__getitem__):
-            best[self._topic_of(judged)] = judged
-        alike = best.pop(self._topic_of(answer), answer)
-        ratio = self._ratios.get(answer, min(1.0, self._ratios.get(alike, 1.0)))
-        prior = TRUST * self._prior(answer)
-        rivals = {judged: TRUST * self._prior(judged) for judged in best.values()}
-        unjudged = max(1 - TRUST, 1 - prior - sum(rivals.values()))
-        against = unjudged + sum(mass * self._ratios[judged] for judged, mass in rivals.items())
-        return prior * ratio / (prior * ratio + against)
+    def draws_to_reach(self, chance: float) -> int:
+        """Return the fewest further draws after which a vote could have this confidence."""
+        self.read(self.reached)
+        return max(1, draws_to_reach(chance, max(self._of_topic.values(), default=0), self._draws))
 
-    def _topic_of(self, answer: str) -> str | None:
-        return answer if answer in self._masses.open else self._agreement.topics.get(answer, answer)
-
-    def has_verdicts(self, answer: str | None) -> bool:
-        return answer in self.verdicts
+    def most_after(self, draws: int) -> float:
+        """Return the highest probability that agreement can give after so many further draws."""
+        self.read()
+        still_open = self._draws - self._lost + draws
+        is_unbounded = self._accepted or self.verdicts
+        return 1.0 if is_unbounded else self._share(still_open - self._blank, still_open)
 
     def is_worth_asking(self, answer: str) -> bool:
+        """Return whether another verdict on this answer would be news."""
         if self.errors is None or answer not in self.verdicts:
             return True
         return self.errors.is_worth_repeating(*self.verdicts[answer])
 
-    def hear(self, answer: str, has_passed: bool) -> None:
-        """A fallible verdict."""
+    def _evidence(self, answer: str) -> _Evidence:
+        if self._masses and answer in self._masses.open:
+            return _Evidence(answer, "mass", self._masses.open[answer])
+        if (topic := self._topics.get(answer, answer)) in self._failed:
+            return _Evidence(topic, "failed", 1)
+        return _Evidence(topic, "agreement", self._of_topic.get(topic, 0) + self._accepts)
+
+    def _prior(self, answer: str) -> float:
+        _, kind, size = self._evidence(answer)
+        if kind == "mass":
+            return size / max(self._whole(kind), size) if size > 0 else 0.0
+        return self._share(size, self._whole(kind))
+
+    def _whole(self, kind: str) -> float:
+        """Return the mass, or the number of draws, of which such evidence is a part."""
+        if kind == "mass" and self._masses:
+            return 1 - self._masses.refuted
+        return self._draws - self._lost * (kind == "agreement")
+
+    def _share(self, agreeing: float, draws: float) -> float:
+        return min(agreeing, draws) / (draws + 1) * 2 / (self._refutations + 2)
+
+    def _posterior(self, answer: str) -> float:
+        """A wording with no verdict shares the failures of those that it agrees with."""
+        if self._rivals is None:
+            self._rivals = _Rivals()
+            for judged in self.verdicts:
+                self._enter(self._rivals, judged)
+        rivals, topic = self._rivals, self._evidence(answer).topic
+        alike, best = rivals.terms.get(topic, (_Evidence(topic, "", 0), 1.0))
+        prior = TRUST * self._prior(answer)
+        own = prior * rivals.odds.get(topic, {}).get(answer, min(1.0, best))
+        unjudged, against = 1 - prior, 0.0
+        for kind, (sizes, weights) in rivals.sums.items():
+            whole, alike_size = self._whole(kind), alike.size * (kind == alike.kind)
+            unit = TRUST * (1 / max(whole, 1e-12) if kind == "mass" else self._share(1, whole))
+            unjudged -= unit * (sizes - alike_size)
+            against += unit * max(0, weights - alike_size * best)
+        return own / (own + max(1 - TRUST, unjudged) + against)
+
+    def _enter(self, rivals: _Rivals, answer: str) -> None:
         assert self.errors
-        passes, fails = self.verdicts.get(answer, (0, 0))
-        self.verdicts[answer] = passes + has_passed, fails + (not has_passed)
-        log_odds = self.errors.log_odds(*self.verdicts[answer])
-        self._ratios[answer] = math.exp(min(log_odds, MOST_LOG_ODDS))
+        evidence, log_odds = self._evidence(answer), self.errors.log_odds(*self.verdicts[answer])
+        rivals.odds[evidence.topic][answer] = math.exp(min(log_odds, MOST_LOG_ODDS))
+        rivals.update(evidence)
 
-    def draws_to_reach(self, chance: float) -> float:
-        return max(1, self._agreement.draws_to_reach(chance))
 
-    def most_by_agreement(self, draws: int) -> float:
-        """No candidate can have more after so many further draws, if none has a probability."""
-        return 1.0 if self._accepted or self.verdicts else self._agreement.most(draws)
+SORTED = 32
+"""A `Leaderboard` compares about so many items for each look at its leader."""
 
-    def count(self, answer: str | None, draw: Draw) -> None:
-        agreement = self._agreement
-        agreement.draws += 1
-        if answer is None:
-            agreement.blank += 1
-            return
-        if answer not in agreement.topics:
-            topic = self._topic and self._topic(draw.text, draw.finish)
-            agreement.topics[answer] = topic or answer
-        agreement.add(answer)
 
-    def weigh(self, path: Hashable, answer: str | None, text: str, mass: float) -> None:
-        """The probability of a reply, or of a prefix that settles its answer, once for a `path`."""
-        if answer is not None:
-            self._masses.add(path, answer, text, mass, self._refuted.excludes(answer, text))
+class Leaderboard(Generic[T]):
+    """Items in the order of a key that keeps changing, such as their probability.
 
-    def agree(self, answer: str, outputs: str | None) -> None:
-        """Programs agree where their outputs do. Those with none are taken to have failed."""
-        self._agreement.move(answer, outputs)
+    A few items are sorted at every look. Many are sorted less often, and between those times only
+    an item that is `add`ed again moves. A verdict hardly changes the order of the other answers.
+    """
 
-    def refute(self, answer: str, text: str | None = None) -> None:
-        """With a `text`, that wording alone."""
-        self._masses.refute(answer, text)
-        self._agreement.refute(answer)
+    def __init__(self, key: Callable[[T], Any]) -> None:
+        self._key, self._looks = key, 0
+        self._items: list[T] = []
 
-    def doubt(self, answer: str) -> None:
-        self._doubts[answer] += 1
+    def __contains__(self, item: T) -> bool:
+        return item in self._items
 
-    def accept(self, answer: str) -> None:
-        self._accepted.add(answer)
-        self._agreement.accepts += 1
+    def add(self, item: T) -> None:
+        """Put an item in its place, whether it is new or has changed."""
+        self.discard(item)
+        insort(self._items, item, key=self._key)
+
+    def discard(self, item: T) -> None:
+        if item in self:
+            self._items.remove(item)
+
+    def first(self) -> T | None:
+        self._looks += 1
+        if self._looks * SORTED >= len(self._items):
+            self._looks = 0
+            self._items.sort(key=self._key)
+        return self._items[0] if self._items else None

@@ -1,400 +1,302 @@
-"""A search's side of the model: what it asks, and the ways in which it can draw."""
+"""Draws a search's candidates from the model, within its limits on draws and tokens."""
 
-import asyncio
 import math
-import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
-from typing import Any, TypeVar
+from itertools import takewhile
+from typing import Any
 
-from ratchet.answers.key import identity, read, settles
-from ratchet.constraints import Constraint
-from ratchet.draws.draw import PAUSED, Draw, Query, Tokens
-from ratchet.draws.model import Model
-from ratchet.draws.totals import Spent
-from ratchet.errors import PromptRefused, RunError, warn_once
+from ratchet.draws.draw import Draw, Query, Tokens, Usage
+from ratchet.draws.model import Exhausted, Model, Source
+from ratchet.draws.totals import NO_USAGE, SMALLER, Spent, amount_of
+from ratchet.errors import InputError, PromptRefused
 from ratchet.runtime.jobs import gather
-from ratchet.sampler.avoid import Avoid
-from ratchet.sampler.ranking import (
-    LIKELY_REPLY,
-    SHORT_REPLY,
-    Prefix,
-    Ranking,
-    is_decided,
-    needs_probabilities,
-)
-from ratchet.sampler.tree_model import TreeModel, trees_in
+from ratchet.sampler.tree_model import TreeModel
 from ratchet.search import stops
-from ratchet.search.candidate import Candidate
-from ratchet.search.control import Control
-from ratchet.search.ledger import Ledger
-from ratchet.search.meter import Charge
-from ratchet.search.refuted import Refuted
-from ratchet.search.stops import OUT_OF_TOKENS
-from ratchet.search.supply import Drawer, Supply, plainly
-from ratchet.search.walk import Walks
+from ratchet.search.belief import Mass
+from ratchet.search.receipt import CHECKS
+from ratchet.search.state import Candidate, Charge, State
 from ratchet.tasks.messages import Message
-from ratchet.tasks.task import Task, require
-from ratchet.verifiers.verdict import ask, check_async, outputs_for
 
-# The checks that are not the verifier: rewards, programs' outputs and steps.
-#
-# Each is asked once for a text in a search, and is counted apart.
+OPEN_DRAWS = 1024
+"""A local model makes no more of a round at once, since each batch reads all that are waiting."""
 
-T = TypeVar("T")
-_STEP = re.compile(r"[^\r\n]+")
+Method = Callable[[Model, Query, int, int], Awaitable[Draw]]
+"""A special way to make a model's draw of a query, by its seed and index."""
+Trie = dict[int, Any]
 
 
-class SideChecks:
-    def __init__(self, task: Task) -> None:
-        self.task = task
-        self.rewarded: dict[tuple[str, float | None], float | None] = {}
-        self.run: dict[str | None, str | None] = {}
-        self.checked: dict[str, bool] = {}
-        """Whether a reply that starts with each text may go on."""
-        self._checking = asyncio.Lock()
-
-    async def rewards(self, draws: Sequence[Draw]) -> list[float | None]:
-        names = [(draw.text, draw.label.reward if draw.label else None) for draw in draws]
-        await _fill(self.rewarded, names, self._reward)
-        return [self.rewarded[name] for name in names]
-
-    async def _reward(self, name: tuple[str, float | None]) -> float | None:
-        text, logged = name
-        if self.task.reward is None:
-            return logged if logged is not None and math.isfinite(logged) else None
-        try:
-            reward = float(await ask(self.task.reward, text, self.task))
-        except RunError:
-            raise
-        except Exception as error:
-            warn_once(f"the reward gave no number ({type(error).__name__}); such replies rank last")
-            return None
-        if math.isfinite(reward):
-            return reward
-        warn_once(f"the reward gave {reward}; such replies rank last")
-        return None
-
-    async def outputs(self, candidates: Sequence[Candidate]) -> list[str | None]:
-        answers = [candidate.answer for candidate in candidates]
-        if (run := outputs_for(self.task.verify, self.task.prompt)) is None:
-            if self.task.refutes_replies:
-                return [read(self.task.reader, each.text, each.finish) for each in candidates]
-            return answers
-        wording = {candidate.answer: candidate.text for candidate in reversed(candidates)}
-        await _fill(self.run, filter(None, answers), lambda a: ask(run, wording[a], self.task))
-        return [self.run.get(answer) for answer in answers]
-
-    async def draw(self, model: Model, query: Query, seed: int, index: int) -> Draw:
-        """A draw that is cut at its first wrong step. A local model computes nothing after it."""
-        draw, done = Draw("", PAUSED), 0
-        while draw.finish == PAUSED:
-            if isinstance(model, TreeModel):
-                draw = await model.next_line(query, seed, index, draw)
-            else:
-                draw = await model.draw(query, seed, index)
-            if draw.finish not in ("stop", "length", PAUSED):
-                break
-            ended = len(draw.text) if draw.finish == "stop" else draw.text.rfind("\n")
-            for step in _STEP.finditer(draw.text, done, ended):
-                so_far = draw.text[: step.end()]
-                if step[0].strip() and not await self._may_go_on(so_far):
-                    return draw._replace(text=so_far, finish="dropped")
-            done = max(done, ended)
-        return draw
-
-    async def _may_go_on(self, so_far: str) -> bool:
-        assert self.task.step
-        async with self._checking:  # draws made side by side may start alike
-            if so_far not in self.checked:
-                verdict = await check_async(self.task.step, so_far, self.task)
-                self.checked[so_far] = verdict.outcome != "refuted"
-        return self.checked[so_far]
+def charge_for(model: Model, usage: Usage) -> Charge:
+    """Price a usage. The cost is unknown where it does not tell the prompt from the reply."""
+    is_vague = model.prices and usage.prompt is None and usage.cost is None
+    cost = None if is_vague else amount_of(model, usage).cost
+    return Charge(usage.total, usage.prompt, model.name, cost)
 
 
-async def _fill(known: dict[Any, T], names: Any, find: Callable[[Any], Awaitable[T]]) -> None:
-    async def one(name: Any) -> None:
-        known[name] = await find(name)
+class _PrefixCache:
+    """The positions that a local model would have computed for one search alone.
 
-    await gather(one(name) for name in dict.fromkeys(names) if name not in known)
+    Every arm is charged by its own cache, whatever the engine happened to share among them.
+    """
 
+    def __init__(self) -> None:
+        self._root: Trie = {}
+        self.prompts: dict[Tokens, Trie] = {}
 
-# Draws from one model's token tree, around the mass that a search has ruled out.
-
-
-class _Rules:
-    """What is refuted, for the tree. Only a key that settles is used on what is undrawn."""
-
-    def __init__(self, refuted: Refuted) -> None:
-        self.refuted, self.settled = refuted, settles(refuted.key)
-        self.key = identity(refuted.key)
-        self.constraints = [constraint.to_dict() for constraint in refuted.enforced or ()]
-
-    def excludes(self, text: str, finish: str | None) -> bool:
-        if finish is None:
-            return self.refuted.dooms(text)
-        return self.refuted.excludes(self.answer(text, finish), text)
-
-    def answer(self, text: str, finish: str | None) -> str | None:
-        if self.settled is None:
-            return None
-        if finish is None:
-            return self.refuted.key(text) if self.settled(text) else None
-        return read(self.refuted.key, text, finish)
+    def add(self, draw: Draw) -> Usage:
+        """Add a draw, and return the positions that were new."""
+        of_prompt = 0
+        if draw.prompt_tokens not in self.prompts:
+            self.prompts[draw.prompt_tokens], of_prompt = _insert(self._root, draw.prompt_tokens)
+        _, of_reply = _insert(self.prompts[draw.prompt_tokens], draw.tokens[:-1])
+        return Usage(of_prompt + of_reply, of_prompt)
 
 
-class Pruning:
-    def __init__(self, model: TreeModel, ledger: Ledger) -> None:
-        self.model, self.ledger, self.refuted = model, ledger, ledger.refuted
-        self.settled = settles(self.refuted.key)
-        self.memory: dict[str, Any] = {}
-        self.queries: set[str] = set()
-        self._dead_ends: dict[Tokens, Draw] = {}
-        """This model's replies that are ruled out, by their paths."""
-        self._read = 0
-        self._read_ledger()
-        self._begin()
-
-    async def draw(self, query: Query, seed: int, index: int) -> Draw:
-        self.queries.add(query.id)
-        self._update()
-        return await self.model.draw_avoiding(query, seed, index, self._avoid)
-
-    def _begin(self) -> None:
-        """Start from the whole ledger, under the constraints that it now has."""
-        self._constraints: list[Constraint] = list(self.refuted.enforced or ())
-        rules = _Rules(self.refuted) if self.settled or self._constraints else None
-        self._avoid = Avoid(rules, self.memory)
-        self._closed: set[Tokens] = set()
-        for draw in self._dead_ends.values():
-            self._close(draw)
-
-    def _read_ledger(self) -> list[Draw]:
-        """The dead ends that it has gained. Another model's tokens would mean nothing here."""
-        ledger, places = self.ledger, self.ledger.dead_ends[self._read :]
-        self._read += len(places)
-        own = [ledger.draws[at] for at in places if ledger.events[at].model == self.model.name]
-        self._dead_ends.update((draw.tokens, draw) for draw in own if draw.tokens)
-        return [self._dead_ends[draw.tokens] for draw in own if draw.tokens]
-
-    def _update(self) -> None:
-        """Take in what the ledger has gained since the last draw."""
-        for draw in self._read_ledger():
-            if draw.tokens in self._closed and not self._is_worth_closing(draw):
-                self._begin()  # it came again at another temperature, where it is unlikely
-            self._close(draw)
-        if list(self.refuted.enforced or ()) != self._constraints:
-            self._begin()
-        if self._avoid.rules:
-            self._take_refutations()
-
-    def _close(self, draw: Draw) -> None:
-        if draw.tokens not in self._closed and self._is_worth_closing(draw):
-            self._closed.add(draw.tokens)
-            self._avoid.add_path(draw.tokens)
-
-    def _is_worth_closing(self, draw: Draw) -> bool:
-        """A long, unlikely reply is not, since its whole path would have to stay in memory.
-        Rejection still excludes its answer, so the law is the same."""
-        is_likely = (draw.probability or 0) >= LIKELY_REPLY
-        return bool(self.settled) or len(draw.tokens) <= SHORT_REPLY or is_likely
-
-    def _take_refutations(self) -> None:
-        """Refuted replies are no part of a stored draw's name, so they wait until it changes."""
-        avoid, refuted = self._avoid, self.refuted.answers
-        if new := len(refuted) - len(avoid.answers):
-            for answer in islice(reversed(refuted), new):
-                avoid.add_answer(answer)
-            avoid.replies += self.refuted.replies[len(avoid.replies) :]
-
-    def ruled_out(self) -> float | None:
-        if len(self.queries) > 1:  # masses under different prompts do not add up
-            return None
-        self._read_ledger()
-        return min(1.0, sum(draw.probability or 0 for draw in self._dead_ends.values()))
+def _insert(trie: Trie, tokens: Tokens) -> tuple[Trie, int]:
+    """Return the node at the end of these tokens, and how many nodes were new."""
+    new = 0
+    for token in tokens:
+        new += token not in trie
+        trie = trie.setdefault(token, {})
+    return trie, new
 
 
-# Brings a ranking's replies into a search, and charges it for the positions behind them.
+class Drawer:
+    """Asks the model for one search, and buffers the candidates that the policy has yet to take."""
 
-SPARE_PER_CALL, LEAST_SPARE = 16, 64
-"""Positions that may lead to no candidate, before the exact order is given up."""
+    dry: str | None = None
+    """Why the model can give no more."""
+    _turns: tuple[Message, ...] = ()
+    """The conversation that `follow_up` has added."""
+    _blank = _equal = _useless = 0
+    """The latest draws in a row with no answer; with one text; with none or a refuted one."""
+    _last_text: str | None = None
 
-
-class _Metered:
-    """A query's branches, which go no further than the search's tokens allow."""
-
-    def __init__(self, supply: Supply, query: Query) -> None:
-        self.supply, self.query = supply, query
-        self.branches = needs_probabilities(supply.model, "ranking replies").branches(query)
-        self.by_position = self.branches.by_position
-        self.work = self.branches.work
-        self._charges: list[Charge] = []
-        """Of work that no event accounts for yet."""
-        self._tokens = 0
-
-    async def after(self, prefix: Prefix, ahead: Sequence[Prefix] = ()) -> list[Prefix]:
-        await self._require_room()
-        return await self.branches.after(prefix, ahead)
-
-    async def greedy_reply(self, prefix: Prefix) -> Draw:
-        if not prefix.finish:
-            await self._require_room()
-        return await self.branches.greedy_reply(prefix)
-
-    def take_charges(self) -> list[Charge]:
-        self._meter()
-        charges, self._charges, self._tokens = self._charges, [], 0
-        return charges
-
-    async def _require_room(self) -> None:
-        self._meter()
-        if not await self.supply.affordable(self.supply.model, self.query, pending=self._tokens):
-            raise Spent(OUT_OF_TOKENS)
-
-    def _meter(self) -> None:
-        work = self.work.copy()
-        self.work.clear()
-        for draw in work:
-            self.supply.require_usage(self.supply.model, draw)
-            self._charges.append(self.supply.meter.of_draw(draw))
-            self._tokens += self._charges[-1].tokens
-
-
-class NextBest:
-    def __init__(self, supply: Supply) -> None:
-        self.supply, self.ledger, self.refuted = supply, supply.ledger, supply.ledger.refuted
-        self.rankings: dict[str, tuple[Ranking, _Metered]] = {}
-        self.positions = 0
-        """What a local model has computed for them."""
-        self._spare = 0
-
-    async def next(self, query: Query) -> Candidate | None:
-        self._grow_with_budget()
-        if query.id not in self.rankings:
-            branches, settled = _Metered(self.supply, query), settles(self.refuted.key)
-            self.rankings[query.id] = Ranking(branches, settled, self._spare), branches
-        (ranking, branches), reply = self.rankings[query.id], None
-        try:
-            reply = await ranking.next(self._is_closed)
-        except PromptRefused:
-            pass  # a plain draw will report it
-        finally:  # when time runs out, what was computed is still on the receipt
-            charge, asked = self._charge(branches)
-            if reply is None and charge.tokens:
-                self.ledger.explored(charge)
-        if reply is None:
-            return None
-        if asked or branches.by_position:
-            candidate = self.supply.count(self.supply.model, reply, charge)
-        else:  # an earlier request showed it all
-            candidate = self.ledger.enter(reply, charge, drawn=False)
-        if ranking.decided:
-            self.ledger.weigh(ranking.decided.path, candidate, ranking.decided.mass)
-        return candidate
-
-    def _grow_with_budget(self) -> None:
-        spare = max(LEAST_SPARE, SPARE_PER_CALL * self.supply.budget.calls)
-        for ranking, _ in self.rankings.values():
-            ranking.spare += spare - self._spare
-        self._spare = spare
-
-    def _is_closed(self, prefix: Prefix) -> bool:
-        """Another wording of an answer that has had a verdict only adds to that answer's mass."""
-        belief = self.ledger.belief
-        is_doomed = prefix.finish is None and self.refuted.dooms(prefix.text)
-        settled = settles(self.refuted.key) if belief.errors else None
-        if not (is_doomed or is_decided(prefix, settled)):
-            return False
-        answer = read(self.refuted.key, prefix.text, prefix.finish or "stop")
-        is_old = self.refuted.excludes(answer, prefix.text) or belief.has_verdicts(answer)
-        if is_old and not prefix.listed:
-            self.ledger.weigh(prefix.path, Candidate(prefix.text, answer), prefix.mass)
-        return is_old or is_doomed or (answer is None and prefix.finish is not None)
-
-    def _charge(self, branches: _Metered) -> tuple[Charge, bool]:
-        """What its new work costs, and whether there was any."""
-        charges = branches.take_charges()
-        tokens = sum(charge.tokens for charge in charges)
-        of_prompt = _sum([charge.prompt_tokens for charge in charges])
-        money = _sum([0.0, *(charge.money for charge in charges)])
-        self.positions += tokens * branches.by_position
-        return Charge(tokens, of_prompt, self.supply.model.name, money), bool(charges)
-
-
-def _sum(parts: list[Any]) -> Any:
-    return None if None in parts else sum(parts)
-
-
-# The choice among those ways to draw.
-
-
-class Drawing:
-    def __init__(self, control: Control, task: Task, first_prompt: str) -> None:
-        self.control, self.supply, self.model = control, control.supply, control.supply.model
-        self.task, self.first_prompt = task, first_prompt
-        self.lock = asyncio.Lock()
-        self.side_checks = SideChecks(task)
-        self.walks = Walks(control)
-        self.ranked = NextBest(self.supply)
-        self._pruning: dict[Model, Pruning] = {}
-        self._turns: tuple[Message, ...] = ()
+    def __init__(self, state: State, model: Model, seed: int, prompt: str) -> None:
+        self.state, self.model, self.seed, self.first_prompt = state, model, seed, prompt
+        self.buffer: OrderedDict[int, Candidate] = OrderedDict()
         self._queries: dict[tuple[str, float | None], Query] = {}
-
-    def add_turns(self, prompt: str, reply: str) -> None:
-        """They go before every later prompt."""
-        asked = self.query(prompt, None)
-        self._turns = (*asked.turns, Message(role="assistant", content=self.task.prefill + reply))
-        self._queries.clear()
+        self._caches: dict[Model, _PrefixCache] = {}
+        self._largest: dict[Model, int] = {}
+        """The tokens of each model's largest draw."""
+        self._greedy: dict[str, int] = {}
+        """For each query at temperature 0, by its id, the index of its one reply."""
 
     def query(self, prompt: str, temperature: float | None) -> Query:
-        if (prompt, temperature) not in self._queries:
-            with self.control.guard:
-                query = self.model.query(self.task, prompt, temperature)
+        """Return the query for the next round."""
+        if (query := self._queries.get((prompt, temperature))) is None:
+            with self.state.guard:
+                query = self.model.query(self.state.task, prompt, temperature)
             if self._turns:
                 query = replace(query, prompt=prompt, earlier=self._turns, later=())
             self._queries[prompt, temperature] = query
-        self.supply.ledger.reprompted = bool(self._turns) or prompt != self.first_prompt
-        return self._queries[prompt, temperature]
+        self.state.reprompted = bool(self._turns) or prompt != self.first_prompt
+        return query
 
-    def drawer(self, avoid_refuted: bool, by_steps: bool = False) -> Drawer:
-        if not (avoid_refuted or by_steps):
-            return plainly
-        if avoid_refuted and by_steps:
-            raise ValueError("a draw goes by steps or around refuted mass, not both")
-        with self.control.guard:
-            if by_steps:
-                require(self.task, "step", "drawing by steps")
-                return self.side_checks.draw
-            for model in trees_in(self.model, "drawing around refuted mass"):
-                if model not in self._pruning:
-                    self._pruning[model] = Pruning(model, self.supply.ledger)
-            return self._around_refuted
+    def add_turns(self, prompt: str, reply: str) -> None:
+        """Put a prompt and its reply before every later prompt."""
+        answered = Message(role="assistant", content=self.state.task.prefill + reply)
+        self._turns = (*self.query(prompt, None).turns, answered)
+        self._queries.clear()
 
-    def _around_refuted(self, model: Model, query: Query, seed: int, index: int) -> Awaitable[Draw]:
-        """A cascade's model that has no token tree draws as usual."""
-        return self._pruning.get(model, model).draw(query, seed, index)
+    def take(self) -> Candidate:
+        return self.buffer.popitem(last=False)[1]
 
-    async def round(self, drawer: Drawer, query: Query, count: int) -> None:
-        """Add draws to the supply, or end the search if there are none."""
-        self.walks.settle(with_prompt=False)
-        with self.control.guard:
-            why_none = await self.supply.fill(drawer, query, count)
-        if not self.supply.waiting:
-            self.control.stop(why_none or stops.EXHAUSTED)
-        self.control.idle = 0
+    # When there can be no more draws.
 
-    async def next_best(self, query: Query) -> Candidate | None:
-        with self.control.guard:
-            candidate = await self.ranked.next(query)
-        if candidate:
-            self.control.idle = 0
+    def obstacle(self) -> str | None:
+        """Return the stop reason, if there can be no more draws."""
+        state, budget = self.state, self.state.budget
+        if self.dry:
+            return self.dry
+        if state.generations >= budget.most_draws(state.calls):
+            return stops.OUT_OF_GENERATIONS
+        if budget.tokens and state.tokens_left <= 0:
+            return stops.OUT_OF_TOKENS
+        if budget.patience and state.stale >= budget.patience:
+            return stops.NOTHING_NEW
+        return self._stalled() if budget.gives_up and not self.model.is_log else None
+
+    def require_room(self) -> None:
+        """End the search if there can be no more draws."""
+        if reason := self.obstacle():
+            self.state.stop(reason)
+
+    def _stalled(self) -> str | None:
+        """A search has stalled once best-of-N would have spent all its calls on its repeats."""
+        draws, calls = self.state.generations, self.state.budget.planned_calls(self.state.calls)
+        if draws < len(self.model.entries):  # a cascade's next model may do better
+            return None
+        if not self.model.billed:
+            return stops.NO_ANSWERS if self._blank == draws >= stops.FREE_BLANK_DRAWS else None
+        has_answered, repeats = self._blank < draws, max(stops.REPEATED_DRAWS, calls)
+        if self._blank >= max(stops.BLANK_DRAWS, calls * has_answered):
+            return stops.NO_ANSWERS
+        if self._equal >= repeats:
+            return stops.ONE_REPLY
+        return stops.ONLY_REFUTED if self._useless >= repeats else None
+
+    # Rounds of draws.
+
+    async def round(self, query: Query, count: int, method: Method | None = None) -> None:
+        """Buffer so many draws, or as many as the limits allow. End the search if there is none."""
+        state = self.state
+        end = min(state.generations + count, state.budget.most_draws(state.calls))
+        with state.guard:
+            if query.sampling.is_greedy and self.model.is_told_settings and method is None:
+                await self._draw_greedily(query)
+            else:
+                await self._draw_together(query, end, method)
+                while state.generations < end and not self.obstacle():
+                    await self._draw_together(query, end, method)
+        if not self.buffer:
+            state.stop(self.dry or stops.EXHAUSTED)
+        state.idle = 0
+
+    async def _draw_greedily(self, query: Query) -> None:
+        """The one reply is given again, at no cost, only if another verdict could matter."""
+        state, index = self.state, self._greedy.get(query.id)
+        if index is None:
+            await self._draw_together(query, state.generations + 1, None)
+            if self.buffer:
+                self._greedy[query.id] = next(reversed(self.buffer))
+            return
+        event = state.events[index]
+        if event.outcome in CHECKS and not state.refuted.excludes(event.answer, event.text):
+            again = self.offer(state.draws[index]._replace(usage=Usage()), event.model)
+            self._greedy[query.id] = again.place
+        elif not self.buffer:
+            state.stop(stops.ONE_REPLY)
+
+    async def _draw_together(self, query: Query, end: int, method: Method | None) -> None:
+        """Make the draws before index `end` side by side, and buffer them in their order."""
+        sources = self._sources(query, end)
+        if sources and self.state.budget.tokens:
+            sources = await self._affordable_sources(sources)
+        if len(sources) == 1 or self.model.immediate:
+            for source in sources:
+                if not (draw := await self._draw(source, method)):
+                    return
+                self._buffer(source.model, draw)
+            return
+        is_local = any(isinstance(entry, TreeModel) for entry in self.model.entries)
+        arrived: dict[int, Draw | None] = {}
+
+        async def one(index: int) -> None:
+            arrived[index] = await self._draw(sources[index], method)
+
+        try:
+            is_crowded = is_local and len(sources) > OPEN_DRAWS
+            await gather(map(one, range(len(sources))), OPEN_DRAWS if is_crowded else None)
+        finally:  # when time runs out, what has arrived is still on the receipt
+            requests: set[tuple[Model, int | None]] = set()
+            for index in sorted(arrived):
+                if draw := arrived[index]:
+                    request = sources[index].model, draw.usage.request
+                    self._buffer(request[0], draw, bool(request[1]) and request in requests)
+                    requests.add(request)
+
+    def _sources(self, query: Query, end: int) -> list[Source]:
+        """Return where each of the next draws comes from. In a cascade, that is several models."""
+        sources = []
+        with suppress(Exhausted):
+            for index in range(self.state.generations, end):
+                sources.append(self.model.source(query, index))
+        if not sources:
+            self.dry = self.dry or stops.EXHAUSTED
+        return sources
+
+    async def _draw(self, source: Source, method: Method | None) -> Draw | None:
+        model, query, index = source
+        try:
+            if method:
+                return await method(model, query, self.seed, index)
+            return await model.draw(query, self.seed, index)
+        except Exhausted:
+            self.dry = self.dry or stops.EXHAUSTED
+        except Spent as spent:
+            self.dry = self.dry or str(spent)
+        return None
+
+    def _buffer(self, model: Model, draw: Draw, is_prompt_paid: bool = False) -> None:
+        """Masses of several models do not add up, so a cascade's chances come from agreement."""
+        mass = Mass.of(draw) if model is self.model else None
+        candidate = self.add(model, draw, self.charge(model, draw, is_prompt_paid), mass)
+        self.buffer[candidate.place] = candidate
+
+    def offer(self, draw: Draw, model: str = "") -> Candidate:
+        """Buffer a candidate that costs nothing."""
+        candidate = self.state.add(draw, Charge(model=model), drawn=False)
+        self.buffer[candidate.place] = candidate
         return candidate
 
-    @property
-    def explored(self) -> int:
-        """The tokens that went to walking and ranking."""
-        return sum(self.walks.charged.values()) + self.ranked.positions
+    def add(self, model: Model, draw: Draw, charge: Charge, mass: Mass | None = None) -> Candidate:
+        """Record a draw, which counts as a generation."""
+        state = self.state
+        if draw.finish == "error":
+            self.dry = stops.MODEL_ERROR
+        candidate = state.add(draw, charge, True, mass)
+        is_blank = candidate.answer is None and draw.finish != "dropped"
+        is_old = state.events[-1].outcome == "rejected" or candidate.answer in state.belief.verdicts
+        self._blank = self._blank + 1 if is_blank else 0
+        self._useless = self._useless + 1 if is_blank or is_old else 0
+        self._equal = self._equal + 1 if draw.text == self._last_text else 1
+        self._last_text = draw.text
+        if state.budget.tokens:
+            self._largest[model] = max(self._largest.get(model, 0), draw.usage.total)
+        return candidate
 
-    def ruled_out(self) -> float | None:
-        return self._pruning.get(self.model, self.walks).ruled_out()
+    # What draws cost.
+
+    def charge(self, model: Model, draw: Draw, is_prompt_paid: bool = False) -> Charge:
+        """Return what a draw costs this search. Draws of one request pay for its prompt once."""
+        if draw.prompt_tokens:
+            return charge_for(model, self._cache(model).add(draw))
+        if draw.usage.total:
+            return charge_for(model, draw.usage.without_prompt if is_prompt_paid else draw.usage)
+        is_error = draw.finish == "error"
+        if self.state.budget.tokens and not (draw.tokens or is_error):
+            raise InputError(f"{model.name} {NO_USAGE}")
+        return Charge(0, 0, model.name, None if model.billed and not is_error else 0.0)
+
+    async def affordable(self, model: Model, query: Query, pending: int = 0) -> float:
+        """Return how many draws the tokens left are sure to pay for, stored or not.
+
+        A function's largest reply is unknown, so it begins with one, and goes by those so far.
+        """
+        state = self.state
+        if not state.budget.tokens:
+            return math.inf
+        await model.tie_store()
+        (prompt, reply), largest = model.most(query), self._largest.get(model, 0)
+        left = state.tokens_left - pending
+        state.account.allow(left if model.billed else math.inf)
+        if isinstance(model, TreeModel):
+            draws = (left - prompt * self._is_new_prompt(model, query)) // reply
+        else:
+            draws = left // max(prompt + reply, largest, 1)
+        if draws < 1 and left == state.budget.tokens:
+            message = f"{left:,} tokens are too few for one draw, which may take {prompt + reply:,}"
+            raise PromptRefused(f"{message}; {SMALLER}")
+        return max(0, draws if largest or not model.billed else min(draws, 1))
+
+    async def _affordable_sources(self, sources: list[Source]) -> list[Source]:
+        """Return the first model's draws that the limit on tokens can pay for."""
+        model, query, _ = sources[0]
+        alike = list(takewhile(lambda source: source.model is model, sources))
+        paid_for = alike[: int(await self.affordable(model, query))]
+        if isinstance(model, TreeModel):  # for a reply that is drawn again with more room
+            prompts = len(paid_for) - self._is_new_prompt(model, query)
+            self.state.account.allow(self.state.tokens_left + prompts * model.most(query).prompt)
+        if not paid_for:
+            self.dry = self.dry or stops.OUT_OF_TOKENS
+        return paid_for
+
+    def _is_new_prompt(self, model: TreeModel, query: Query) -> bool:
+        """A local model computes a prompt once for a search."""
+        return model.prompt_of(query) not in self._cache(model).prompts
+
+    def _cache(self, model: Model) -> _PrefixCache:
+        return self._caches.get(model) or self._caches.setdefault(model, _PrefixCache())

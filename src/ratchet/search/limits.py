@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -22,7 +22,7 @@ def _limit(meaning: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """As a user gives them. None leaves one at its default."""
+    """The limits on one search, as a user gives them. None leaves a limit at its default."""
 
     calls: int | None = _limit(f"verifier calls or votes (default {CALLS}; no cap under a total)")
     generations: int | None = _limit(f"draws (default {GENERATIONS_PER_CALL} for each call)")
@@ -36,7 +36,7 @@ class Limits:
     lead: int | None = _limit("votes ahead at which adaptive-vote answers")
 
     def limits(self) -> dict[str, Any]:
-        """Those that are set."""
+        """Return the limits that are set."""
         return {name: limit for name in LIMITS if (limit := getattr(self, name)) is not None}
 
 
@@ -51,17 +51,18 @@ class Budget(Limits):
     generations: int = GENERATIONS_PER_CALL * CALLS
     confirm: int = 1
     sure: float | None = None
-    """Under a calibration it is that of the calibration's own runs, so that searches go alike."""
+    """Under a calibration, this is the value in its own runs, so that searches go alike."""
     certificate: "Certificate | None" = None
     open_ended: bool = False
     """Whether its `calls` are a total that it shares, so that it sizes nothing by them."""
     has_generations: bool = True
-    """Whether those were given."""
+    """Whether the user gave `generations`."""
     gives_up: bool = False
-    """Whether draws in vain end it early. They do unless `generations` or `patience` is given."""
+    """Whether a search that has stalled ends. It does unless `generations` or `patience` is given."""
 
     @classmethod
     def of(cls, total_calls: int | None = None, /, **limits: Any) -> "Budget":
+        """Check the limits that a user gave, and fill in the others. A calibration has its own."""
         given, certificate = Limits(**limits).limits(), certificate_in(limits)
         if certificate:
             del given["sure"]
@@ -76,20 +77,21 @@ class Budget(Limits):
         require_positive(**given)
         require_above_zero(seconds=seconds)
         counts: dict[str, Any] = {name: int(count) for name, count in given.items()}
-        budget = cls(
+        calls = counts.setdefault("calls", CALLS * counts.get("keep", 1))
+        if total_calls and "calls" not in given:
+            counts |= {"calls": total_calls, "open_ended": True}
+        counts.setdefault("generations", max(GENERATIONS_PER_CALL * calls, counts.get("pool", 0)))
+        return cls(
             seconds=seconds,
             sure=None if sure is None else float(sure),
             certificate=certificate,
             has_generations="generations" in given,
+            gives_up=not given.keys() & {"generations", "patience"},
             **counts,
         )
-        budget = budget._for(given.get("calls") or budget._usual_calls)
-        if total_calls and "calls" not in given:
-            return replace(budget, calls=total_calls, open_ended=True)
-        return budget
 
     def limits(self) -> dict[str, Any]:
-        """An open-ended one has no limit of its own on calls, and one on draws that grows."""
+        """Return the limits that are set. Under a shared total, calls and draws may have none."""
         limits = super().limits()
         if self.open_ended:
             limits["calls"] = None
@@ -113,19 +115,14 @@ class Budget(Limits):
         """The chance at which a search ends."""
         return self.needed and min(self.needed, self.sure or 1)
 
-    @property
-    def _usual_calls(self) -> int:
-        return CALLS * (self.keep or 1)
+    def planned_calls(self, made: int) -> int:
+        """Return the calls by which a search sizes its drawing, once it has `made` so many."""
+        return max(CALLS * (self.keep or 1), made + 1) if self.open_ended else self.calls
 
-    def _for(self, calls: int) -> "Budget":
-        if self.has_generations:
-            return replace(self, calls=int(calls))
-        draws = max(GENERATIONS_PER_CALL * int(calls), self.pool or 0)
-        return replace(self, calls=int(calls), generations=draws, gives_up=self.patience is None)
-
-    def after(self, calls: int) -> "Budget":
-        """What a search may draw once it has made so many calls."""
-        return self._for(max(self._usual_calls, calls + 1)) if self.open_ended else self
+    def most_draws(self, made: int) -> int:
+        """Return the limit on draws. Under a shared total it grows with the calls `made`."""
+        grows = self.open_ended and not self.has_generations
+        return max(self.generations, grows * GENERATIONS_PER_CALL * (made + 1))
 
     @property
     def is_plain(self) -> bool:

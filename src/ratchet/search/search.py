@@ -1,24 +1,56 @@
-"""`Search`: all that a policy can do. The rules are kept by the objects behind it."""
+"""`Search`, which is all that a policy can do, and the function that runs a policy on one."""
 
+import asyncio
+import inspect
 import math
-from collections.abc import Awaitable, Callable, KeysView, Mapping, Sequence
-from typing import NoReturn
+from collections.abc import Awaitable, Callable, Iterable, KeysView, Mapping, Sequence
+from contextlib import suppress
+from typing import NoReturn, Protocol
 
 from ratchet.constraints.ratchet import Commit, Ratchet
 from ratchet.draws.draw import Draw, Query
+from ratchet.draws.model import Model
+from ratchet.draws.totals import Spent
+from ratchet.errors import ABOUT_ONE_CALL, InputError, PromptRefused, warn_once
+from ratchet.rounding import steady
 from ratchet.sampler.ranking import can_rank
 from ratchet.sampler.tree_model import TreeModel
 from ratchet.search import stops
-from ratchet.search.candidate import Candidate
-from ratchet.search.checking import Checking, Hold
-from ratchet.search.drawing import Drawing
+from ratchet.search.drawing import Drawer, Method
 from ratchet.search.limits import Budget
-from ratchet.search.meter import FREE
-from ratchet.search.receipt import Decision, Event
-from ratchet.search.supply import Drawer
-from ratchet.search.walk import AnswerWalk
-from ratchet.tasks.task import require
-from ratchet.verifiers.verdict import Verdict
+from ratchet.search.receipt import CHECKS, UNFINISHED_CHECK, Decision, Event, Receipt
+from ratchet.search.side_checks import SideChecks
+from ratchet.search.state import NO_ANSWER, Candidate, Ended, State
+from ratchet.search.trees import AnswerWalk, Trees
+from ratchet.tasks.task import Task, require
+from ratchet.verifiers.review import HOW_TO_GO_ON, Waiting
+from ratchet.verifiers.verdict import ACCEPTED, REFUTED, Verdict, check_async, opinion
+
+PolicyFunction = Callable[["Search"], Awaitable[object]]
+Part = Callable[["Search"], object]
+"""A hook that is called once with the search, before the policy, to change it or add others."""
+PutOff = Callable[[Waiting, float], None]
+"""Takes a reply that a person has yet to judge, with its probability."""
+
+_USED = {*CHECKS, "voted"}
+_OWN_OUTCOMES = {*_USED, "explored", "waiting", "unanswered", *NO_ANSWER.values()}
+
+
+class Turns(Protocol):
+    """What makes a search wait for its share of a run's total."""
+
+    async def wait(self, state: State, index: int | None, chance: float) -> int | None:
+        """Wait for a call on the candidate at `index`, or with None for a round of draws.
+
+        `chance` is the candidate's, or the highest that the round can give. Return the call's
+        number among those of its arm, or raise `Spent` if no turn comes.
+        """
+
+
+def ask_now(waiting: Waiting, chance: float) -> None:
+    """Add the reply's row to the person's sheet at once."""
+    waiting.review.ask([waiting.question])
+    warn_once(f"a reply waits for a verdict in {waiting.review.latest}; {HOW_TO_GO_ON}")
 
 
 class Search:
@@ -27,8 +59,11 @@ class Search:
     Once enough replies are accepted or a budget is spent, the policy's next step ends the policy.
     """
 
-    def __init__(self, drawing: Drawing, checking: Checking) -> None:
-        self.prompt = drawing.first_prompt
+    _trees: Trees | None = None
+    _side_checks: SideChecks | None = None
+
+    def __init__(self, drawer: Drawer, turns: Turns | None, put_off: PutOff) -> None:
+        self.prompt = drawer.first_prompt
         """What the next round asks. A policy or a part may change it."""
         self.temperature: float | None = None
         """Of the next round, if not the model's own."""
@@ -36,60 +71,61 @@ class Search:
         """How many draws a round of `draw` makes side by side. It hands them out one by one."""
         self.before_round: list[Callable[[], Awaitable[None]]] = []
         """Awaited before the model is asked. They may change the settings above, or `stop`."""
-        self.before_verify: list[Hold] = []
+        self.before_verify: list[Callable[[Candidate], str | Verdict | None]] = []
         """Asked before a call or a vote. A reason, or a refutation, holds the candidate back."""
-        self.task_id = drawing.task.id
+        self.task_id = drawer.state.task.id
         """The id of the task."""
-        self.seed = drawing.supply.seed
+        self.seed = drawer.seed
         """Names the stream of draws. A policy that needs chance of its own can seed with it."""
-        self._drawing, self._checking, self._control = drawing, checking, drawing.control
-        self._supply, self._ledger = drawing.supply, checking.ledger
+        self._state, self._drawer, self._turns, self._put_off = drawer.state, drawer, turns, put_off
+        self._drawing, self._verifying = asyncio.Lock(), asyncio.Lock()
+        self._heard: dict[str, list[Verdict]] = {}
+        """A noisy verifier's verdicts on each reply."""
 
     @property
     def budget(self) -> Budget:
         """Has each of the limits, such as `calls`, by its name."""
-        return self._control.budget
+        return self._state.budget
 
     @property
     def calls(self) -> int:
         """Verifier calls made so far."""
-        return self._control.calls
+        return self._state.calls
 
     @property
     def refuted(self) -> KeysView[str]:
         """The answers refuted so far, in order."""
-        return self._ledger.refuted.answers.keys()
+        return self._state.refuted.answers.keys()
 
     @property
     def events(self) -> tuple[Event, ...]:
         """Every candidate so far, with what became of it."""
-        return tuple(self._ledger.events)
+        return tuple(self._state.events)
 
     @property
     def decisions(self) -> tuple[Decision, ...]:
         """The choices that have been recorded."""
-        return tuple(self._ledger.decisions)
+        return tuple([note for note in self._state.notes if isinstance(note, Decision)])
 
     @property
     def has_tree(self) -> bool:
         """Whether the model gives token probabilities, as `avoid_refuted` and `explore` need."""
-        return isinstance(self._drawing.model, TreeModel)
+        return isinstance(self._drawer.model, TreeModel)
 
     @property
     def is_fallible(self) -> bool:
         """Whether the verifier is `Fallible`, so that verdicts move chances and refute nothing."""
-        return self._ledger.belief.errors is not None
+        return self._state.belief.errors is not None
 
     @property
     def can_draw(self) -> bool:
         """Whether the budgets and the time leave room to ask. If not, `draw` ends the search."""
-        clock = self._control.clock
-        return self._supply.obstacle() is None and not (clock and clock.left() <= 0)
+        return not (self._drawer.obstacle() or self._state.is_out_of_time)
 
     async def can_rank(self) -> bool:
         """Whether `next_best` can be used. A server has to be asked."""
-        with self._control.guard:
-            return await can_rank(self._drawing.model)
+        with self._state.guard:
+            return await can_rank(self._drawer.model)
 
     async def draw(
         self,
@@ -106,12 +142,13 @@ class Search:
         mass of refuted replies from the token tree first; a new wording of one can still come.
         `by_steps` has the task's `step` check each line, and a wrong one leaves it no answer.
         """
-        async with self._drawing.lock:
-            self._control.step()
-            if not self._supply.waiting:
-                drawer = self._drawing.drawer(avoid_refuted, by_steps)
-                await self._round(drawer, None, prompt, suffix, temperature)
-            return self._supply.next_waiting()
+        async with self._drawing:
+            self._state.step()
+            if not self._drawer.buffer:
+                method = self._method(avoid_refuted, by_steps)
+                query = await self._begin_round(self.branches, prompt, suffix, temperature)
+                await self._drawer.round(query, self.branches, method)
+            return self._drawer.take()
 
     async def draws(
         self,
@@ -123,50 +160,54 @@ class Search:
         avoid_refuted: bool = False,
     ) -> list[Candidate]:
         """The next `n` draws, made side by side, or as many as the budgets and the time allow."""
-        control, supply, waiting = self._control, self._supply, self._supply.waiting
-        async with self._drawing.lock:
-            control.step()
-            if len(waiting) < n and not (waiting and supply.obstacle()):
-                drawer = self._drawing.drawer(avoid_refuted)
-                drawing = self._round(drawer, n - len(waiting), prompt, suffix, temperature)
-                if not (await control.in_time(drawing) or waiting):  # what came can still vote
-                    control.stop(stops.OUT_OF_TIME)
-            found = [supply.next_waiting() for _ in range(min(n, len(waiting)))]
-            control.cut_short = len(found) < n
-            return found
+        state, drawer, buffer = self._state, self._drawer, self._drawer.buffer
+        async with self._drawing:
+            state.step()
+            if (more := n - len(buffer)) > 0 and not (buffer and drawer.obstacle()):
+                method = self._method(avoid_refuted)
+                with suppress(TimeoutError):  # what came in time can still vote
+                    async with state.time_limit():
+                        query = await self._begin_round(more, prompt, suffix, temperature)
+                        await drawer.round(query, more, method)
+                if not buffer:
+                    state.stop(stops.OUT_OF_TIME)
+            state.cut_short = len(buffer) < n
+            return [drawer.take() for _ in range(min(n, len(buffer)))]
 
     async def next_best(self) -> Candidate | None:
         """The likeliest reply not yet given whose answer may be open, by token probabilities.
 
         None means that ranking has nothing more to give, as on long replies. Draw instead.
         """
-        async with self._drawing.lock:
-            self._control.step()
-            if self._supply.waiting:
-                return self._supply.next_waiting()
-            return await self._drawing.next_best(await self._begin_round())
+        async with self._drawing:
+            self._state.step()
+            if self._drawer.buffer:
+                return self._drawer.take()
+            query = await self._begin_round()
+            with self._state.guard:
+                return await self._tree().next_best(query)
 
     async def explore(self) -> AnswerWalk:
         """Begin a round on the token tree, in place of drawing. Offers are verified first.
 
         It gives the walk of the current prompt and temperature, as far as it has come.
         """
-        for candidate in list(self._supply.waiting.values()):
+        for candidate in list(self._drawer.buffer.values()):
             await self.verify(candidate)
-        self._control.step()
-        return self._drawing.walks.of(await self._begin_round())
+        self._state.step()
+        query = await self._begin_round()
+        with self._state.guard:
+            return self._tree().walk(query)
 
     def offer(self, text: str) -> Candidate:
         """A candidate from outside the model. The next `draw` gives it, unless it is used first."""
-        self._control.step()
-        candidate = self._ledger.enter(Draw(text), FREE, drawn=False)
-        self._supply.waiting[candidate.place] = candidate
-        return candidate
+        self._state.step()
+        return self._drawer.offer(Draw(text))
 
     def follow_up(self, candidate: Candidate, message: str) -> None:
         """Add this reply to the conversation, with `message` as the next prompt."""
-        self._checking.place_of(candidate, needs_call=True)
-        self._drawing.add_turns(self.prompt, candidate.text)
+        self._index(candidate, needs_call=True)
+        self._drawer.add_turns(self.prompt, candidate.text)
         self.prompt = message
 
     async def verify(self, candidate: Candidate, *, final: bool = True) -> Verdict:
@@ -176,11 +217,31 @@ class Search:
         call. Its verdict is undecided, with the reason as feedback, or else a screen's refutation.
         If it is not `final`, a fallible verifier's accept does not end the search.
         """
-        return await self._checking.verify(candidate, self.before_verify, final)
+        state = self._state
+        async with self._verifying:
+            index = self._unused(candidate, needs_call=True)
+            if (held := self._held_back(index, candidate)) is not None:
+                return held
+            chance = self.chance(candidate)
+            if not state.task.checkable:  # it is valid, which is all that can be known
+                self._choose(index, candidate, chance, {})
+                return Verdict("undecided", "the task has no verifier")
+            with state.guard:
+                turn = await self._turns.wait(state, index, chance) if self._turns else None
+                verdict = await self._call(index, chance, turn)
+            state.judge(index, verdict, chance, final)
+            return verdict
 
     def vote(self, candidate: Candidate, weight: float = 1.0) -> None:
         """Choose without the verifier. If nothing is accepted, the most voted answer wins."""
-        self._checking.vote(candidate, weight, self.before_verify)
+        if not 0 <= weight < math.inf:
+            raise ValueError(f"a vote's weight must be 0 or more, not {weight}")
+        state, index = self._state, self._unused(candidate)
+        if self._held_back(index, candidate) is None:
+            state.vote(index, candidate, weight)
+        if index >= state.belief.reached:  # or a later draw, which has its reward, awaits its vote
+            state.count_votes()
+        state.end_if_sure()
 
     def choose(
         self, candidate: Candidate, chance: float, fields: Mapping[str, float] | None = None
@@ -189,30 +250,33 @@ class Search:
 
         Under `sure` it may still abstain. If a part holds the answer back, the search goes on.
         """
-        self._checking.choose(candidate, chance, fields or {}, self.before_verify)
+        if not all(0 <= each <= 1 for each in (chance, *(fields or {}).values())):
+            raise ValueError("a chance must be from 0 to 1")
+        index = self._unused(candidate)
+        if self._held_back(index, candidate) is None:
+            self._choose(index, candidate, chance, fields or {})
 
     def admits(self, candidate: Candidate) -> bool:
         """Whether it has an answer that no constraint or part holds back."""
-        return self._checking.admits(candidate, self.before_verify)
+        return self._held_back(self._index(candidate), candidate) is None
 
     def read(self, text: str) -> str | None:
         """The answer that this text would have. It is None if the text is not valid."""
-        return self._ledger.refuted.key(text)
+        return self._state.refuted.key(text)
 
     def skip(self, candidate: Candidate, reason: str) -> None:
         """Say in the receipt why a candidate was not verified."""
-        self._checking.explain(self._checking.place_of(candidate), reason)
+        self._explain(self._index(candidate), reason)
 
     async def rewards(self, candidates: Sequence[Candidate]) -> list[float | None]:
         """By the task's `reward`, or a log's. It is None where that gave no number."""
-        places = [self._checking.place_of(each) for each in candidates]
-        draws = [self._ledger.draws[place] for place in places]
-        with self._control.guard:
-            if not self._drawing.model.has_rewards:
-                require(self._drawing.task, "reward", "ranking by reward")
-            rewards = await self._drawing.side_checks.rewards(draws)
-        for place, reward in zip(places, rewards, strict=True):
-            self._ledger.note(place, reward=reward)
+        state, indexes = self._state, list(map(self._index, candidates))
+        with state.guard:
+            if not self._drawer.model.has_rewards:
+                require(state.task, "reward", "ranking by reward")
+            rewards = await self._checks().rewards([state.draws[index] for index in indexes])
+        for index, reward in zip(indexes, rewards, strict=True):
+            state.update(index, reward=reward)
         return rewards
 
     async def outputs(self, candidates: Sequence[Candidate]) -> list[str | None]:
@@ -222,81 +286,292 @@ class Search:
         it to order them, and never to pass one over.
         """
         for candidate in candidates:
-            self._checking.place_of(candidate)
-        with self._control.guard:
-            outputs = await self._drawing.side_checks.outputs(candidates)
-        for answer, given in self._drawing.side_checks.run.items():
-            self._ledger.belief.agree(answer or "", given)
+            self._index(candidate)
+        with self._state.guard:
+            outputs = await self._checks().outputs(candidates)
+        for answer, given in self._checks().run.items():
+            self._state.belief.agree(answer or "", given)
         return outputs
 
     def chance(self, candidate: Candidate) -> float:
         """That it is right, given the verdicts so far: by its probability, or else by agreement."""
-        return self._ledger.belief.chance(candidate)
+        return self._state.belief.chance(candidate.answer, candidate.text)
 
     def is_worth_verifying(self, candidate: Candidate) -> bool:
         """Whether a verdict would be news. A steady verifier has only one for each answer."""
         if candidate.answer is None or self.rules_out(candidate):
             return False
-        return self._ledger.belief.is_worth_asking(candidate.answer)
+        return self._state.belief.is_worth_asking(candidate.answer)
 
     def draws_to_reach(self, chance: float) -> float:
         """The fewest further draws after which a vote could have this chance."""
         if self.has_tree:  # one draw's probability may be enough
             return 1
-        return self._checking.standing.draws_to_reach(chance) if chance < 1 else math.inf
+        return self._state.belief.draws_to_reach(chance) if chance < 1 else math.inf
 
     def rules_out(self, candidate: Candidate) -> bool:
         """Whether its answer is in `refuted`, or this very wording is refuted or already kept."""
-        refuted = self._ledger.refuted
-        return candidate.answer in refuted.answers or refuted.has_reply(candidate.text)
+        refuted = self._state.refuted
+        return candidate.answer in refuted.answers or candidate.text in refuted.replies
 
     def exclude(self, text: str) -> None:
         """Count this reply's answer as refuted, at no cost: it is known to be wrong."""
-        refuted = self._ledger.refuted
-        if (answer := refuted.key(text)) is not None:
-            refuted.answers[answer] = None
-            self._ledger.seen.add(answer)
-            self._ledger.belief.refute(answer)
+        if (answer := self.read(text)) is not None:
+            self._state.exclude(answer)
 
     def constrain(self, enforced: Ratchet, promised: Ratchet | None = None) -> None:
         """Verify only what meets `enforced`. Breaking `promised` just lowers the compliance."""
-        self._ledger.refuted.enforced, self._ledger.promised = enforced, promised
+        self._state.belief.read()
+        self._state.refuted.enforced, self._state.promised = enforced, promised
 
     def record(self, made: Commit | tuple[dict[str, float], dict[str, float]]) -> None:
         """Put a commit in the receipt, or a decision: what was seen, and what was chosen."""
-        at = len(self._ledger.events)
-        if isinstance(made, Commit):
-            self._ledger.commits.append((at, made))
-        else:
-            self._ledger.decisions.append(Decision(at, *made))
+        at = len(self._state.events)
+        self._state.notes.append((at, made) if isinstance(made, Commit) else Decision(at, *made))
 
     def stop(self, reason: str) -> NoReturn:
         """End the search now, with this as its stop reason."""
         if reason in (stops.ACCEPTED, stops.VOTED):
             raise ValueError(f"only the search itself can stop as {reason!r}")
-        self._control.stop(str(reason))
+        self._state.stop(str(reason))
+
+    # Rounds.
+
+    def _tree(self) -> Trees:
+        self._trees = self._trees or Trees(self._drawer)
+        return self._trees
+
+    def _checks(self) -> SideChecks:
+        self._side_checks = self._side_checks or SideChecks(self._state.task)
+        return self._side_checks
+
+    def _method(self, avoid_refuted: bool, by_steps: bool = False) -> Method | None:
+        """Return the special way to draw that these options ask for, if any."""
+        if avoid_refuted and by_steps:
+            raise ValueError("a draw goes by steps or around refuted mass, not both")
+        with self._state.guard:
+            if by_steps:
+                require(self._state.task, "step", "drawing by steps")
+                return self._checks().draw
+            if avoid_refuted:
+                self._tree().begin_pruning()
+                return self._tree().draw_pruned
+        return None
 
     async def _begin_round(
         self,
-        most: float = 1.0,
+        draws: int | None = None,
         prompt: str | None = None,
         suffix: str = "",
         temperature: float | None = None,
     ) -> Query:
-        """`most` bounds the chance of what it finds. The hooks may change what is asked."""
-        self._control.require_supply()
-        if self._checking.gate.rations:
-            with self._control.guard:
-                await self._checking.turn(None, most)
-        for hook in self.before_round:
-            with self._control.guard:
+        """Wait for a turn, call the hooks, and return the query. A ranking has no `draws`."""
+        state = self._state
+        self._drawer.require_room()
+        with state.guard:
+            if self._turns:
+                most = 1.0 if draws is None or self.has_tree else state.belief.most_after(draws)
+                await self._turns.wait(state, None, most)
+            for hook in self.before_round:
                 await hook()
         text = (self.prompt if prompt is None else prompt) + suffix
-        return self._drawing.query(text, self.temperature if temperature is None else temperature)
+        query = self._drawer.query(text, self.temperature if temperature is None else temperature)
+        if self._trees and draws is not None:
+            self._trees.settle_walks(with_prompt=False)
+        return query
 
-    async def _round(
-        self, drawer: Drawer, n: int | None, prompt: str | None, suffix: str, heat: float | None
+    # Calls and votes.
+
+    def _index(self, candidate: Candidate, needs_call: bool = False) -> int:
+        """Begin a step that uses a candidate, and return the index of its event."""
+        state = self._state
+        state.step(needs_call)
+        known = state.draws.get(getattr(candidate, "place", -1))
+        if known is None or known.text != candidate.text:
+            raise TypeError("not a candidate of this search; `search.offer(text)` makes one")
+        self._drawer.buffer.pop(candidate.place, None)
+        state.belief.reached = max(state.belief.reached, candidate.place)
+        return candidate.place
+
+    def _unused(self, candidate: Candidate, needs_call: bool = False) -> int:
+        """As `_index`. An event holds one verdict or vote, so a second gets a new event."""
+        index = self._index(candidate, needs_call)
+        return self._state.repeat(index) if self._state.events[index].outcome in _USED else index
+
+    def _held_back(self, index: int, candidate: Candidate) -> Verdict | None:
+        """Return what this candidate gets in place of a call or a vote, if it gets neither."""
+        event, refuted = self._state.events[index], self._state.refuted
+        if event.answer is None:
+            return Verdict("undecided", event.outcome)
+        if event.answer not in refuted.answers and refuted.forbids(event.answer, event.text):
+            self._explain(index, "rejected")
+            return Verdict("undecided", "rejected")
+        for hook in self.before_verify:
+            with self._state.guard:
+                objection = hook(candidate)
+                if isinstance(objection, Verdict):
+                    if objection.outcome == "refuted":
+                        self._explain(index, "screened", objection.feedback)
+                        return objection
+                elif objection:
+                    self._explain(index, objection)
+                    return Verdict("undecided", objection)
+        return None
+
+    def _explain(self, index: int, reason: str, feedback: str = "") -> None:
+        """Record why a candidate got no call."""
+        if reason in _OWN_OUTCOMES:
+            raise ValueError(f"only the search itself can record {reason!r}")
+        if self._state.events[index].outcome not in _OWN_OUTCOMES:
+            self._state.update(index, outcome=str(reason), feedback=feedback)
+
+    def _choose(
+        self, index: int, candidate: Candidate, chance: float, fields: Mapping[str, float]
     ) -> None:
-        most = 1.0 if self.has_tree else self._ledger.belief.most_by_agreement(n or self.branches)
-        query = await self._begin_round(most, prompt, suffix, heat)
-        await self._drawing.round(drawer, query, n or self.branches)
+        state = self._state
+        state.vote(index, candidate, 1.0)
+        state.update(index, chance=steady(chance))
+        state.fields = {name: steady(each) for name, each in fields.items()}
+        state.take_lead(index, chance)
+        state.reason = stops.CHOSEN
+
+    async def _call(self, index: int, chance: float, turn: int | None) -> Verdict:
+        """Make a call. It counts even if the search ends first, unless nobody was asked."""
+        state, before = self._state, self._state.events[index]
+        state.calls, state.idle = state.calls + 1, 0
+        state.update(
+            index, outcome="undecided", feedback=UNFINISHED_CHECK, chance=chance, turn=turn
+        )
+        try:
+            return await self._verdict(state.draws[index], before.answer or "")
+        except (Waiting, Spent) as cause:
+            state.calls -= 1
+            state.update(index, outcome=before.outcome, feedback="", turn=None)
+            if isinstance(cause, Waiting):
+                state.update(index, outcome="waiting")
+                self._put_off(cause, chance)
+            raise
+
+    async def _verdict(self, draw: Draw, answer: str) -> Verdict:
+        state, task, errors = self._state, self._state.task, self._state.belief.errors
+        if draw.label and draw.label.correct is not None:
+            verdict = ACCEPTED if draw.label.correct else REFUTED
+        elif task.verify is None:
+            verdict = task.verdict(draw.text)
+        else:
+            heard = self._heard.get(draw.text, [])
+            if heard and errors and errors.steady == 1:
+                return heard[0]
+            repeats = state.refuted.times(answer, draw.text) % state.budget.confirm
+            verifier = opinion(task.verify, len(heard) if errors else repeats)
+            state.account.allow(state.tokens_left)
+            verdict = await check_async(verifier, draw.text, task)
+        if errors and verdict.decision is not None:
+            self._heard.setdefault(draw.text, []).append(verdict)
+        return verdict
+
+
+async def run_search(
+    model: Model,
+    task: Task,
+    policy: PolicyFunction,
+    name: str,
+    budget: Budget,
+    seed: int,
+    *,
+    parts: Iterable[Part] = (),
+    prompt: str | None = None,
+    arm: str = "",
+    turns: Turns | None = None,
+    put_off: PutOff = ask_now,
+) -> Receipt:
+    """Run a policy until its search is over, and return the receipt.
+
+    With an `arm`, it is one search of a run, which an error about one request must not end.
+    """
+    state, error = State(task, budget, in_run=bool(arm)), None
+    search = Search(Drawer(state, model, seed, prompt or task.prompt), turns, put_off)
+    for part in parts:
+        part(search)
+    try:
+        with state.account:
+            async with state.time_limit():
+                try:
+                    if inspect.isawaitable(running := policy(search)):
+                        await running
+                    else:
+                        wrong = f"the policy {name} must be defined with `async def`"
+                        state.guard.error = InputError(wrong)
+                except* Ended:
+                    pass
+                except* (Exception, SystemExit) as group:
+                    # `a, b = await search.draws(2)` raises at the end of the budget, blamelessly.
+                    if not state.cut_short:
+                        error = f"{type(group.exceptions[0]).__name__}: {group.exceptions[0]}"
+    except TimeoutError:
+        state.reason = state.reason or stops.OUT_OF_TIME
+    return _receipt(search, name, arm, error)
+
+
+def _stop_reason(search: Search, in_run: bool, error: str | None) -> str:
+    """A failure of the model, the key or a part ends this search alone, or else is raised."""
+    state, fault = search._state, search._state.guard.error
+    is_refused = isinstance(fault, PromptRefused)
+    if isinstance(fault, Spent):
+        reason = str(fault)
+    elif isinstance(fault, Waiting):
+        reason = stops.WAITING
+    elif in_run and (is_refused or ABOUT_ONE_CALL in getattr(fault, "__notes__", ())):
+        cause = str(fault) if is_refused else f"the model's function raised {fault!r:.300}"
+        state.events.append(Event("error", None, cause, drawn=False))
+        reason = stops.MODEL_ERROR
+    elif fault:
+        raise fault
+    elif error:
+        reason = stops.POLICY_ERROR
+    elif state.is_out_of_calls:
+        reason = stops.OUT_OF_CALLS
+    else:
+        reason = search._drawer.obstacle() or stops.RETURNED
+    return state.reason or reason
+
+
+def _receipt(search: Search, policy: str, arm: str, error: str | None) -> Receipt:
+    state, drawer, trees, checks = search._state, search._drawer, search._trees, search._side_checks
+    task, account, budget, fields = state.task, state.account, state.budget, state.fields or {}
+    reason = _stop_reason(search, bool(arm), error)
+    if trees:
+        trees.settle_walks(with_prompt=not state.generations)
+    winner, reason = state.conclude(reason, bool(error), stops.MODEL_ERROR in (reason, drawer.dry))
+    answer = winner and winner.answer
+    if winner and task.refutes_replies and task.answer is not None:
+        answer = task.reader(winner.text) or answer  # so that it is read as the gold answer is
+    return Receipt(
+        task.id,
+        policy,
+        search.seed,
+        search.events,
+        reason,
+        answer=answer,
+        reply=winner and winner.text,
+        ruled_out=trees.ruled_out() if trees and not winner else None,
+        commits=tuple([note for note in state.notes if not isinstance(note, Decision)]),
+        decisions=search.decisions,
+        arm=arm or policy,
+        error=error,
+        explored=trees.explored if trees else 0,
+        reward_calls=len(checks.rewarded) if checks else 0,
+        step_checks=len(checks.checked) if checks else 0,
+        program_runs=len(checks.run) if checks else 0,
+        judge_tokens=account.judged.tokens,
+        judge_cost=account.judged.cost,
+        unused_tokens=account.unused.tokens,
+        unused_cost=account.unused.cost,
+        prompt=None if drawer.first_prompt == task.prompt else drawer.first_prompt,
+        leads=state.leads,
+        judged=task.traits.only_judges,
+        calibrated_chance=budget.certificate.right if budget.certificate and winner else None,
+        fields=fields,
+        doubtful=tuple([name for name in fields if fields[name] < (budget.needed or 0)]),
+        form=task.form,
+    )

@@ -29,14 +29,13 @@ STALLED = "policy stalled"
 
 TOTAL_SPENT = (totals.RUN_OUT_OF_TOKENS, totals.RUN_OUT_OF_TIME, totals.RUN_OUT_OF_MONEY)
 UNFINISHED = (*TOTAL_SPENT, WAITING, UNSURE_AND_WAITING)
-"""Those after which the same run can go on."""
-IN_VAIN = (NO_ANSWERS, ONE_REPLY, ONLY_REFUTED)
-OUT_OF_DRAWS = (OUT_OF_GENERATIONS, *IN_VAIN)
+"""The reasons after which the same run can go on."""
+OUT_OF_DRAWS = (OUT_OF_GENERATIONS, NO_ANSWERS, ONE_REPLY, ONLY_REFUTED)
 _LIMITS = (OUT_OF_CALLS, RUN_OUT_OF_CALLS, OUT_OF_POSITIONS, OUT_OF_TIME, OUT_OF_TOKENS)
 SPENT = (*OUT_OF_DRAWS, *_LIMITS, COMPLETE)
-"""Those that mean that its budget was used up, or would have been."""
+"""The reasons that mean that the budget was used up, or would have been."""
 
 BLANK_DRAWS, REPEATED_DRAWS = 6, 20
-"""So many replies in a row with no answer, or that are repeats, show that drawing is in vain."""
+"""So many replies in a row with no answer, or that are repeats, show that a search has stalled."""
 FREE_BLANK_DRAWS = 20
 """A model on this machine is given longer, and is given up only if its first draws are so."""

@@ -13,6 +13,7 @@ from ratchet.tasks.form import FORM_TOKENS, Form, as_json
 from ratchet.tasks.keys import UNNAMED, Verbatim, bound, in_form
 from ratchet.tasks.messages import Message, copies, last_asked, messages_of, transcript
 from ratchet.tasks.schemas import kinds_of, loaded, schema_of, tools_of
+from ratchet.verifiers.fallible import Traits, traits_of
 from ratchet.verifiers.verdict import ACCEPTED, REFUTED, Verdict, Verifier, check
 
 
@@ -157,6 +158,11 @@ class Task:
         """The whole conversation as one text, or the prompt if there is no more."""
         return transcript(self.turns)
 
+    @cached_property
+    def traits(self) -> Traits:
+        """What searches need to know of its verifier."""
+        return traits_of(self.verify)
+
     @property
     def refutes_replies(self) -> bool:
         """Whether its verifier may tell apart replies that its key merges, as no user named it."""
@@ -263,9 +269,9 @@ def require(task: Task, function: str, what: str) -> None:
         wanted = "a schema, tools or the key json"
         raise InputError(f"{what} needs {wanted}, and task {task.id!r:.60} has none")
     if getattr(task, function) is None:
-        cure = f"give it Task({function}=…), or --{function} file.py:function"
+        hint = f"give it Task({function}=…), or --{function} file.py:function"
         raise InputError(
-            f"{what} needs a {function} function, and task {task.id!r:.60} has none; {cure}"
+            f"{what} needs a {function} function, and task {task.id!r:.60} has none; {hint}"
         )
 
 

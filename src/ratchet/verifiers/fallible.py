@@ -3,14 +3,16 @@
 import math
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ratchet.errors import InputError
 from ratchet.verifiers.costly import Costly
 from ratchet.verifiers.judge import Judge
 from ratchet.verifiers.review import Review
 from ratchet.verifiers.unit_tests import UnitTests
-from ratchet.verifiers.verdict import Delegating, Verdict, Wrapper, check_async, found_in
+from ratchet.verifiers.verdict import Delegating, Verdict, Wrapper, check_async, wrapped_by
+
+T = TypeVar("T")
 
 JUDGES_STEADY = 0.5
 """A model tends to repeat its mistakes, so a second opinion is not taken for a whole one."""
@@ -94,26 +96,45 @@ class Fallible(Delegating, Wrapper):
         return getattr(self.verify, "workers", 1)
 
 
-def errors_of(verifier: object) -> Errors | None:
-    """Through any wrappers. None for a verifier that is taken never to err."""
-    fallible = found_in(verifier, Fallible)
-    if fallible is None or not (fallible.false_refute or fallible.false_accept):
-        return None
-    return Errors(fallible.false_refute, fallible.false_accept, _steadiness(verifier, fallible))
+class Traits(NamedTuple):
+    """What a search and a run need to know of a verifier, through any wrappers."""
 
-
-def _steadiness(verifier: object, fallible: Fallible) -> float:
-    judge = found_in(verifier, Judge)
-    if found_in(verifier, Review) or (found_in(verifier, Costly) and not judge):
-        return 1.0  # asking again would only read the same verdict
-    if fallible.steady is not None:
-        return float(fallible.steady)
-    if found_in(verifier, UnitTests):
-        return 1.0
-    return JUDGES_STEADY if judge and hasattr(judge.ask, "reply_draw") else 0.0
-
-
-def only_judges(verifier: object) -> bool:
+    errors: Errors | None = None
+    """None for a verifier that is taken never to err."""
+    only_judges: bool = False
     """Whether an answer that it accepts is judged, and not verified."""
-    stands_for_one = getattr(verifier, "only_judges", False)
-    return bool(stands_for_one or found_in(verifier, Judge) or errors_of(verifier))
+    is_priced: bool = False
+    """Whether it, a verifier that it wraps or a model that it asks has a price."""
+    judge: Judge | None = None
+    review: Review | None = None
+    costly: Costly | None = None
+
+
+_PLAIN = Traits()
+
+
+def traits_of(verifier: object) -> Traits:
+    if verifier is None:
+        return _PLAIN
+    layers = [verifier]
+    while (inner := wrapped_by(layers[-1])) is not None:
+        layers.append(inner)
+
+    def first(kind: type[T]) -> T | None:
+        return next((layer for layer in layers if isinstance(layer, kind)), None)
+
+    fallible, judge, review, costly = first(Fallible), first(Judge), first(Review), first(Costly)
+    errors = None
+    if fallible and (fallible.false_refute or fallible.false_accept):
+        if review or (costly and not judge):
+            steady = 1.0  # asking again would only read the same verdict
+        elif fallible.steady is not None:
+            steady = float(fallible.steady)
+        elif first(UnitTests):
+            steady = 1.0
+        else:
+            steady = JUDGES_STEADY if judge and hasattr(judge.ask, "reply_draw") else 0.0
+        errors = Errors(fallible.false_refute, fallible.false_accept, steady)
+    only_judges = bool(getattr(verifier, "only_judges", False) or judge or errors)
+    is_priced = any(getattr(layer, name, None) for layer in layers for name in ("price", "prices"))
+    return Traits(errors, only_judges, is_priced, judge, review, costly)

@@ -7,14 +7,12 @@ import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, is_dataclass, replace
 from functools import cache, lru_cache, partial
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 from ratchet.errors import RunError, warn_once
 from ratchet.runtime.clock import blocking, current_clock
 from ratchet.runtime.jobs import run, shares_loop
 from ratchet.runtime.threads import Workers
-
-T = TypeVar("T")
 
 CORES = os.cpu_count() or 1
 TRACEBACK_FRAMES = 4
@@ -140,13 +138,6 @@ def wrapped_by(verifier: object) -> object:
     """The verifier, function or model inside one of ratchet's own verifiers, if there is one."""
     inner = (getattr(verifier, name, None) for name in ("verify", "function", "ask"))
     return next(filter(callable, inner), None) if is_dataclass(verifier) else None
-
-
-def found_in(verifier: object, kind: type[T]) -> T | None:
-    """The first of this kind, through any wrappers."""
-    while verifier is not None and not isinstance(verifier, kind):
-        verifier = wrapped_by(verifier)
-    return verifier
 
 
 def outputs_for(verifier: object, prompt: str) -> Callable[..., Any] | None:

@@ -1,27 +1,34 @@
-"""The arms of an experiment: as a user names them, and made ready to run."""
+"""An `Arm` is one way to search, as a user states it. A `Plan` is an arm that is ready to run."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any
 
 from ratchet.draws.model import Model
 from ratchet.errors import InputError
-from ratchet.experiment.line import ORDERS
-from ratchet.experiment.setup import describe_model
 from ratchet.logs.log import Log
 from ratchet.models.function import Generate
-from ratchet.policies.choosing import BUILT_IN, Named, choose, policy_of
+from ratchet.policies.choosing import BUILT_IN, Named, choose, policy_of, require_fit
 from ratchet.policies.conditions import conditions_of
 from ratchet.policies.policy import Policy
+from ratchet.runtime.clock import blocking
+from ratchet.runtime.jobs import Job
 from ratchet.search.certificate import Conditions
 from ratchet.search.limits import Budget, Limits
-from ratchet.search.loop import Part, resuming, run_search, screening
 from ratchet.search.receipt import Receipt
+from ratchet.search.search import Part, PutOff, Search, Turns, ask_now, run_search
+from ratchet.search.state import Candidate
 from ratchet.tasks.task import Task
-from ratchet.verifiers.costly import OPEN, Gate
-from ratchet.verifiers.verdict import Verifier
+from ratchet.verifiers.verdict import Verdict, Verifier, check
 
-# An arm of an experiment, and the ways to name several.
+QUEUES = {
+    "chance": "Calls go to the likeliest reply of any task, or in turns while that does better.",
+    "turns": "Tasks take turns.",
+}
+SAMPLING = ("temperature", "top_p", "top_k", "min_p", "max_tokens", "stop")
+STEERING = ("prompt", "verify", "screen")
+TOTAL_CALLS = "total calls"
 
 
 @dataclass(frozen=True)
@@ -53,8 +60,8 @@ class Arm(Limits):
     queue: str = "chance"
 
     def __post_init__(self) -> None:
-        if self.queue not in ORDERS:
-            raise InputError(f"an arm's queue is {' or '.join(ORDERS)}, not {self.queue!r}")
+        if self.queue not in QUEUES:
+            raise InputError(f"an arm's queue is {' or '.join(QUEUES)}, not {self.queue!r}")
         if isinstance(self.prompt, str) and "{prompt}" not in self.prompt:
             raise InputError(
                 "an arm's prompt needs {prompt} where the task's own goes, or else it must be a "
@@ -69,14 +76,14 @@ Arms = Mapping[str, Named | Arm] | Iterable[Named | Arm] | Named | Arm
 
 
 def split(names: str | Iterable[str]) -> list[str]:
-    """A list of names, from one that may be typed with commas, spaces and capitals."""
+    """Return a list of names, from one that may be typed with commas, spaces and capitals."""
     listed = names.split(",") if isinstance(names, str) else names
     tidy = (name.strip() if ":" in name else name.strip().lower() for name in listed)
     return list(dict.fromkeys(filter(None, tidy)))
 
 
 def named_arms(arms: Arms) -> dict[str, Arm]:
-    """In a list, an arm is named as it was typed, or after its function."""
+    """Return arms by name. In a list, an arm is named as it was typed, or after its function."""
     if isinstance(arms, Mapping):
         found = {str(name): _arm(arm) for name, arm in arms.items()}
     else:
@@ -108,7 +115,7 @@ def _arm(given: Named | Arm) -> Arm:
         return Arm(given)
     name, _, setting = given.rpartition("@")
     arm = _arm(name)
-    if setting in ORDERS:
+    if setting in QUEUES:
         return replace(arm, queue=setting)
     try:
         return replace(arm, temperature=float(setting))
@@ -117,39 +124,66 @@ def _arm(given: Named | Arm) -> Arm:
         raise InputError(f"arm {given!r}: {wanted}") from None
 
 
-# An arm made ready to run: its policy, budget and model, and the searches that it starts.
-
-SAMPLING = ("temperature", "top_p", "top_k", "min_p", "max_tokens", "stop")
-OWN = ("prompt", "verify", "screen")
-TOTAL_CALLS = "total calls"
-
-
 @dataclass(frozen=True)
 class Plan:
     """An arm with all that it left unset filled in. Its model travels apart, to be loaded once."""
 
     name: str
+    """It is empty for a search outside a run."""
     arm: Arm
     policy: Policy
     budget: Budget
     has_model: bool
     total_calls: int | None = None
-    """For each seed, over all tasks. A policy that never verifies has none."""
+    """The calls that each seed shares over all tasks. A policy that never verifies has none."""
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        arm: Arm,
+        model: Model,
+        limits: Mapping[str, Any],
+        verify: Verifier | None,
+        total_calls: int | None = None,
+    ) -> "Plan":
+        """Fill in an arm from the run's `limits`, and from the tasks' verifier."""
+        given = {**limits, **arm.limits()}
+        policy, budget = choose(model, arm.policy, given, arm.verify or verify, total_calls)
+        portable, shared = replace(arm, model=None, policy=None), policy.verifies and total_calls
+        return cls(name, portable, policy, budget, arm.model is not None, shared or None)
+
+    def settings(self, *names: str) -> dict[str, Any]:
+        """Return those of these settings that the arm has."""
+        return {name: value for name in names if (value := getattr(self.arm, name)) is not None}
 
     def task_for(self, task: Task) -> Task:
-        """As its searches have it."""
+        """Return the task as this arm's searches see it."""
         checked = replace(task, verify=self.arm.verify) if self.arm.verify else task
         return checked if self.policy.verifies else checked.for_votes
 
-    async def search(self, model: Model, task: Task, seed: int, gate: Gate = OPEN) -> Receipt:
+    def check(self, task: Task) -> None:
+        """Refuse a task that this arm cannot search, before anything is drawn."""
+        self.policy.check(task)
+        require_fit(self.policy, self.budget, self.task_for(task).traits)
+
+    def search(
+        self,
+        model: Model,
+        task: Task,
+        seed: int,
+        turns: Turns | None = None,
+        put_off: PutOff = ask_now,
+        is_fresh: bool = False,
+    ) -> Job[Receipt]:
+        """Search one task. `is_fresh` says that the seed is new, so that no old draw recurs."""
         arm, checked = self.arm, self.task_for(task)
-        prompt = None if arm.prompt is None else self._prompt(arm.prompt, task)
-        if self.budget.certificate:
-            await model.tie_store()  # only now does a server say which weights it has
-            self.require_certified(model, task)
-        parts = [*screening(task, arm.screen), *arm.parts]
-        parts += resuming(checked, model) if self.policy.verifies else []
-        return await run_search(
+        parts = [partial(_add_screen, arm.screen, task), *arm.parts] if arm.screen else arm.parts
+        # A person's verdicts would be lost on replies that the model will not give again.
+        if (review := checked.traits.review) and self.policy.verifies:
+            replies = review.replies_to(checked) if model.forgets or is_fresh else []
+            parts = [*parts, *(partial(Search.offer, text=reply) for reply in replies)]
+        return run_search(
             model,
             checked,
             self.policy.function,
@@ -157,22 +191,29 @@ class Plan:
             self.budget,
             seed,
             parts=parts,
-            prompt=prompt,
+            prompt=self._prompt(task),
             arm=self.name,
-            gate=gate,
+            turns=turns,
+            put_off=put_off,
         )
 
-    def require_certified(self, model: Model, task: Task) -> None:
+    async def certify(self, model: Model, tasks: Sequence[Task]) -> None:
+        """Refuse tasks or a model for which the arm's calibration, if it has one, does not hold."""
         if self.budget.certificate:
-            self.budget.certificate.require(self.conditions(model, [task]))
+            await model.tie_store()  # only now does a server say which weights it has
+            for task in tasks:
+                self.budget.certificate.require(self.conditions(model, [task]))
 
     def conditions(self, model: Model, tasks: Sequence[Task]) -> Conditions:
+        """Return all that decides this arm's answers, to which a calibration is tied."""
         own = self.arm.screen, self.arm.parts, self.arm.prompt
         found = conditions_of(model, [*map(self.task_for, tasks)], self.policy, self.budget, *own)
         shared = {TOTAL_CALLS: self.total_calls} if self.total_calls else {}
         return {**found, "limits": {**found["limits"], **shared}}
 
-    def _prompt(self, given: str | Callable[[Task], str], task: Task) -> str:
+    def _prompt(self, task: Task) -> str | None:
+        if (given := self.arm.prompt) is None:
+            return None
         text = given.replace("{prompt}", task.prompt) if isinstance(given, str) else given(task)
         if not isinstance(text, str) or not text.strip():
             raise InputError(f"arm {self.name}: its prompt for task {task.id} is {text!r}")
@@ -185,58 +226,55 @@ class Plan:
     @property
     def steered(self) -> bool:
         """Whether it has a prompt, a verifier or a part of its own."""
-        return bool(self.arm.parts) or any(getattr(self.arm, name) is not None for name in OWN)
+        return bool(self.arm.parts or self.settings(*STEERING))
 
     @property
     def plain(self) -> bool:
         """Whether it is a policy and budgets alone, on the run's model as it is."""
-        resampled = any(getattr(self.arm, name) is not None for name in SAMPLING)
-        return not (self.steered or resampled or self.has_model)
+        return not (self.steered or self.settings(*SAMPLING) or self.has_model)
 
     def describe(self, model: Model, task: Task) -> dict[str, Any]:
+        """Return the arm's settings, as a run's configuration records them."""
         arm, policy = self.arm, self.policy
-        said: dict[str, Any] = {"policy": policy.name}
+        described: dict[str, Any] = {"policy": policy.name}
         if policy not in BUILT_IN.values() and policy.about:
-            said["about"] = policy.about
-        said |= self.budget.limits()
+            described["about"] = policy.about
+        described |= self.budget.limits()
         if self.budget.certificate:
-            said["certified threshold"] = self.budget.needed
+            described["certified threshold"] = self.budget.needed
         if self.total_calls:
-            said[TOTAL_CALLS] = self.total_calls
+            described[TOTAL_CALLS] = self.total_calls
         if self.total_calls or arm.queue != Arm.queue:
-            said["queue"] = arm.queue
+            described["queue"] = arm.queue
         if self.has_model:
-            said["model"] = describe_model(model, task)
-        for name in (*SAMPLING, *OWN):
-            if (value := getattr(arm, name)) is not None:
-                said[name] = _said(value)
+            described["model"] = describe_model(model, task)
+        described |= {name: _shown(x) for name, x in self.settings(*SAMPLING, *STEERING).items()}
         if arm.parts:
-            said["parts"] = [_said(part) for part in arm.parts]
-        return said
+            described["parts"] = list(map(_shown, arm.parts))
+        return described
 
 
-def _said(value: Any) -> Any:
+def describe_model(model: Model, task: Task) -> dict[str, Any]:
+    """Return a model's settings, with the limits that it takes from the task."""
+    query, described = model.query(task), model.describe()
+    if "max_tokens" in described:
+        described |= {"max_tokens": query.sampling.max_tokens, "stop": query.sampling.stop}
+    if query.limit_by == "default":
+        described["token limit"] = "raised whenever it cuts a reply off"
+    return described
+
+
+def _shown(value: Any) -> Any:
     if isinstance(value, str | int | float | list | tuple):
         return value
     return getattr(value, "__name__", type(value).__name__)
 
 
-def plan(
-    name: str,
-    arm: Arm,
-    model: Model,
-    limits: Mapping[str, Any],
-    total_calls: int | None = None,
-    verify: Verifier | None = None,
-) -> tuple[Plan, Model]:
-    """`model` is the arm's own, if it has one. `limits` are the run's, and `verify` the tasks'."""
-    given = {**limits, **arm.limits()}
-    policy, budget = choose(model, arm.policy, given, arm.verify or verify, total_calls)
-    total_calls = total_calls if policy.verifies else None
-    settings = {key: value for key in SAMPLING if (value := getattr(arm, key)) is not None}
-    if settings and not model.is_told_settings:
-        cure = "give the arm a model of its own that has it"
-        raise InputError(f"arm {name}: a function is never told of {' or '.join(settings)}; {cure}")
-    portable = replace(arm, model=None, policy=None)
-    made = Plan(name, portable, policy, budget, arm.model is not None, total_calls)
-    return made, model.using(**settings) if settings else model
+def _add_screen(screen: Verifier, task: Task, search: Search) -> None:
+    """Drop what a cheap partial verifier refutes, at no cost in calls."""
+
+    def screened(candidate: Candidate) -> Verdict:
+        with blocking():
+            return check(screen, candidate.text, task)
+
+    search.before_verify.append(screened)

@@ -1,18 +1,30 @@
-"""Warnings of searches that failed for some other cause than wrong answers, with the cures."""
+"""What receipts show of a search's health: warnings with their hints, and telemetry."""
 
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 from ratchet import answers
 from ratchet.answers.key import WITHHELD, Key
 from ratchet.answers.reasoning import split_reasoning
 from ratchet.errors import printable
 from ratchet.search.receipt import NEVER_ENDED, Event, Receipt
-from ratchet.search.stops import MODEL_ERROR, NO_ANSWERS, ONE_REPLY, ONLY_REFUTED, TOTAL_SPENT
+from ratchet.search.stops import (
+    MODEL_ERROR,
+    NO_ANSWERS,
+    ONE_REPLY,
+    ONLY_REFUTED,
+    SPENT,
+    TOTAL_SPENT,
+)
+from ratchet.tasks.task import Task
 
-MIXED_CURE = (
+if TYPE_CHECKING:
+    import pandas as pd
+
+MIXED_HINT = (
     "the key may merge too much; "
     "if the verifier judges the working, give --refutes reply or Verdict(about='reply'); "
     "if it errs at random, give --confirm 2"
@@ -28,23 +40,23 @@ def warn_of_errors(receipts: Iterable[Receipt]) -> None:
         if receipt.error:
             failed.setdefault(receipt.arm, []).append(receipt)
     for arm, (first, *others) in failed.items():
-        said = "the policy of %s raised in %d of its searches; first on task %.60r: %s"
+        message = "the policy of %s raised in %d of its searches; first on task %.60r: %s"
         error = printable(first.error)
-        logging.getLogger("ratchet").warning(said, arm, 1 + len(others), first.task, error)
+        logging.getLogger("ratchet").warning(message, arm, 1 + len(others), first.task, error)
 
 
 def warn_of_failures(receipts: Sequence[Receipt]) -> None:
-    """Of policies that raised, and of any other `trouble`."""
+    """Warn of policies that raised, and of whatever the `diagnosis` finds."""
     warn_of_errors(receipts)
-    if said := trouble(receipts):
-        logging.getLogger("ratchet").warning("%s", said)
+    if message := diagnosis(receipts):
+        logging.getLogger("ratchet").warning("%s", message)
 
 
-def trouble(receipts: Sequence[Receipt]) -> str | None:
-    """A warning of searches that failed for a cause other than wrong answers."""
-    said = []
+def diagnosis(receipts: Sequence[Receipt]) -> str | None:
+    """Return a warning of searches that failed for a cause other than wrong answers."""
+    found = []
     if unfinished := [r for r in receipts if r.stop_reason in TOTAL_SPENT]:
-        said.append(
+        found.append(
             f"{len(unfinished)} of {len(receipts)} searches are unfinished "
             f"({unfinished[0].stop_reason}) and count as unsolved; "
             "with a store, a larger total goes on from here"
@@ -54,26 +66,26 @@ def trouble(receipts: Sequence[Receipt]) -> str | None:
         named = ", ".join(f"{task!r:.60}" for task in tasks[:5])
         more = f" and {len(tasks) - 5} more" if len(tasks) > 5 else ""
         cause = error_in(failed[0])
-        said.append(
+        found.append(
             f"an error left unsolved the task{'s' * (len(tasks) > 1)} {named}{more}: {cause}"
         )
     if blank := [r for r in receipts if is_blank(r)]:
         why = why_blank(event for receipt in blank for event in receipt.events)
-        said.append(f"{len(blank)} of {len(receipts)} searches got no answer: {why}")
+        found.append(f"{len(blank)} of {len(receipts)} searches got no answer: {why}")
     elif cut := sum(_cut_while_thinking(event) for r in receipts for event in r.events):
-        said.append(f"thinking used up the token limit in {cut} of the replies; {MORE_ROOM}")
+        found.append(f"thinking used up the token limit in {cut} of the replies; {MORE_ROOM}")
     if stuck := sum(r.stop_reason == ONE_REPLY and not r.accepted for r in receipts):
-        said.append(
+        found.append(
             f"{stuck} of {len(receipts)} searches ended because the model gave one reply and no "
             "other; raise the temperature, or change the prompt"
         )
     if stuck := sum(r.stop_reason == ONLY_REFUTED for r in receipts):
-        said.append(
+        found.append(
             f"{stuck} of {len(receipts)} searches ended because the model kept to refuted answers; "
             "raise the temperature, change the prompt, or pay for more redraws with patience "
             "(--patience)"
         )
-    return "; ".join(said) or None
+    return "; ".join(found) or None
 
 
 def error_in(receipt: Receipt) -> str:
@@ -82,21 +94,21 @@ def error_in(receipt: Receipt) -> str:
 
 
 def is_blank(receipt: Receipt) -> bool:
-    """Whether it was given up for replies with no answer, or never had one."""
+    """Return whether a search was given up for replies with no answer, or never had one."""
     if receipt.stop_reason == NO_ANSWERS:
         return not receipt.accepted
     return bool(receipt.events) and all(event.outcome in BLANK for event in receipt.events)
 
 
 def why_blank(events: Iterable[Event]) -> str:
-    """The commonest cause, and its cure."""
+    """Return the commonest cause of replies with no answer, and what to do about it."""
     blank = [event for event in events if event.outcome in BLANK]
     if not blank:
         return "their policy found none"
     ((outcome, count),) = Counter(event.outcome for event in blank).most_common(1)
     if endless := sum(event.feedback == NEVER_ENDED for event in blank):
-        cure = "give stop strings (--stop), or your own max_tokens (--max-tokens)"
-        return f"{endless} replies did not end, though the token limit was raised for them; {cure}"
+        hint = "give stop strings (--stop), or your own max_tokens (--max-tokens)"
+        return f"{endless} replies did not end, though the token limit was raised for them; {hint}"
     if cut := sum(map(_cut_while_thinking, blank)):
         return f"thinking used up the token limit in {cut} of the replies; {MORE_ROOM}"
     if outcome == "truncated":
@@ -104,11 +116,11 @@ def why_blank(events: Iterable[Event]) -> str:
     example = next(event.text for event in blank if event.outcome == outcome)[-80:]
     if outcome == "unanswered" and (faults := Counter(e.feedback for e in blank if e.feedback)):
         ((fault, _),) = faults.most_common(1)
-        cure = "describe the fields in the schema, or let the policy refine repair them"
-        return f"{faults.total()} replies were not valid, most often as {fault!r:.200}; {cure}"
+        hint = "describe the fields in the schema, or let the policy refine repair them"
+        return f"{faults.total()} replies were not valid, most often as {fault!r:.200}; {hint}"
     if outcome == "unanswered":
-        cure = "ask for the answer's format, or name another key (--key)"
-        return f"the key found none in {count} replies, such as {example!r}; {cure}"
+        hint = "ask for the answer's format, or name another key (--key)"
+        return f"the key found none in {count} replies, such as {example!r}; {hint}"
     return f"the server withheld {count} replies ({outcome}); change the prompt"
 
 
@@ -120,7 +132,7 @@ def _cut_while_thinking(event: Event) -> bool:
 
 
 def mixed_verdicts(receipts: Iterable[Receipt]) -> str | None:
-    """A warning, if some answer to a task was both accepted and refuted."""
+    """Return a warning, if some answer to a task was both accepted and refuted."""
     given: dict[str, set[tuple[str, str | None]]] = {"accepted": set(), "refuted": set()}
     for receipt in receipts:
         for event in receipt.events:
@@ -131,7 +143,7 @@ def mixed_verdicts(receipts: Iterable[Receipt]) -> str | None:
     task, answer = min(both)
     return (
         f"on task {task!r:.60}, the answer {answer!r:.60} was both accepted and refuted "
-        f"({len(both)} such in all); {MIXED_CURE}"
+        f"({len(both)} such in all); {MIXED_HINT}"
     )
 
 
@@ -152,7 +164,7 @@ class Saving(NamedTuple):
     calls: int
 
     @property
-    def cure(self) -> str:
+    def hint(self) -> str:
         flag = self.key.replace("_", "-")
         return f"if the verifier heeds only what the key {flag} reads, name it with --key or key="
 
@@ -162,7 +174,7 @@ class Saving(NamedTuple):
 
 
 def best_saving(receipts: Iterable[Receipt], suited: str) -> Saving | None:
-    """`suited` names the key that grades."""
+    """Return the key that would have saved the most calls. `suited` names the one that grades."""
     by_task: dict[str, list[Calls]] = defaultdict(list)
     for receipt in receipts:
         checks = (e for e in receipt.events if e.outcome in ("accepted", "refuted"))
@@ -194,3 +206,61 @@ def _saved(searches: Sequence[Calls], key: Key) -> int | None:
         wordings = {call: verdicts[call] for call in search if verdicts[call] is not None}
         saved += len(wordings) - len(set(wordings.values()))
     return saved
+
+
+# Health counters, which go to the `ratchet.telemetry` logger.
+
+RED_DUPLICATES = 4
+
+logger = logging.getLogger("ratchet.telemetry")
+logger.addHandler(logging.NullHandler())
+
+
+@dataclass(frozen=True)
+class Telemetry:
+    searches: int
+    duplicate_passes: int
+    duplicate_rate: float
+    red: int
+    """Searches with four or more duplicate passes."""
+    compliance: float
+    gold_exclusions: int | None
+    """Searches that refuted or committed away the gold answer. None where no gold is known."""
+    exhausted_budgets: int
+
+    @property
+    def frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame([asdict(self)])
+
+    def _repr_html_(self) -> str:
+        colour = ' style="color:#b3261e"' if self.red or self.gold_exclusions else ""
+        return f"<div{colour}>{self.frame.to_html(index=False)}</div>"
+
+
+def telemetry(receipts: Receipt | Iterable[Receipt], tasks: Iterable[Task] = ()) -> Telemetry:
+    """Sum up receipts, and log the result: a warning if anything is red, and otherwise as info."""
+    listed = [receipts] if isinstance(receipts, Receipt) else list(receipts)
+    golds = {task.id: task for task in tasks if task.answer is not None}
+    draws = sum(r.generations for r in listed) or 1
+    duplicates = sum(r.duplicates for r in listed)
+    found = Telemetry(
+        len(listed),
+        duplicates,
+        duplicates / draws,
+        sum(r.duplicates >= RED_DUPLICATES for r in listed),
+        1 - sum(event.excluded for r in listed for event in r.events) / draws,
+        sum(_bans_gold(r, golds[r.task]) for r in listed if r.task in golds) if golds else None,
+        sum(r.stop_reason in SPENT for r in listed),
+    )
+    level = logging.WARNING if found.red or found.gold_exclusions else logging.INFO
+    logger.log(level, "%s", found, extra={"telemetry": asdict(found)})
+    return found
+
+
+def _bans_gold(receipt: Receipt, task: Task) -> bool:
+    committed = [c.constraint for _, c in receipt.commits if c]
+    refuted = {e.answer for e in receipt.events if e.outcome == "refuted" and e.about == "answer"}
+    banned = any(not c.about_reply and not c.holds(str(task.gold)) for c in committed)
+    return banned or task.gold in refuted

@@ -5,14 +5,10 @@ from typing import Any
 
 from ratchet.answers.key import name_of
 from ratchet.draws.model import Model
+from ratchet.plan import QUEUES, describe_model
 from ratchet.policies.choosing import BUILT_IN
 from ratchet.tasks.schemas import parameters_in
 from ratchet.tasks.task import Task
-
-QUEUES = {
-    "chance": "Calls go to the likeliest reply of any task, or in turns while that does better.",
-    "turns": "Tasks take turns.",
-}
 
 
 def describe(model: Model, tasks: Sequence[Task], **settings: Any) -> dict[str, Any]:
@@ -31,16 +27,6 @@ def describe(model: Model, tasks: Sequence[Task], **settings: Any) -> dict[str, 
         setup["tools"] = [*parameters_in(first.form.tools)]
     setup["verifier"] = first.verifier_kind if first.checkable else None
     return setup | settings
-
-
-def describe_model(model: Model, task: Task) -> dict[str, Any]:
-    """With the limits that it takes from the task."""
-    query, described = model.query(task), model.describe()
-    if "max_tokens" in described:
-        described |= {"max_tokens": query.sampling.max_tokens, "stop": query.sampling.stop}
-    if query.limit_by == "default":
-        described["token limit"] = "raised whenever it cuts a reply off"
-    return described
 
 
 def about_arms(arms: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:

@@ -1,0 +1,75 @@
+"""A run that is a regression gate: which arm is judged, and when it has seen enough."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ratchet.errors import InputError
+from ratchet.experiment.compared import NO_WORSE, STOPPED_OF, Compared, compare_sides, design
+from ratchet.experiment.grading import Graded
+from ratchet.experiment.outcomes import frame_of, outcome
+from ratchet.stats.no_worse import require_margin
+from ratchet.tasks.task import Task
+
+FIRST_LOOK, GROWTH = 16, 8
+"""It looks after every 16 tasks, and in a long run whenever it has done an eighth more."""
+
+
+def new_and_old(arms: Sequence[str]) -> tuple[str, str]:
+    """Return the judged arm and its baseline: the second and the first, unless their names say otherwise."""
+    first, second = arms
+    return (first, second) if (first, second) in (("A", "B"), ("new", "old")) else (second, first)
+
+
+@dataclass(frozen=True)
+class Gating:
+    new: str
+    old: str
+    margin: float
+    stops_early: bool
+
+    @classmethod
+    def of(
+        cls, arms: Sequence[str], margin: float | None, stops_early: bool, shares_calls: bool
+    ) -> "Gating | None":
+        if margin is None:
+            if stops_early:
+                raise InputError("to stop early, give the margin as no_worse (--no-worse 0.03)")
+            return None
+        require_margin(margin)
+        if len(arms) != 2:
+            raise InputError(f"no_worse takes two arms, the old and the new, and not {len(arms)}")
+        if stops_early and shares_calls:
+            raise InputError(
+                "total_calls is shared by all the tasks, so such a run cannot stop early"
+            )
+        return cls(*new_and_old(arms), margin, stops_early)
+
+    def batches(self, tasks: Sequence[Task], seed: int) -> Iterator[list[Task]]:
+        """Yield the tasks in a random order, since a file's first tasks are seldom like the rest."""
+        if not self.stops_early:
+            yield list(tasks)
+            return
+        shuffled = sorted(tasks, key=lambda task: task.id)
+        random.Random(seed).shuffle(shuffled)
+        start = 0
+        while start < len(shuffled):
+            end = start + max(FIRST_LOOK, start // GROWTH)
+            yield shuffled[start:end]
+            start = end
+
+    def has_seen_enough(self, found: Sequence[Graded]) -> bool:
+        """Return whether the verdict is clear, or a total or a review leaves none to give."""
+        rows = (row for done in found for row in map(outcome, done.receipts, done.grades))
+        so_far = Compared(frame_of(rows), {NO_WORSE: self.margin, STOPPED_OF: len(found)})
+        new, old = so_far.side(self.new), so_far.side(self.old)
+        if not new.scores.keys() & old.scores.keys():
+            return bool(new.unfinished or old.unfinished)
+        gate = compare_sides(new, old, (self.new, self.old), None, at_equal_cost=True)
+        return gate.doubt in ("", "void")
+
+    def described(self, done: int, tasks: int) -> dict[str, Any]:
+        """Return its part of the run's configuration."""
+        stopped = {STOPPED_OF: tasks} if done < tasks else {}
+        return design(self.new, self.old) | {NO_WORSE: self.margin} | stopped

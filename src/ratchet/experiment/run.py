@@ -1,0 +1,433 @@
+"""`run`: searches every task with every arm and seed, and grades the searches."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from functools import partial
+from itertools import product
+from typing import Any
+
+from ratchet.draws.draw import digest
+from ratchet.draws.model import Model
+from ratchet.draws.payments import new_total, resume
+from ratchet.draws.spending import money
+from ratchet.draws.totals import RUN_OUT_OF_MONEY, Account, Spent, Total, run_total
+from ratchet.errors import InputError, require_positive
+from ratchet.experiment import fail_fast, workers
+from ratchet.experiment.compared import PARTIAL, guessable
+from ratchet.experiment.config import describe
+from ratchet.experiment.gate import Gating
+from ratchet.experiment.grading import Graded, grade_all
+from ratchet.experiment.runs import ONLY_JUDGED, WAITING_ROWS, Paid, Runs
+from ratchet.experiment.sharing import (
+    LastCalls,
+    Sharing,
+    Stakes,
+    about_sharing,
+    require_total,
+    stakes_of,
+)
+from ratchet.models.function import FunctionModel, Generate, as_model
+from ratchet.plan import SAMPLING, Arms, Plan, named_arms
+from ratchet.runtime import jobs
+from ratchet.search.certificate import Conditions, as_json
+from ratchet.search.diagnostics import warn_of_errors
+from ratchet.search.limits import Budget, takes_limits
+from ratchet.search.receipt import Receipt
+from ratchet.search.search import ask_now
+from ratchet.tasks import Source, as_tasks
+from ratchet.tasks.misreading import Misreadings, Read, key_warning, of_task
+from ratchet.tasks.task import Asked, Task, task_list
+from ratchet.verifiers.fallible import traits_of
+from ratchet.verifiers.verdict import Verifier
+
+LOCAL_SEARCHES, REMOTE_SEARCHES = 128, 512
+SAMPLED_TASKS = 500
+"""The settings that a run's tasks have in common are read off so many of them."""
+NOTABLE = 0.05
+"""The share of a total that may go on trials and discarded replies without a warning."""
+PAID_BEFORE = (
+    "earlier starts of this run may have paid %s for requests that failed or were discarded, and "
+    "that counts towards its total; a larger total goes further"
+)
+logger = logging.getLogger("ratchet")
+
+Tasks = Source | Task
+
+
+@takes_limits
+def run(
+    model: Model | Generate,
+    tasks: Tasks,
+    arms: Arms,
+    *,
+    seeds: int = 1,
+    total_calls: int | None = None,
+    total_tokens: int | None = None,
+    total_seconds: float | None = None,
+    total_cost: float | None = None,
+    stakes: Stakes | None = None,
+    no_worse: float | None = None,
+    stop_early: bool = False,
+    seed: int = 0,
+    executor: Executor | None = None,
+    **limits: Any,
+) -> Runs:
+    """Search every task with every arm, under each of `seeds` seeds from `seed` on, and grade.
+
+    `tasks` are `Task`s, or whatever `rt.tasks.load` takes. `arms` maps names to policies or to
+    `Arm`s, or lists them. Arms that ask the same of the same model get the same draws, so their
+    comparison is paired. An `executor`, such as Dask's, spreads the work over its workers.
+
+    The limits from `calls` to `lead` are each search's, as in `rt.solve`. Each arm and seed has
+    `total_calls` of its own. They go to the replies with the highest chance times their task's
+    stake, which is 1 unless `stakes` has its id, or in turns while that does better. The other
+    totals bound the whole run, and are spread over the tasks too. Stored draws count towards the
+    money and the tokens, so the same call never pays them twice, and a larger total goes further.
+
+    With `no_worse`, the run is a gate on its second arm, or on the one named "new" or "A", and its
+    `primary` has the verdict. With `stop_early` it ends as soon as that is clear.
+
+    An error about one request ends one search. If the whole run stops, the exception's `runs` has
+    the tasks that finished, marked as `partial`, or is None if none did.
+    """
+    total = new_total(total_tokens, total_seconds, total_cost)
+    listed = task_list(as_tasks(tasks))
+    experiment = Experiment(model, arms, total, total_calls, stakes, listed[0].verify, **limits)
+    experiment.gating = Gating.of(list(experiment.plans), no_worse, stop_early, bool(total_calls))
+    return experiment.run(listed, seeds_from(seed, seeds), executor)
+
+
+@takes_limits
+async def arun(
+    model: Model | Generate,
+    tasks: Tasks,
+    arms: Arms,
+    *,
+    seeds: int = 1,
+    total_calls: int | None = None,
+    total_tokens: int | None = None,
+    total_seconds: float | None = None,
+    total_cost: float | None = None,
+    stakes: Stakes | None = None,
+    no_worse: float | None = None,
+    stop_early: bool = False,
+    seed: int = 0,
+    **limits: Any,
+) -> Runs:
+    """`run`, for an async program. Cancelling it stops its requests, and keeps what arrived."""
+    total = new_total(total_tokens, total_seconds, total_cost)
+    listed = task_list(as_tasks(tasks))
+    experiment = Experiment(model, arms, total, total_calls, stakes, listed[0].verify, **limits)
+    experiment.gating = Gating.of(list(experiment.plans), no_worse, stop_early, bool(total_calls))
+    return await jobs.on_shared_loop(experiment.arun(listed, seeds_from(seed, seeds)))
+
+
+def seeds_from(seed: int, seeds: int) -> range:
+    require_positive(seeds=seeds)
+    return range(seed, seed + seeds)
+
+
+async def search_task(
+    task: Task, *models: Model, plans: list[Plan], seeds: range, sharing: Sharing | None = None
+) -> Graded:
+    """Search one task with every arm and seed, and then grade its searches."""
+    arms, search = list(zip(plans, models, strict=True)), sharing.search if sharing else Plan.search
+    with Account() as account:
+        for plan, model in arms:
+            await plan.certify(model, [task])
+        receipts = await jobs.gather([search(*arm, task, seed) for arm in arms for seed in seeds])
+        own_verifier = [plan.name for plan in plans if plan.arm.verify]
+        with Account() as grading:
+            put_off = sharing.put_off if sharing else ask_now
+            grades, calls = await grade_all(task, receipts, own_verifier, put_off)
+    if sharing:
+        sharing.scheduler.rest()
+    return Graded(receipts, grades, calls, grading.judged, account.paid, account.unsure)
+
+
+class Experiment:
+    """Arms that are ready to run, so that a mistake in one is found before anything is drawn."""
+
+    def __init__(
+        self,
+        model: Model | Generate,
+        arms: Arms,
+        total: Total | None = None,
+        total_calls: int | None = None,
+        stakes: Stakes | None = None,
+        verify: Verifier | None = None,
+        **limits: Any,
+    ) -> None:
+        """`verify` is the tasks' verifier, which the default policy has to suit."""
+        require_positive(total_calls=total_calls)
+        self._of_function: dict[Generate, Model] = {}
+        self.model, self.total, self.stakes = self._shared(model), total or Total(), stakes
+        self.total_calls = total_calls and int(total_calls)
+        self.calls = Budget.of(self.total_calls, **limits).limits()["calls"]
+        self.gating: Gating | None = None
+        self.plans: dict[str, Plan] = {}
+        self.models: dict[str, Model] = {}
+        for name, arm in named_arms(arms).items():
+            own = self._shared(arm.model) if arm.model else self.model
+            self.plans[name] = Plan.of(name, arm, own, limits, verify, self.total_calls)
+            sampling = self.plans[name].settings(*SAMPLING)
+            if sampling and not own.is_told_settings:
+                fault = f"a function is never told of {' or '.join(sampling)}"
+                raise InputError(
+                    f"arm {name}: {fault}; give the arm a model of its own that has it"
+                )
+            self.models[name] = own.using(**sampling) if sampling else own
+        for entry in workers.entries_of(self.models.values()):
+            entry.token_limit.restart()
+
+    def run(
+        self, tasks: Task | Iterable[Task], seeds: range, executor: Executor | None = None
+    ) -> Runs:
+        with self._running(tasks, seeds):
+            if executor is None or self._is_shared or self._must_stay_here():
+                jobs.run(self._search_here(executor))
+            else:
+                job = partial(search_task, plans=list(self.plans.values()), seeds=seeds)
+                models = list(self.models.values())
+                for batch in self._batches():
+                    workers.map_tasks(job, models, batch, "searches", executor, self._keeper(batch))
+        return self._collect()
+
+    async def arun(self, tasks: Iterable[Task], seeds: range) -> Runs:
+        with self._running(tasks, seeds):
+            await self._search_here()
+        return self._collect()
+
+    def search(self, arm: str, tasks: list[Task], seed: int) -> list[Receipt]:
+        """Search these tasks with one arm and seed, and return a receipt for each, in order.
+
+        The tasks share the arm's total of calls, if it has one. Unlike `run`, this does not check
+        the tasks, fail fast, grade or warn, so that a replay can call it for many small batches.
+        """
+        plan, model, ids = self.plans[arm], self.models[arm], [task.id for task in tasks]
+        if not self.total_calls:
+            return jobs.run(jobs.gather(plan.search(model, task, seed) for task in tasks))
+        stakes, width = stakes_of(self.stakes, ids), workers.usual_width([model])
+        sharing = Sharing([(plan, model)], ids, [seed], stakes, self.total, width)
+
+        async def one(task: Task) -> Receipt:
+            receipt = await sharing.search(plan, model, task, seed)
+            sharing.scheduler.rest()
+            return receipt
+
+        with model.verdicts.in_force():
+            receipts = jobs.run(jobs.gather(map(one, tasks)))
+        sharing.ask_reviewers()
+        return list(map(sharing.renumbered, receipts))
+
+    # Before anything is drawn.
+
+    def _shared(self, given: object) -> Model:
+        """One plain function is one model, whose draws its arms share, in a cascade or not."""
+
+        def first(entry: Model) -> Model:
+            if isinstance(entry, FunctionModel) and entry.is_plain:
+                return self._of_function.setdefault(entry.function, entry)
+            return entry
+
+        return as_model(given).mapped(first)
+
+    def _prepare(self, given: Task | Iterable[Task], seeds: range) -> None:
+        """Take in the tasks, and refuse any that an arm or a total could not work with."""
+        plans = self.plans.values()
+        tasks = task_list(given, any(p.policy.verifies and not p.arm.verify for p in plans))
+        for plan in plans:
+            if plan.budget.certificate and not self.model.is_log:
+                tasks = list(map(plan.budget.certificate.keyed, tasks))
+        for plan, task in product(plans, tasks):
+            plan.check(task)
+        checks = [p.arm.verify for p in plans] + [f for t in tasks for f in (t.verify, t.grade)]
+        self._traits = list(map(traits_of, {id(check): check for check in checks}.values()))
+        reviews = {traits.review for traits in self._traits if traits.review}
+        for review in reviews:
+            review.refresh()
+        self._tasks, self._seeds = tasks, seeds
+        self._is_shared = bool(self.total_calls or self.total.bounded or reviews)
+        self._finished: dict[int, Graded] = {}
+        """The tasks that have finished, by the order in which they began."""
+        self._waiting: dict[str, int] = {}
+        """By sheet, the replies that wait for a person's review."""
+        require_total(self.stakes, has_total=self._is_shared)
+        self._stakes = stakes_of(self.stakes, (task.id for task in tasks))
+        # A local model is free, if there is a verifier to spend the money on.
+        is_for_verifier = any(traits.is_priced for traits in self._traits)
+        for model in workers.entries_of(self.models.values()) if self.total.in_money else ():
+            if not model.prices and (model.billed or not is_for_verifier):
+                raise InputError(f"a total cost needs the prices of {model.name}")
+
+    def _must_stay_here(self) -> bool:
+        """Workers would spend outside a total, and lose the verdicts that no store keeps."""
+        has_store = any(model.folder for model in self.models.values())
+        cached = (traits.costly for traits in self._traits if traits.costly)
+        return run_total().limits_spending or any(not (c.name and has_store) for c in cached)
+
+    # Searching.
+
+    @contextmanager
+    def _running(self, tasks: Task | Iterable[Task], seeds: range) -> Iterator[None]:
+        """Put the run's total in force. Whatever stops the run gets the finished tasks as `runs`."""
+        self._prepare(tasks, seeds)
+        account = Account(self.total)
+        try:
+            with account:
+                yield
+            receipts = self._receipts(self._finished)
+            fail_fast.require_few_errors(receipts, share=1)
+            if not self.total.in_money and any(r.stop_reason == RUN_OUT_OF_MONEY for r in receipts):
+                raise Spent(RUN_OUT_OF_MONEY)  # a total around this run is spent
+        except BaseException as error:
+            stopped: Any = error
+            stopped.runs = self._collect(stopped=account) if self._finished else None
+            raise
+
+    async def _search_here(self, executor: Executor | None = None) -> None:
+        """Run every search in this process. An `executor`'s workers only draw for them."""
+        plans, models = list(self.plans.values()), list(self.models.values())
+        if self.total.limits_spending:
+            await self._resume(models)
+        width = REMOTE_SEARCHES if executor else self._width(models)
+        for batch in self._batches():
+            job = partial(search_task, plans=plans, seeds=self._seeds)
+            if not (executor or self._is_shared):
+                await workers.each_task(job, models, batch, "searches", width, self._keeper(batch))
+                continue
+            arms, ids = zip(plans, models, strict=True), [task.id for task in batch]
+            watch = fail_fast.FirstSteps(len(batch), self._gives_up)
+            sharing = Sharing(arms, ids, self._seeds, self._stakes, self.total, width, watch)
+            job, keep = partial(job, sharing=sharing), self._keeper(batch, is_shared=True)
+            try:
+                with workers.drawing_on(executor, workers.entries_of(models)):
+                    found = await workers.each_task(job, models, batch, "searches", len(ids), keep)
+            finally:
+                self._waiting = sharing.ask_reviewers()
+                for graded in self._finished.values():
+                    graded.receipts[:] = map(sharing.renumbered, graded.receipts)
+            receipts = [
+                receipt for graded in found for receipt in graded.receipts if receipt.events
+            ]
+            fail_fast.require_progress(receipts, self._gives_up)
+
+    async def _resume(self, models: list[Model]) -> None:
+        """Charge the total with what earlier starts of this same run have paid."""
+        for model in models:
+            await model.tie_store()
+        ordered = sorted(self._tasks, key=lambda task: task.transcript)
+        run = digest([t.transcript for t in ordered], [*self._seeds], self._conditions(ordered))
+        resume(self.total, workers.verdicts_of(models).store, run)
+
+    def _width(self, models: list[Model]) -> int:
+        """Return how many tasks are at work at once.
+
+        Timed searches must not spend their seconds in the queue for a request. Otherwise a local
+        model wants wide batches.
+        """
+        searches = len(self.plans) * len(self._seeds)
+        concurrency = min(model.concurrency for model in models)
+        if concurrency and any(plan.budget.seconds for plan in self.plans.values()):
+            return max(1, concurrency // searches)
+        if all(model.is_batched for model in models):
+            return max(workers.OPEN_TASKS, LOCAL_SEARCHES // searches)
+        return workers.usual_width(models)
+
+    def _batches(self) -> Iterator[list[Task]]:
+        """Yield all the tasks at once, unless a gate looks at the results between batches."""
+        gating, finished = self.gating, self._finished
+        for batch in gating.batches(self._tasks, self._seeds[0]) if gating else [self._tasks]:
+            if (
+                gating
+                and finished
+                and gating.has_seen_enough([finished[i] for i in sorted(finished)])
+            ):
+                return
+            yield batch
+
+    def _keeper(self, batch: list[Task], is_shared: bool = False) -> Callable[[int, Graded], None]:
+        """Return the function that keeps each result of a batch, and fails fast on the first."""
+        start, done = len(self._finished), self._finished.keys()
+        first = range(start, start + min(fail_fast.FIRST_TASKS, len(batch)))
+        many = range(fail_fast.TASKS_FOR_ERRORS * (len(batch) >= fail_fast.LONG_RUN))
+
+        def keep(index: int, graded: Graded) -> None:
+            self._finished[start + index] = graded
+            if index < len(first) and not is_shared and done >= {*first}:
+                fail_fast.require_progress(self._receipts(first), self._gives_up)
+            if index in many and done >= {*many}:
+                fail_fast.require_few_errors(self._receipts(many), fail_fast.NEARLY_ALL)
+
+        return keep
+
+    @property
+    def _gives_up(self) -> bool:
+        return all(plan.budget.gives_up for plan in self.plans.values())
+
+    def _receipts(self, indexes: Iterable[int]) -> list[Receipt]:
+        return [receipt for index in sorted(indexes) for receipt in self._finished[index].receipts]
+
+    # The result.
+
+    def _collect(self, stopped: Account | None = None) -> Runs:
+        """Return the finished tasks as runs. A run that was `stopped` gives its account."""
+        by_task = {graded.receipts[0].task: graded for graded in self._finished.values()}
+        tasks = [task for task in self._tasks if task.id in by_task]
+        found = [by_task[task.id] for task in tasks]
+        receipts = [receipt for graded in found for receipt in graded.receipts]
+        grades = [grade for graded in found for grade in graded.grades]
+        paid = Paid(sum(g.paid.money for g in found), sum(g.unsure.money for g in found))
+        if stopped:  # its account also has unfinished tasks, but not those that ran on an executor
+            paid = Paid(*map(max, paid, (stopped.paid.money, stopped.unsure.money)))
+        config = self._describe(tasks, found, receipts, is_stopped=bool(stopped))
+        asked, conditions = {task.id: Asked.of(task) for task in tasks}, self._conditions(tasks)
+        known = None if math.isnan(paid.cost) else paid
+        runs = Runs(receipts, grades, as_json(config), asked, conditions, known)
+        if (lost := self.total.prepaid.money) > NOTABLE * self.total.size[1]:
+            logger.warning(PAID_BEFORE, money(lost))
+        warn_of_errors(receipts)
+        for doubt in runs.doubts:
+            logger.warning("%s", doubt)
+        return runs
+
+    def _describe(
+        self, tasks: list[Task], found: list[Graded], receipts: list[Receipt], is_stopped: bool
+    ) -> dict[str, Any]:
+        """Return the configuration of the run, as far as these tasks went."""
+        planned, seeds = len(self._tasks), self._seeds
+        setup = describe(self.model, tasks, calls=self.calls, seeds=len(seeds), seed=seeds[0])
+        setup["graded"] = all(task.gradable for task in tasks)
+        if any(not task.gradable and task.traits.only_judges for task in tasks):
+            setup[ONLY_JUDGED] = True
+        if calls := sum(graded.grading_calls for graded in found):
+            setup["grading calls"] = calls
+        if any(any(graded.grading) for graded in found):
+            cost = sum(graded.grading.money for graded in found)
+            setup["grading cost"] = None if math.isnan(cost) else cost
+        setup |= guessable(self.plans, tasks)
+        last_calls = LastCalls()
+        for plan, seed in product(self.plans.values(), seeds) if self.total_calls else ():
+            last_calls.add(plan, [r for r in receipts if (r.arm, r.seed) == (plan.name, seed)])
+        setup |= about_sharing(self.total_calls, self.stakes, last_calls)
+        setup |= {WAITING_ROWS: self._waiting} if self._waiting else {}
+        setup |= self.gating.described(len(tasks), planned) if self.gating else {}
+        setup |= {PARTIAL: planned} if is_stopped and len(tasks) < planned else {}
+        setup |= key_warning(map(_misread, tasks, found), is_named=not tasks[0]._suited)
+        setup["arms"] = {n: p.describe(self.models[n], tasks[0]) for n, p in self.plans.items()}
+        return setup
+
+    def _conditions(self, tasks: list[Task]) -> dict[str, Conditions]:
+        some = tasks[:: math.ceil(len(tasks) / SAMPLED_TASKS)]
+        return {name: plan.conditions(self.models[name], some) for name, plan in self.plans.items()}
+
+
+def _misread(task: Task, graded: Graded) -> Misreadings:
+    drawn = (event for receipt in graded.receipts for event in receipt.events if event.drawn)
+    ended = (e for e in drawn if e.answer is not None or e.outcome == "unanswered")
+    counts = Counter((event.text, event.answer) for event in ended)
+    return of_task(task, (Read(text, answer, times) for (text, answer), times in counts.items()))
