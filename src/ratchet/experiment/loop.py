@@ -29,7 +29,7 @@ from ratchet.experiment.hopeless import (
 from ratchet.experiment.line import Line
 from ratchet.experiment.one_task import Done, Gating, Seats, one_task, queued_task
 from ratchet.experiment.plan import Arms, Plan, named_arms, plan
-from ratchet.experiment.queue import Queue, Seat
+from ratchet.experiment.queue import Queue, Seat, serve
 from ratchet.experiment.runs import ONLY_JUDGED, WAITING_ROWS, Paid, Runs
 from ratchet.experiment.setup import describe
 from ratchet.experiment.sharing import (
@@ -216,6 +216,19 @@ class Experiment:
         with self._keeping_finished(found, listed, seeds):
             await self._here(listed, seeds, found)
         return self._collect(found, listed, seeds)
+
+    def search(self, arm: str, tasks: list[Task], seed: int) -> list[Receipt]:
+        """Search these tasks with one arm and seed, and return a receipt for each, in order.
+
+        The tasks share the arm's total of calls, if it has one. Unlike `run`, this does not check
+        the tasks, fail fast, grade or warn, so that a replay can call it for many small batches.
+        """
+        each, model = self.plans[arm], self.models[arm]
+        if not self.total_calls:
+            return jobs.run(jobs.gather(each.search(model, task, seed) for task in tasks))
+        stakes = stakes_of(self.stakes, [task.id for task in tasks])
+        asked = [(model, task) for task in tasks]
+        return jobs.run(serve(line_for(each, model), each, asked, stakes, seed))
 
     def _batches(self, listed: list[Task], seeds: range, found: Finished) -> Iterator[list[Task]]:
         """All the tasks at once, unless a gate watches what is `found`."""
