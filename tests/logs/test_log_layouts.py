@@ -11,7 +11,7 @@ import pytest
 from support.logs import EXPECTED, inspect_sample, read
 
 import ratchet as rt
-from ratchet.logs.playback import Shuffler
+from ratchet.replaying.playing import Shuffler
 
 REPLIES, VERDICTS = ["5", "4"], [False, True]
 LAYOUTS = {

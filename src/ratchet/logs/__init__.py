@@ -1,1 +1,1 @@
-"""Other tools' sample logs, read into draws."""
+"""Reads the sample logs of other tools, and plays a log as a model."""

@@ -1,5 +1,6 @@
 """Tells a log's format from its content, and reads the logs of evaluation tools."""
 
+import fnmatch
 import gzip
 import math
 import re
@@ -7,9 +8,8 @@ import struct
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -27,32 +27,93 @@ from ratchet.draws.store_files import (
     warn_of_damage,
 )
 from ratchet.errors import InputError
-from ratchet.logs.general import ROLES, read_general
-from ratchet.logs.sample import Sample, Source, each, targets
-from ratchet.records import read_rows
-from ratchet.records.row import Columns, Given, Row, row_of, tidy_name
+from ratchet.logs.general import ROLES, Sample, Source, read_general
+from ratchet.records import FilePath, read_rows
+from ratchet.records.row import Columns, Given, Row, as_list, row_of, tidy_name
 from ratchet.records.text import MAX_LINE, mended, parse_json
 from ratchet.tasks.messages import stored_messages, transcript
 
+
+def read_source(
+    file: FilePath, given: Given = None, filter: str | None = None, verdicts: FilePath | None = None
+) -> Source:
+    """Open a log of any format. The arguments are as in `read_log`."""
+    path = Path(file).expanduser()
+    source = _read(path, Columns(ROLES, given), filter, verdicts)
+    if filter is not None and source.filter is None:
+        raise InputError(f"{path}: only lm-eval's logs have filters, and this is {source.format}")
+    if verdicts is not None and source.format != "keyed by task":
+        raise InputError(f"{path}: a file of verdicts does not go with a log of {source.format}")
+    return source
+
+
+def _read(path: Path, columns: Columns, filter: str | None, verdicts: FilePath | None) -> Source:
+    is_archive = ".eval" in map(str.lower, path.suffixes[-2:])
+    if columns.given and (is_archive or path.is_dir()):
+        raise InputError(f"{path}: it has no columns to name")
+    if path.is_dir():
+        return Source("ratchet store", _store(path), {})
+    if is_archive:
+        return _inspect(_archived(path))
+    headings = {*columns.names["task"], *columns.names["text"], *columns.given.values()}
+    rows = columns.with_inner(read_rows(path, headings))
+    first = next(rows, None)
+    if first is None:
+        raise InputError(f"{path}: the log has no samples")
+    rows, names = chain([first], rows), set() if columns.given else set(first.fields)
+    if {"doc_id", "resps"} <= names:
+        return _lm_eval(rows, filter)
+    if {"eval", "samples"} <= names:
+        return _inspect(_by_epoch(rows))
+    if "eval" in names and names & {"hash", "date"}:
+        used = {"text": "solution", "correct": "base_status", "graded by": "plus_status"}
+        return Source("evalplus", _each(_evalplus, rows), used)
+    if {"custom_id", "response"} <= names:
+        used = {"task": "custom_id", "text": "response"}
+        return Source("OpenAI batch", _each(_openai_batch, rows), used)
+    second = next(read_rows(Path(verdicts).expanduser(), ()), None) if verdicts else None
+    return read_general(rows, columns, second)
+
+
+def _each(reader: Callable[[Row], Iterable[Sample]], rows: Iterable[Row]) -> Iterator[Sample]:
+    """Yield every row's samples. A row that is not as its tool writes it is an input error."""
+    for row in rows:
+        try:
+            yield from reader(row)
+        except (LookupError, TypeError, AttributeError) as error:
+            raise row.error(f"a field is missing or has the wrong shape ({error!r})") from None
+
+
+def _targets(target: object) -> tuple[str, ...]:
+    golds = (str(gold).strip() for gold in as_list(target) if gold is not None)
+    return tuple(filter(None, golds))
+
+
+def _shares(tokens: int | None, texts: list[str]) -> list[int | None]:
+    """Share a request's tokens among its choices, by their lengths."""
+    return [tokens and share for share in shared_out(tokens or 0, list(map(len, texts)))]
+
+
 # The `samples_*.jsonl` of lm-evaluation-harness: a row for each document and filter.
 
-_TESTS = re.compile(r"^[ \t]*+(?:def check\(|assert\b)", re.M)
-_UNUSED = ("arguments", "filtered_resps")
 
-
-def read_lm_eval(rows: Iterable[Row], wanted: str | None) -> Source:
+def _lm_eval(rows: Iterable[Row], wanted: str | None) -> Source:
     by_filter: dict[str, list[Row]] = {}
     for row in rows:
-        for name in _UNUSED:  # the prompts are most of a log's size
+        for name in ("arguments", "filtered_resps"):  # these are most of a log's size
             row.fields.pop(name, None)
         by_filter.setdefault(str(row.fields.get("filter", "none")), []).append(row)
     chosen = next(iter(by_filter)) if wanted is None else wanted
     if chosen not in by_filter:
         raise InputError(f"{row.path}: no filter {chosen!r}; it has {', '.join(by_filter)}")
-    kept = by_filter[chosen]
-    _require_one_task(kept)
-    metric = _verdict_metric(kept)
-    samples = list(each(partial(_lm_eval_samples, metric=metric), kept))
+    kept, hashes = by_filter[chosen], dict[str, object]()
+    for row in kept:  # each of lm-eval's tasks numbers its documents from 0, so joined files clash
+        document, found = str(row.fields.get("doc_id")), row.fields.get("doc_hash")
+        if hashes.setdefault(document, found) != found:
+            raise row.error(f"doc_id {document} names two documents; replay each file apart")
+    metrics = map(tidy_name, kept[0].fields.get("metrics", ["exact_match"]))
+    metric = next((m for m in metrics if all(row.fields.get(m) in (0, 1) for row in kept)), None)
+    samples = list(_each(lambda row: _lm_eval_samples(row, metric), kept))
 
     columns = {"task": "doc_id", "text": "resps", "answer": "target"}
     warning = None
@@ -62,51 +123,29 @@ def read_lm_eval(rows: Iterable[Row], wanted: str | None) -> Source:
         warning = "none of lm-eval's metrics is 0 or 1 throughout, so its score is not used"
     else:
         columns["correct"] = metric
-        if wanted is None and len(by_filter) > 1:
-            others = " or ".join(list(by_filter)[1:])
+        if wanted is None and (others := " or ".join(list(by_filter)[1:])):
             warning = f"lm-eval's filter {chosen} grades this log; --filter chooses {others}"
-    has_tests = any(map(_has_tests, kept))
-    return Source("lm-eval code" if has_tests else "lm-eval", samples, columns, chosen, warning)
-
-
-def _require_one_task(rows: list[Row]) -> None:
-    """Every task of lm-eval numbers its documents from 0, so joined files would mix them up."""
-    hashes: dict[str, object] = {}
-    for row in rows:
-        document, found = str(row.fields.get("doc_id")), row.fields.get("doc_hash")
-        if hashes.setdefault(document, found) != found:
-            raise row.error(f"doc_id {document} names two documents; replay each file apart")
-
-
-def _verdict_metric(rows: list[Row]) -> str | None:
-    for name in rows[0].fields.get("metrics", ["exact_match"]):
-        if all(row.fields.get(tidy_name(name)) in (0, 1) for row in rows):
-            return tidy_name(name)
-    return None
+    name = "lm-eval code" if any(map(_has_tests, kept)) else "lm-eval"
+    return Source(name, samples, columns, chosen, warning)
 
 
 def _has_tests(row: Row) -> bool:
-    return _TESTS.search(str(row.fields.get("target"))) is not None
+    return bool(re.search(r"(?m)^[ \t]*+(?:def check\(|assert\b)", str(row.fields.get("target"))))
 
 
 def _lm_eval_samples(row: Row, metric: str | None) -> Iterator[Sample]:
-    """`resps` has a list of replies for each request, and a task that generates makes one."""
-    requests, document = row.fields["resps"], row.fields.get("doc") or {}
+    """Read `resps`, which has a list of replies for each request. A generating task makes one."""
+    fields, requests = row.fields, row.fields["resps"]
     replies = requests if isinstance(requests[0], str) else requests[0]
     if not isinstance(replies, list) or not all(isinstance(reply, str) for reply in replies):
         raise row.error("this lm-eval task scored likelihoods, and generated no replies")
-    verdict = bool(row.fields[metric]) if metric and len(replies) == 1 else None
-    task, golds = row.fields["doc_id"], _golds(row)
+    verdict = bool(fields[metric]) if metric and len(replies) == 1 else None
+    listed = row.nested("target")  # a list of targets is written as its `str`, but "[1, 2]" is one
+    are_several = isinstance(listed, list) and all(isinstance(gold, str) for gold in listed)
+    task, golds = fields["doc_id"], _targets(listed if are_several else fields.get("target"))
     if _has_tests(row):
-        task, golds = document.get("task_id", task), ()
+        task, golds = (fields.get("doc") or {}).get("task_id", task), ()
     return (Sample(str(task), reply, verdict, golds) for reply in replies)
-
-
-def _golds(row: Row) -> tuple[str, ...]:
-    """lm-eval writes a list of targets as its `str`. "[1, 2]" is one answer."""
-    listed = row.nested("target")
-    several = isinstance(listed, list) and all(isinstance(gold, str) for gold in listed)
-    return targets(listed if several else row.fields.get("target"))
 
 
 # The logs of Inspect, as JSON or as `.eval` archives.
@@ -117,29 +156,27 @@ WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 
 
 def _by_epoch(logs: Iterable[Row]) -> Iterator[Row]:
-    """The samples of Inspect's JSON logs, each of which is one row."""
+    """Yield a row for each sample of Inspect's JSON logs, each of which is itself one row."""
     for log in logs:
         samples = [row_of(log.path, log.line, each) for each in log.fields["samples"] or ()]
         yield from sorted(samples, key=lambda sample: sample.fields.get("epoch", 0))
 
 
-def read_inspect(rows: Iterable[Row]) -> Source:
+def _inspect(rows: Iterable[Row]) -> Source:
     columns = {"task": "id", "text": "output", "answer": "target"}
-    invalid: list[object] = []
-
-    def samples(row: Row) -> Iterable[Sample]:
-        if row.fields.get("invalidation"):
-            invalid.append(row.fields["id"])
-            return ()
-        return _inspect_samples(row, columns)
-
-    return Source("Inspect", each(samples, rows), columns, left_out=invalid)
+    invalid: list[str] = []
+    samples = _each(lambda row: _inspect_samples(row.fields, columns, invalid), rows)
+    return Source("Inspect", samples, columns, left_out=invalid)
 
 
-def _inspect_samples(row: Row, columns: dict[str, str]) -> Iterator[Sample]:
-    """The first scorer that is met grades the whole log."""
-    fields = row.fields
-    task, golds = str(fields["id"]), targets(fields.get("target"))
+def _inspect_samples(
+    fields: dict[str, Any], columns: dict[str, str], invalid: list[str]
+) -> Iterator[Sample]:
+    """Yield a sample's choices. The first scorer that is met grades the whole log."""
+    task, golds = str(fields["id"]), _targets(fields.get("target"))
+    if fields.get("invalidation"):
+        invalid.append(task)
+        return
     output = fields.get("output") or {}
     choices = output.get("choices")
     if not choices and output.get("completion"):  # a solver set it, with no call of a model
@@ -155,18 +192,17 @@ def _inspect_samples(row: Row, columns: dict[str, str]) -> Iterator[Sample]:
             golds = ()  # it is unscored, and our key must not stand in for the scorer
         elif value is not None:
             verdict = value >= 1
-    tokens = (output.get("usage") or {}).get("output_tokens")
     replies = [_reply(c["message"]["content"], fields.get("attachments", {})) for c in choices]
-    shares = shared_out(tokens or 0, [len(reply) for reply in replies])
-    for place, choice in enumerate(choices):  # only the first choice is ever scored
-        reply, share = replies[place], shares[place] if tokens else None
+    shares = _shares((output.get("usage") or {}).get("output_tokens") or None, replies)
+    for choice, reply, share in zip(choices, replies, shares, strict=True):
         reason = choice.get("stop_reason")
         finish = finish_of(None if reason == "unknown" else reason)  # that is its default
-        yield Sample(task, reply, None if place else verdict, golds, finish, tokens=share)
+        yield Sample(task, reply, verdict, golds, finish, tokens=share)
+        verdict = None  # only the first choice is ever scored
 
 
 def _as_number(value: Any) -> float | None:
-    """As Inspect's `value_to_float` has it. A score of several parts is no one number."""
+    """Read a score as Inspect's `value_to_float` does. One of several parts gives None."""
     if isinstance(value, dict | list):
         return None
     if not isinstance(value, str):
@@ -187,7 +223,7 @@ def _reply(content: Any, attachments: dict[str, str]) -> str:
 
 
 def _archived(path: Path) -> Iterator[Row]:
-    """An Inspect `.eval` file is a zip whose members come in no order."""
+    """Yield the samples of an Inspect `.eval` file, a zip whose members come in no order."""
 
     def order(name: str) -> tuple[int, int, str]:
         task, _, epoch = name.removesuffix(".json").rpartition("_epoch_")
@@ -198,18 +234,13 @@ def _archived(path: Path) -> Iterator[Row]:
             gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file,
             zipfile.ZipFile(file) as archive,
         ):
-            members = {
-                m.filename: m
-                for m in archive.infolist()
-                if m.filename.startswith("samples/") and m.filename.endswith(".json")
-            }
-            for name in sorted(members, key=order):
+            members = {member.filename: member for member in archive.infolist()}
+            for name in sorted(fnmatch.filter(members, "samples/*.json"), key=order):
                 where = f"{path}:{name}"
                 if members[name].file_size > MAX_LINE:
                     raise InputError(f"{where}: over the {MAX_LINE >> 20} MiB limit for a member")
                 data = _member(archive, file, members[name])  # type: ignore[arg-type]
-                sample = parse_json(where, 1, mended(data.decode()))
-                yield row_of(str(path), name, sample)
+                yield row_of(str(path), name, parse_json(where, 1, mended(data.decode())))
     except (
         OSError,
         EOFError,
@@ -231,11 +262,8 @@ def _member(archive: zipfile.ZipFile, file: IO[bytes], member: zipfile.ZipInfo) 
     file.seek(sum(struct.unpack("<HH", file.read(4))), 1)
     packed = file.read(min(member.compress_size, MAX_LINE))
     try:
-        data = (
-            zstandard.ZstdDecompressor()
-            .stream_reader(packed, read_across_frames=True)
-            .read(member.file_size)
-        )
+        reader = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
+        data = reader.read(member.file_size)
     except zstandard.ZstdError as error:
         raise zipfile.BadZipFile(f"{member.filename}: {error}") from None
     if zlib.crc32(data) != member.CRC:
@@ -243,47 +271,11 @@ def _member(archive: zipfile.ZipFile, file: IO[bytes], member: zipfile.ZipInfo) 
     return data
 
 
-# Tells a log's format from its content, and reads OpenAI's batches, evalplus and draw stores.
-
-
-def read_source(path: Path, given: Given, filter: str | None, verdicts: Path | None) -> Source:
-    source = _read(path, Columns(ROLES, given), filter, verdicts)
-    if filter is not None and source.filter is None:
-        raise InputError(f"{path}: only lm-eval's logs have filters, and this is {source.format}")
-    if verdicts is not None and source.format != "keyed by task":
-        raise InputError(f"{path}: a file of verdicts does not go with a log of {source.format}")
-    return source
-
-
-def _read(path: Path, columns: Columns, filter: str | None, verdicts: Path | None) -> Source:
-    is_archive = ".eval" in map(str.lower, path.suffixes[-2:])
-    if columns.given and (is_archive or path.is_dir()):
-        raise InputError(f"{path}: it has no columns to name")
-    if path.is_dir():
-        return Source("ratchet store", _store(path), {})
-    if is_archive:
-        return read_inspect(_archived(path))
-    headings = {*columns.names["task"], *columns.names["text"], *columns.given.values()}
-    rows = columns.with_inner(read_rows(path, headings))
-    first = next(rows, None)
-    if first is None:
-        raise InputError(f"{path}: the log has no samples")
-    rows, names = chain([first], rows), set() if columns.given else set(first.fields)
-    if {"doc_id", "resps"} <= names:
-        return read_lm_eval(rows, filter)
-    if {"eval", "samples"} <= names:
-        return read_inspect(_by_epoch(rows))
-    if {"eval", "hash"} <= names or {"eval", "date"} <= names:
-        used = {"text": "solution", "correct": "base_status", "graded by": "plus_status"}
-        return Source("evalplus", each(_evalplus, rows), used)
-    if {"custom_id", "response"} <= names:
-        used = {"task": "custom_id", "text": "response"}
-        return Source("OpenAI batch", each(_openai_batch, rows), used)
-    return read_general(rows, columns, next(read_rows(verdicts, ()), None) if verdicts else None)
+# OpenAI's batch output, evalplus's results, and ratchet's own store.
 
 
 def _openai_batch(row: Row) -> Iterator[Sample]:
-    """A body is from `/v1/chat/completions`, `/v1/completions` or `/v1/responses`."""
+    """Read one response of `/v1/chat/completions`, `/v1/completions` or `/v1/responses`."""
     task, body = str(row.fields["custom_id"]), (row.fields["response"] or {}).get("body") or {}
     model, usage = body.get("model"), body.get("usage") or {}
     tokens = usage.get("completion_tokens", usage.get("output_tokens"))
@@ -294,21 +286,18 @@ def _openai_batch(row: Row) -> Iterator[Sample]:
             task, "".join(map(text_of, messages)), finish=finish, tokens=tokens, model=model
         )
     elif choices := body.get("choices"):
-        texts = list(map(_choice_text, choices))
-        shares = shared_out(tokens or 0, [len(text) for text in texts])
-        for choice, text, share in zip(choices, texts, shares, strict=True):
+        texts = [
+            text_of(c["message"].get("content") if "message" in c else c["text"]) for c in choices
+        ]
+        for choice, text, share in zip(choices, texts, _shares(tokens, texts), strict=True):
             finish = finish_of(choice.get("finish_reason"))
-            yield Sample(task, text, finish=finish, tokens=tokens and share, model=model)
+            yield Sample(task, text, finish=finish, tokens=share, model=model)
     else:
         yield Sample(task, "", finish="error")
 
 
-def _choice_text(choice: dict[str, Any]) -> str:
-    return text_of(choice["message"].get("content") if "message" in choice else choice["text"])
-
-
 def _evalplus(row: Row) -> Iterator[Sample]:
-    """The base tests are the verifier, and the extra tests the truth."""
+    """Read evalplus's results. The base tests are the verifier, and the extra tests the truth."""
     for task, results in row.fields["eval"].items():
         if isinstance(results, dict):
             raise row.error(
@@ -321,13 +310,8 @@ def _evalplus(row: Row) -> Iterator[Sample]:
             yield Sample(task, result["solution"], base, truth=truth)
 
 
-def _asked(query: dict[str, Any]) -> str:
-    turns = [*query.get("earlier", ()), ("user", query["prompt"]), *query.get("later", ())]
-    return transcript(stored_messages(turns))
-
-
 def _store(folder: Path) -> Iterator[Sample]:
-    """The store's largest set of plain draws with one model, one setting and one seed.
+    """Yield the store's largest set of plain draws with one model, one setting and one seed.
 
     A server's model counts as the weights that it last had.
     """
@@ -337,7 +321,12 @@ def _store(folder: Path) -> Iterator[Sample]:
         queries = {r.get("query"): r for f in files for _, r in read_lines(f) if "rendered" in r}
         for (query, seed, index, _), draw in _plain_draws(files):
             if asked := queries.get(query):
-                sample = Sample(_asked(asked), draw.text, finish=draw.finish)
+                turns = [
+                    *asked.get("earlier", ()),
+                    ("user", asked["prompt"]),
+                    *asked.get("later", ()),
+                ]
+                sample = Sample(transcript(stored_messages(turns)), draw.text, finish=draw.finish)
                 run = runs[digest(model, asked["sampling"], seed)]
                 if draw.room or (index, query) not in run or run[index, query].finish == "length":
                     run[index, query] = sample

@@ -1,20 +1,58 @@
-"""A user's own log, in any layout: which column plays which part, and its samples."""
+"""Reads a log in a user's own layout: finds which column has which role, and yields its samples.
+
+A log has a row for each sample, a row of lists for each task, or objects that are keyed by task.
+The last two are read by turning them into rows of the first kind.
+"""
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import chain, combinations, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from ratchet.draws.draw import finish_of, text_of
-from ratchet.errors import InputError, warn_once
-from ratchet.logs.sample import Sample, Source
+from ratchet.errors import warn_once
 from ratchet.records.row import Columns, Row, as_list, listing, rivals, row_of
 from ratchet.tasks.gold_columns import ALIASES, Cell, cell_of, is_same
 from ratchet.tasks.golds import Golds
 from ratchet.tasks.messages import are_messages, messages_of
 
-# Which column of a user's own log plays which part. Where several could, they must agree.
+
+class Sample(NamedTuple):
+    """One logged reply, as the reader of any format gives it."""
+
+    task: str
+    text: str
+    verdict: bool | None = None
+    golds: Golds = ()
+    finish: str = "stop"
+    truth: bool | None = None
+    """The result of a stronger check than the verifier, where the log has one."""
+    reward: float | None = None
+    prompt: str | None = None
+    tokens: int | None = None
+    """The length of the reply, with any reasoning."""
+    model: str | None = None
+
+
+class Source(NamedTuple):
+    """A log's samples in the order logged, and how they were found."""
+
+    format: str
+    samples: Iterable[Sample]
+    columns: dict[str, str]
+    """The column behind each role. A reader may fill it in as it goes."""
+    filter: str | None = None
+    warning: str | None = None
+    gold_cells: Mapping[Golds, Cell] = {}
+    """The cell in which each sample's `golds` were first met, in a user's own layout."""
+    names_gold: bool = False
+    """Whether the user named the column of the gold answers."""
+    left_out: Sized = ()
+    """The samples that the log itself marks as invalid."""
+
+
+# Which column has which role. Where several could, they must agree.
 
 LISTED = ("completions", "responses", "samples", "generations", "outputs", "replies", "texts")
 """Columns that hold several replies, even where a table has them as text."""
@@ -49,47 +87,65 @@ Layout = dict[str, str]
 """The column for each role that has one."""
 
 
-class Layouts:
-    """Rows of one file may differ in their columns."""
+class _Reader:
+    """Reads samples from rows, which may differ in their columns within one file."""
 
     def __init__(self, columns: Columns) -> None:
         self.columns = columns
         self.used: Layout = {}
+        """The column that first had each role."""
+        self.cells: dict[Golds, Cell] = {}
         self._known: dict[tuple[str, ...], tuple[Layout, dict[str, list[str]], list[str]]] = {}
         self._of_task: dict[tuple[str, str], int] = {}
 
-    def of(self, row: Row) -> Layout:
-        """It refuses a row that could be read in two ways."""
+    def samples(self, rows: Iterable[Row]) -> Iterator[Sample]:
+        last: list[str] = []
+        golds: Golds = ()
+        for row in rows:
+            layout = self._checked_layout(row)
+            column = layout.get("answers") or layout.get("answer")
+            cells = [column, *map(repr, map(row.fields.get, (column, *ALIASES)))] if column else []
+            if cells != last:  # a task's rows mostly come together
+                cell = cell_of(row, column, any_of="answers" in layout)
+                last, golds = cells, self.cells.setdefault(cell.golds, cell).golds
+            # A reply may itself look like a list, so in a table it is the verdicts that tell.
+            text, verdict = row.fields[layout["text"]], row.cell(layout.get("correct"))
+            has_verdicts = type(verdict) is str and verdict.startswith("[")
+            if type(text) is str and layout["text"] not in LISTED and not has_verdicts:
+                yield _sample(row, layout, text, golds)
+            else:
+                yield from _listed_samples(row, layout, golds)
+
+    def _checked_layout(self, row: Row) -> Layout:
+        """Return a row's layout, and refuse a row that could be read in two ways."""
         names = tuple(row.fields)
         if names not in self._known:
             layout = self._layout(row)
             self.used |= layout | self.used
-            self._known[names] = (
-                layout,
-                dict(self._contested(row, layout)),
-                self._of_a_task(row, layout),
-            )
-        layout, contested, of_a_task = self._known[names]
+            is_guessed = "task" in layout and "task" not in self.columns.given
+            of_a_task = {*OF_A_TASK, layout.get("prompt")} - {layout["task"]} if is_guessed else ()
+            contested = dict(self._contested(row, layout))
+            self._known[names] = layout, contested, [name for name in names if name in of_a_task]
+        layout, contested, constant = self._known[names]
         for role, candidates in contested.items():
             layout = layout | {role: agreed(row, role, candidates)}
-        for name in of_a_task:
+        for name in constant:
             self._require_one_task(row, layout["task"], name)
         return layout
 
     def _layout(self, row: Row) -> Layout:
-        columns = self.columns
-        layout = {role: name for role in ROLES if (name := columns.find(role, row))}
+        layout = _found(self.columns, row)
         if "text" not in layout:
             raise _unknown(row, layout)
-        if isinstance(row.fields.get(layout.get("model", "")), dict):
-            del layout["model"]  # settings, or what the model said
+        if isinstance(row.cell(layout.get("model")), dict):
+            del layout["model"]  # it holds settings, or the model's output
         if "answers" in layout:
             layout.pop("answer", None)
-        has_lists = layout["text"] in LISTED or isinstance(row.fields[layout["text"]], list)
-        has_lists = has_lists and not are_messages(row.fields[layout["text"]])
-        prompt = layout.get("prompt")
+        text, prompt = row.fields[layout["text"]], layout.get("prompt")
+        has_lists = (layout["text"] in LISTED or isinstance(text, list)) and not are_messages(text)
         names = (*TASK_ROW_IDS, prompt) if has_lists else (layout.get("task"), prompt, *ROW_IDS)
-        if task := next((n for n in (columns.given.get("task"), *names) if n in row.fields), None):
+        given = self.columns.given.get("task")
+        if task := next((name for name in (given, *names) if name in row.fields), None):
             layout["task"] = task
         if "task" not in layout and not has_lists:
             raise _unknown(row, layout)
@@ -99,26 +155,21 @@ class Layouts:
         return layout
 
     def _contested(self, row: Row, layout: Layout) -> Iterator[tuple[str, list[str]]]:
-        """Beside verdicts, which stand, a gold answer decides nothing."""
-        has_verdict = row.fields.get(layout.get("correct", "")) not in (None, "")
+        """Yield each role that several columns could have, with those columns."""
+        given, has_verdict = self.columns.given, row.cell(layout.get("correct")) not in (None, "")
         for role in CONTESTED:
-            if role == "answer" and (has_verdict or "answers" in layout):
-                continue
             candidates = self.columns.present(role, row)
-            is_open = role == "answer" and candidates and role not in self.columns.given
-            if is_open and "label" in row.fields and "label" not in self.columns.given.values():
-                is_verdict = _holds(row, "label", ("true", "false", "0", "1"))
-                candidates += [] if is_verdict else ["label"]
+            if role == "answer":
+                if has_verdict or "answers" in layout or role in given:
+                    continue  # beside verdicts, which stand, a gold answer decides nothing
+                is_free = "label" in row.fields and "label" not in given.values()
+                if is_free and not _holds(row, "label", ("true", "false", "0", "1")):
+                    candidates.append("label")
             if len(candidates) > 1:
                 yield role, candidates
 
-    def _of_a_task(self, row: Row, layout: Layout) -> list[str]:
-        if "task" in self.columns.given or "task" not in layout:
-            return []
-        names = {*OF_A_TASK, layout.get("prompt")} - {layout["task"]}
-        return [name for name in row.fields if name in names]
-
     def _require_one_task(self, row: Row, task: str, name: str) -> None:
+        """Refuse a row whose column `name` differs from that of an earlier row of its task."""
         words = "" if row.fields[name] is None else " ".join(str(row.fields[name]).split())
         named = str(row.fields[task]).strip()
         if words and self._of_task.setdefault((named, name), hash(words)) != hash(words):
@@ -128,15 +179,13 @@ class Layouts:
             )
 
 
-def is_listed(replies: Any, column: str) -> bool:
-    """Whether a column's cell holds several replies. A conversation holds one."""
-    if not are_messages(replies):
-        return isinstance(replies, list)
-    return column in LISTED and len({str(message.get("role")) for message in replies}) == 1
+def _found(columns: Columns, row: Row) -> Layout:
+    """Return the likeliest column for each role that the row has."""
+    return {role: name for role in columns.names if (name := columns.find(role, row))}
 
 
 def agreed(row: Row, role: str, candidates: list[str]) -> str:
-    """The first of these columns that is filled in, provided that no other contradicts it."""
+    """Return the first of these columns that is filled in, provided that no other differs."""
     filled = [name for name in candidates if row.fields[name] not in (None, "", [])]
     for first, second in combinations(filled, 2):
         if not _agree(row, role, first, second):
@@ -156,6 +205,7 @@ def _agree(row: Row, role: str, first: str, second: str) -> bool:
 
 
 def _holds(row: Row, name: str, words: tuple[str, ...]) -> bool:
+    """Whether a cell is one of these words, or a list of them."""
     values = as_list(row.nested(name))
     return bool(values) and all(str(value).lower() in words for value in values)
 
@@ -172,62 +222,34 @@ def _unknown(row: Row, layout: Layout) -> Exception:
     )
 
 
-# Any log with a row for each sample, a row of lists for each task, or objects keyed by task.
+# From rows to samples.
 
 SUMMARIES = ("total", "sum", "average", "mean")
-_OF_REPLY = Columns(ROLES | {"text": (*ROLES["text"], "content")}, None)
-
-Cells = dict[Golds, Cell]
+_OF_REPLY = Columns(
+    {role: ROLES[role] for role in BY_SAMPLE} | {"text": (*ROLES["text"], "content")}, None
+)
 
 
 def read_general(rows: Iterator[Row], columns: Columns, verdicts: Row | None) -> Source:
-    """`verdicts` is an object from each task to its list of verdicts, from another file."""
+    """Read a log in any of the three layouts.
+
+    `verdicts` is an object from each task to its list of verdicts, from another file.
+    """
     head = list(islice(rows, 3))
     first = head[0]
-    cells: Cells = {}
     if keyed := _rows_by_task(head, columns, verdicts):
-        used, rows = keyed
-        listed = _samples(rows, Layouts(Columns(ROLES, None)), cells)
-        return Source("keyed by task", listed, used, gold_cells=cells)
+        (used, rows), reader = keyed, _Reader(Columns(ROLES, None))
+        return Source("keyed by task", reader.samples(rows), used, gold_cells=reader.cells)
     if verdicts:
         raise first.error("a file of verdicts goes only with an object from tasks to replies")
     columns.require_given(first)
-    name = "plain"
+    name, reader = "plain", _Reader(columns)
     if "completions" in first.fields:
         name = "search-and-learn"
     elif {"task_id", "completion", "result"} <= first.fields.keys():
         name = "human-eval"
-    layouts = Layouts(columns)
-    return Source(
-        name,
-        _samples(chain(head, rows), layouts, cells),
-        layouts.used,
-        gold_cells=cells,
-        names_gold="answer" in columns.given,
-    )
-
-
-def _samples(rows: Iterable[Row], layouts: Layouts, cells: Cells) -> Iterator[Sample]:
-    last: list[str] = []
-    golds: Golds = ()
-    for row in rows:
-        layout = layouts.of(row)
-        text = row.fields[layout["text"]]
-        column = layout.get("answers") or layout.get("answer")
-        written = [column, *map(repr, map(row.fields.get, (column, *ALIASES)))] if column else []
-        if written != last:  # a task's rows mostly come together
-            cell = cell_of(row, column, any_of="answers" in layout)
-            last, golds = written, cells.setdefault(cell.golds, cell).golds
-        if type(text) is str and layout["text"] not in LISTED and not _has_lists(row, layout):
-            yield _sample(row, layout, text, golds)
-        else:
-            yield from _listed_samples(row, layout, golds)
-
-
-def _has_lists(row: Row, layout: Layout) -> bool:
-    """A reply may itself look like a list, so in a table it is the verdicts that tell."""
-    verdicts = row.fields.get(layout.get("correct", ""))
-    return type(verdicts) is str and verdicts.startswith("[")
+    samples, names_gold = reader.samples(chain(head, rows)), "answer" in columns.given
+    return Source(name, samples, reader.used, gold_cells=reader.cells, names_gold=names_gold)
 
 
 def _sample(row: Row, layout: Layout, text: str, golds: Golds) -> Sample:
@@ -238,77 +260,77 @@ def _sample(row: Row, layout: Layout, text: str, golds: Golds) -> Sample:
         raise row.error(f"no task; fill in {layout['task']}")
     if not text and task.lower() in SUMMARIES:
         raise row.error(f"{task} is a summary and not a sample; remove the row")
-    verdict = row.as_truth(fields[layout["correct"]]) if "correct" in layout else None
+    cells = {role: fields[column] for role, column in layout.items()}
+    verdict = row.as_truth(cells.get("correct"))
+    has_prompt = "prompt" in cells and not isinstance(cells["prompt"], list | dict)
     return Sample(
         task,
         "" if text.isspace() else text,
         None if fields.get("result") == "timed out" else verdict,
         golds,
-        finish_of(fields[layout["finish"]]) if "finish" in layout else "stop",
+        finish_of(cells["finish"]) if "finish" in cells else "stop",
         None,
-        _reward(row, fields[layout["reward"]]) if "reward" in layout else None,
-        row.text(layout["prompt"]) if "prompt" in layout and _is_text(row, layout) else None,
-        _tokens(row, fields[layout["tokens"]]) if "tokens" in layout else None,
-        row.text(layout["model"]) if "model" in layout else None,
+        _reward(row, cells["reward"]) if "reward" in cells else None,
+        row.text(layout["prompt"]) if has_prompt else None,
+        _tokens(row, cells["tokens"]) if "tokens" in cells else None,
+        row.text(layout["model"]) if "model" in cells else None,
     )
 
 
-def _is_text(row: Row, layout: Layout) -> bool:
-    return not isinstance(row.fields[layout["prompt"]], list | dict)
-
-
 def _listed_samples(row: Row, layout: Layout, golds: Golds) -> Iterator[Sample]:
-    """Each place in the row's lists is read as a row of its own."""
+    """Yield the samples of a row that may hold lists. Each index is read as a row of its own."""
     if "task" not in layout:
         row, layout = row._replace(fields=row.fields | {"": str(row.line)}), layout | {"task": ""}
-    texts = row.nested(layout["text"])
-    if not isinstance(texts, list) and layout["text"] in LISTED:
-        raise row.error(f"{layout['text']} must be a list of replies")
-    if not is_listed(texts, layout["text"]):
-        text = _reply(row, texts) if are_messages(texts) else row.text(layout["text"])
-        yield _sample(row, layout, text or "", golds)
+    column = layout["text"]
+    texts = row.nested(column)
+    if not isinstance(texts, list) and column in LISTED:
+        raise row.error(f"{column} must be a list of replies")
+    if not isinstance(texts, list):
+        yield _sample(row, layout, row.text(column) or "", golds)
         return
+    if are_messages(texts):
+        roles = {str(message.get("role")) for message in texts}
+        if column not in LISTED or len(roles) > 1:  # a conversation, which holds one reply
+            yield _sample(row, layout, _reply(row, texts), golds)
+            return
     if not texts:
-        raise row.error(f"{layout['text']} is empty; a task needs a sample, so remove the row")
-    lists = {layout[role]: row.nested(layout[role]) for role in BY_SAMPLE if role in layout}
-    lists = {name: values for name, values in lists.items() if values not in (None, "")}
-    for role in ("model", "tokens"):  # one value may be for all of the replies
-        if role in layout and not isinstance(lists.get(layout[role]), list):
-            lists.pop(layout[role], None)
-            if role == "tokens":  # a sum says nothing of each
-                layout = {each: name for each, name in layout.items() if each != role}
-    for name, values in lists.items():
-        if not isinstance(values, list) or len(values) != len(texts):
+        raise row.error(f"{column} is empty; a task needs a sample, so remove the row")
+    lists, layout = {}, dict(layout)
+    for role in filter(layout.get, BY_SAMPLE):
+        values = row.nested(name := layout[role])
+        if isinstance(values, list) and len(values) == len(texts):
+            lists[name] = values
+        elif isinstance(values, list) or not (role in ("model", "tokens") or values in (None, "")):
             raise row.error(f"{name} must be a list with a value for each of {len(texts)} replies")
+        elif role == "tokens":  # one model may have given all the replies, but a sum is of no use
+            del layout[role]
     shared = {name: row.fields[name] for name in layout.values()}
-    for place, text in enumerate(texts):
-        one = row._replace(fields=shared | {name: values[place] for name, values in lists.items()})
-        if isinstance(text, dict):
-            yield _object_sample(one, layout, row_of(row.path, row.line, text), golds)
+    for index, text in enumerate(texts):
+        fields, own = shared | {name: values[index] for name, values in lists.items()}, {}
+        if isinstance(text, dict):  # it may have its own verdict, reward, finish reason and so on
+            reply = row_of(row.path, row.line, text)
+            if "text" not in (own := _found(_OF_REPLY, reply)):
+                raise row.error(f"a reply is an object with no text; {listing(reply)}")
+            fields |= {name: reply.fields[name] for name in own.values()}
+            text = fields[own["text"]]
         elif isinstance(text, list) and any(isinstance(part, int | float) for part in text):
-            name = layout["text"]
-            cure = f"say which part is which, as in --columns text={name}.0,tokens={name}.1"
-            raise row.error(f"each reply in {name} is a list with a number in it; {cure}")
-        else:
-            yield _sample(one, layout, _reply(row, text), golds)
-
-
-def _object_sample(row: Row, layout: Layout, reply: Row, golds: Golds) -> Sample:
-    """A reply that is an object may have its own verdict, reward, finish reason and so on."""
-    found = {role: name for role in ("text", *BY_SAMPLE) if (name := _OF_REPLY.find(role, reply))}
-    if "text" not in found:
-        raise row.error(f"a reply is an object with no text; {listing(reply)}")
-    fields = row.fields | {name: reply.fields[name] for name in found.values()}
-    text = _reply(row, fields[found["text"]])
-    return _sample(row._replace(fields=fields), layout | found, text, golds)
+            hint = f"say which part is which, as in --columns text={column}.0,tokens={column}.1"
+            raise row.error(f"each reply in {column} is a list with a number in it; {hint}")
+        yield _sample(row._replace(fields=fields), layout | own, _reply(row, text), golds)
 
 
 def _reply(row: Row, value: Any) -> str:
+    """Return the text of a reply, which may be a number, a list of parts or a conversation."""
     if isinstance(value, int | float):
         return str(value)
     try:
         if are_messages(value):
-            return _last_of_assistant(value)
+            (last,) = messages_of(value[-1:])
+            if last.role == "assistant" and "tool_calls" not in last:
+                return last.content
+            raise TypeError(
+                "the reply is a list of messages that does not end with the assistant's"
+            )
         if isinstance(value, list) and sum(isinstance(part, str) for part in value) > 1:
             raise TypeError("a reply must be text, not a list of texts")
         return text_of(value)
@@ -316,15 +338,8 @@ def _reply(row: Row, value: Any) -> str:
         raise row.error(str(error)) from None
 
 
-def _last_of_assistant(messages: list[Any]) -> str:
-    (last,) = messages_of(messages[-1:])
-    if last.role != "assistant" or "tool_calls" in last:
-        raise InputError("the reply is a list of messages that does not end with the assistant's")
-    return last.content
-
-
 def _tokens(row: Row, value: Any) -> int | None:
-    if value is None or value == "":
+    if value in (None, ""):
         return None
     if isinstance(value, list):
         return len(value)
@@ -339,7 +354,7 @@ def _tokens(row: Row, value: Any) -> int | None:
 def _reward(row: Row, value: Any) -> float | None:
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
-    if value is None or value == "":
+    if value in (None, ""):
         return None
     try:
         reward = float(str(value).replace(",", ".") if row.decimal_comma else value)
@@ -352,20 +367,16 @@ def _reward(row: Row, value: Any) -> float | None:
 def _rows_by_task(
     head: list[Row], columns: Columns, verdicts: Row | None
 ) -> tuple[Layout, Iterator[Row]] | None:
-    """A row for each task, if the file is objects that are keyed by task."""
+    """If the file is objects that are keyed by task, return their roles and a row for each task."""
     first = head[0]
-    named = {role: name for role in ROLES if (name := columns.find(role, first))}
-    if len(head) > 2:
-        return None
-    if len(head) == 1 and isinstance(first.fields.get(named.get("text", "")), dict):
-        objects = {
-            r: first.fields[n] for r, n in named.items() if isinstance(first.fields[n], dict)
-        }
-        for name in MAYBE_VERDICTS if "correct" not in objects else ():
-            if isinstance(first.fields.get(name), dict):
-                objects["correct"], named["correct"] = first.fields[name], name
-        used = {role: named[role] for role in objects}
-    elif "text" not in named and all(map(_is_keyed, head)):
+    named = _found(columns, first)
+    nested = {name: value for name, value in first.fields.items() if isinstance(value, dict)}
+    if len(head) == 1 and named.get("text") in nested:
+        used = {role: name for role, name in named.items() if name in nested}
+        if "correct" not in used and (scores := [n for n in MAYBE_VERDICTS if n in nested]):
+            used["correct"] = scores[-1]
+        objects = {role: nested[name] for role, name in used.items()}
+    elif len(head) <= 2 and "text" not in named and all(map(_is_keyed, head)):
         objects = dict(zip(("text", "correct"), map(_as_written, head), strict=False))
         used = dict(zip(objects, ("the first object", "the second object"), strict=False))
     else:

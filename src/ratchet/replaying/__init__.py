@@ -1,1 +1,1 @@
-"""Runs policies on the samples of a log, with no model."""
+"""Runs policies on the samples of a log, with no live model."""

@@ -1,188 +1,266 @@
-"""Plays a log's samples to each arm, in many orders. It keeps rows, and few receipts."""
+"""Runs an experiment in which the model is a log.
+
+`run_logs` is an ordinary run, and returns `Runs`. A `Player` makes the same searches on one log,
+which may be very large: it chooses the orders itself, keeps rows rather than receipts, and does not
+repeat a search whose result it can look up.
+"""
 
 import random
-from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
-from functools import cache, cached_property, partial
-from itertools import islice, product
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain, islice, product
 from typing import Any
 
 from ratchet.display.browser import Graded
+from ratchet.draws.model import Model
+from ratchet.experiment.compared import design
 from ratchet.experiment.grading import Grade, grade
+from ratchet.experiment.loop import Experiment, seeds_from
 from ratchet.experiment.outcomes import Outcome, outcome
-from ratchet.experiment.plan import Plan
-from ratchet.experiment.queue import serve
-from ratchet.experiment.sharing import LastCalls, line_for
-from ratchet.logs.labelling import Logged
-from ratchet.logs.log import Log
-from ratchet.logs.playback import (
-    Order,
-    Playback,
-    Shuffler,
-    alike_tasks,
-    in_standard_order,
-    pattern,
-    shuffled_alike,
-)
+from ratchet.experiment.plan import Arm
+from ratchet.experiment.runs import Runs
+from ratchet.experiment.sharing import LastCalls
+from ratchet.logs.model import Log, Logged, LogModel, Playback, logged_task, logs_in, shared_tasks
 from ratchet.policies.choosing import BUILT_IN
 from ratchet.policies.policy import Policy
-from ratchet.runtime.jobs import run
+from ratchet.search.limits import certificate_in
 from ratchet.search.receipt import Receipt
+from ratchet.search.stops import EXHAUSTED
 from ratchet.search.trouble import warn_of_errors
 from ratchet.tasks.task import Task
 
-# Some searches of a replay, kept so that a reader can see them. All would not fit in memory.
+RUN_SEARCHES, MOST_SHUFFLES = 2000, 20
+"""An arm of `run_logs` makes about so many searches in all, and at least one for each task."""
+RAN_OUT = "tasks where a log ran out"
 
-MOST_TASKS = 300
-"""Of those on which two arms differ, and of the others."""
 
+def shuffles_for(tasks: int, order: str) -> int:
+    """Return the default number of seeds for a run on logs."""
+    return 1 if order == "logged" else max(1, min(MOST_SHUFFLES, RUN_SEARCHES // tasks))
+
+
+def run_logs(
+    model: Model,
+    arms: Mapping[str, Arm] | None,
+    order: str,
+    seed: int,
+    seeds: int | None = None,
+    **limits: Any,
+) -> Runs:
+    """Run arms whose models are logs, or cascades of logs, on the tasks that all the logs have.
+
+    By default, the arms are the model's votes and one draw of each of its entries.
+    """
+    if arms is not None:
+        experiment = Experiment(model, arms, **limits)
+    else:
+        if certificate := certificate_in(limits):  # a calibration holds for its own policy alone
+            votes = {certificate.conditions["search"]["policy"]: Arm(**limits)}
+        else:
+            full = Arm("vote", calls=limits.get("calls"))
+            votes = {"vote": full, "adaptive-vote": Arm("adaptive-vote", **limits)}
+        once = {f"{e.name} once": Arm("vote", model=e, calls=1) for e in model.entries}
+        experiment = Experiment(model, votes | once)
+    logs = logs_in([experiment.model, *experiment.models.values()])
+    tasks, by_name = shared_tasks(logs), {log.name: log for log in logs}
+    if order == "logged":
+        experiment.models = {
+            arm: own.mapped(lambda entry: LogModel(by_name[entry.name], is_shuffled=False))
+            for arm, own in experiment.models.items()
+        }
+    runs = experiment.run(tasks, seeds_from(seed, seeds or shuffles_for(len(tasks), order)))
+    runs.setup |= {"key": logs[0].key, "verifier": logs[0].verifier, "order": order}
+    for log in logs:
+        runs.setup |= log._about_key
+
+    def ran_out(receipt: Receipt) -> bool:
+        """Whether a live model might have gone on. A vote that is cut short still ends as voted."""
+        plan = experiment.plans[receipt.arm]
+        if plan.policy.verifies or receipt.generations >= plan.budget.calls:
+            return receipt.stop_reason == EXHAUSTED
+        drawn = Counter(event.model for event in receipt.events)
+        return any(len(log.tasks[receipt.task]) <= drawn[log.name] for log in logs)
+
+    for arm, _ in {(receipt.arm, receipt.task) for receipt in filter(ran_out, runs.receipts)}:
+        settings = runs.setup["arms"][arm]
+        settings[RAN_OUT] = settings.get(RAN_OUT, 0) + 1
+    if arms is None:
+        runs.setup |= design(treatment=None, baseline=None)
+    return runs
+
+
+# Playing one log in many orders.
+
+SEARCHES, MAX_ORDERS = 5000, 200
+"""A replay has about this many orders in all. Each task has at least one, and at most that many."""
+BATCH = 32
+"""How many tasks are searched together, where they share no total."""
+MOST_EXAMPLES = 300
+"""How many tasks are shown on which the two main arms differ, and how many on which they do not."""
+
+Order = Sequence[Logged]
 Played = list[tuple[Receipt, Grade]]
 
 
-class Examples:
-    """One order of each task: if possible, one that shows why arm `a` or arm `b` led on it."""
+class Player:
+    """Searches a log's tasks with every arm of an experiment, whose model is a `Playback`.
 
-    def __init__(self, a: str | None, b: str | None) -> None:
-        self._signs = {a: 1, b: -1}
-        self._kept = Counter[bool]()
-        self._by_task: dict[str, Callable[[], Played]] = {}
+    A built-in policy that never reads a reply is *blind*: it sees only which samples share an
+    answer or a text, and their verdicts. If every arm is blind, one task stands for all that are
+    alike in those respects, and each pattern of samples is searched once.
+    """
 
-    def offer(
-        self, tasks: Sequence[str], rows: Sequence[Outcome], play: Callable[[str, int], Played]
+    def __init__(
+        self,
+        log: Log,
+        experiment: Experiment,
+        task_of: Callable[[str], Task],
+        seed: int | None,
+        roles: Mapping[str, Any],
     ) -> None:
-        """`rows` hold for each of these tasks. `play` is called only if a page is made."""
+        """With no `seed`, it keeps the log's order. `roles` names the treatment and baseline."""
+        assert isinstance(experiment.model, Playback)
+        self.log, self._experiment, self._task_of = log, experiment, task_of
+        self._seed, self._total = seed, experiment.total_calls
+        self._orders = experiment.model.orders
+        self._signs = {roles["treatment"]: 1, roles["baseline"]: -1}
+        self._is_blind = not (log.has_tokens or self._total) and all(
+            _is_blind(plan.policy, log) for plan in experiment.plans.values()
+        )
+        self.rows: list[Outcome] = []
+        self.alike: dict[str, list[str]] = {}
+        """The tasks that each played task stands for."""
+        self.weights: dict[str, list[float]] = {}
+        """For each played task, the share of each of its orders. An order's index is its seed."""
+        self.last_calls = LastCalls()
+        self._endings: dict[Hashable, Any] = {}
+        """A trie of the patterns that blind searches have drawn, with their rows as its leaves."""
+        self._failed: list[Receipt] = []
+        self._examples: dict[str, Played | tuple[str, int]] = {}
+        """By task, its searches in one order, or else a played task and seed to repeat it from."""
+        self._shown = Counter[bool]()
+
+    def play(self) -> None:
+        """Choose each task's orders, and search them all."""
+        tasks, seed = self.log.tasks, self._seed
+        groups: dict[Hashable, list[str]] = defaultdict(list)
+        shape = _pattern if seed is None else _shape
+        for task in tasks if self._total and seed is None else sorted(tasks):
+            groups[tuple(shape(tasks[task])) if self._is_blind else task].append(task)
+        self.alike = {group[0]: group for group in groups.values()}
+
+        shuffler = Shuffler(None if self._total else self._experiment.calls, seed or 0)
+        for task, group in self.alike.items():
+            orders: Sequence[Order] = [tasks[task]]
+            self.weights[task] = [1.0]
+            if seed is not None:
+                fair_share = SEARCHES * len(group) // len(tasks)
+                count = min(MAX_ORDERS * len(group), max(fair_share, min(2, len(group))))
+                orders, self.weights[task] = shuffler.orders(task, _sorted(tasks[task]), count)
+            self._orders |= {(task, index): order for index, order in enumerate(orders)}
+
+        names = iter(self.alike)
+        while batch := list(islice(names, None if self._total else BATCH)):
+            self._play_batch(batch)
+        warn_of_errors(self._failed)
+
+    def _play_batch(self, names: list[str]) -> None:
+        """Add a row for each of these tasks, in each of its orders and with each arm."""
+        tasks = list(map(self._task, names))
+        rows: dict[str, list[Outcome]] = {name: [] for name in names}
+        kept: dict[str, Played] = {name: [] for name in names[:MOST_EXAMPLES]}
+        seeds = range(max(len(self.weights[name]) for name in names))
+        shown = seeds[:1] if self._total else seeds
+        for (arm, plan), seed in product(self._experiment.plans.items(), seeds):
+            unknown = []
+            for task in (task for task in tasks if (task.id, seed) in self._orders):
+                if known := self._look_up(arm, self._orders[task.id, seed]):
+                    rows[task.id].append(known._replace(task=task.id, seed=seed))
+                else:
+                    unknown.append(task)
+            played = self._search(arm, unknown, seed) if unknown else []
+            self.last_calls.add(plan, [receipt for receipt, _ in played])
+            for receipt, its_grade in played:
+                row = outcome(receipt, its_grade)._replace(answer=None)
+                rows[row.task].append(row)
+                if receipt.error:
+                    self._failed.append(receipt)
+                elif self._is_blind:
+                    self._remember(row)
+                if row.task in kept and seed in shown:
+                    kept[row.task].append((receipt, its_grade))
+        self.rows += chain.from_iterable(rows.values())
+        for name, played in kept.items():
+            self._choose_example(name, [row for row in rows[name] if row.seed in shown], played)
+
+    def _task(self, name: str) -> Task:
+        return logged_task(self._task_of(name), self.log.tasks[name])
+
+    def _search(self, arm: str, tasks: list[Task], seed: int) -> Played:
+        """Search and grade. Grading goes by sample, since a log may grade one text both ways."""
+        played = []
+        for receipt in self._experiment.search(arm, tasks, seed):
+            samples = iter(self._orders[receipt.task, seed])
+            latest: dict[str, bool | None] = {}
+            truths = []
+            for event in receipt.events:
+                if event.drawn:
+                    latest[event.text] = next(samples).correct
+                truths.append(latest.get(event.text, False))
+            played.append((receipt, grade(receipt, truths)))
+        return played
+
+    def _look_up(self, arm: str, order: Order) -> Outcome | None:
+        """Return the row of an earlier search whose draws had the pattern of this order's first."""
+        node, steps = self._endings.get((arm, len(order))), _pattern(order)
+        while isinstance(node, dict):
+            node = node.get(next(steps))
+        return node
+
+    def _remember(self, row: Outcome) -> None:
+        order, node = self._orders[row.task, row.seed], self._endings
+        *steps, last = (row.arm, len(order)), *islice(_pattern(order), row.generations)
+        for step in steps:
+            node = node.setdefault(step, {})
+        node[last] = row
+
+    def _choose_example(self, name: str, rows: list[Outcome], played: Played) -> None:
+        """Choose an order to show for a task: if possible, one that shows why an arm led on it."""
         gaps = Counter[int]()
         for row in rows:
             gaps[row.seed] += self._signs.get(row.arm, 0) * bool(row.solved)
         lead = gaps.total()
         seed = max(gaps, key=lambda seed: gaps[seed] * lead)
-        for task in tasks[: MOST_TASKS - self._kept[bool(lead)]]:
-            self._kept[bool(lead)] += 1
-            self._by_task[task] = partial(play, task, seed)
+        for task in self.alike[name][: MOST_EXAMPLES - self._shown[bool(lead)]]:
+            self._shown[bool(lead)] += 1
+            # A user's policy or reward may cost money, so only blind searches are made again.
+            searches = [search for search in played if search[0].seed == seed]
+            self._examples[task] = (name, seed) if self._is_blind else searches
 
     @cached_property
-    def graded(self) -> list[Graded]:
+    def examples(self) -> list[Graded]:
+        """Some searches in full, for a reader to see. All of them would not fit in memory."""
         return [
             Graded(receipt.arm, receipt, None if given.ungraded else given.solved, None)
-            for task in sorted(self._by_task)
-            for receipt, given in self._by_task[task]()
+            for task, example in sorted(self._examples.items())
+            for receipt, given in (
+                example if isinstance(example, list) else self._repeat(task, *example)
+            )
         ]
 
-
-# Plays each task alone.
-
-SEARCHES, MAX_ORDERS = 5000, 200
-"""Shuffled orders are shared out among the tasks: at least one each, and about this many in all."""
-
-
-class _Endings:
-    """How blind searches ended, in a trie of the patterns of the samples that they drew."""
-
-    def __init__(self) -> None:
-        self._trie: dict[Hashable, Any] = {}
-
-    def find(self, arm: str, order: Order) -> Outcome | None:
-        node = self._trie.get((arm, len(order)))
-        for step in pattern(order):
-            if not isinstance(node, dict):
-                break
-            node = node.get(step)
-        return node
-
-    def add(self, order: Order, row: Outcome) -> None:
-        *steps, last = (row.arm, len(order)), *islice(pattern(order), row.generations)
-        node = self._trie
-        for step in steps:
-            node = node.setdefault(step, {})
-        node[last] = row
-
-
-class Playing:
-    """Policies are blind if they never read a reply. Samples of one pattern then fare alike."""
-
-    def __init__(
-        self,
-        log: Log,
-        task_of: Callable[[str], Task],
-        plans: Sequence[Plan],
-        shuffler: Shuffler | None,
-        examples: Examples,
-    ) -> None:
-        self.log, self.task_of = log, task_of
-        self._plans_for = cache(partial(for_samples, plans))
-        self.shuffler, self.examples = shuffler, examples
-        self.is_blind = not log.has_tokens and all(_is_blind(plan.policy, log) for plan in plans)
-        self.alike: dict[str, list[str]] = {}
-        """The tasks that each played task stands for."""
-        if log.verifier and self.is_blind:
-            self.alike = alike_tasks(log, ordered=shuffler is None)
-        elif log.verifier:
-            self.alike = {task: [task] for task in sorted(log.tasks)}
-        self.rows: list[Outcome] = []
-        self.weights: list[float] = []
-        """Each row's share of its task and arm."""
-        self._endings = _Endings()
-        self._failed: list[Receipt] = []
-
-    async def play(self) -> None:
-        for task, group in self.alike.items():
-            orders, shares = self._orders(task, len(group))
-            rows, played = await self._search(task, orders)
-            self.rows += rows
-            self.weights += [shares[row.seed] for row in rows]
-            if self.is_blind:
-                self.examples.offer(group, rows, partial(self._again, task, orders))
-            else:  # a user's policy or reward may cost money, so it is not run again
-                self.examples.offer(group, rows, partial(_under_seed, played))
-        warn_of_errors(self._failed)
-
-    def _orders(self, task: str, standing_for: int) -> tuple[list[Order], list[float]]:
-        samples = self.log.tasks[task]
-        if self.shuffler is None:
-            return [list(samples)], [1.0]
-        fair_share = SEARCHES * standing_for // len(self.log.tasks)
-        count = min(MAX_ORDERS * standing_for, max(fair_share, min(2, standing_for)))
-        return self.shuffler.orders(task, in_standard_order(samples), count)
-
-    async def _search(self, task: str, orders: list[Order]) -> tuple[list[Outcome], Played]:
-        """A row for each arm and order, and the searches that had to be made for them."""
-        model, rows, played = Playback(orders), [], []
-        asked = model.task(self.task_of(task))
-        for plan, (seed, order) in product(self._plans_for(len(orders[0])), enumerate(orders)):
-            if known := self._endings.find(plan.name, order):
-                rows.append(known._replace(task=asked.id, seed=seed))
-                continue
-            receipt, its_grade = await _graded_search(plan, model, asked, seed)
-            played.append((receipt, its_grade))
-            rows.append(outcome(receipt, its_grade)._replace(answer=None))
-            if receipt.error:
-                self._failed.append(receipt)
-            elif self.is_blind:
-                self._endings.add(order, rows[-1])
-        return rows, played
-
-    def _again(self, first: str, orders: list[Order], task: str, seed: int) -> Played:
-        """One task's searches, in the order that `first`, which is alike, had under this seed."""
-        own: Sequence[Logged] = self.log.tasks[task]
-        if self.shuffler:
-            own = shuffled_alike(own, self.log.tasks[first], orders[seed])
-        model = Playback([own] * (seed + 1))
-        asked = model.task(self.task_of(task))
-        return [run(_graded_search(plan, model, asked, seed)) for plan in self._plans_for(len(own))]
-
-
-def for_samples(plans: Sequence[Plan], samples: int) -> list[Plan]:
-    """Unless an arm limits its generations, only the end of the log does."""
-    return [
-        replace(
-            plan,
-            budget=replace(
-                plan.budget, generations=plan.arm.generations or samples + 1, has_generations=True
-            ),
-        )
-        for plan in plans
-    ]
+    def _repeat(self, name: str, alike: str, seed: int) -> Played:
+        """Search a task in the order that the task which stood for it had under this seed."""
+        order = self.log.tasks[name]
+        if self._seed is not None:
+            twins: dict[Logged, list[Logged]] = defaultdict(list)
+            for theirs, own in zip(_sorted(self.log.tasks[alike]), _sorted(order), strict=True):
+                twins[theirs].append(own)
+            order = [twins[theirs].pop() for theirs in self._orders[alike, seed]]
+        self._orders[name, seed] = order
+        tasks = [self._task(name)]
+        return [self._search(arm, tasks, seed)[0] for arm in self._experiment.plans]
 
 
 def _is_blind(policy: Policy, log: Log) -> bool:
@@ -191,64 +269,89 @@ def _is_blind(policy: Policy, log: Log) -> bool:
     return policy in BUILT_IN.values() and not (policy.needs or may_run_code or rereads)
 
 
-def _under_seed(played: Played, task: str, seed: int) -> Played:
-    return [search for search in played if search[0].seed == seed]
+def _fate(sample: Logged) -> tuple[str, int, int]:
+    """Return how a sample finished, its verdict and its grade, in a form that can be sorted."""
+    verdict, correct = sample.verdict, sample.correct
+    return sample.finish, -1 if verdict is None else verdict, -1 if correct is None else correct
 
 
-async def _graded_search(
-    plan: Plan, model: Playback, task: Task, seed: int
-) -> tuple[Receipt, Grade]:
-    receipt = await plan.search(model, task, seed)
-    return receipt, graded(receipt, model)
+def _pattern(samples: Order) -> Iterator[Hashable]:
+    """Yield what a blind policy sees of each sample: which answer, which text, and its fate."""
+    answers: dict[str | None, int] = {None: 0}
+    texts: dict[str, int] = {}
+    for sample in samples:
+        answer = answers.setdefault(sample.answer, len(answers))
+        yield answer, texts.setdefault(sample.text, len(texts)), _fate(sample)
 
 
-def graded(receipt: Receipt, model: Playback) -> Grade:
-    """Truth goes by sample, since a log may grade one text both ways."""
-    samples, latest = iter(model.orders[receipt.seed]), dict[str, bool | None]()
-    truths = []
-    for event in receipt.events:
-        if event.drawn:
-            latest[event.text] = next(samples).correct
-        truths.append(latest.get(event.text, False))
-    return grade(receipt, truths)
+def _shape(samples: Order) -> list[Hashable]:
+    """Return the fates of each answer's samples, which depend on neither wording nor order."""
+    fates: dict[str | None, list[tuple[str, int, int]]] = defaultdict(list)
+    for sample, times in Counter(samples).items():
+        fates[sample.answer] += [_fate(sample)] * times
+    return sorted((answer is None, *sorted(each)) for answer, each in fates.items())
 
 
-# Plays a log's tasks side by side, where they share a total of calls.
+def _sorted(samples: Order) -> list[Logged]:
+    """Sort samples by answer, the rarest first, so that the log's own order changes no result."""
+    counts = Counter(samples)
+    fates = {sample: _fate(sample) for sample in counts}
+    groups: dict[str | None, list[Logged]] = defaultdict(list)
+    for sample in sorted(counts, key=lambda s: (fates[s], s.text, s.reward or 0, s.tokens or 0)):
+        groups[sample.answer] += [sample] * counts[sample]
+    unanswered = groups.pop(None, [])
+    ranked = sorted(groups.values(), key=lambda group: (len(group), [*map(fates.get, group)]))
+    return [sample for group in (unanswered, *ranked) for sample in group]
 
 
-async def play_together(
-    log: Log,
-    task_of: Callable[[str], Task],
-    plans: Sequence[Plan],
-    stakes: Mapping[str, float],
-    seed: int | None,
-    examples: Examples,
-    last_calls: LastCalls,
-) -> list[Outcome]:
-    """A row for each task, arm and shuffle of the whole log. With no `seed`, its own order."""
-    ids = sorted(log.tasks) if seed is not None else list(log.tasks)
-    shuffles = 1 if seed is None else min(MAX_ORDERS, max(1, SEARCHES // len(ids)))
-    models = {task: Playback(_orders(log, task, seed, shuffles)) for task in ids}
-    asked = [(model, model.task(task_of(task))) for task, model in models.items()]
-    longest = max(map(len, log.tasks.values()))
-    rows: list[Outcome] = []
-    firsts: dict[str, Played] = {task: [] for task in ids[:MOST_TASKS]}
-    for plan, shuffle in product(for_samples(plans, longest), range(shuffles)):
-        receipts = await serve(line_for(plan, Playback()), plan, asked, stakes, shuffle)
-        played = [(receipt, graded(receipt, models[receipt.task])) for receipt in receipts]
-        rows += [outcome(*search)._replace(answer=None) for search in played]
-        last_calls.add(plan, receipts)
-        if shuffle == 0:
-            warn_of_errors(receipts)
-            for kept, search in zip(firsts.values(), played, strict=False):
-                kept.append(search)
-    for task, kept in firsts.items():
-        examples.offer([task], [outcome(*search) for search in kept], partial(_under_seed, kept))
-    return rows
+class Shuffler:
+    """Makes random orders of a task's samples, weighted so that best-of-N's solve rate is exact.
+
+    It is stratified sampling. An order is in one of two strata, by whether an accepted reply comes
+    within the `calls`. Each stratum has pass@k's probability, and gets that share of the orders. In
+    a log so large that each task gets one order, the tasks share the strata among them instead.
+    With no `calls`, the orders are plain shuffles.
+    """
+
+    def __init__(self, calls: int | None, seed: int) -> None:
+        self.calls, self.seed = calls, seed
+        self._owed = random.Random(seed).random()
+
+    def orders(self, task: str, samples: Order, count: int) -> tuple[list[Order], list[float]]:
+        """Return about `count` orders of a task's samples, and their weights, which sum to 1."""
+        stream = random.Random(f"{self.seed}/{task}")
+        accepted = [s for s in samples if s.answer is not None and s.verdict]
+        others = [s for s in samples if s.answer is not None and not s.verdict]
+        unanswered = [s for s in samples if s.answer is None]
+        if not (self.calls and accepted) or len(others) < self.calls:  # there is one stratum
+            return [stream.sample(samples, len(samples)) for _ in range(count)], [1 / count] * count
+
+        found_by, missed = [], 1.0  # the probability of an accept after at most 0, 1, 2… misses
+        for misses in range(len(others) + 1):
+            missed *= (len(others) - misses) / (len(accepted) + len(others) - misses)
+            found_by.append(1 - missed)
+        in_time = found_by[self.calls - 1]
+        strata = [(0.0, in_time, 0, self.calls - 1), (in_time, 1.0, self.calls, len(others))]
+        if count == 1:  # the tasks solved so far stay within one of the sum of their probabilities
+            is_due, self._owed = divmod(self._owed + in_time, 1)
+            strata = [strata[0 if is_due else 1]]
+        orders, weights = [], []
+        for low, high, fewest, most in strata:
+            share = max(1, round(count * (high - low)))
+            for slot in range(share):
+                quantile = low + (high - low) * (slot + stream.random()) / share
+                misses = bisect_left(found_by, quantile, fewest, most)
+                wrong = stream.sample(others, len(others))
+                first, *right = stream.sample(accepted, len(accepted))
+                order = [*wrong[:misses], first, *_scattered(right, wrong[misses:], stream)]
+                orders.append(_scattered(unanswered, order, stream))
+                weights.append(1.0 if count == 1 else (high - low) / share)
+        return orders, weights
 
 
-def _orders(log: Log, task: str, seed: int | None, count: int) -> list[Order]:
-    if seed is None:
-        return [list(log.tasks[task])]
-    stream, samples = random.Random(f"{seed}/{task}"), in_standard_order(log.tasks[task])
-    return [stream.sample(samples, len(samples)) for _ in range(count)]
+def _scattered(extra: Order, order: Order, stream: random.Random) -> Order:
+    """Insert `extra` at random positions in `order`, which keeps its own sequence."""
+    size = len(order) + len(extra)
+    inserted = dict(zip(stream.sample(range(size), len(extra)), extra, strict=True))
+    rest = iter(order)
+    return [inserted.get(index) or next(rest) for index in range(size)] if extra else order

@@ -1,11 +1,11 @@
-"""Runs the sampling policies on a log, with no model."""
+"""`replay`, and the result that says what each policy would have solved on a log."""
 
 import logging
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from statistics import median_low
 from typing import Any
@@ -25,18 +25,15 @@ from ratchet.errors import InputError
 from ratchet.experiment.compared import Compared
 from ratchet.experiment.loop import Experiment
 from ratchet.experiment.outcomes import FAULTS, frame_of
-from ratchet.experiment.plan import Arm, Arms, Plan, named_arms
-from ratchet.experiment.sharing import LastCalls, Stakes, about_sharing, require_total, stakes_of
-from ratchet.logs.labelling import Disagreement
-from ratchet.logs.log import Log, read_log
-from ratchet.logs.playback import Playback, Shuffler
+from ratchet.experiment.plan import Arms, named_arms
+from ratchet.experiment.sharing import Stakes, about_sharing, require_total
+from ratchet.logs.model import Disagreement, Log, Playback
+from ratchet.logs.reading import read_log
 from ratchet.models.function import as_model
 from ratchet.policies.choosing import policy_of
 from ratchet.policies.policy import Policy
-from ratchet.replaying.logged_runs import run_logs
-from ratchet.replaying.playing import Examples, Playing, play_together
+from ratchet.replaying.playing import Player, run_logs
 from ratchet.rounding import steady
-from ratchet.runtime.jobs import run
 from ratchet.search.limits import CALLS, certificate_in
 from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SMALLEST_EFFECT, answer
 from ratchet.tasks.task import Asked, Task
@@ -45,7 +42,6 @@ ARMS = ("iid", "iid-cached", "rejection", "vote")
 SHARING_ARMS = ("iid@turns", "rejection", "commonest")
 USUAL_KS = (*range(1, 11), 16, 20, 32, 50, 64, 100, 128, 256, 1000)
 EXAMPLES = 20
-logger = logging.getLogger("ratchet")
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,14 +50,17 @@ class Replay(ExclusionStudy):
 
     log: Log
     peakedness: Peakedness
-    _examples: Examples
+    _player: Player
 
     @cached_property
     def frame(self) -> pd.DataFrame:
-        """A row for each arm. Replies with no answer are counted in the log, and other faults for
-        one search of each task, so that no count grows with the number of shuffles. A search
-        that outlasts its log counts as unsolved, so `rate` is a lower bound: `ran_out` counts such
-        tasks, and `rate_at_most` is the upper bound."""
+        """A row for each arm, with its solve rate, its costs and its faults.
+
+        Replies with no answer are counted in the log, and other faults for one search of each task,
+        so that no count grows with the number of shuffles. A search that outlasts its log counts as
+        unsolved, so `rate` is a lower bound: `ran_out` counts such tasks, and `rate_at_most` is the
+        upper bound.
+        """
         frame = self.outcomes.summary()
         if frame.empty:
             return frame
@@ -78,7 +77,7 @@ class Replay(ExclusionStudy):
 
     @property
     def _errors(self) -> int:
-        """The log's samples that are errors."""
+        """The number of the log's samples that are errors."""
         return sum(task.errors for task in self.peakedness.tasks)
 
     @property
@@ -89,24 +88,24 @@ class Replay(ExclusionStudy):
     def reading(self) -> str:
         """How the log was read, and how far its own labels agree with the key."""
         log = self.log
-        said = f"Read as {log.format}, with the key {log.key}"
+        text = f"Read as {log.format}, with the key {log.key}"
         if "why that key" in self.setup:
-            said += " (which its own labels bear out)"
+            text += " (which its own labels bear out)"
         if log.filter:
-            said += f", the filter {log.filter}"
+            text += f", the filter {log.filter}"
         if log.columns:
-            said += " and the columns " + ", ".join(map("=".join, log.columns.items()))
+            text += " and the columns " + ", ".join(map("=".join, log.columns.items()))
         if log.left_out:
-            said += f". Samples that it marks as invalid are left out: {log.left_out}"
+            text += f". Samples that it marks as invalid are left out: {log.left_out}"
         if log.compared:
-            said += (
+            text += (
                 f". The key disagrees with {len(log.disagreements)} of its {log.compared} labels"
             )
-        return f"{said}."
+        return f"{text}."
 
     @property
     def disagreements(self) -> pd.DataFrame:
-        """The first few, with the end of each reply."""
+        """The first few samples whose label the key contradicts, with the end of each reply."""
         examples = [d._replace(text=d.text[-200:]) for d in self.log.disagreements[:EXAMPLES]]
         return pd.DataFrame(examples, columns=Disagreement._fields)
 
@@ -150,7 +149,7 @@ class Replay(ExclusionStudy):
 
     @property
     def _verifies(self) -> bool:
-        """Whether it is about exclusion, and not about votes alone."""
+        """Whether the replay is about exclusion, and not about votes alone."""
         return self.log.verifier is None or any(p.policy.verifies for p in self.plans.values())
 
     @property
@@ -211,7 +210,7 @@ class Replay(ExclusionStudy):
 
     @property
     def searches(self) -> list[Searches]:
-        if not (graded := self._examples.graded):
+        if not (graded := self._player.examples):
             return []
         asked = {task: Asked.of(self.log._task(task)) for task in {g.receipt.task for g in graded}}
         note = (
@@ -279,15 +278,11 @@ def replay(
         arms = SHARING_ARMS if total_calls else ["adaptive-vote"] if sure or lead else ARMS
     log = log if isinstance(log, Log) else read_log(log)
     if not (calls or total_calls or sure or lead):
-        limits["calls"] = _usual_calls(log, named_arms(arms))
-    experiment = Experiment(Playback(), arms, total_calls=total_calls, **limits)
-    plans, calls = experiment.plans, experiment.calls
+        limits["calls"] = _usual_calls(log, arms)
+    experiment_with = partial(Experiment, Playback(), arms, total_calls=total_calls, stakes=stakes)
+    described = experiment_with(**limits)
+    plans = described.plans
     require_total(stakes, has_total=bool(total_calls))
-    for plan in plans.values():
-        if not plan.plain or plan.policy.live:
-            raise InputError(
-                f"{plan.name} needs a live model; on a log, rejection gives the result of exclusion"
-            )
     chosen = roles(plans, treatment, smallest)
 
     def task_of(name: str) -> Task:
@@ -295,24 +290,23 @@ def replay(
         return replace(task, reward=reward or task.reward, step=step or task.step)
 
     for plan in plans.values():
-        policy = plan.policy
-        if policy.needs and not (policy.needs == "reward" and log.has_rewards):
-            _check_functions(policy, map(task_of, log.tasks), log.path)
-    _warn_of_small_logs(log, plans)
+        if not plan.plain or plan.policy.live:
+            raise InputError(
+                f"{plan.name} needs a live model; on a log, rejection gives the result of exclusion"
+            )
+        if plan.policy.needs and not (plan.policy.needs == "reward" and log.has_rewards):
+            _require_functions(plan.policy, map(task_of, log.tasks), log.path)
+    sizes = list(map(len, log.tasks.values()))
+    largest_pool = max(plan.budget.pool or 0 for plan in plans.values())
+    if short := sum(size < largest_pool for size in sizes):
+        message = "%d tasks have fewer than %d samples, so their pools are smaller"
+        logging.getLogger("ratchet").warning(message, short, largest_pool)
 
-    examples = Examples(chosen["treatment"], chosen["baseline"])
-    listed, last_calls, shuffles = list(plans.values()), LastCalls(), order == "shuffled"
-    alike = weights = None
-    if total_calls and log.verifier:
-        weighed = stakes_of(stakes, log.tasks)
-        shuffle_seed = seed if shuffles else None
-        rows = run(play_together(log, task_of, listed, weighed, shuffle_seed, examples, last_calls))
-    else:
-        playing = Playing(
-            log, task_of, listed, Shuffler(calls, seed) if shuffles else None, examples
-        )
-        run(playing.play())
-        rows, alike, weights = playing.rows, playing.alike, playing.weights
+    # Unless an arm limits its generations, only the end of the log does.
+    experiment = experiment_with(**limits, generations=max(sizes) + 1)
+    player = Player(log, experiment, task_of, seed if order == "shuffled" else None, chosen)
+    if log.verifier:
+        player.play()
 
     setup = {
         "log": log.path,
@@ -326,8 +320,8 @@ def replay(
         "filter": log.filter,
         "key": log.key,
         "verifier": log.verifier,
-        "calls": calls,
-        **about_sharing(total_calls, stakes, last_calls),
+        "calls": described.calls,
+        **about_sharing(total_calls, stakes, player.last_calls),
         **({"pool": pool} if pool else {}),
         "order": order,
         "seed": seed,
@@ -335,20 +329,24 @@ def replay(
         "arms": {name: plan.describe(experiment.model, Task("?")) for name, plan in plans.items()},
         **chosen,
     }
-    outcomes = Compared(frame_of(rows), setup, alike, weights)
-    return Replay(outcomes, setup, plans, log, of_log(log, setup), examples)
+    weights = None if total_calls else [player.weights[row.task][row.seed] for row in player.rows]
+    outcomes = Compared(frame_of(player.rows), setup, player.alike, weights)
+    return Replay(outcomes, setup, plans, log, of_log(log, setup), player)
 
 
-def _usual_calls(log: Log, arms: Mapping[str, Arm]) -> int:
-    """In a short log, calls that could check every sample would leave no policy room to gain."""
+def _usual_calls(log: Log, arms: Arms) -> int:
+    """Return the default calls. Enough to check every sample would leave no room for a gain."""
     samples = median_low(map(len, log.tasks.values()))
-    verifies = any(policy_of(arm.policy or "rejection").verifies for arm in arms.values())
+    verifies = any(
+        policy_of(arm.policy or "rejection").verifies for arm in named_arms(arms).values()
+    )
     return (
         min(samples, max(2, samples - 2)) if verifies and samples < CALLS else min(samples, CALLS)
     )
 
 
-def _check_functions(policy: Policy, tasks: Iterable[Task], path: str) -> None:
+def _require_functions(policy: Policy, tasks: Iterable[Task], path: str) -> None:
+    """Refuse a policy that needs a reward, a step checker or a schema that the tasks lack."""
     if policy.needs == "form":
         raise InputError(f"{path}: {policy.name} builds a record, on which a log has no verdict")
     try:
@@ -361,11 +359,3 @@ def _check_functions(policy: Policy, tasks: Iterable[Task], path: str) -> None:
             f"{path}: the {policy.name} policy needs {lacking}; "
             f"{column}give a function with --{policy.needs} ({policy.needs}= in Python)"
         ) from None
-
-
-def _warn_of_small_logs(log: Log, plans: Mapping[str, Plan]) -> None:
-    pool = max(plan.budget.pool or 0 for plan in plans.values())
-    if short := sum(len(samples) < pool for samples in log.tasks.values()):
-        logger.warning(
-            "%d tasks have fewer than %d samples, so their pools are smaller", short, pool
-        )
