@@ -14,6 +14,7 @@ from support.places import FIXTURES
 
 import ratchet as rt
 from ratchet.verifiers import Review
+from ratchet.verifiers import review as review_module
 
 COLUMNS = ["task", "prompt", "reply", "verdict", "feedback"]
 TABLES = {
@@ -216,6 +217,52 @@ def test_what_is_typed_during_a_run_is_kept(sheet):
         "later",
         "",
     ]
+
+
+def solved_one_by_one(review, names):
+    model = rt.TableModel({"1": 1})
+    return [rt.solve(model, rt.Task(f"{name}?", id=name, verify=review)).status for name in names]
+
+
+@pytest.mark.parametrize("name", ["queue.csv", "queue.tsv"])
+def test_a_loop_of_searches_does_not_read_its_own_rows_again(tmp_path, monkeypatch, name):
+    sheet, reads, read_rows = tmp_path / name, [], review_module.read_rows
+    monkeypatch.setattr(review_module, "read_rows", lambda *a: reads.append(a) or read_rows(*a))
+    assert solved_one_by_one(Review(sheet), "abcdefabcdef") == ["waiting"] * 12
+    record = sheet.with_suffix(".asked.jsonl").read_text().splitlines()
+    assert [json.loads(line)["task"] for line in record[1:]] == list("abcdef")
+    assert (len(reads), len(sheet.read_text("utf-8").splitlines())) == (1, 7)
+
+
+EDITS = {
+    "an earlier row": (lambda rows: [rows[0] | {"verdict": "yes"}, *rows[1:]], "a"),
+    "the last row": (lambda rows: [*rows[:-1], rows[-1] | {"verdict": "yes"}], "bc"),
+    "the last row deleted": (lambda rows: rows[:-1], ""),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("is_before", [True, False])
+def test_an_edit_at_the_moment_that_a_row_is_added_is_seen(sheet, monkeypatch, edit, is_before):
+    (change, accepted), append_rows = EDITS[edit], review_module.append_rows
+
+    def save_edit():
+        sheet.write_bytes(as_csv(change(rows_in(sheet))).encode("utf-8-sig"))
+
+    def interrupted(*arguments):
+        steps = [save_edit, lambda: append_rows(*arguments)]
+        for step in steps if is_before else reversed(steps):
+            step()
+
+    review = Review(sheet)
+    solved_one_by_one(review, "ab")
+    with monkeypatch.context() as patch:
+        patch.setattr(review_module, "append_rows", interrupted)
+        solved_one_by_one(review, "c")
+    expected = accepted[:1] if is_before else accepted[-1:]
+    found = solved_one_by_one(review, "abc")
+    assert found == ["verified" if name == expected else "waiting" for name in "abc"]
+    assert sorted(asked(sheet)) == ["a1", "b1", "c1"]
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,9 @@
 """Checks. Any function of the reply that returns True, False, None or a `Verdict` is one."""
 
-from ratchet.verifiers.command import Command
 from ratchet.verifiers.costly import Costly
-from ratchet.verifiers.fallible import Fallible
-from ratchet.verifiers.judge import Judge
+from ratchet.verifiers.fallible import Fallible, Judge
 from ratchet.verifiers.review import Review
-from ratchet.verifiers.sandbox import Sandbox
+from ratchet.verifiers.sandbox import Command, Sandbox
 from ratchet.verifiers.unit_tests import UnitTests
 from ratchet.verifiers.verdict import Parallel
 

@@ -1,4 +1,4 @@
-"""A verifier that is dear, and so is asked once for a reply; and the gate before every call."""
+"""A cached verifier, which is asked once for each reply; and the gate before every call."""
 
 import math
 from collections.abc import Awaitable, Callable, Sequence
@@ -26,7 +26,7 @@ Ask = Callable[[], Awaitable[Verdict]]
 
 
 class Owner:
-    """Verdicts that no store keeps last as long as this does."""
+    """The key to a verifier's verdicts in memory. With no store, they last as long as it does."""
 
 
 class Terms(NamedTuple):
@@ -48,10 +48,11 @@ class Keeper(Protocol):
 
 
 keeper: ContextVar[Keeper | None] = ContextVar("keeper", default=None)
-"""That of the search or the run that is asking."""
+"""The cache of verdicts of the search or the run that is asking."""
 
 
 async def kept(terms: Terms, reply: str, task: Any, ask: Ask) -> Verdict:
+    """Return the cached verdict on a reply, or else `ask` for it and cache it."""
     current = keeper.get()
     return await (ask() if current is None else current.verdict(terms, reply, task, ask))
 
@@ -64,7 +65,7 @@ def require_terms(name: str | None, price: float) -> None:
 
 
 def code_of(verifier: object) -> str:
-    """Changes with what a verifier does, and not with how long or how widely it may run."""
+    """Return a hash that changes with what a verifier does, and not with its limits or price."""
     if not type(verifier).__module__.startswith("ratchet."):
         return source_digest(verifier)
     if not is_dataclass(verifier):  # such as a judge's model
@@ -111,7 +112,7 @@ class Costly(Wrapper):
         return await kept(terms, reply, task, ask)
 
     def opinion(self, number: int) -> "Costly":
-        """Only a judge has another. Any other verifier is taken not to change its mind."""
+        """Return the verifier for a further opinion. Only a judge is taken to change its mind."""
         return replace(self, _draw=number) if _has_opinions(self.function) else self
 
     @property
@@ -120,7 +121,7 @@ class Costly(Wrapper):
 
 
 def _has_opinions(verifier: object) -> bool:
-    """Ratchet's wrappers only pass the question on."""
+    """Whether a verifier can give another opinion, apart from wrappers that only pass it on."""
     while inner := is_dataclass(verifier) and getattr(verifier, "verify", None):
         verifier = inner
     return hasattr(verifier, "opinion")

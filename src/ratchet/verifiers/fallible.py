@@ -1,38 +1,170 @@
-"""A verifier that errs, and what its verdicts are worth as evidence."""
+"""Verifiers that can be wrong: a model as a judge, and any verifier with known error rates."""
 
+import inspect
 import math
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
+from ratchet.answers.key import WITHHELD
+from ratchet.answers.truths import verdict
 from ratchet.errors import InputError
-from ratchet.verifiers.costly import Costly
-from ratchet.verifiers.judge import Judge
+from ratchet.runtime.jobs import run
+from ratchet.verifiers.costly import Costly, Owner, Terms, code_of, kept, require_terms
 from ratchet.verifiers.review import Review
 from ratchet.verifiers.unit_tests import UnitTests
-from ratchet.verifiers.verdict import Delegating, Verdict, Wrapper, check_async, found_in
+from ratchet.verifiers.verdict import (
+    Delegating,
+    Parallel,
+    Verdict,
+    Verifier,
+    Wrapper,
+    call_async,
+    check_async,
+    found_in,
+)
+
+_CASE = """Question:
+{prompt}
+
+Proposed answer:
+{reply}
+
+Is the proposed answer correct? """
+QUESTION = f'{_CASE}Check it briefly, and then end with the line "Verdict: yes" or "Verdict: no".'
+ROOM = 1024
+"""Tokens for a judge's reasoning and verdict, unless its model was given a limit."""
+ONE_WORD_QUESTION, ONE_WORD_ROOM = f"{_CASE}Reply with yes or no.", 16
+"""A store may hold replies to this. They are read, so that no verdict is paid for twice."""
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Asks a model, or a plain or async `ask(prompt)`. Its final yes or no decides.
+
+    A `question` of your own has `{prompt}` and `{reply}` in it. It is asked once for a reply, and
+    `name`, `price` and `same_verifier` are as in `Costly`. A server's or a local model needs no
+    name, and its tokens are priced by its own `prices`.
+    """
+
+    ask: Callable[[str], Any]
+    question: str = QUESTION
+    _: KW_ONLY
+    name: str | None = None
+    price: float = 0.0
+    same_verifier: bool = False
+    _draw: int = field(default=0, repr=False)
+    _owner: Owner = field(default_factory=Owner, repr=False, compare=False)
+    _code: str = field(default="", init=False, repr=False)
+    kind = "judge model"
+
+    def __post_init__(self) -> None:
+        require_terms(self.name, self.price)
+        if self.name and not self.same_verifier:
+            object.__setattr__(self, "_code", code_of(getattr(self.ask, "function", self.ask)))
+
+    @property
+    def workers(self) -> int:
+        return getattr(self.ask, "concurrency", 1)
+
+    def opinion(self, number: int) -> "Judge":
+        """Return a judge that asks for another draw, since a model would repeat its stored one."""
+        return replace(self, _draw=number)
+
+    def __call__(self, reply: str, task: Any) -> Verdict:
+        return run(self.check_async(reply, task))
+
+    async def check_async(self, reply: str, task: Any) -> Verdict:
+        prompt, shown = getattr(task, "transcript", task.prompt), task.whole(reply)
+        judge: Verifier = partial(self._judge, prompt, shown)
+        if not (hasattr(self.ask, "reply_draw") or inspect.iscoroutinefunction(self.ask)):
+            judge = Parallel(partial(self._judge_plainly, prompt, shown), self.workers)
+        ask = partial(call_async, judge, reply, task)
+        if getattr(self.ask, "folder", None) and not self.price:  # its own store has its replies
+            return await ask()
+        return await kept(await self._terms(), reply, task, ask)
+
+    async def _terms(self) -> Terms:
+        model: Any = self.ask
+        question: list[Any] = [self._draw, self.question]
+        if not getattr(model, "is_told_settings", False):
+            return Terms(self.name, self._owner, self.price, question, self._code)
+        await model.tie_store()
+        question += [model.identity, vars(model.sampling), model.store.served]
+        return Terms(self.name or model.name, self._owner, self.price, question, "")
+
+    def _judge_plainly(self, prompt: str, reply: str, _: str) -> Verdict:
+        """Ask a plain function, which is called as any plain verifier is."""
+        return _verdict(self.ask(_filled(self.question, prompt, reply)), reply)
+
+    async def _judge(self, prompt: str, reply: str, _: str) -> Verdict:
+        model: Any = self.ask
+        question = _filled(self.question, prompt, reply)
+        if not hasattr(model, "reply_draw"):
+            return _verdict(await self.ask(question), reply)
+        is_usual = self.question == QUESTION
+        if is_usual and (stored := await self._stored_in_one_word(prompt, reply)) is not None:
+            return stored
+        if is_usual and "max_tokens" not in model.chosen:
+            model = model.with_defaults(max_tokens=ROOM)
+        draw = await model.reply_draw(question, self._draw)
+        if draw.finish in WITHHELD:
+            return Verdict("undecided", f"the judge's server withheld its reply ({draw.finish})")
+        if is_usual and draw.finish == "length" and verdict(draw.text, reply, True) is None:
+            return Verdict("undecided", f"the judge was cut off before its verdict: {draw.text}")
+        return _verdict(draw.text, reply)
+
+    async def _stored_in_one_word(self, prompt: str, reply: str) -> Verdict | None:
+        model: Any = self.ask
+        question = _filled(ONE_WORD_QUESTION, prompt, reply)
+        for asked in (model, model.with_defaults(max_tokens=ONE_WORD_ROOM)) if model.folder else ():
+            if draw := await asked.stored_reply(question, self._draw):
+                stored = _verdict("" if draw.finish in WITHHELD else draw.text, reply)
+                return None if stored.decision is None else stored
+        return None
+
+
+def _filled(question: str, prompt: str, reply: str) -> str:
+    """Fill in a question. If it is no format string, as with JSON in it, other braces are kept."""
+    with suppress(LookupError, ValueError):
+        return question.format(prompt=prompt, reply=reply)
+    return reply.join(part.replace("{prompt}", prompt) for part in question.split("{reply}"))
+
+
+def _verdict(judgement: str, reply: str) -> Verdict:
+    is_right = verdict(judgement, reply)
+    outcome: Any = {True: "accepted", False: "refuted", None: "undecided"}[is_right]
+    return Verdict(outcome, judgement)
+
+
+# A noisy verifier, and what its verdicts are worth as evidence.
 
 JUDGES_STEADY = 0.5
 """A model tends to repeat its mistakes, so a second opinion is not taken for a whole one."""
 STEADIEST, RAREST = 0.999, 1e-9
-"""So that no run of verdicts is impossible."""
+"""Bounds on the rates, so that no run of verdicts is impossible."""
 WORTH_A_CALL = 0.2
 """A verdict is asked for again if it could say this share of what the first one did."""
 
 
 class Errors(NamedTuple):
+    """A noisy verifier's error rates."""
+
     false_refute: float
     false_accept: float
     steady: float
     """The share of answers that get one verdict, however often they are asked about."""
 
     def log_odds(self, passes: int, fails: int) -> float:
-        """What these verdicts on one answer add to the log of the odds that it is right."""
-        if_right = self._log_chance(1 - self.false_refute, passes, fails)
-        return if_right - self._log_chance(self.false_accept, passes, fails)
+        """Return what these verdicts on one answer add to the log odds that it is right."""
+        if_right = self._log_likelihood(1 - self.false_refute, passes, fails)
+        return if_right - self._log_likelihood(self.false_accept, passes, fails)
 
-    def _log_chance(self, passing: float, passes: int, fails: int) -> float:
-        """Of these verdicts, from a verifier that passes such an answer with this chance."""
+    def _log_likelihood(self, passing: float, passes: int, fails: int) -> float:
+        """Return that of these verdicts, where such an answer passes with this probability."""
         passing, steady = min(max(passing, RAREST), 1 - RAREST), min(self.steady, STEADIEST)
         afresh = math.log1p(-steady) + passes * math.log(passing) + fails * math.log1p(-passing)
         if not steady or (passes and fails):
@@ -40,7 +172,7 @@ class Errors(NamedTuple):
         return math.log(steady * (passing if passes else 1 - passing) + math.exp(afresh))
 
     def is_worth_repeating(self, passes: int, fails: int) -> bool:
-        """Whether one more of the verdict that it has had would be news."""
+        """Whether hearing the same verdict on an answer once more would be informative."""
         if passes and fails:
             return self.steady < 1
         again = (1, 0) if passes else (0, 1)

@@ -89,9 +89,9 @@ def run_pytest(tests: str, own_names: list[str], rehearse: bool) -> None:
             """Alone, pytest cannot await a test, and passes one that returns False."""
             test, given = pyfuncitem.obj, pyfuncitem.funcargs
             wanted = inspect.signature(test).parameters
-            said = test(**{name: given[name] for name in wanted if name in given})
-            said = asyncio.run(said) if inspect.iscoroutine(said) else said
-            assert said is not False, f"{pyfuncitem.name} returned False"
+            result = test(**{name: given[name] for name in wanted if name in given})
+            result = asyncio.run(result) if inspect.iscoroutine(result) else result
+            assert result is not False, f"{pyfuncitem.name} returned False"
             return True
 
         @pytest.hookimpl(tryfirst=True)
@@ -124,7 +124,7 @@ class TooSlow(BaseException):
 
 
 def outputs(module: types.ModuleType, calls: list[str]) -> str:
-    """A hash of what the calls return, or nothing if none of them returns anything."""
+    """Return a hash of what the calls return, or nothing if none of them returns anything."""
     import hashlib
 
     def interrupt(*_: object) -> None:

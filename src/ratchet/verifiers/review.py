@@ -1,20 +1,22 @@
 """A person as the verifier: the sheet that they fill in, and the record that is kept beside it."""
 
+import csv
 import hashlib
+import io
 import json
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ratchet.errors import BadSetup, InputError, RunError, require_version
 from ratchet.records import FilePath, read_rows
-from ratchet.records.appending import append_rows, headings
+from ratchet.records.appending import append_rows, headings, is_workbook
 from ratchet.records.row import Row
-from ratchet.records.text import NoHeader, filled_lines, parse_json
+from ratchet.records.text import NoHeader, filled_lines, header_in, parse_json
 from ratchet.records.writing import replacing
 from ratchet.verifiers.verdict import Verdict, found_in
 
@@ -23,13 +25,13 @@ from ratchet.verifiers.verdict import Verdict, found_in
 COLUMNS = ("task", "prompt", "reply", "verdict", "feedback")
 NEEDED = ("task", "reply", "verdict")
 CELL = 32_000
-"""Characters. Excel holds 32,767 in a cell, and spills the rest over other rows."""
+"""The most characters in a cell. Excel holds 32,767, and spills the rest over other rows."""
 WORDS = {
     "accepted": "accepted accept right ok okay good ✓ ✔ ✅ ja wahr oui vrai sí si verdadero sim",
     "refuted": "refuted refute rejected reject wrong bad ✗ ✘ ❌ nein falsch non faux falso não",
     "undecided": "undecided unsure skip ?",
 }
-"""Besides yes, no, true, false, 1, 0 and the like. A spreadsheet saves TRUE in its own language."""
+"""Verdicts besides yes, true, 1 and the like. A spreadsheet saves TRUE in its own language."""
 
 _OUTCOMES: dict[str, Any] = {word: name for name, words in WORDS.items() for word in words.split()}
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
@@ -39,6 +41,8 @@ Shown = tuple[str, str, str]
 
 
 class Question(NamedTuple):
+    """One reply that a person is asked to judge."""
+
     task: str
     prompt: str
     prefill: str
@@ -62,12 +66,15 @@ class Question(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """One row of a sheet, as it was read."""
+
     row: Row
     shown: Shown
     verdict: Verdict | None
 
 
 def _cell(text: str) -> str:
+    """Return a text as a cell can hold it. A long one loses its middle, for which a hash stands."""
     text = _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], _tidy(text))
     if len(text) <= CELL:
         return text
@@ -81,19 +88,19 @@ def _tidy(text: str) -> str:
 
 
 def _bare(cell: str) -> str:
-    """Some spreadsheets keep the apostrophe that marks a cell as text, and some drop it."""
+    """Return a cell without the apostrophe that marks text, which only some spreadsheets keep."""
     return unicodedata.normalize("NFC", _tidy(cell).lstrip("'"))
 
 
-def sheet_entries(path: Path) -> Iterator[Entry]:
+def _entries(path: Path) -> Iterator[Entry]:
     try:
         rows = read_rows(path, NEEDED)
         names = headings(path, NEEDED)
     except NoHeader:
         names = []
     if missing := [name for name in NEEDED if name not in names]:
-        cure = f"a review's sheet is headed {', '.join(COLUMNS)}, and this file is left as it is"
-        raise InputError(f"{path}:1: no column is headed {missing[0]}; {cure}")
+        hint = f"a review's sheet is headed {', '.join(COLUMNS)}, and this file is left as it is"
+        raise InputError(f"{path}:1: no column is headed {missing[0]}; {hint}")
     for row in rows:
         task, prompt, reply = (_bare(row.text(name) or "") for name in COLUMNS[:3])
         if task or reply:
@@ -113,42 +120,25 @@ def _verdict_in(row: Row) -> Verdict | None:
 FORMAT, VERSION = "ratchet-review", 1
 
 
-class Recorded(NamedTuple):
-    question: Question
-    verdict: Verdict | None = None
-
-
-def _read_record(path: Path) -> list[Recorded]:
-    if not path.exists():
-        return []
+def _read_record(path: Path) -> Iterator[tuple[Question, Verdict | None]]:
     lines = filled_lines(path)
     header = parse_json(str(path), *next(lines, (1, "{}")))
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         raise InputError(f"{path}:1: not the record of a review; move it away from the sheet")
     require_version(path, "review", header.get("version"), VERSION)
-    return [_asked(path, number, text) for number, text in lines]
+    for number, text in lines:
+        line = parse_json(str(path), number, text)
+        try:
+            question = Question(*(str(line[name]) for name in Question._fields))
+            yield question, Verdict(line["verdict"], line["feedback"]) if line["verdict"] else None
+        except (KeyError, TypeError, ValueError) as error:
+            hint = "delete the line; the sheet's own verdicts still count"
+            raise InputError(f"{path}:{number}: damaged ({error}); {hint}") from None
 
 
-def _asked(path: Path, number: int, text: str) -> Recorded:
-    line = parse_json(str(path), number, text)
-    try:
-        question = Question(*(str(line[name]) for name in Question._fields))
-        return Recorded(question, line["verdict"] and Verdict(line["verdict"], line["feedback"]))
-    except (KeyError, TypeError, ValueError) as error:
-        cure = "delete the line; the sheet's own verdicts still count"
-        raise InputError(f"{path}:{number}: damaged ({error}); {cure}") from None
-
-
-def _write_record(path: Path, asked: Iterable[Recorded]) -> None:
-    with replacing(path) as file:
-        print(json.dumps({"format": FORMAT, "version": VERSION}), file=file)
-        for question, verdict in asked:
-            said = (
-                {"verdict": None, "feedback": ""}
-                if verdict is None
-                else {"verdict": verdict.outcome, "feedback": verdict.feedback}
-            )
-            print(json.dumps(question._asdict() | said), file=file)
+def _record_line(question: Question, verdict: Verdict | None = None) -> str:
+    outcome, feedback = (None, "") if verdict is None else (verdict.outcome, verdict.feedback)
+    return json.dumps(question._asdict() | {"verdict": outcome, "feedback": feedback}) + "\n"
 
 
 # A person as the verifier.
@@ -156,6 +146,9 @@ def _write_record(path: Path, asked: Iterable[Recorded]) -> None:
 FORMATS = (".csv", ".tsv", ".xlsx")
 HOW_TO_GO_ON = "write yes or no there, save it, and run again"
 UNREAD = (".xls", ".ods", ".numbers")
+
+Stamps = list[tuple[int, Path, int]]
+"""The time, path and size of each copy of a sheet. The one that was saved last comes last."""
 
 
 class Waiting(RunError):
@@ -179,28 +172,36 @@ class Review:
         self.path = Path(path).expanduser()
         if self.path.suffix.lower() not in FORMATS or self.path.is_dir():
             raise InputError(f"{path}: a review's sheet is a file that ends in .csv, .tsv or .xlsx")
-        self._place = self.path.absolute()
-        self._record = self._place.with_suffix(".asked.jsonl")
-        self._asked: dict[Shown, Recorded] = {}
+        self._sheet = self.path.absolute()
+        self._record = self._sheet.with_suffix(".asked.jsonl")
+        self._forget()
+
+    def _forget(self) -> None:
+        self._read_at: Stamps | None = None
+        """The state of the sheet's copies to which the rest of these fields correspond."""
+        self._questions: dict[Shown, Question] = {}
+        self._verdicts: dict[Shown, Verdict | None] = {}
         self._by_task: defaultdict[str, list[Shown]] = defaultdict(list)
         self._by_prompt: defaultdict[str, list[Shown]] = defaultdict(list)
-        self._on_sheet: dict[Shown, Entry] = {}
-        self._read_at: object = None
+        self._on_sheet: dict[Shown, Entry | None] = {}
+        """The rows of the latest copy. One that was added since the last reading is None."""
+        self._lines: list[str] = []
+        """The record's line for each question."""
 
     def __call__(self, reply: str, task: Any) -> Verdict:
         try:
             self.refresh()
         except InputError as error:  # or it would count as a verifier's crash, and the run go on
             raise BadSetup(str(error)) from None
-        asked = self._asked.get(self._shown(reply, task))
-        if asked is None or asked.verdict is None:
-            raise Waiting(self, asked.question if asked else Question.of(reply, task))
-        return asked.verdict
+        shown = self._shown(reply, task)
+        if (verdict := self._verdicts.get(shown)) is None:
+            raise Waiting(self, self._questions.get(shown) or Question.of(reply, task))
+        return verdict
 
     def _shown(self, reply: str, task: Any) -> Shown:
         """Return the question that was asked of this reply, under any number that its row had."""
         own = Question.of(reply, task).shown
-        if own in self._asked:
+        if own in self._questions:
             return own
         return next((shown for shown in self._about(task) if shown[2] == own[2]), own)
 
@@ -214,106 +215,139 @@ class Review:
         return self._on_sheet.get(self._shown(reply, task))
 
     async def check_async(self, reply: str, task: Any) -> Verdict:
-        """Never on another thread, since all its searches share what it has read."""
+        """Check on this thread, since all the searches share what the review has read."""
         return self(reply, task)
 
     def has_asked(self, task: Any, reply: str | None, calls: int) -> bool:
-        """About this reply, or with none about more of the task's than a search has come to."""
+        """Whether this reply was asked about, or with None, more of the task's than `calls`."""
         if reply is None:
             return len(self.replies_to(task)) > calls
-        return self._shown(reply, task) in self._asked
+        return self._shown(reply, task) in self._questions
 
     def replies_to(self, task: Any) -> list[str]:
-        """Those that were asked about, in order."""
+        """Return the replies to a task that were asked about, in order."""
         self.refresh()
-        return [self._asked[shown].question.reply for shown in self._about(task)]
+        return [self._questions[shown].reply for shown in self._about(task)]
 
     @property
     def latest(self) -> Path:
         """The copy of the sheet that was saved last, which is where the person works."""
-        return self.path.with_suffix(next(reversed(self._copies()), self._place).suffix)
+        stamps = self._stamps()
+        return self.path.with_suffix(stamps[-1][1].suffix) if stamps else self.path
 
     def ask(self, questions: Sequence[Question]) -> None:
-        """Add a row for each that has neither a row nor a verdict."""
+        """Add a row for each question that has neither a row nor a verdict."""
+        sheet = self._sheet.with_suffix(self.latest.suffix)
+        before = sheet.read_bytes() if sheet.is_file() and not is_workbook(sheet) else b""
         self.refresh()
         new = {}
         for question in questions:
-            asked = self._add(question)
-            if asked.verdict is None and question.shown not in self._on_sheet:
-                new[question.shown] = question.cells
-        if new:
-            _write_record(self._record, self._asked.values())
-            append_rows(self._place.with_suffix(self.latest.suffix), COLUMNS, list(new.values()))
+            if (shown := question.shown) not in self._questions:
+                self._add(question)
+                self._lines.append(_record_line(question))
+            if self._verdicts[shown] is None and shown not in self._on_sheet:
+                new[shown] = question.cells
+        if not new:
+            return
+        self._write_record()
+        append_rows(sheet, COLUMNS, list(new.values()))
+        # Reading the whole sheet after each new row would take quadratic time. The stamps are taken
+        # before the comparison, so a person's edit shows either in that or in the next stamps.
+        stamps, read_at = self._stamps(), self._read_at
+        if (
+            before
+            and read_at
+            and stamps[:-1] == read_at[:-1]
+            and _only_grew(sheet, before, len(new))
+        ):
+            self._on_sheet |= dict.fromkeys(new)
+            self._read_at = stamps
 
     def refresh(self) -> None:
         """Read the sheet if it has changed. A verdict outlasts its row, until it is replaced."""
-        copies = self._copies()
-        state = [(path, path.stat().st_mtime_ns, path.stat().st_size) for path in copies]
-        if state == self._read_at:
+        stamps = self._stamps()
+        if stamps == self._read_at:
             return
-        self._asked, self._on_sheet = {}, {}
-        self._by_task.clear()
-        self._by_prompt.clear()
-        kept = _read_record(self._record)
-        for question, verdict in kept:
-            self._add(question)
-            self._asked[question.shown] = Recorded(question, verdict)
-        for path in copies:
-            if path.suffix not in UNREAD or path == copies[-1]:
-                self._take(path)
+        self._forget()
+        for question, verdict in _read_record(self._record) if self._record.exists() else ():
+            self._verdicts[self._add(question)] = verdict
+        recorded = dict(self._verdicts)
+        for _, path, _ in stamps:
+            if path.suffix not in UNREAD or path == stamps[-1][1]:
+                self._read_sheet(path)
         for shown, entry in self._on_sheet.items():
-            if entry.verdict is None:  # a verdict that is deleted from its cell is taken back
-                self._asked[shown] = Recorded(self._asked[shown].question)
-        if list(self._asked.values()) != kept:
-            _write_record(self._record, self._asked.values())
-        self._read_at = state
+            if entry and entry.verdict is None:  # a verdict that is deleted is taken back
+                self._verdicts[shown] = None
+        self._lines = list(map(_record_line, self._questions.values(), self._verdicts.values()))
+        if self._verdicts != recorded:
+            self._write_record()
+        self._read_at = stamps
 
-    def _copies(self) -> list[Path]:
-        """The sheet, and the same saved in other formats. The latest is last."""
-        names = {self._place, *(self._place.with_suffix(suffix) for suffix in FORMATS + UNREAD)}
-        found = [path for path in sorted(names) if path.is_file() and path.stat().st_size]
-        return sorted(found, key=lambda path: path.stat().st_mtime_ns)
+    def _stamps(self) -> Stamps:
+        """Look at the sheet, and at any copy that was saved under its name in another format."""
+        paths = {self._sheet, *map(self._sheet.with_suffix, FORMATS + UNREAD)}
+        found = ((path, path.stat()) for path in paths if path.is_file())
+        return sorted(
+            (stat.st_mtime_ns, path, stat.st_size) for path, stat in found if stat.st_size
+        )
 
-    def _add(self, question: Question) -> Recorded:
-        if (shown := question.shown) not in self._asked:
-            self._asked[shown] = Recorded(question)
+    def _write_record(self) -> None:
+        with replacing(self._record) as file:
+            print(json.dumps({"format": FORMAT, "version": VERSION}), file=file)
+            file.write("".join(self._lines))
+
+    def _add(self, question: Question) -> Shown:
+        if (shown := question.shown) not in self._questions:
+            self._questions[shown], self._verdicts[shown] = question, None
             self._by_task[_loosely(shown[0])].append(shown)
             self._by_prompt[shown[1]].append(shown)
-        return self._asked[shown]
+        return shown
 
-    def _take(self, path: Path) -> None:
-        entries = list(sheet_entries(path))
+    def _read_sheet(self, path: Path) -> None:
+        entries = list(_entries(path))
         intact = {entry.shown for entry in entries}
         judged: dict[Shown, Entry] = {}
         self._on_sheet = {}
         for entry in entries:
-            shown = entry.shown if entry.shown in self._asked else self._mended(entry, intact)
+            shown = entry.shown if entry.shown in self._questions else self._mended(entry, intact)
             self._on_sheet[shown] = judged.get(shown, entry)
             if entry.verdict is None:
                 continue
             first = judged.setdefault(shown, entry)
             if first.verdict is not None and first.verdict.outcome != entry.verdict.outcome:
-                said = f"line {first.row.line} has the same reply with another verdict"
-                raise entry.row.error(f"{said}; clear one of them")
-            self._asked[shown] = self._asked[shown]._replace(verdict=entry.verdict)
+                message = f"line {first.row.line} has the same reply with another verdict"
+                raise entry.row.error(f"{message}; clear one of them")
+            self._verdicts[shown] = entry.verdict
 
     def _mended(self, entry: Entry, intact: set[Shown]) -> Shown:
-        """The question of a row whose text is not as it was written."""
+        """Return the question of a row whose text is not as it was written."""
         task, prompt, reply = entry.shown
         missing = [shown for shown in self._by_task[_loosely(task)] if shown not in intact]
         missing = [shown for shown in missing if shown[0] == task] or missing
         alike = [shown for shown in missing if _loosely(shown[2]) == _loosely(reply)]
         if len(alike) == 1:
             return alike[0]
-        if unjudged := [shown for shown in missing if self._asked[shown].verdict is None]:
-            cure = "put it back, with an apostrophe in front so that it stays text"
-            said = f"the reply {reply!r:.60} was {unjudged[0][2]!r:.60} when it was asked"
-            raise entry.row.error(f"{said}; {cure}")
-        return self._add(Question(task, prompt, "", reply)).question.shown
+        if unjudged := [shown for shown in missing if self._verdicts[shown] is None]:
+            hint = "put it back, with an apostrophe in front so that it stays text"
+            message = f"the reply {reply!r:.60} was {unjudged[0][2]!r:.60} when it was asked"
+            raise entry.row.error(f"{message}; {hint}")
+        return self._add(Question(task, prompt, "", reply))
+
+
+def _only_grew(sheet: Path, before: bytes, rows: int) -> bool:
+    """Whether a text sheet is as it was `before`, followed by this many rows with no verdict."""
+    now = sheet.read_bytes()
+    if not now.startswith(before):
+        return False
+    delimiter, names = header_in(sheet, NEEDED)
+    added = io.StringIO(now[len(before) :].decode(errors="replace"), newline="")
+    return [row["verdict"] for row in csv.DictReader(added, names, delimiter=delimiter)] == [
+        ""
+    ] * rows
 
 
 def _loosely(cell: str) -> str:
-    """The same however a spreadsheet spaces a text or writes a number."""
+    """Return a form that is the same however a spreadsheet spaces a text or writes a number."""
     with suppress(ValueError):
         return repr(float(cell.replace(",", ".")))
     return " ".join(cell.split())

@@ -1,9 +1,10 @@
-"""Runs model-written code in a child process, under limits."""
+"""Runs programs as child processes: their limits, their confinement, and the `Command` verifier."""
 
-import contextlib
 import json
 import os
+import re
 import select
+import shlex
 import signal
 import site
 import socket
@@ -13,12 +14,14 @@ import sysconfig
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ratchet.errors import BadSetup, InputError
+from ratchet.verifiers.verdict import CORES, Verdict, undecided
 
 # Runs a child process under limits, and leaves nothing of its process group behind.
 
@@ -27,11 +30,13 @@ FEEDBACK = 2000
 
 
 class Exit(NamedTuple):
+    """How a child process ended."""
+
     status: int | None
     """None where the process was stopped at a limit, which `output` then names."""
     output: str
     errors: str = ""
-    """The part of it that went to standard error."""
+    """The part of the output that went to standard error."""
 
 
 def require_process_groups(what: str) -> None:
@@ -49,6 +54,7 @@ def run_limited(
     env: Mapping[str, str],
     cwd: str | None = None,
 ) -> Exit:
+    """Run a command until it ends, takes too long or prints too much, and then kill its group."""
     with tempfile.TemporaryFile() as given:
         given.write(stdin.encode(errors="replace"))
         given.seek(0)
@@ -65,12 +71,12 @@ def run_limited(
                 with _guard(child.pid):
                     return _watch(child, timeout)
             finally:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
+                with suppress(ProcessLookupError, PermissionError):
                     os.killpg(child.pid, signal.SIGKILL)
 
 
 def _guard(group: int) -> subprocess.Popen[bytes]:
-    """Kills the group once our end of its pipe closes, as it does even if we are killed."""
+    """Start a process that kills the group once our pipe closes, as it does if we are killed."""
     return subprocess.Popen(
         ["/bin/sh", "-c", f"read _; kill -s KILL -- -{group}"],
         stdin=subprocess.PIPE,
@@ -152,7 +158,7 @@ class Sandbox:
         object.__setattr__(self, "write", _existing(self.write))
 
     def command(self, program: Sequence[str], folder: str) -> list[str]:
-        """Runs a Python script or a command, confined, with `folder` as its own."""
+        """Return a command line that runs a program confined, with `folder` as its own."""
         require_confinement()
         return self._command(program, folder)
 
@@ -170,7 +176,7 @@ def sandbox_of(given: bool | Sandbox) -> Sandbox | None:
 
 
 def bare_environment(folder: str) -> dict[str, str]:
-    """None of the user's variables, and ratchet's own Python first on the path."""
+    """Return an environment with none of the user's variables, and our own Python first."""
     path = [str(Path(sys.executable).parent), "/opt/homebrew/bin", "/usr/local/bin", os.defpath]
     return {"PATH": os.pathsep.join(path), "HOME": folder, "TMPDIR": folder}
 
@@ -185,7 +191,10 @@ def _existing(given: Paths) -> tuple[str, ...]:
 
 @cache
 def _libraries() -> list[str]:
-    """Parts of Python's prefixes, and never the whole: a project may be its own environment."""
+    """Return the paths that all confined code may read.
+
+    They include parts of Python's prefixes, and never the whole: a project may be its own prefix.
+    """
     parts = ("bin", "lib", "lib64", "pyvenv.cfg")
     prefixes = sys.prefix, sys.base_prefix
     python = [os.path.join(prefix, part) for prefix in prefixes for part in parts]
@@ -204,7 +213,7 @@ def require_confinement() -> None:
 
 @cache
 def _why_unconfined() -> str | None:
-    """Tries to get out, once. A kernel may accept rules that it cannot enforce."""
+    """Try once to escape the sandbox, since a kernel may accept rules that it cannot enforce."""
     with (
         tempfile.TemporaryDirectory() as folder,
         tempfile.NamedTemporaryFile() as outside,
@@ -216,3 +225,116 @@ def _why_unconfined() -> str | None:
         command = Sandbox()._command(program, folder)
         ended = run_limited(command, "", 60, bare_environment(folder), folder)
     return None if ended.status == 0 else ended.output or f"status {ended.status}"
+
+
+# Tells a crash from a refutation, in languages that end both with status 1.
+
+_CRASHES = {
+    "Python": r'^ *File "[^\n]*", line \d+.*\n(?: .*\n)*(?P<cause>[A-Za-z_][\w.]*(?::.*)?)$',
+    "python -m": r"^\S*python[\d.]*: (?P<cause>(?:No module named|Error while finding) .*)",
+    "Node.js": r"^(?P<cause>\w*Error\b.*)\n(?:.*\n){0,200}?Node\.js v[\d.]+\Z",
+    "Java": r'^(?:Exception in thread "main" |Error: (?=Could not find or load))(?P<cause>.*)',
+    "javac": r"^error: (?P<cause>compilation failed)\Z",
+    "Ruby": r"^(?:\S*ruby: |(?:\S+: )?\S+:\d+:(?:in | syntax)).*\((?P<cause>[\w:]*Error)\)$",
+    "R": r"^(?P<cause>Error\b.*)\n(?:.*\n){0,20}?Execution halted\Z",
+}
+"""What each language prints to standard error for an error that nothing caught."""
+_FAILED_CHECK = re.compile(r"[\w.]*Assertion|.* (is not|are not all) TRUE$")
+_UNITTEST_SUMMARY = re.compile(r"^FAILED \(\w+=\d+[^\n]*\)\Z", re.M)
+_UNLOADED_TESTS = "unittest.loader._FailedTest"
+LAST_CHARACTERS = 20_000
+
+
+def _crash_in(errors: str) -> str | None:
+    """Return the cause, if standard error shows a crash. A failed assertion or test is no crash."""
+    errors = errors[-LAST_CHARACTERS:]
+    if _UNITTEST_SUMMARY.search(errors) and _UNLOADED_TESTS not in errors:
+        return None
+    for pattern in _CRASHES.values():
+        causes = [found["cause"] for found in re.finditer(pattern, errors, re.M)]
+        if causes:
+            return None if _FAILED_CHECK.match(causes[-1]) else causes[-1]
+    return None
+
+
+# A shell command as a verifier.
+
+SCRIPTS = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".r", ".jl", ".lua", ".java")
+
+
+@dataclass(frozen=True)
+class Command:
+    """The reply goes to standard input. Status 0 accepts, 1 refutes, and all else is undecided.
+
+    `$RATCHET_TASK_ID` holds the task's id, and `$RATCHET_TASK` names a JSON file with its id,
+    prompt, answer, data and any messages. Its output is the verdict's feedback. A crash is
+    undecided, even with status 1. It has your rights and environment, unless `sandbox` is set.
+    """
+
+    command: str
+    timeout: float = 30.0
+    workers: int = CORES
+    sandbox: bool | Sandbox = False
+    kind = "command"
+
+    def __post_init__(self) -> None:
+        require_process_groups("a verifier command")
+        if sandbox_of(self.sandbox):
+            require_confinement()
+
+    @property
+    def scripts(self) -> list[str]:
+        """The source of each script that the command line names."""
+        named = (Path(name) for name in _files_named(self.command))
+        return [path.read_text("latin-1") for path in named if path.suffix.lower() in SCRIPTS]
+
+    def __call__(self, reply: str, task: Any) -> Verdict:
+        status, output, errors = self._run(reply, task)
+        if status == 0:
+            return Verdict("accepted", output)
+        if self.sandbox and ("Permission denied" in errors or "not permitted" in errors):
+            return undecided("the verifier command was denied something", f"{output}\n{DENIED}")
+        if status != 1:
+            how = "reached a limit" if status is None else f"ended with status {status}"
+            return undecided(f"the verifier command {how}", output)
+        if crash := _crash_in(errors):
+            kind = crash.partition(":")[0]
+            return undecided(f"the verifier command crashed ({kind:.60})", output)
+        return Verdict("refuted", output)
+
+    def _run(self, reply: str, task: Any) -> Exit:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            described = Path(folder, ".ratchet-task.json")
+            fields = {"id": task.id, "prompt": task.prompt, "answer": task.answer}
+            fields |= {"messages": task.messages} if task.messages else {}
+            described.write_text(json.dumps({**task.data, **fields}, default=str), "utf-8")
+            env = {"RATCHET_TASK_ID": task.id[:4096], "RATCHET_TASK": str(described)}
+            shell = ["/bin/sh", "-c", self.command]
+            if (sandbox := sandbox_of(self.sandbox)) is None:
+                return run_limited(shell, reply, self.timeout, os.environ | env)
+            sandbox = replace(sandbox, read=[*sandbox.read, *_files_named(self.command)])
+            confined, start = sandbox.command(shell, folder), _working_folder(sandbox, folder)
+            return run_limited(confined, reply, self.timeout, bare_environment(folder) | env, start)
+
+
+def _files_named(command: str) -> list[str]:
+    """Return the files that a command line names, such as the script in `python check.py`."""
+    with suppress(ValueError):  # the shell will report an open quote
+        words = shlex.shlex(command, posix=True, punctuation_chars=True)
+        words.whitespace_split = True
+        return [word for word in words if os.path.isfile(word)]
+    return []
+
+
+def _working_folder(sandbox: Sandbox, own: str) -> str:
+    """Return the current folder if it is allowed, or else `own`, with links to what is allowed."""
+    here = Path.cwd()
+    allowed = sorted(map(Path, [*sandbox.read, *sandbox.write]))
+    if any(here.is_relative_to(path) for path in allowed):
+        return str(here)
+    for path in (path for path in allowed if path.is_relative_to(here)):
+        link = Path(own, path.relative_to(here))
+        if not link.exists():  # as it does within a folder that is linked
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(path)
+    return own

@@ -42,10 +42,12 @@ _SEE_REPLY = "globals().update(n for n in vars(__import__('solution')).items() i
 
 
 class Suite(NamedTuple):
+    """A task's tests, made ready to run."""
+
     source: str = ""
     """The tests, made to count the checks that they reach."""
     runner: str = "plain"
-    """Or "unittest", "pytest" or "stdio"."""
+    """One of "plain", "unittest", "pytest" and "stdio"."""
     names: tuple[str, ...] = ()
     """The functions and classes that the tests define."""
     has_fixtures: bool = False
@@ -54,6 +56,7 @@ class Suite(NamedTuple):
 
 @lru_cache(4096)
 def prepare(tests: str) -> Suite:
+    """Choose the runner that suits these tests, or find the fault that stops them running."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(textwrap.dedent(tests))
@@ -101,7 +104,7 @@ def _fault(
 
 
 def _reached(scope: ast.AST) -> Iterator[ast.AST]:
-    """The nodes that run with this scope. Of a definition, that is only the definition itself."""
+    """Yield the nodes that run with this scope, which leaves out the bodies of definitions."""
     for node in ast.iter_child_nodes(scope):
         yield node
         if not isinstance(node, _Definition):
@@ -109,7 +112,7 @@ def _reached(scope: ast.AST) -> Iterator[ast.AST]:
 
 
 def _imports(tree: ast.Module) -> set[str]:
-    """The packages that are imported unconditionally."""
+    """Return the packages that are imported unconditionally."""
     modules = [a.name for node in tree.body if isinstance(node, ast.Import) for a in node.names]
     modules += [n.module for n in tree.body if isinstance(n, ast.ImportFrom) and n.module]
     return {module.partition(".")[0] for module in modules}
@@ -121,7 +124,7 @@ def _is_test_case(node: ast.AST) -> bool:
 
 
 def _is_collected(node: _Definition, tree: ast.Module) -> bool:
-    """By pytest's naming rule. A function that the tests call with arguments is their helper."""
+    """Whether pytest would collect this. A function that is called with arguments is a helper."""
     if isinstance(node, ast.ClassDef):
         return bool(_test_functions(node)) and (node.name.startswith("Test") or bool(node.bases))
     if not node.name.startswith("test"):
@@ -141,7 +144,7 @@ def _called(node: ast.AST) -> str:
 
 
 def _is_check(node: ast.AST) -> bool:
-    """An assert, a call such as `assert_allclose`, or a branch on the way to a failure."""
+    """Whether this is an assert, a call such as `assert_allclose`, or a branch that may fail."""
     match node:
         case ast.Assert() | ast.Raise():
             return True
@@ -188,7 +191,7 @@ LONGEST_CALL, MOST_BRACKETS = 1000, 40
 
 @lru_cache(4096)
 def tested_names(tests: str) -> frozenset[str]:
-    """What the tests use and leave to the reply to define."""
+    """Return the names that the tests use and leave to the reply to define."""
     bound, read = names_in(tests)
     tree = parse(textwrap.dedent(tests)) or ast.Pass()
     imports = (n for n in ast.walk(tree) if isinstance(n, ast.ImportFrom))
@@ -197,7 +200,7 @@ def tested_names(tests: str) -> frozenset[str]:
 
 
 def calls_in(texts: Iterable[str], names: frozenset[str]) -> tuple[str, ...]:
-    """The commonest calls of these functions with literal arguments. A text need not parse."""
+    """Find the commonest calls of these functions with literal arguments, in any kind of text."""
     if not names:
         return ()
     opening = re.compile(rf"(?<![\w.])(?:{'|'.join(sorted(names))})\(")
@@ -269,8 +272,8 @@ class UnitTests:
             require_confinement()
         if not self._suite.has_fixtures:
             return self._suite.fault
-        outcome, said = self._run("", rehearse=True)
-        return said if outcome == "unrunnable" else None
+        outcome, detail = self._run("", rehearse=True)
+        return detail if outcome == "unrunnable" else None
 
     @property
     def _suite(self) -> Suite:
@@ -284,19 +287,19 @@ class UnitTests:
     def __call__(self, reply: str) -> Verdict:
         if fault := self._suite.fault:
             return undecided("a task's tests cannot run", fault)
-        outcome, said = self._run(self._program(reply))
-        if outcome == "unrunnable" or said == "no test ran":
-            return undecided("a task's tests did not run", said)
+        outcome, detail = self._run(self._program(reply))
+        if outcome == "unrunnable" or detail == "no test ran":
+            return undecided("a task's tests did not run", detail)
         if outcome == "denied":
-            return Verdict("undecided", f"{said}; {DENIED}" if self.sandbox else said)
-        return Verdict(outcome, said)
+            return Verdict("undecided", f"{detail}; {DENIED}" if self.sandbox else detail)
+        return Verdict(outcome, detail)
 
     def sees_only(self, key: object) -> bool:
         """Whether replies that this key merges are sure to get one verdict."""
         return key is code
 
     def on_shared_inputs(self, prompt: str) -> "_Outputs | None":
-        """Runs a reply on the calls in `inputs`, or else the prompt's, or else the tests'."""
+        """Return what runs a reply on the calls in `inputs`, or else in the prompt or the tests."""
         return _outputs_for(self, prompt)
 
     def _run(self, code: str, rehearse: bool = False, calls: Sequence[str] = ()) -> tuple[Any, str]:
@@ -323,8 +326,8 @@ class UnitTests:
             status, output, _ = run_limited(command, json.dumps(orders), seconds, env, folder)
             # We are not confined, so we must not follow a link that the code has left.
             if status == 0 and verdict.is_file() and not verdict.is_symlink():
-                outcome, said = json.loads(verdict.read_text())
-                return outcome, said
+                outcome, detail = json.loads(verdict.read_text())
+                return outcome, detail
         return "undecided", output if status is None else f"ended early, status {status}"
 
 
@@ -362,5 +365,5 @@ def _outputs_for(tests: UnitTests, prompt: str) -> _Outputs | None:
 
 @lru_cache(4096)
 def _name_outputs(outputs: _Outputs, code: str) -> str | None:
-    outcome, said = outputs.tests._run(code, calls=outputs.calls)
-    return said if outcome == "ran" and said else None
+    outcome, detail = outputs.tests._run(code, calls=outputs.calls)
+    return detail if outcome == "ran" and detail else None
