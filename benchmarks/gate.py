@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ratchet.experiment.one_task import Gating
+from ratchet.experiment.gate import Gating
 from ratchet.stats.no_worse import Differences
 from ratchet.tasks.task import Task
 

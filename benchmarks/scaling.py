@@ -28,7 +28,7 @@ from ratchet.policies.policy import Policy
 from ratchet.runtime.jobs import run
 from ratchet.sampler.tree import Network
 from ratchet.search.limits import Budget
-from ratchet.search.loop import run_search
+from ratchet.search.search import run_search
 
 PROMPT = "Guess."
 STEP = 10

@@ -7,7 +7,7 @@ from typing import Any
 
 from ratchet.draws.model import Model
 from ratchet.errors import InputError
-from ratchet.logs.log import Log
+from ratchet.logs.model import Log
 from ratchet.models.function import Generate
 from ratchet.policies.choosing import BUILT_IN, Named, choose, policy_of, require_fit
 from ratchet.policies.conditions import conditions_of
@@ -178,11 +178,13 @@ class Plan:
     ) -> Job[Receipt]:
         """Search one task. `is_fresh` says that the seed is new, so that no old draw recurs."""
         arm, checked = self.arm, self.task_for(task)
-        parts = [partial(_add_screen, arm.screen, task), *arm.parts] if arm.screen else arm.parts
+        parts = [*arm.parts]
+        if arm.screen:
+            parts.insert(0, partial(_add_screen, arm.screen, task))
         # A person's verdicts would be lost on replies that the model will not give again.
         if (review := checked.traits.review) and self.policy.verifies:
             replies = review.replies_to(checked) if model.forgets or is_fresh else []
-            parts = [*parts, *(partial(Search.offer, text=reply) for reply in replies)]
+            parts += [partial(Search.offer, text=reply) for reply in replies]
         return run_search(
             model,
             checked,

@@ -12,7 +12,7 @@ from ratchet.draws.model import Model
 from ratchet.errors import require_positive, warn_once
 from ratchet.models.function import Generate, as_model
 from ratchet.plan import Arm, Plan
-from ratchet.policies.choosing import choose
+from ratchet.policies.choosing import default_policy
 from ratchet.policies.episode import Episode
 from ratchet.runtime.jobs import on_shared_loop, run
 from ratchet.search.diagnostics import best_saving, telemetry, warn_of_failures
@@ -123,7 +123,7 @@ def episode(
     guessed from the prompt are never enforced.
     """
     require_positive(branches=branches)
-    usual, _ = choose(as_model(model), None, {})
+    usual = default_policy(as_model(model), {})
     arm = Arm(replace(usual, function=Episode(channel, branches, agreement, constraints)))
     return run(_solve(model, task, arm, {"calls": calls, "generations": generations}, seed))
 
@@ -132,7 +132,7 @@ def repair(
     model: Model | Generate, task: Task, refuted: str, *, seed: int | None = None
 ) -> Receipt:
     """Redraw a reply that was refuted: at most three generations, and no repeat is verified."""
-    usual, _ = choose(as_model(model), None, {})
+    usual = default_policy(as_model(model), {})
     arm = Arm(usual, parts=[partial(Search.exclude, text=refuted)])
     limits = dict.fromkeys(["calls", "generations"], REPAIR_GENERATIONS)
     return run(_solve(model, task, arm, limits, seed))

@@ -73,8 +73,8 @@ async def own_policy(search):
 @pytest.fixture
 def unhedged(monkeypatch):
     """The order by probability alone, which a plain enumeration can follow."""
-    monkeypatch.setattr("ratchet.experiment.line.FIRST_WAVE", math.inf)
-    monkeypatch.setattr("ratchet.experiment.line.OTHER_SHARE", 0)
+    monkeypatch.setattr("ratchet.experiment.scheduler.FIRST_WAVE", math.inf)
+    monkeypatch.setattr("ratchet.experiment.scheduler.OTHER_SHARE", 0)
 
 
 @pytest.mark.parametrize("policy", ["best-first", likeliest, own_policy])
@@ -246,7 +246,6 @@ def test_time_is_spread_and_a_slow_verifier_stops_soon_after_it(monkeypatch):
     now, numbers = [0.0], count()
     clock = type("Clock", (), {"monotonic": lambda: now[0]})
     monkeypatch.setattr("ratchet.draws.totals.time", clock)
-    monkeypatch.setattr("ratchet.experiment.queue.time", clock)
 
     def slow(reply):
         now[0] += 10

@@ -165,7 +165,7 @@ def test_a_large_round_keeps_few_draws_open_and_gives_the_same_ones(monkeypatch)
             return draw
 
     whole = rt.solve(rt.TableModel(TABLE), never(), policy="vote", calls=50)
-    monkeypatch.setattr("ratchet.search.supply.OPEN_DRAWS", 8)
+    monkeypatch.setattr("ratchet.search.drawing.OPEN_DRAWS", 8)
     assert rt.solve(Watched(TABLE), never(), policy="vote", calls=50) == whole
     assert max(peaks) == 8
 

@@ -9,11 +9,9 @@ from support.notebooks import likeliest
 import ratchet as rt
 from ratchet.draws.draw import Draw
 from ratchet.runtime.jobs import gather, run
-from ratchet.search.drawing import Pruning
-from ratchet.search.ledger import Ledger
-from ratchet.search.limits import LIMITS
-from ratchet.search.meter import Charge
-from ratchet.search.refuted import Refuted
+from ratchet.search.limits import LIMITS, Budget
+from ratchet.search.state import Charge, State
+from ratchet.search.trees import Pruning
 
 TABLE = {"1": 0.5, "2": 0.3, "3": 0.2}
 
@@ -54,14 +52,13 @@ def test_an_event_keeps_its_model_its_cost_and_its_probability():
 
 
 def test_refutations_hold_for_any_model_and_token_paths_for_one():
-    model, ledger = rt.TableModel(TABLE), Ledger(Refuted(rt.answers.text, confirm=1))
+    model, state = rt.TableModel(TABLE), State(rt.Task("Q", answer="3"), Budget.of(), in_run=False)
     for text, name, mass in (("1", "another model", 0.5), ("2", model.name, 0.25)):
-        candidate = ledger.enter(
-            Draw(text, tokens=(7, int(text)), probability=mass), Charge(model=name)
-        )
-        ledger.judge(candidate.place, rt.Verdict("refuted"))
-    assert list(ledger.refuted.answers) == ["1", "2"]
-    assert Pruning(model, ledger).ruled_out() == 0.25
+        draw = Draw(text, tokens=(7, int(text)), probability=mass)
+        candidate = state.add(draw, Charge(model=name), drawn=True)
+        state.judge(candidate.place, rt.Verdict("refuted"), mass, is_final=True)
+    assert list(state.refuted.answers) == ["1", "2"]
+    assert Pruning(model, state).ruled_out() == 0.25
 
 
 @pytest.mark.parametrize("function", [rt.solve, rt.asolve, rt.run, rt.arun, rt.ab, rt.Arm])

@@ -16,8 +16,8 @@ from ratchet.display.tables import Format, chance, fill, table
 from ratchet.distributions.forecast import Forecast
 from ratchet.draws.spending import money
 from ratchet.errors import InputError, require_above_zero
+from ratchet.experiment.config import about_policies
 from ratchet.experiment.runs import Runs
-from ratchet.experiment.setup import about_policies
 from ratchet.search.limits import CALLS
 from ratchet.search.receipt import SIDE_CHECKS
 from ratchet.search.stops import UNFINISHED

@@ -22,9 +22,9 @@ from ratchet.checks.verifier import (
 from ratchet.draws.draw import Draw
 from ratchet.draws.model import Model
 from ratchet.draws.spending import Prices, money
-from ratchet.draws.totals import Tab, usage_of
+from ratchet.draws.totals import Account, usage_of
 from ratchet.errors import require_positive
-from ratchet.experiment.setup import describe
+from ratchet.experiment.config import describe
 from ratchet.models.function import Generate, as_model
 from ratchet.models.server.branches import ServerModel
 from ratchet.runtime.jobs import gather, run
@@ -32,7 +32,6 @@ from ratchet.search.limits import GENERATIONS_PER_CALL
 from ratchet.tasks.guessing import options_in
 from ratchet.tasks.misreading import MISREAD, Read, key_warning, of_task
 from ratchet.tasks.task import Task, task_list
-from ratchet.verifiers.fallible import errors_of, only_judges
 from ratchet.verifiers.verdict import Verdict
 
 GOLDS, FURTHER_DRAWS = 20, 4
@@ -70,20 +69,20 @@ def check(
     findings += of_each(lambda t: [*_replies(sample, t.drawn), _key_reads(sample, t.drawn)])
     start = time.perf_counter()
     verdicts: list[Verdict] = []
-    declared = errors_of(listed[0].verify)
-    with (tab := Tab()).in_force(), model.verdicts.in_force():
+    declared = listed[0].traits.errors
+    with Account() as account, model.verdicts.in_force():
         tried = list(try_verifier(listed[:GOLDS], drawn, verdicts))
         a_call = (time.perf_counter() - start) / (len(verdicts) or 1)
         known = dict(zip(sample, drawn, strict=True))
-        errs = only_judges(listed[0].verify) or any(map(_shows_an_error, tried))
+        errs = listed[0].traits.only_judges or any(map(_shows_an_error, tried))
         measured = run(_error_rates(model, [*filter(is_labelled, listed)][:labelled], known, errs))
     findings += map(_excused, tried) if declared else tried
     findings += measured.findings(declared) if measured else ()
     findings += of_each(lambda t: [_time(len(listed), t.a_draw, a_call, calls, seeds)])
 
     def bill(trial: _Trial) -> Iterator[Finding]:
-        if isinstance(trial.model, ServerModel) or trial.model.prices or tab.judged.money:
-            yield _bill(trial.model, listed, trial.drawn, tab.a_judgement, calls, seeds)
+        if isinstance(trial.model, ServerModel) or trial.model.prices or account.judged.money:
+            yield _bill(trial.model, listed, trial.drawn, account.a_judgement, calls, seeds)
 
     findings += of_each(bill)
     return Findings(findings, describe(model, listed), measured.settings if measured else {})

@@ -15,7 +15,7 @@ from ratchet.display.tables import counted, fill, table
 from ratchet.draws.draw import Draw
 from ratchet.experiment.grading import truths_of
 from ratchet.runtime.jobs import gather
-from ratchet.search.trouble import MIXED_CURE, saving_in
+from ratchet.search.diagnostics import MIXED_HINT, saving_in
 from ratchet.stats.intervals import Estimate, mean_interval, wilson
 from ratchet.tasks.task import Task
 from ratchet.verifiers.fallible import Errors
@@ -125,14 +125,14 @@ def try_verifier(
             ask(task, text)
     mixed = [pair for pair, outcomes in given.items() if {"accepted", "refuted"} <= outcomes]
     detail = f"{len(mixed)} of {len(given)} answers were both accepted and refuted"
-    yield finding("one verdict an answer", not mixed, detail, MIXED_CURE)
+    yield finding("one verdict an answer", not mixed, detail, MIXED_HINT)
     yield _undecided(verdicts)
     searches = [
         [[(d.text, decided[t.id][d.text]) for d in each if d.text in decided[t.id]]]
         for t, each in sampled
     ]
     if tasks[0].refutes_replies and (saving := saving_in(searches, name_of(tasks[0].key))):
-        yield Finding("wordings", "note", f"on these draws, {saving}; {saving.cure}")
+        yield Finding("wordings", "note", f"on these draws, {saving}; {saving.hint}")
 
 
 def _undecided(verdicts: list[Verdict]) -> Finding:

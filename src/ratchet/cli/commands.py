@@ -26,12 +26,12 @@ from ratchet.cli.solutions import solutions
 from ratchet.display.result import Result
 from ratchet.errors import InputError
 from ratchet.experiment.compared import design
-from ratchet.experiment.plan import named_arms
 from ratchet.experiment.saved import is_saved
-from ratchet.logs.playback import Playback
+from ratchet.logs.model import Playback
 from ratchet.models.function import as_model
-from ratchet.policies.choosing import able_to_verify, policy_for, suited_to
-from ratchet.replaying.logged_runs import run_logs
+from ratchet.plan import named_arms
+from ratchet.policies.choosing import able_to_verify, default_policy, policy_of
+from ratchet.replaying.playing import run_logs
 from ratchet.runtime.jobs import run
 from ratchet.runtime.user_code import load_object
 from ratchet.sampler.ranking import can_rank
@@ -99,11 +99,10 @@ def _versus(options: Namespace, executor: Executor | None) -> Result:
         )
     tasks, model = tasks_of(options), model_of(options)
     other = other_model(options, model)
-    both_local = isinstance(model, TreeModel) and isinstance(other or model, TreeModel)
-    local = "best-first" if options.total_calls else "tree"
     settings = _pick(options, f"{LIMITS} {TOTALS} seeds seed no_worse stop_early")
-    suited = suited_to(settings, tasks[0].verify)
-    policy = options.policy or suited or (local if both_local else "rejection")
+    simpler = other if other and isinstance(model, TreeModel) else model
+    usual = default_policy(simpler, settings, tasks[0].verify, bool(options.total_calls))
+    policy, suited = options.policy or usual, settings.get("sure") or settings.get("lead")
     has_verifier = not all(task.verifier_kind.startswith("oracle") for task in tasks)
     if not (
         has_verifier
@@ -162,8 +161,8 @@ def _calibrate(options: Namespace, _: Executor | None) -> Result:
         raise InputError("give a log, saved runs, or labelled --tasks")
     options.task_columns = options.task_columns or options.columns
     tasks, model = tasks_of(options), model_of(options)
-    named = arm.policy or _unverified(options) or suited_to({}, tasks[0].verify)
-    arms = named_arms([replace(arm, policy=policy_for(model, named))])
+    named = arm.policy or _unverified(options) or default_policy(model, {}, tasks[0].verify)
+    arms = named_arms([replace(arm, policy=policy_of(named))])
     return rt.calibrate(rt.run(model, tasks, arms, seed=options.seed), **wanted)
 
 

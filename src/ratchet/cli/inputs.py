@@ -16,7 +16,8 @@ from ratchet.cli import flags
 from ratchet.cli.parser import Parser
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, RunError
-from ratchet.logs.log import Log, read_log
+from ratchet.logs.model import Log
+from ratchet.logs.reading import read_log
 from ratchet.models.cascade import Cascade
 from ratchet.models.loading import load
 from ratchet.models.server.branches import ServerModel

@@ -16,14 +16,13 @@ from ratchet.display.tables import Format, money_columns, table
 from ratchet.draws.model import Model
 from ratchet.draws.spending import money
 from ratchet.experiment.compared import spent
-from ratchet.experiment.loop import run
 from ratchet.experiment.outcomes import FAULTS
-from ratchet.experiment.plan import Arm
+from ratchet.experiment.run import run
 from ratchet.experiment.runs import Runs, field_tables
-from ratchet.policies.choosing import policy_for, suited_to
+from ratchet.plan import Arm
+from ratchet.policies.choosing import default_policy, policy_of
 from ratchet.search.receipt import SIDE_CHECKS, Receipt
 from ratchet.tasks.task import Task, task_list
-from ratchet.verifiers.review import review_in
 
 SAID = {
     "ungraded": "ungraded",
@@ -216,9 +215,9 @@ def solutions(
 ) -> Solutions:
     """Searches that abstain go to the sheet `review`."""
     listed = task_list(tasks)
-    shares_calls = bool(budgets.get("total_calls") or review_in(listed[0].verify))
-    named = policy or suited_to(budgets, listed[0].verify)
-    chosen = Arm(policy_for(model, named, shares_calls), queue=queue)
+    shares_calls = bool(budgets.get("total_calls") or listed[0].traits.review)
+    named = policy or default_policy(model, budgets, listed[0].verify, shares_calls)
+    chosen = Arm(policy_of(named), queue=queue)
     runs = run(model, listed, [chosen], seed=seed, executor=executor, **budgets)
     runs = runs.review(review) if review else runs
     return Solutions(runs, runs.setup)

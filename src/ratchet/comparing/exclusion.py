@@ -13,8 +13,8 @@ from ratchet.display.result import Charts, Result, Tables, records, records_by_a
 from ratchet.display.tables import fill, table
 from ratchet.errors import InputError
 from ratchet.experiment.compared import Compared, design, spent
-from ratchet.experiment.plan import Plan
 from ratchet.experiment.tables import cost_tables
+from ratchet.plan import Plan
 from ratchet.policies import (
     best_first,
     commonest,
@@ -29,7 +29,7 @@ from ratchet.policies import (
 )
 from ratchet.policies.choosing import BUILT_IN, policy_of
 from ratchet.rounding import steady
-from ratchet.search.loop import PolicyFunction
+from ratchet.search.search import PolicyFunction
 from ratchet.search.stops import OUT_OF_DRAWS
 from ratchet.stats.choosing import frontier, frontier_table
 from ratchet.stats.comparison import INCONCLUSIVE, SUPPORTED, Comparison, answer

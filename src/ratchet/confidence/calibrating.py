@@ -11,10 +11,10 @@ import pandas as pd
 from ratchet.confidence.calibration import Calibration
 from ratchet.errors import InputError
 from ratchet.experiment.grading import Grade
-from ratchet.experiment.plan import TOTAL_CALLS
 from ratchet.experiment.runs import ONLY_JUDGED, Runs
-from ratchet.logs.labelling import FEW_REPEATS
-from ratchet.replaying.logged_runs import RAN_OUT, run_logs
+from ratchet.logs.reading import FEW_REPEATS
+from ratchet.plan import TOTAL_CALLS
+from ratchet.replaying.playing import RAN_OUT, run_logs
 from ratchet.replaying.replay import Replay
 from ratchet.search.receipt import Lead, Receipt
 from ratchet.search.stops import UNFINISHED

@@ -18,13 +18,12 @@ from ratchet.distributions.prediction import predict
 from ratchet.draws.draw import Draw, Query
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, PromptRefused, RunError, require_positive, warn_once
+from ratchet.experiment.config import describe
 from ratchet.experiment.grading import graded_answers, right_answers
-from ratchet.experiment.loop import run
+from ratchet.experiment.run import run
 from ratchet.experiment.runs import Runs
-from ratchet.experiment.setup import describe
 from ratchet.experiment.workers import map_tasks
-from ratchet.logs.labelling import Logged
-from ratchet.logs.log import Log
+from ratchet.logs.model import Log, Logged
 from ratchet.models.function import Generate, as_model
 from ratchet.policies import iid, iid_cached, rejection, tree
 from ratchet.policies.choosing import policy_of

@@ -15,7 +15,7 @@ from ratchet.errors import InputError
 from ratchet.policies.policy import Policy
 from ratchet.policies.voting import safe_leads
 from ratchet.search.limits import POOL, Budget
-from ratchet.search.loop import PolicyFunction
+from ratchet.search.search import PolicyFunction
 from ratchet.search.stops import FREE_BLANK_DRAWS
 from ratchet.stats import theory
 from ratchet.stats.beta_binomial import Chances

@@ -21,7 +21,7 @@ from ratchet.draws.spending import Prices, Size
 from ratchet.draws.store import Item, Store
 from ratchet.draws.store_files import AGAIN, Slot, usage_in
 from ratchet.draws.token_limit import TokenLimit
-from ratchet.draws.totals import amount_of, current_tabs, run_total, usage_of
+from ratchet.draws.totals import amount_of, count_as_judged, run_total, usage_of
 from ratchet.draws.verdicts import Verdicts
 from ratchet.errors import PromptRefused
 from ratchet.runtime.jobs import Job, run
@@ -235,8 +235,7 @@ class Model(ABC):
     async def reply_draw(self, prompt: str, index: int) -> Draw:
         query = self._reply_query(prompt, index)
         draw = await self.draw(query, 0, index)
-        for tab in current_tabs():
-            tab.add_judged((self.origin, query.id, index), amount_of(self, usage_of([draw])))
+        count_as_judged((self.origin, query.id, index), amount_of(self, usage_of([draw])))
         if draw.finish == "error":
             raise PromptRefused(draw.text)
         return draw

@@ -96,7 +96,7 @@ class Request:
 
     def pay(self, draws: Sequence[Draw]) -> Amount:
         """Pay for the draws that it made. This may be called from any thread."""
-        is_limited = any([total.limits_spending for total in self.held])
+        is_limited = bool(self.held)
         amount = self._pay(usage_of(draws), len(draws))
         if is_limited and not amount.tokens and draws[0].finish != "error":
             raise BadSetup(f"{self.model.name} {NO_USAGE}")

@@ -13,7 +13,13 @@ from ratchet.draws.draw import Query, Rendered, Sampling, digest
 from ratchet.draws.spending import Amount
 from ratchet.draws.store import Store
 from ratchet.draws.store_files import VERDICTS, Slot
-from ratchet.draws.totals import Tab, count_as_unused, current_tabs, current_total, run_total
+from ratchet.draws.totals import (
+    Account,
+    count_as_judged,
+    count_as_unused,
+    current_account,
+    run_total,
+)
 from ratchet.errors import BadSetup, warn_once
 from ratchet.tasks.task import Task
 from ratchet.verifiers.costly import Ask, Owner, Terms, keeper
@@ -74,8 +80,7 @@ class Verdicts:
                 f"{self.folder}; give it another name to ask afresh, or pass same_verifier=True "
                 "(--same-verifier) to keep them"
             )
-        for tab in current_tabs():
-            tab.add_judged(charged_as, _price(record, terms))
+        count_as_judged(charged_as, _price(record, terms))
         return Verdict(record["outcome"], record["feedback"], record["about"])
 
     def _store_for(self, terms: Terms) -> Store:
@@ -116,11 +121,11 @@ def _under_an_id(
 
 async def _asked(terms: Terms, ask: Ask) -> dict[str, Any]:
     """A new verdict, with the tokens and the money of any model that the verifier asked."""
-    await current_total().pay_for_call(terms.price)
-    with (tab := Tab(apart=True)).in_force():
+    await current_account().pay_for_call(terms.price)
+    with Account(apart=True) as account:
         verdict = await ask()
-    count_as_unused(tab.unused)
-    tokens, money = tab.judged
+    count_as_unused(account.unused)
+    tokens, money = account.judged
     record = {
         "verifier": terms.name,
         "code": terms.code,

@@ -13,11 +13,11 @@ from ratchet.display.result import Charts, Result, Tables, drawn, records_by_arm
 from ratchet.display.tables import MONEY, counted, fill
 from ratchet.draws.spending import money
 from ratchet.experiment import charts
+from ratchet.experiment.config import about_arms
 from ratchet.experiment.outcomes import Outcomes, Within
-from ratchet.experiment.plan import SAMPLING, TOTAL_CALLS, Plan
-from ratchet.experiment.setup import about_arms
 from ratchet.experiment.sharing import LAST_RATES
 from ratchet.experiment.tables import cost_tables, flip_table
+from ratchet.plan import SAMPLING, TOTAL_CALLS, Plan
 from ratchet.rounding import steady
 from ratchet.search.stops import UNFINISHED
 from ratchet.stats import comparison

@@ -17,7 +17,7 @@ FIRST_LOOK, GROWTH = 16, 8
 
 
 def new_and_old(arms: Sequence[str]) -> tuple[str, str]:
-    """Return the judged arm and its baseline: the second and the first, unless their names say otherwise."""
+    """Return the judged arm and its baseline. That is the second arm, unless the names say not."""
     first, second = arms
     return (first, second) if (first, second) in (("A", "B"), ("new", "old")) else (second, first)
 
@@ -47,7 +47,7 @@ class Gating:
         return cls(*new_and_old(arms), margin, stops_early)
 
     def batches(self, tasks: Sequence[Task], seed: int) -> Iterator[list[Task]]:
-        """Yield the tasks in a random order, since a file's first tasks are seldom like the rest."""
+        """Yield the tasks in a random order, since a file's first are seldom like the rest."""
         if not self.stops_early:
             yield list(tasks)
             return

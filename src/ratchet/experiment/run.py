@@ -274,7 +274,7 @@ class Experiment:
 
     @contextmanager
     def _running(self, tasks: Task | Iterable[Task], seeds: range) -> Iterator[None]:
-        """Put the run's total in force. Whatever stops the run gets the finished tasks as `runs`."""
+        """Put the total in force. Whatever stops the run gets the finished tasks as `runs`."""
         self._prepare(tasks, seeds)
         account = Account(self.total)
         try:

@@ -21,8 +21,8 @@ from ratchet.experiment.grading import Grade
 from ratchet.experiment.outcomes import frame_of, outcome, with_cost
 from ratchet.experiment.reviewing import reviewed
 from ratchet.search.certificate import Conditions
+from ratchet.search.diagnostics import best_saving, diagnosis, mixed_verdicts
 from ratchet.search.receipt import Receipt
-from ratchet.search.trouble import best_saving, diagnosis, mixed_verdicts
 from ratchet.stats.intervals import mean_interval
 from ratchet.tasks.messages import transcript
 from ratchet.tasks.misreading import MISREAD

@@ -18,8 +18,7 @@ from ratchet.display.tables import between, counted
 from ratchet.distributions.exact import Distribution, Reply
 from ratchet.draws.draw import Draw
 from ratchet.explorer.form import filling, row
-from ratchet.search.belief import Belief
-from ratchet.search.refuted import Refuted
+from ratchet.search.belief import Belief, Mass, Refuted
 from ratchet.stats import theory
 from ratchet.stats.intervals import wilson
 from ratchet.verifiers.fallible import Errors
@@ -60,19 +59,20 @@ class Verdicts:
             elif has_passed:
                 belief.accept(answer)
             else:
-                refuted.add_answer(answer)
+                refuted.add("answer", answer)
                 belief.refute(answer)
-        return {answer: belief.chance_of(answer, answer) for answer in found.answers}
+        return {answer: belief.chance(answer, answer) for answer in found.answers}
 
 
 def _tell(belief: Belief, found: Distribution) -> None:
     """Of each answer's probability, or else of each draw."""
     shares: dict[str | None, float] = {None: found.unanswered}
     for answer, share in (shares | found.answers).items():
-        if not found.draws:
-            belief.weigh(answer, answer, answer or "", share)
+        if answer is not None and not found.draws:
+            belief.weigh(answer, answer, Mass(answer, share))
         for _ in range(round(share * found.draws)):
-            belief.count(answer, Draw(answer or ""))
+            belief.add(0, answer, Draw(answer or ""))
+    belief.read()
 
 
 # A task's answers once some have verdicts: in words, and as data.

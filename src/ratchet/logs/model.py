@@ -12,7 +12,7 @@ from ratchet.draws.model import Exhausted, Model
 from ratchet.draws.spending import Prices
 from ratchet.errors import BadSetup, InputError
 from ratchet.tasks.task import Task
-from ratchet.verifiers.fallible import Fallible, errors_of, only_judges
+from ratchet.verifiers.fallible import Fallible
 from ratchet.verifiers.verdict import Verifier, ask, outputs_for
 
 if TYPE_CHECKING:
@@ -234,7 +234,7 @@ def logged_task(asked: Task, samples: Iterable[Logged]) -> Task:
         return answers.get(text)
 
     verify: Verifier = _LoggedVerifier(asked)
-    if errors := errors_of(asked.verify):  # a sample has one verdict, so it is steady in a log
+    if errors := asked.traits.errors:  # a sample has one verdict, so it is steady in a log
         verify = Fallible(verify, **errors._replace(steady=True)._asdict())
     return replace(
         asked,
@@ -256,7 +256,7 @@ class _LoggedVerifier:
     def __init__(self, asked: Task) -> None:
         self.asked = asked
         self.kind = asked.verifier_kind if asked.verify else AS_LOGGED
-        self.only_judges = only_judges(asked.verify)
+        self.only_judges = asked.traits.only_judges
 
     def __call__(self, reply: str) -> None:
         return None

@@ -12,7 +12,7 @@ from ratchet.answers.objects import with_calls
 from ratchet.draws.draw import Draw, Query, Sampling, finish_of, text_of
 from ratchet.draws.model import Folder, Model, without_echo, workers_for
 from ratchet.draws.spending import TEMPLATE_TOKENS, Size, with_usage
-from ratchet.draws.totals import NO_TOTAL, Request, current_total
+from ratchet.draws.totals import Request, current_account, unbilled
 from ratchet.errors import ABOUT_ONE_CALL, BadSetup, InputError, RunError, require_positive
 from ratchet.runtime.clock import blocking
 from ratchet.runtime.jobs import shares_loop
@@ -117,7 +117,7 @@ class FunctionModel(Model):
         """A reply is kept on the thread that gets it, even if nobody waits for it any more."""
         asked = copies(self.turns(query)) if self._takes_messages else self.render(query).text
         more = self._arguments(query)
-        total, unbegun, send = current_total(), Lock(), workers_for(self.origin)
+        total, unbegun, send = current_account(), Lock(), workers_for(self.origin)
 
         def arrived(reply: object) -> Draw:
             draw = self._draw_of(reply, query)
@@ -172,7 +172,7 @@ class FunctionModel(Model):
         An exception is about this call alone, unless it is about the account, or all calls fail.
         """
         try:
-            with NO_TOTAL.in_force():
+            with unbilled():
                 yield
         except Exception as error:
             self._failing.add(query.stream)

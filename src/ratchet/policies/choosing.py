@@ -76,11 +76,11 @@ def choose(
     model: Model,
     named: Named | None,
     limits: Mapping[str, Any],
-    verify: Verifier | None = None,
+    verify: Verifier | None,
     total_calls: int | None = None,
 ) -> tuple[Policy, Budget]:
     """Return a search's policy and budget. Every default for them is resolved here."""
-    policy = policy_of(named or _default(model, limits, verify, bool(total_calls)))
+    policy = policy_of(named) if named else default_policy(model, limits, verify, bool(total_calls))
     if policy.needs_tree:
         trees_in(model, f"the {policy.name} policy")
     if policy.needs_probabilities:
@@ -93,9 +93,12 @@ def choose(
     return policy, budget
 
 
-def _default(
-    model: Model, limits: Mapping[str, Any], verify: Verifier | None, shares_calls: bool
-) -> Named:
+def default_policy(
+    model: Model,
+    limits: Mapping[str, Any],
+    verify: Verifier | None = None,
+    shares_calls: bool = False,
+) -> Policy:
     """Return the policy that suits the limits and the verifier, or else excludes best."""
     certificate, is_noisy = certificate_in(limits), traits_of(verify).errors is not None
     if certificate and (name := certificate.conditions["search"].get("policy")) in BUILT_IN:
@@ -103,13 +106,13 @@ def _default(
     # An oracle would leave nothing to be unsure of.
     is_oracle = str(getattr(verify, "kind", "")).startswith("oracle") and not is_noisy
     if limits.get("lead") or (limits.get("sure") and (verify is None or is_oracle)):
-        return policies.adaptive_vote
+        return BUILT_IN["adaptive-vote"]
     if is_noisy:
-        return policies.surest
+        return BUILT_IN["surest"]
     if not isinstance(model, TreeModel):
-        return policies.rejection
+        return BUILT_IN["rejection"]
     # Under a shared total a search waits with one reply, which had best be its likeliest.
-    return policies.best_first if shares_calls else policies.tree
+    return BUILT_IN["best-first" if shares_calls else "tree"]
 
 
 def _votes_for(sure: float, given: int | None, has_probabilities: bool) -> int:

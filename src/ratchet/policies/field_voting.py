@@ -10,8 +10,8 @@ from ratchet.answers.fields import WHOLE, Slot, Steps, aligned, identity, leaves
 from ratchet.answers.objects import parsed, written
 from ratchet.policies.policy import declared
 from ratchet.search.belief import draws_to_reach
-from ratchet.search.candidate import Candidate
 from ratchet.search.search import Search
+from ratchet.search.state import Candidate
 from ratchet.search.stops import COMPLETE, NO_ANSWERS
 
 # Makes one record of several, by a vote on each field.

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from ratchet.policies.policy import declared
 from ratchet.policies.sampling import rejection, tree
 from ratchet.search.belief import EVEN, Leaderboard
-from ratchet.search.candidate import Candidate
 from ratchet.search.limits import POOL
 from ratchet.search.search import Search
+from ratchet.search.state import Candidate
 from ratchet.search.stops import SURE
 from ratchet.verifiers.verdict import Verdict
 

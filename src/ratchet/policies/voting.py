@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import count
 
 from ratchet.policies.policy import declared
-from ratchet.search.candidate import Candidate
 from ratchet.search.search import Search
+from ratchet.search.state import Candidate
 from ratchet.search.stops import COMPLETE, NO_ANSWERS
 
 # A running count of votes, and how far its leader is from being safe.

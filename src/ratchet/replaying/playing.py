@@ -17,18 +17,18 @@ from ratchet.display.browser import Graded
 from ratchet.draws.model import Model
 from ratchet.experiment.compared import design
 from ratchet.experiment.grading import Grade, grade
-from ratchet.experiment.loop import Experiment, seeds_from
 from ratchet.experiment.outcomes import Outcome, outcome
-from ratchet.experiment.plan import Arm
+from ratchet.experiment.run import Experiment, seeds_from
 from ratchet.experiment.runs import Runs
 from ratchet.experiment.sharing import LastCalls
 from ratchet.logs.model import Log, Logged, LogModel, Playback, logged_task, logs_in, shared_tasks
+from ratchet.plan import Arm
 from ratchet.policies.choosing import BUILT_IN
 from ratchet.policies.policy import Policy
+from ratchet.search.diagnostics import warn_of_errors
 from ratchet.search.limits import certificate_in
 from ratchet.search.receipt import Receipt
 from ratchet.search.stops import EXHAUSTED
-from ratchet.search.trouble import warn_of_errors
 from ratchet.tasks.task import Task
 
 RUN_SEARCHES, MOST_SHUFFLES = 2000, 20

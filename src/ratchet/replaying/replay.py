@@ -23,13 +23,13 @@ from ratchet.draws.model import Model
 from ratchet.draws.store_files import stored_models
 from ratchet.errors import InputError
 from ratchet.experiment.compared import Compared
-from ratchet.experiment.loop import Experiment
 from ratchet.experiment.outcomes import FAULTS, frame_of
-from ratchet.experiment.plan import Arms, named_arms
+from ratchet.experiment.run import Experiment
 from ratchet.experiment.sharing import Stakes, about_sharing, require_total
 from ratchet.logs.model import Disagreement, Log, Playback
 from ratchet.logs.reading import read_log
 from ratchet.models.function import as_model
+from ratchet.plan import Arms, named_arms
 from ratchet.policies.choosing import policy_of
 from ratchet.policies.policy import Policy
 from ratchet.replaying.playing import Player, run_logs

@@ -12,7 +12,7 @@ from ratchet.draws.draw import RUNAWAY, Draw, Query, Rendered, Round, Tokens, ed
 from ratchet.draws.model import Model, workers_for
 from ratchet.draws.spending import Size
 from ratchet.draws.store_files import Slot
-from ratchet.draws.totals import Request, current_total
+from ratchet.draws.totals import Request, current_account
 from ratchet.errors import InputError
 from ratchet.rounding import significant
 from ratchet.runtime.jobs import gather
@@ -90,7 +90,7 @@ class TreeModel(RankingModel):
         async def attempt(_: int, limit: int) -> list[Draw]:
             most = Size(0 if begun else self.most(query).prompt, limit - len(begun))
             asked = replace(query, sampling=replace(query.sampling, max_tokens=limit), settled=None)
-            async with current_total().request(Request(self, most)) as request:
+            async with current_account().request(Request(self, most)) as request:
                 draw = await self.compute(sample, asked, seed, index, avoid, begun, one_line)
                 request.pay_for(Size(most.prompt, len(draw.tokens) - len(begun)))
             if draw.finish == "length":  # the chat template may have opened its reasoning
@@ -149,7 +149,7 @@ class TreeBranches:
 
     async def _list(self, prefix: Prefix, wanted: int, ahead: Sequence[Prefix]) -> dict[str, Any]:
         size = Size(0 if prefix.path else len(self.model.prompt_of(self.query)), 1)
-        async with current_total().request(Request(self.model, size)) as request:
+        async with current_account().request(Request(self.model, size)) as request:
             found = await self.model.compute(_listed, self.query, prefix, wanted, ahead, self._held)
             request.pay_for(size)
         return found
@@ -337,7 +337,7 @@ class TreeExploration:
     async def _make(self) -> Round:
         before = self.positions or self.next_round.prompt
         so_far = self.query, self.settled, self.until, self.rounds, self.leaves, self._held
-        async with current_total().request(Request(self.model, self.next_round)) as request:
+        async with current_account().request(Request(self.model, self.next_round)) as request:
             found = await self.model.compute(_round, *so_far)
             request.pay_for(Size(request.most.prompt, found.positions - before))
         return found

@@ -58,7 +58,7 @@ class Budget(Limits):
     has_generations: bool = True
     """Whether the user gave `generations`."""
     gives_up: bool = False
-    """Whether a search that has stalled ends. It does unless `generations` or `patience` is given."""
+    """Whether it ends once it has stalled. It does unless `generations` or `patience` is given."""
 
     @classmethod
     def of(cls, total_calls: int | None = None, /, **limits: Any) -> "Budget":

@@ -1,17 +1,16 @@
 """A cached verifier, which is asked once for each reply; and the gate before every call."""
 
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass, replace
 from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple, Protocol
 
-from ratchet.errors import InputError, warn_once
+from ratchet.errors import InputError
 from ratchet.runtime.jobs import run
 from ratchet.runtime.user_code import source_digest
-from ratchet.verifiers.review import HOW_TO_GO_ON, Waiting
 from ratchet.verifiers.verdict import (
     Verdict,
     Verifier,
@@ -19,7 +18,6 @@ from ratchet.verifiers.verdict import (
     check_async,
     opinion,
     takes_task,
-    wrapped_by,
 )
 
 Ask = Callable[[], Awaitable[Verdict]]
@@ -125,51 +123,3 @@ def _has_opinions(verifier: object) -> bool:
     while inner := is_dataclass(verifier) and getattr(verifier, "verify", None):
         verifier = inner
     return hasattr(verifier, "opinion")
-
-
-def is_priced(verifier: object) -> bool:
-    """Whether it, a verifier that it wraps or a model that it asks has a price."""
-    if getattr(verifier, "price", None) or getattr(verifier, "prices", None):
-        return True
-    return verifier is not None and is_priced(wrapped_by(verifier))
-
-
-# The way of a search to the model and to its verdicts. Grading passes it too.
-
-
-class Claim(NamedTuple):
-    """A search's wish for a verifier call on a `reply`, or with none for a round of draws."""
-
-    reply: str | None
-    chance: float
-    """That of the reply. Before a round, the most that any candidate can have after it."""
-    calls: int
-    draws: int
-    events: Sequence[Any]
-    """These three are the search's so far."""
-
-
-class Gate:
-    """This one holds nothing back. A run that shares a total gives each search a gate that does."""
-
-    rations = False
-    """Whether a search has to wait for its `turn`."""
-
-    async def turn(self, claim: Claim) -> int | None:
-        """Waits, and gives a call's place among its arm's. It raises `Spent` if none comes."""
-        return None
-
-    async def verdict(self, ask: Callable[[], Awaitable[Verdict]], chance: float = 0.0) -> Verdict:
-        try:
-            return await ask()
-        except Waiting as waiting:
-            self.put_off(waiting, chance)
-            raise
-
-    def put_off(self, waiting: Waiting, chance: float) -> None:
-        """For a reply that a person has yet to judge."""
-        waiting.review.ask([waiting.question])
-        warn_once(f"a reply waits for a verdict in {waiting.review.latest}; {HOW_TO_GO_ON}")
-
-
-OPEN = Gate()

@@ -18,7 +18,7 @@ from ratchet.records.appending import append_rows, headings, is_workbook
 from ratchet.records.row import Row
 from ratchet.records.text import NoHeader, filled_lines, header_in, parse_json
 from ratchet.records.writing import replacing
-from ratchet.verifiers.verdict import Verdict, found_in
+from ratchet.verifiers.verdict import Verdict
 
 # A review's sheet: how a question is shown in a row, and how a person's verdict is read.
 
@@ -351,7 +351,3 @@ def _loosely(cell: str) -> str:
     with suppress(ValueError):
         return repr(float(cell.replace(",", ".")))
     return " ".join(cell.split())
-
-
-def review_in(verifier: object) -> Review | None:
-    return found_in(verifier, Review)

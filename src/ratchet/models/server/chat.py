@@ -11,7 +11,7 @@ from typing import Any
 from ratchet.draws.draw import Draw, Query, Rendered, Sampling, before_stop, digest
 from ratchet.draws.model import Folder, Model, without_echo
 from ratchet.draws.spending import Size
-from ratchet.draws.totals import count_as_unused, current_total
+from ratchet.draws.totals import count_as_unused, current_account
 from ratchet.errors import InputError, warn_once
 from ratchet.models.server.endpoint import Endpoint, Listing
 from ratchet.models.server.failures import Failure
@@ -141,7 +141,7 @@ class ChatModel(Model):
         """Draws that are asked for in one turn of the loop go in one request, where that works."""
         if self._learned.most_replies == 1:
             return (await in_background(self._request(query, seed, [index])))[index]
-        stream = (asyncio.get_running_loop(), current_total(), query.id, query.limit_by, seed)
+        stream = (asyncio.get_running_loop(), current_account(), query.id, query.limit_by, seed)
         together = self._gathering.get(stream)
         if together is None or len(together.indices) >= self._learned.most_replies:
             together = self._gathering[stream] = _Together()

@@ -5,7 +5,7 @@ import math
 import time
 from typing import NamedTuple
 
-from ratchet.draws.totals import current_total
+from ratchet.draws.totals import current_account
 from ratchet.runtime.clock import queueing
 
 FIRST_GAP, LEAST_GAP, LONGEST_GAP = 0.004, 0.001, 60.0
@@ -99,7 +99,7 @@ class Pace:
 
 async def pause(seconds: float) -> None:
     """Sleep, but not past the run's total of time. A search's own clock stands meanwhile."""
-    total = current_total()
+    total = current_account()
     with queueing():
         await asyncio.sleep(min(seconds, total.seconds_left))
     total.require_time()

@@ -14,7 +14,7 @@ from ratchet.draws.draw import DEFAULT_MAX_TOKENS, Draw, Query
 from ratchet.draws.model import Model
 from ratchet.draws.spending import TEMPLATE_TOKENS, TURN_TOKENS, Amount, Size, with_usage
 from ratchet.draws.token_limit import THINKING_ROOM
-from ratchet.draws.totals import Request, Spent, count_as_unused, current_total
+from ratchet.draws.totals import Request, Spent, count_as_unused, current_account
 from ratchet.errors import InputError, RunError, warn_once
 from ratchet.models.server import fields as known
 from ratchet.models.server.endpoint import Endpoint, Listing
@@ -249,7 +249,7 @@ class Requests:
         least = self.model.token_limit.longest_kept or self.model.token_limit.longest
         least = least or ("max_tokens" not in self.model.chosen) * DEFAULT_MAX_TOKENS
         request = Request(self.model, Size(prompt_tokens, limit_in(body)), body.get("n", 1), least)
-        async with current_total().request(request):
+        async with current_account().request(request):
             request.is_trial, most = self.are_trials, request.most
             body |= dict.fromkeys(body.keys() & known.LIMITS, most.reply)
             try:

@@ -1,2 +1,0 @@
-# MOVED
-from ratchet.logs.model import Playback  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from ratchet.verifiers.fallible import Judge  # noqa: F401
