@@ -145,7 +145,8 @@ class _Rivals:
     The sums are exact fractions, since odds span hundreds of orders of magnitude.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, evidence: Callable[[str], _Evidence]) -> None:
+        self._evidence = evidence
         self.odds: defaultdict[str | None, dict[str, float]] = defaultdict(dict)
         """By topic and answer, what its verdicts multiply its odds by."""
         self.terms: dict[str | None, tuple[_Evidence, float]] = {}
@@ -153,12 +154,14 @@ class _Rivals:
         """By kind of evidence, the sum of the sizes, and that of the sizes times their odds."""
         self._exact: dict[str, tuple[Fraction, Fraction]] = {}
 
-    def update(self, evidence: _Evidence) -> None:
-        if odds := self.odds.get(evidence.topic):
-            if evidence.topic in self.terms:
-                self._add(*self.terms[evidence.topic], sign=-1)
-            self.terms[evidence.topic] = evidence, max(odds.values())
-            self._add(*self.terms[evidence.topic], sign=1)
+    def update(self, topic: str | None) -> None:
+        """Take in a change to a topic's verdicts or evidence."""
+        if odds := self.odds.get(topic):
+            if topic in self.terms:
+                self._add(*self.terms[topic], sign=-1)
+            best = max(reversed(odds), key=odds.__getitem__)
+            self.terms[topic] = self._evidence(best), odds[best]
+            self._add(*self.terms[topic], sign=1)
 
     def _add(self, evidence: _Evidence, odds: float, sign: int) -> None:
         sizes, weights = self._exact.get(evidence.kind, (0, 0))
@@ -227,8 +230,8 @@ class Belief:
             if answer in self.verdicts and answer not in self._masses.open:
                 self._rivals = None
             self._masses.add(answer, text, mass, self.refuted.excludes(answer, text))
-        if self._rivals:
-            self._rivals.update(self._evidence(answer))
+            if self._rivals:
+                self._rivals.update(answer)
 
     def agree(self, answer: str, outputs: str | None) -> None:
         """Make programs agree where their outputs do. One with no outputs counts as failed."""
@@ -240,6 +243,8 @@ class Belief:
     def _count(self, topic: str | None, draws: int) -> None:
         self._of_topic[topic] = self._of_topic.get(topic, 0) + draws
         self._lost += draws * (topic in self._failed)
+        if self._rivals:
+            self._rivals.update(topic)
 
     # Verdicts. The draws must be read before `refuted` changes.
 
@@ -326,7 +331,7 @@ class Belief:
     def _posterior(self, answer: str) -> float:
         """A wording with no verdict shares the failures of those that it agrees with."""
         if self._rivals is None:
-            self._rivals = _Rivals()
+            self._rivals = _Rivals(self._evidence)
             for judged in self.verdicts:
                 self._enter(self._rivals, judged)
         rivals, topic = self._rivals, self._evidence(answer).topic
@@ -343,9 +348,9 @@ class Belief:
 
     def _enter(self, rivals: _Rivals, answer: str) -> None:
         assert self.errors
-        evidence, log_odds = self._evidence(answer), self.errors.log_odds(*self.verdicts[answer])
-        rivals.odds[evidence.topic][answer] = math.exp(min(log_odds, MOST_LOG_ODDS))
-        rivals.update(evidence)
+        topic, log_odds = self._evidence(answer).topic, self.errors.log_odds(*self.verdicts[answer])
+        rivals.odds[topic][answer] = math.exp(min(log_odds, MOST_LOG_ODDS))
+        rivals.update(topic)
 
 
 SORTED = 32
