@@ -1,11 +1,10 @@
-"""What is asked of a model, and what comes back."""
+"""The query that is put to a model, and the draw that comes back."""
 
 import hashlib
 import json
 import math
-import os
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,8 +17,6 @@ PAUSED = "line"
 """The `finish` of a reply that has come to the end of a line, and will go on."""
 RAISED, RUNAWAY = "raised", "runaway"
 """The `room` of a draw that needed more than the usual token limit, and of one that never ended."""
-SUMMED = "sum:"
-"""Starts the name of what a draw avoided, where that name is a sum of hashes."""
 _FINISHES = {
     "stop": {
         *("none", "null", "", "stop", "stop_sequence", "stop_word", "end", "end_turn", "done"),
@@ -37,17 +34,19 @@ _FINISHES = {
     "refusal": {"refusal"},
     "abort": {"abort", "aborted", "cancelled", "error", "insufficient_system_resource"},
 }
+"""Providers' finish reasons, under the `finish` that a `Draw` has for them."""
+_to_json = json.JSONEncoder(sort_keys=True).encode
 
 
 def digest(*parts: object) -> str:
-    """A short name for JSON values that is the same in every process."""
-    return hashlib.blake2b(json.dumps(parts, sort_keys=True).encode(), digest_size=8).hexdigest()
+    """Return a short hash of JSON values, which is the same in every process."""
+    return hashlib.blake2b(_to_json(parts).encode(), digest_size=8).hexdigest()
 
 
 def text_of(content: object) -> str:
-    """A chat message's content is text, nothing, or a list of parts, of which some are text.
+    """Return the text of a chat message's content, which is a string, None or a list of parts.
 
-    Half of a surrogate pair is no text that pandas or a file can hold, and becomes U+FFFD.
+    Half of a surrogate pair becomes U+FFFD, since neither pandas nor a file can hold it.
     """
     if content is None or isinstance(content, str):
         return (content or "").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
@@ -60,8 +59,9 @@ def text_of(content: object) -> str:
 
 @dataclass(frozen=True)
 class Sampling:
-    """Temperature applies first; top-k, top-p and min-p then cut the tail, in that order.
+    """The sampling settings.
 
+    Temperature applies first. Top-k, top-p and min-p then cut the tail, in that order.
     `max_tokens` and `stop` left at None take the task's own values.
     """
 
@@ -99,7 +99,7 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Query:
-    """Everything, besides the model, that decides the law of a draw."""
+    """Everything, besides the model, that decides the distribution of a draw."""
 
     prompt: str
     prefill: str
@@ -107,21 +107,22 @@ class Query:
     earlier: tuple[Message, ...] = ()
     """The conversation before the prompt."""
     later: tuple[Message, ...] = ()
-    """Tool calls and their results, after it."""
+    """The tool calls and their results after the prompt."""
     schema: str = ""
     tools: str = ""
-    """Both are JSON, or empty."""
+    """The output schema and the tools are each JSON, or empty."""
     limit_by: str = "model"
     """Who set the token limit: the user, on the "model" or the "task", or else the "default"."""
     settled: Callable[[str], bool] | None = None
-    """Whether a reply that is cut off here has its answer already."""
+    """Says whether an unfinished reply has its answer already."""
     message: Message | None = None
-    """The user's message that holds the prompt, if it has more to it than a text."""
+    """The user's message that holds the prompt, if it has other fields than its role and text."""
 
     @property
     def turns(self) -> list[Message]:
-        asked = self.message or Message(role="user")
-        return [*self.earlier, asked.saying(self.prompt), *self.later]
+        text = self.prompt
+        asked = self.message.saying(text) if self.message else Message(role="user", content=text)
+        return [*self.earlier, asked, *self.later]
 
     @property
     def plain(self) -> "Query":
@@ -137,11 +138,12 @@ class Query:
 
     @cached_property
     def id(self) -> str:
-        return digest(self.prompt, self.prefill, asdict(self.sampling), *self._context)
+        """The query's key in a store."""
+        return digest(self.prompt, self.prefill, vars(self.sampling), *self._context)
 
     @cached_property
     def stream(self) -> str:
-        """Names the random stream. Settings are left out, so their comparisons are paired."""
+        """The name of its random stream, which all settings share, so comparisons are paired."""
         return digest(self.prompt, self.prefill, *self._context)
 
 
@@ -160,7 +162,7 @@ class Usage(NamedTuple):
     """The part that was the prompt, where it was reported."""
     reasoning: int = 0
     request: int | None = None
-    """Names the request, where one made several draws. The usage of each has the whole prompt."""
+    """The id of the request, if that made several draws. Each draw counts the whole prompt."""
     cached: int = 0
     cache_write: int = 0
     """The parts of the prompt that were read from the provider's cache, and written to it."""
@@ -169,7 +171,7 @@ class Usage(NamedTuple):
 
     @property
     def output(self) -> int:
-        """The reply with its reasoning."""
+        """The tokens of the reply and its reasoning."""
         return self.total - (self.prompt or 0)
 
     @property
@@ -200,13 +202,13 @@ class Draw(NamedTuple):
     prompt_tokens: Tokens = ()
     reasoning: str = ""
     usage: Usage = Usage()
-    """Empty on a local model, whose cost is counted from its tokens."""
+    """It is empty on a local model, whose cost is counted from its tokens."""
     label: Label | None = None
     room: str = ""
 
     @property
     def length(self) -> int:
-        """Its tokens with any reasoning, or a high guess where they were not counted."""
+        """The count of its tokens, with any reasoning, or a high guess if none was reported."""
         return len(self.tokens) or self.usage.output or len(self.text + self.reasoning) // 2
 
     @property
@@ -228,33 +230,23 @@ class Round(NamedTuple):
 
 
 def before_stop(text: str, stops: tuple[str, ...]) -> str:
-    """The text up to its earliest stop string, or all of it if it has none."""
+    """Return the text up to its earliest stop string, or all of it if it has none."""
     cuts = [text.index(stop) for stop in stops if stop in text]
     return text[: min(cuts, default=len(text))]
 
 
 def short_of_stop(text: str, stops: tuple[str, ...]) -> str:
-    """An unfinished text without any end that may be the beginning of a stop string."""
+    """Return an unfinished text without any end that may be the beginning of a stop string."""
     begun = (n for stop in stops for n in range(1, len(stop)) if text.endswith(stop[:n]))
     return text[: len(text) - max(begun, default=0)]
 
 
-def edit(before: str, after: str) -> str | tuple[int, str]:
-    """What is added to a text, and how much of it is kept if not all, to be stored briefly."""
-    kept = len(os.path.commonprefix([before, after]))  # noqa: RUF071
-    return after[kept:] if kept == len(before) else (kept, after[kept:])
-
-
-def edited(before: str, change: str | tuple[int, str]) -> str:
-    kept, added = (len(before), change) if isinstance(change, str) else change
-    return before[:kept] + added
-
-
 def finish_of(reason: object) -> str:
-    """A provider's finish reason, as a `Draw` has it. Only a known normal end is complete."""
-    said = str(getattr(reason, "name", reason)).strip().lower()  # Gemini's client gives an enum
-    name = said.partition(":")[0].rpartition(".")[2]
-    if finish := next((ours for ours, theirs in _FINISHES.items() if name in theirs), None):
-        return finish
-    warn_once(f"the finish reason {said!r:.60} is no known end, so such replies have no answer")
+    """Translate a provider's finish reason for a `Draw`. Only a known normal end is a "stop"."""
+    given = str(getattr(reason, "name", reason)).strip().lower()  # Gemini's client gives an enum
+    name = given.partition(":")[0].rpartition(".")[2]
+    for finish, names in _FINISHES.items():
+        if name in names:
+            return finish
+    warn_once(f"the finish reason {given!r:.60} is no known end, so such replies have no answer")
     return "abort"

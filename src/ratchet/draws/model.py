@@ -1,4 +1,7 @@
-"""The model protocol: draw number i of a query under a seed, through the store."""
+"""The `Model` protocol, which gives draw number i of a query under a seed, through the store.
+
+The file also has the token limit, which a model raises whenever its own default cuts a reply off.
+"""
 
 import copy
 import os
@@ -6,29 +9,39 @@ import re
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import asdict, replace
-from functools import cached_property, partial
-from itertools import islice
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 from ratchet.answers import resolve
 from ratchet.answers.key import WITHHELD, settles
-from ratchet.draws.draw import DEFAULT_MAX_TOKENS, Draw, Query, Rendered, Sampling, digest
+from ratchet.answers.reasoning import split_reasoning
+from ratchet.draws.draw import (
+    DEFAULT_MAX_TOKENS,
+    RAISED,
+    RUNAWAY,
+    Draw,
+    Query,
+    Rendered,
+    Sampling,
+    digest,
+)
 from ratchet.draws.spending import Prices, Size
 from ratchet.draws.store import Item, Store
 from ratchet.draws.store_files import AGAIN, Slot, usage_in
-from ratchet.draws.token_limit import TokenLimit
-from ratchet.draws.totals import amount_of, current_tabs, run_total, usage_of
+from ratchet.draws.totals import amount_of, count_as_unused, current_tabs, run_total, usage_of
 from ratchet.draws.verdicts import Verdicts
-from ratchet.errors import PromptRefused
+from ratchet.errors import PromptRefused, RunError
 from ratchet.runtime.jobs import Job, run
+from ratchet.runtime.threads import Limit
 from ratchet.tasks.form import Form
 from ratchet.tasks.messages import Message, as_prompt, with_system
 from ratchet.tasks.task import Suggested, Task
 
+T = TypeVar("T")
 Folder = str | os.PathLike[str]
 
 
@@ -44,23 +57,29 @@ class Source(NamedTuple):
     place: int
 
 
-def without_echo(reply: str, query: Query) -> str:
-    """A model that was only shown a prefill tends to repeat it, and it is no part of the answer."""
-    signs = "".join(query.prefill.split())
-    if not signs or not "".join(reply.split()).startswith(signs):  # it may be spaced otherwise
-        return reply
-    ends = (sign.end() for sign in re.finditer(r"\S", reply))
-    return reply[next(islice(ends, len(signs) - 1, None)) :]
+class _NeverPickled(dict[object, Any]):
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _NeverPickled, ()
 
 
-def measurement_slot(query: Query, name: list[Any]) -> Slot:
-    return query.id, None, 0, digest(*name)
+def per_process(make: Callable[[Any], T]) -> T:
+    """Decorate a method of a model, to make a property that is computed once in each process.
+
+    The model's copies share the value, and a copy that is sent to a worker makes its own.
+    """
+
+    def get(model: "Model") -> Any:
+        values = model._per_process
+        return values[make] if make in values else values.setdefault(make, make(model))
+
+    return cast(T, property(get, doc=make.__doc__))
 
 
 class Model(ABC):
     """A seeded stream of draws for every prompt."""
 
     continues_prefill = False
+    """Whether it goes on from a prefill. Other models are shown the prefill in the prompt."""
     immediate = False
     """Whether a draw needs no waiting, so that nothing is gained by making several at once."""
     has_rewards = False
@@ -71,21 +90,30 @@ class Model(ABC):
     billed = False
     """Whether somebody may charge for its draws, even if no prices were given."""
     is_told_settings = True
-    """Whether the sampling settings reach it, as they do not reach a function."""
+    """Whether the sampling settings reach it. They do not reach a function."""
     concurrency = 0
     """The most requests at once, where it has such a limit."""
+    chosen: frozenset[str] = frozenset()
+    """The settings that the user gave. A server's model may go without the others."""
+    prices: Prices | None = None
 
     def __init__(self, identity: dict[str, Any], sampling: Sampling, store: Folder | None) -> None:
         self.identity = identity
         """What, besides the query, decides the draws: name, revision, template."""
         self.sampling = sampling
-        self.chosen: frozenset[str] = frozenset()
-        """The settings that the user gave. A server's model may go without the others."""
-        self.prices: Prices | None = None
         self.folder = None if store is None else Path(store).expanduser().absolute()
-        self.verdicts, self.token_limit = Verdicts(self.folder), TokenLimit()
+        self.verdicts = Verdicts(self.folder)
         self.origin = uuid.uuid4().hex
-        """The same in every copy, so that a worker can tell which models share their draws."""
+        """It is the same in every copy, so that a worker can tell which models share draws."""
+        self._per_process = _NeverPickled()
+
+    @per_process
+    def store(self) -> Store:
+        return Store(self.folder, self.identity)
+
+    @per_process
+    def token_limit(self) -> "TokenLimit":
+        return TokenLimit()
 
     @property
     def name(self) -> str:
@@ -93,12 +121,8 @@ class Model(ABC):
 
     @property
     def described(self) -> str:
-        """Its name, for a message that says what it cannot do."""
+        """The model's name, for a message that says what it cannot do."""
         return self.name if self.entries == (self,) else f"the cascade {self.name}"
-
-    @cached_property
-    def store(self) -> Store:
-        return Store(self.folder, self.identity)
 
     @property
     def entries(self) -> tuple["Model", ...]:
@@ -106,7 +130,7 @@ class Model(ABC):
         return (self,)
 
     def mapped(self, change: Callable[["Model"], "Model"]) -> "Model":
-        """With each of its entries changed."""
+        """Return the model with `change` applied to each of its entries."""
         return change(self)
 
     def source(self, query: Query, index: int) -> Source:
@@ -119,43 +143,48 @@ class Model(ABC):
 
     def using(self, **settings: Any) -> Self:
         """The same model with other sampling settings. Weights, caches and store are shared."""
-        other = copy.copy(self)
-        other.__dict__.update(self.__dict__, store=self.store)
-        other.sampling = replace(self.sampling, **settings)
+        other = self.with_defaults(**settings)
         other.chosen = self.chosen.union(settings)
         return other
 
     def with_defaults(self, **settings: Any) -> Self:
-        """As `using`, for settings that suit a job and that the user did not choose."""
-        other = self.using(**settings)
-        other.chosen = self.chosen
+        """Do as `using` does, for settings that suit a job and that the user did not choose."""
+        other = copy.copy(self)
+        other.sampling = replace(self.sampling, **settings)
         return other
 
     def query(
         self, task: Task, prompt: str | None = None, temperature: float | None = None
     ) -> Query:
-        echo = 0 if self.continues_prefill else len(task.prefill)  # room to repeat it
-        own_limit = task.max_tokens and task.max_tokens + echo
+        """Return the query for a task, with another prompt or temperature if one is given."""
+        own, form = self.sampling, task.form or Form()
+        echo = 0 if self.continues_prefill else len(task.prefill)  # room to repeat the prefill
+        task_limit = task.max_tokens and task.max_tokens + echo
         sampling = replace(
-            self.sampling,
-            temperature=self.sampling.temperature if temperature is None else temperature,
-            max_tokens=self.sampling.max_tokens or own_limit or DEFAULT_MAX_TOKENS,
-            stop=task.stop if self.sampling.stop is None else self.sampling.stop,
+            own,
+            temperature=own.temperature if temperature is None else temperature,
+            max_tokens=own.max_tokens or task_limit or DEFAULT_MAX_TOKENS,
+            stop=task.stop if own.stop is None else own.stop,
         )
-        form = task.form or Form()
         asked = (task.prompt if prompt is None else prompt) + form.instruction
-        context = task.earlier, task.later, form.schema, form.tools
-        settled = None if task.form else settles(resolve(task.key))
-        given = task.turns[len(task.earlier)]
-        message = None if given == given.plain else given
-        query = Query(
-            asked, task.prefill, sampling, *context, self._limit_by(task), settled, message
+        query = partial(
+            Query,
+            asked,
+            task.prefill,
+            sampling,
+            schema=form.schema,
+            tools=form.tools,
+            limit_by=self._limit_by(task),
+            settled=None if task.form else settles(resolve(task.key)),
         )
-        is_plain = not task.messages or query == query.plain
-        return query if is_plain or not self.store.was_sent_plain(query) else query.plain
+        if not task.messages:
+            return query()
+        given = task.turns[len(task.earlier)]
+        full = query(task.earlier, task.later, message=None if given == given.plain else given)
+        return full.plain if full != full.plain and self.store.was_sent_plain(full) else full
 
     def _limit_by(self, task: Task) -> str:
-        """The families' short limits are sized for local models, and stand there."""
+        """Say who set the token limit. A family's short limit stands only on a local model."""
         if "max_tokens" in self.chosen or not self.is_told_settings:
             return "model"
         limit = task.max_tokens
@@ -163,24 +192,28 @@ class Model(ABC):
         return "default" if limit is None or is_usual else "task"
 
     async def draw(self, query: Query, seed: int, index: int) -> Draw:
+        """Return the stored draw, or else make a new one and store it."""
         await self.tie_store()
         make = partial(self._new_draw, query, seed, index)
         return await self._suitable(query, (query.id, seed, index, ""), make)
 
     async def _suitable(self, query: Query, slot: Slot, make: Callable[[], Job[Draw]]) -> Draw:
         """Return the stored or new draw for this slot, of a length that the query allows."""
+        limit = self.token_limit
         while True:
             slot = self._slot_for(query, slot)
             draw = await self._fetch(query, slot, make)
-            if self.token_limit.suits(query, draw):  # an arm with another limit may have made it
-                self.token_limit.keep(draw)
+            if limit.suits(query, draw):  # an arm with another limit may have made it
+                limit.keep(draw)
                 return draw
 
     def _slot_for(self, query: Query, slot: Slot) -> Slot:
-        while (stored := self.store.get(slot)) and not self.token_limit.suits(query, stored):
+        """Return this slot, or the first stand-in for it that holds no draw of the wrong length."""
+        while stored := self.store.get(slot):
+            if self.token_limit.suits(query, stored):
+                self.token_limit.learn(query, stored)
+                break
             slot = (*slot[:3], slot[3] + AGAIN)
-        if stored:
-            self.token_limit.learn(query, stored)
         return slot
 
     async def _fetch(self, query: Query, slot: Slot, make: Callable[[], Job[Item]]) -> Item:
@@ -193,14 +226,19 @@ class Model(ABC):
             await total.use_draw(self, slot, stored, partial(self.most, query))
         return await self.store.fetch(query, slot, make, self.render)
 
-    async def _new_draw(self, query: Query, seed: int, index: int) -> Draw:
-        return await self.generate(query, seed, index)
+    def _new_draw(self, query: Query, seed: int, index: int) -> Job[Draw]:
+        """Make a draw for the store. A model that is paid for saves it as soon as it arrives."""
+        return self.generate(query, seed, index)
+
+    @abstractmethod
+    async def generate(self, query: Query, seed: int, index: int) -> Draw:
+        """Make a draw, without reading or writing the store."""
 
     async def tie_store(self) -> None:  # noqa: B027
-        """For a model that can change under one name: serve only the draws of what it is now."""
+        """Have the store serve only the draws of what the model is now, if it can change."""
 
     def most(self, query: Query) -> Size:
-        """The largest that a request for this query can be, as far as that is known."""
+        """Return the largest that a request for this query can be, as far as that is known."""
         return Size()
 
     def remember(
@@ -220,19 +258,17 @@ class Model(ABC):
     async def measured(
         self, query: Query, name: list[Any], make: Callable[[], Job[dict[str, Any]]]
     ) -> dict[str, Any]:
+        """Return the stored measurement of this name, or else make it and store it."""
         await self.tie_store()
         return await self._fetch(query, measurement_slot(query, name), make)
 
     def __call__(self, prompt: str) -> str:
         """One reply to a prompt, so that a model serves wherever a function does, as a judge."""
-        return run(self.reply(prompt))
-
-    async def reply(self, prompt: str, index: int = 0) -> str:
-        """At temperature 0 a later draw could not differ, so it is made at the default one."""
-        draw = await self.reply_draw(prompt, index)
+        draw = run(self.reply_draw(prompt, 0))
         return "" if draw.finish in WITHHELD else draw.text
 
     async def reply_draw(self, prompt: str, index: int) -> Draw:
+        """Return a draw for a verifier, and charge it to the searches that are being judged."""
         query = self._reply_query(prompt, index)
         draw = await self.draw(query, 0, index)
         for tab in current_tabs():
@@ -242,21 +278,23 @@ class Model(ABC):
         return draw
 
     async def stored_reply(self, prompt: str, index: int) -> Draw | None:
+        """Return the draw that `reply_draw` would give, if the store has it."""
         await self.tie_store()
         draw: Draw | None = self.store.get((self._reply_query(prompt, index).id, 0, index, ""))
         return draw
 
     def _reply_query(self, prompt: str, index: int) -> Query:
-        heat = (self.sampling.temperature or Sampling.temperature) if index else None
-        return self.query(Task(prompt), temperature=heat)
+        """At temperature 0 a later draw could not differ, so it is made at the default one."""
+        temperature = (self.sampling.temperature or Sampling.temperature) if index else None
+        return self.query(Task(prompt), temperature=temperature)
 
     def describe(self) -> dict[str, Any]:
         """What a report must say for a reader to repeat the run."""
-        return {**self.identity, **asdict(self.sampling), **self._priced()}
+        return self.identity | vars(self.sampling) | self._priced()
 
     def conditions(self) -> dict[str, Any]:
-        """What decides its draws. Its `weights`, or a function's `code`, may be unknown."""
-        sampling = asdict(self.sampling) if self.is_told_settings else {}
+        """Return what decides its draws. Its `weights`, or a function's `code`, may be unknown."""
+        sampling = vars(self.sampling) if self.is_told_settings else {}
         weights = {"weights": self.store.served} if self.store.served else {}
         return {**self.identity, "kind": type(self).__name__, **sampling, **weights}
 
@@ -264,28 +302,164 @@ class Model(ABC):
         return {"prices": self.prices.given} if self.prices else {}
 
     def turns(self, query: Query) -> list[Message]:
-        """For a model that cannot continue a reply, so that a prefill ends the user's message."""
-        asked = (
-            replace(query, prompt=f"{query.prompt}\n{query.prefill}") if query.prefill else query
-        )
-        return with_system(self.identity.get("system") or None, asked.turns)
+        """Return the messages to send. Any prefill is shown at the end of the user's message."""
+        if query.prefill:
+            query = replace(query, prompt=f"{query.prompt}\n{query.prefill}")
+        return with_system(self.identity.get("system") or None, query.turns)
 
     def render(self, query: Query) -> Rendered:
         return Rendered(as_prompt(self.turns(query)))
-
-    @abstractmethod
-    async def generate(self, query: Query, seed: int, index: int) -> Draw:
-        """Make a draw that the store does not have."""
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy in another process opens its own writer."""
-        return {name: value for name, value in self.__dict__.items() if name != "store"}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}, temperature {self.sampling.temperature:g}>"
 
 
-# Lets a model's drawing be done by other processes, while its searches and its store stay here.
+def measurement_slot(query: Query, name: list[Any]) -> Slot:
+    return query.id, None, 0, digest(*name)
+
+
+def without_echo(reply: str, prefill: str) -> str:
+    """Return a reply without any repeat of the prefill, which may be spaced otherwise."""
+    signs = "".join(prefill.split())
+    if not signs or not "".join(reply.split()).startswith(signs):
+        return reply
+    return reply[list(re.finditer(r"\S", reply))[len(signs) - 1].end() :]
+
+
+# The token limit.
+
+THINKING_ROOM = 8192
+"""Tokens that a model that thinks gets on top of the usual limit."""
+HEADROOM = 3
+"""A request may take so many times the longest reply that has ended."""
+STEP = 16
+"""A reply that is cut off is drawn again with so many times the limit."""
+THINKING_CEILING, CEILING, LOCAL_CEILING = 65_536, 32_768, 4096
+"""Where raising stops. Each reply that passes the ceiling lowers it to a quarter, so a model that
+never ends costs little. It is never under `LEAST_CEILING` times the longest reply that ended."""
+LEAST_CEILING = 8
+FIRST_REQUESTS, MORE_REQUESTS = 2, 3
+"""So many requests go at once at first, and so many more with each reply that ends."""
+ENDLESS_PROMPTS = 8
+"""If no reply has ended, and those to so many prompts have passed the ceiling, the run stops."""
+
+Attempt = Callable[[int, int], Awaitable[list[Draw]]]
+"""Sends one request, given its number of replies and its token limit."""
+
+
+class TokenLimit:
+    """Raises a token limit that the user did not choose, so that it never decides a result."""
+
+    def __init__(self) -> None:
+        self.thinks = False
+        self._in_flight, self._raising = Limit(FIRST_REQUESTS), Limit(1)
+        self.restart()
+
+    def restart(self) -> None:
+        """Begin a new run, whose prompts may need another limit."""
+        self.longest = self._runaways = 0
+        self.longest_kept = 0
+        """The longest reply that was not discarded. A restart sees only these again."""
+        self._endless_prompts: set[str] = set()
+        self._in_flight.limit = FIRST_REQUESTS
+
+    def may_raise(self, query: Query) -> bool:
+        """A task's own limit is for the reply alone, so it is raised to make room for reasoning."""
+        return query.limit_by == "default" or (query.limit_by == "task" and self.thinks)
+
+    def current(self, query: Query) -> int:
+        """Return the limit with which a new request begins."""
+        limit = query.sampling.max_tokens or 0
+        if not self.may_raise(query):
+            return limit
+        return max(limit + THINKING_ROOM * self.thinks, HEADROOM * self.longest)
+
+    def cuts(self, query: Query, draw: Draw) -> bool:
+        """Whether a limit that may be raised has cut this draw off before its answer."""
+        is_cut = draw.finish == "length" and self.may_raise(query)
+        return is_cut and not (query.settled and query.settled(draw.text))
+
+    def suits(self, query: Query, draw: Draw) -> bool:
+        """Whether a stored draw serves this query. The same limit may be chosen, or a default."""
+        self._note_thinking(draw)
+        if self.may_raise(query):
+            return draw.room == RUNAWAY or not self.cuts(query, draw)
+        return not draw.room
+
+    def _note_thinking(self, draw: Draw) -> None:
+        if draw.room or draw.finish == "length":
+            self.thinks |= draw.has_thought or bool(split_reasoning(draw.text)[0])
+
+    def learn(self, query: Query, draw: Draw) -> None:
+        """Learn from a new or stored draw how much room replies need."""
+        self._note_thinking(draw)
+        if not (self.cuts(query, draw) or draw.finish == "error"):
+            self.longest = max(self.longest, 1, draw.length * (draw.finish != "length"))
+            self._in_flight.limit += MORE_REQUESTS
+
+    def keep(self, draw: Draw) -> None:
+        self.longest_kept = max(self.longest_kept, draw.length * (draw.finish == "stop"))
+
+    async def draw(self, model: Model, query: Query, wanted: int, attempt: Attempt) -> list[Draw]:
+        """Make one request's draws, and make them again with more room until they end.
+
+        The whole request is repeated, with its seed, so the draws are those of an ample limit.
+        Where nothing is known yet of a reply's length or its bill, one reply is tried first.
+        """
+        draws: list[Draw] = []
+
+        async def is_cut(replies: int, limit: int) -> bool:
+            if draws:
+                count_as_unused(amount_of(model, usage_of(draws)))
+            draws[:] = await attempt(replies, limit)
+            for draw in draws:
+                self.learn(query, draw)
+            return any(self.cuts(query, draw) for draw in draws)
+
+        is_ramping_up = query.limit_by != "model" and self._in_flight.limit < model.concurrency
+        async with self._in_flight.place() if is_ramping_up else nullcontext():
+            is_doubtful = run_total().is_untried(model) or (self._runaways and not self.longest)
+            replies = 1 if is_doubtful else wanted
+            while True:
+                cut = await is_cut(replies, limit := self.current(query))
+                if len(draws) < replies:  # the server has no `n`
+                    wanted = replies = len(draws)
+                async with self._raising.place() if cut else nullcontext():
+                    while cut and self.current(query) <= limit:
+                        if limit >= (ceiling := self._ceiling(model)):
+                            self._note_runaway(model, query)
+                            return self._marked(query, draws)
+                        replies, limit = wanted if self.longest else 1, min(STEP * limit, ceiling)
+                        cut = await is_cut(replies, limit)
+                if not cut and (replies == wanted or draws[0].finish == "error"):
+                    return self._marked(query, draws)
+                replies = wanted
+
+    def _ceiling(self, model: Model) -> int:
+        first = THINKING_CEILING if self.thinks else CEILING if model.billed else LOCAL_CEILING
+        return max(first >> 2 * self._runaways, LEAST_CEILING * self.longest)
+
+    def _note_runaway(self, model: Model, query: Query) -> None:
+        self._runaways += 1
+        self._endless_prompts.add(query.stream)
+        if not self.longest and len(self._endless_prompts) >= ENDLESS_PROMPTS:
+            raise RunError(
+                f"{model.name} never ends a reply: those to {ENDLESS_PROMPTS} prompts were all "
+                "cut off, though the token limit was raised; check its chat template, or give "
+                "stop strings (--stop) or your own max_tokens (--max-tokens)"
+            )
+
+    def _marked(self, query: Query, draws: list[Draw]) -> list[Draw]:
+        """Return the draws, each with the `room` that it needed."""
+
+        def room(draw: Draw) -> str:
+            is_long = self.may_raise(query) and draw.length > (query.sampling.max_tokens or 0)
+            return RUNAWAY if self.cuts(query, draw) else RAISED * is_long
+
+        return [draw._replace(room=room(draw)) for draw in draws]
+
+
+# Other processes may do a model's drawing, while its searches and its store stay here.
 
 Send = Callable[..., Awaitable[Any]]
 """`send(work, model, *arguments)` has a worker await `work(model, *arguments)` on its own copy."""
@@ -295,7 +469,7 @@ _workers: ContextVar[dict[str, Send]] = ContextVar("workers")
 
 @contextmanager
 def drawn_by(workers: dict[str, Send]) -> Iterator[None]:
-    """For the models of these origins, and for no judge."""
+    """Have workers draw for the models of these origins. Any other, such as a judge, draws here."""
     token = _workers.set(workers)
     try:
         yield

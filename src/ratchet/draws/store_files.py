@@ -8,14 +8,14 @@ import weakref
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ratchet.draws.draw import Draw, Query, Rendered, Round, Usage, text_of
 from ratchet.errors import InputError, warn_once
 
-# The files of a draw store: append-only JSON Lines, one for each writer. See docs/formats.md.
+# The files of a draw store: append-only JSON Lines, one for each writer.
 
 FORMAT = "ratchet-draws"
 VERSION = 4
@@ -25,11 +25,11 @@ READ_ONLY = "read-only.json"
 VERDICTS = {"name": "verdicts", "verifiers": True}
 """Stands for the model in a file of verifiers' verdicts."""
 NEW_DRAWS = "RATCHET_NEW_DRAWS"
-"""An environment variable that names another folder for those."""
+"""An environment variable that names another folder for a read-only store's new draws."""
 
 
 def store_files(folder: Path) -> list[Path]:
-    """In an order that a copy keeps: where two writers made the same draw, the first counts."""
+    """List a folder's files, in an order that a copy keeps. Of two like draws, the first counts."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: the store must be a folder, and this is a file")
     files = [*folder.glob("draws-*.jsonl"), *folder.glob("draws-*.jsonl.gz")]
@@ -42,7 +42,7 @@ def _is_dated(path: Path) -> bool:
 
 
 def writable(folder: Path) -> Path:
-    """Where a store's new draws are saved: in the store itself, unless it is read-only."""
+    """Return the folder for a store's new draws: the store itself, unless it is read-only."""
     store = folder.resolve()
     marker = store.parent / READ_ONLY
     if not marker.is_file():
@@ -52,16 +52,13 @@ def writable(folder: Path) -> Path:
 
 
 def all_files(folder: Path) -> list[Path]:
-    return [
-        path for each in dict.fromkeys([folder, writable(folder)]) for path in store_files(each)
-    ]
+    """List a store's files, and those of its new draws if it is read-only."""
+    return list(dict.fromkeys(store_files(folder) + store_files(writable(folder))))
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Numbered records. A last line with no line end is a write that was cut short."""
-    for number, line in raw_lines(path):
-        if (record := record_in(line)) is None and is_blank_or_cut(line):
-            continue
+    """Yield a file's records with their line numbers, and warn of those that are damaged."""
+    for number, _, _, record in _lines(path):
         if number == 1:
             _check_header(path, record)
         if record is None:
@@ -71,8 +68,12 @@ def read_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def header_of(path: Path) -> dict[str, Any]:
-    """It is empty while the writer has yet to finish it."""
+    """Return a file's header, which is empty while the writer has yet to finish it."""
     return next(read_lines(path), (0, {}))[1]
+
+
+def line_of(record: dict[str, Any]) -> str:
+    return json.dumps(record, separators=(",", ":")) + "\n"
 
 
 def record_in(line: bytes) -> dict[str, Any] | None:
@@ -83,18 +84,19 @@ def record_in(line: bytes) -> dict[str, Any] | None:
     return record if isinstance(record, dict) else None
 
 
-def is_blank_or_cut(line: bytes) -> bool:
-    return not line.endswith(b"\n") or not line.strip()
+def _lines(path: Path, offset: int = 0, number: int = 0) -> Iterator[tuple[int, int, bytes, Any]]:
+    """Yield each line's number, offset, bytes and record, from an `offset` after so many lines.
 
-
-def raw_lines(path: Path, offset: int = 0, number: int = 0) -> Iterator[tuple[int, bytes]]:
-    """From an `offset` at which so many lines have gone by."""
+    The record of a damaged line is None. Blank lines and an unfinished write are left out.
+    """
     with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
         try:
             file.seek(offset)
             for line in file:
-                number += 1
-                yield number, line
+                number, record = number + 1, record_in(line)
+                if record is not None or (line.endswith(b"\n") and line.strip()):
+                    yield number, offset, line, record
+                offset += len(line)
         except (OSError, EOFError, zlib.error):
             warn_of_damage(path, number + 1, "the packed file is damaged from here on")
 
@@ -112,33 +114,34 @@ def _check_header(path: Path, header: object) -> None:
 
 
 def warn_of_damage(path: Path, number: int, what: str = "damaged record") -> None:
-    cure = "all else is kept, and what it held is drawn again; delete it to end this warning"
-    warn_once(f"{path}:{number}: {what}; {cure}")
+    warn_once(
+        f"{path}:{number}: {what}; all else is kept, and what it held is drawn again; delete it to "
+        "end this warning"
+    )
 
 
 def stored_models(folder: Path) -> list[dict[str, Any]]:
-    """The distinct models in a store, the latest used last."""
+    """List the distinct models in a store. The one that was used last comes last."""
     files = store_files(folder)
     undated = sorted((p for p in files if not _is_dated(p)), key=lambda p: p.stat().st_mtime)
     headers = map(header_of, [*undated, *filter(_is_dated, files)])
     models = [header["model"] for header in headers if header and header["model"] != VERDICTS]
-    return [model for place, model in enumerate(models, 1) if model not in models[place:]]
+    return [model for count, model in enumerate(models, 1) if model not in models[count:]]
 
 
 def pack(sources: Sequence[Path], target: Path) -> None:
     """Replace the store at `target` with a compressed copy of `sources`, a file for each model."""
     merged: dict[str, dict[str, None]] = {}
     for path in (path for source in sources for path in store_files(source)):
-        lines = [json.dumps(record, separators=(",", ":")) for _, record in read_lines(path)]
-        if lines:
+        if lines := [line_of(record) for _, record in read_lines(path)]:
             merged.setdefault(lines[0], {}).update(dict.fromkeys(lines))
     old = store_files(target)
     target.mkdir(parents=True, exist_ok=True)
     new = [target / f"draws-{number}.jsonl.gz" for number in range(len(merged))]
     for path, unique in zip(new, merged.values(), strict=True):
         partial = path.with_suffix(".partial")
-        partial.write_bytes(gzip.compress("".join(f"{x}\n" for x in unique).encode(), mtime=0))
-        os.replace(partial, path)
+        partial.write_bytes(gzip.compress("".join(unique).encode(), mtime=0))
+        partial.replace(path)
     for path in set(old) - set(new):
         path.unlink()
 
@@ -175,7 +178,10 @@ def slot_of(record: dict[str, Any]) -> Slot:
 
 
 def names_of(record: dict[str, Any] | None) -> list[str]:
-    """A damaged record goes with the notes, which are read at every opening."""
+    """Return the names under which the index keeps a record.
+
+    A damaged record goes with the notes, which are read at every opening.
+    """
     try:
         if record is None or "notes" in record:
             return [NOTES]
@@ -191,7 +197,7 @@ def usage_in(record: dict[str, Any]) -> Usage:
 
 
 def usage_record(usage: Usage) -> dict[str, Any]:
-    """Only what differs from the defaults, so that a cost of 0 is kept."""
+    """Return the fields that differ from their defaults. A cost of 0 is among them."""
     values = zip(USAGE.values(), usage, Usage(), strict=True)
     return {name: value for name, value, default in values if value != default}
 
@@ -218,7 +224,7 @@ def item_of(record: dict[str, Any]) -> Any:
 
 
 def query_record(query: Query, rendered: Rendered) -> dict[str, Any]:
-    named = {name: getattr(query, name) for name in ASKED} | {"sampling": asdict(query.sampling)}
+    named = {name: getattr(query, name) for name in ASKED} | {"sampling": vars(query.sampling)}
     asked = {name: x for name, x in named.items() if x or name in ("prompt", "prefill")}
     return {"query": query.id, **asked, "rendered": rendered.text, "tokens": rendered.tokens}
 
@@ -252,102 +258,96 @@ _TABLES = """
 """
 
 
-class Stale(Exception):
-    """A file was changed where it had been read."""
-
-
-def discard_index(folder: Path) -> None:
-    """Any process that has it open goes on with its own."""
-    with suppress(OSError):
-        (folder / INDEX).unlink()
-
-
 class Index:
-    """A packed file cannot be read from the middle, so its lines are kept whole."""
+    """Finds records by name. It keeps a packed file's lines whole, since gzip cannot seek."""
 
-    def __init__(self, folder: Path, lasting: bool) -> None:
-        """Unless it is `lasting`, it is in a temporary file that goes with this object."""
-        self.folder = folder
-        self._db = sqlite3.connect(folder / INDEX if lasting else "", check_same_thread=False)
-        weakref.finalize(self, self._db.close).atexit = False
-        self._db.executescript(_TABLES)
+    def __init__(self, folder: Path, is_lasting: bool) -> None:
+        """An index that is not lasting is in a temporary file, which goes with this object."""
+        self.folder, self.is_lasting = folder, is_lasting
         self._files: dict[int, tuple[int, Path]] = {}
-        """By id, the rank and the path of those that are looked in."""
+        """The rank and the path of each file that is searched, by its id."""
+
+    @cached_property
+    def _db(self) -> sqlite3.Connection:
+        db = sqlite3.connect(
+            self.folder / INDEX if self.is_lasting else "", check_same_thread=False
+        )
+        weakref.finalize(self, db.close).atexit = False
+        db.executescript(_TABLES)
+        return db
+
+    def discard(self) -> None:
+        """Delete the folder's index. Any process that has it open goes on with its own copy."""
+        with suppress(OSError):
+            (self.folder / INDEX).unlink()
 
     def cover(self, paths: Sequence[Path]) -> None:
-        """Read what is new in these files, and from now on look in them alone, in this order."""
-        for file, name in self._db.execute("SELECT id, name FROM files").fetchall():
+        """Read what is new in these files, and from now on search them alone, in this order."""
+        for (name,) in self._db.execute("SELECT name FROM files").fetchall():
             if not os.path.exists(os.path.normpath(self.folder / os.fsdecode(name))):
                 with self._db:
-                    self._forget(file)
+                    self._forget(name)
         self._files = {self._update(path): (rank, path) for rank, path in enumerate(paths)}
 
     def find(self, name: str) -> Iterator[tuple[Path, int, dict[str, Any] | None]]:
-        """The file, the line and the record, or None for a damaged one, of each with this name."""
-        columns = "file, line, start, length, packed"
-        rows = self._db.execute(f"SELECT {columns} FROM records WHERE name = ?", [name])
-        known = [row for row in rows if row[0] in self._files]
-        known.sort(key=lambda row: (self._files[row[0]], row[1]))
-        for file, line, start, length, packed in known:
-            _, path = self._files[file]
+        """Yield the file, the line number and the record (None if damaged) of each of this name."""
+        query = "SELECT file, line, start, length, packed FROM records WHERE name = ?"
+        rows = self._db.execute(query, [name])
+        found = sorted((*self._files[file], *row) for file, *row in rows if file in self._files)
+        for _, path, line, start, length, packed in found:
             record = record_in(packed or _bytes_at(path, start, length))
             if name not in names_of(record):
-                raise Stale
+                raise sqlite3.DataError("a file was changed where it had been read")
             yield path, line, record
 
     def names_from(self, start: str) -> list[str]:
-        """Those that begin so."""
+        """Return the names that begin with `start`."""
         query = "SELECT name, file FROM records WHERE name >= ? AND name < ?"
         rows = self._db.execute(query, [start, f"{start}\U0010ffff"])
         return [name for name, file in rows if file in self._files]
 
     def _update(self, path: Path) -> int:
+        """Index what is new in a file, and return the file's id."""
         name, size = os.fsencode(os.path.relpath(path, self.folder)), path.stat().st_size
-        file, reached, lines = self._known(name, path)
-        if file is not None and reached == size:
+        file, reached, lines = self._progress(name, path)
+        if file and reached == size:
             return file
-        with self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            file, reached, lines = self._known(name, path)  # another process may have gone on
-            if file is None:
-                self._forget(self._row(name)[0])
-                file = self._db.execute("INSERT INTO files (name) VALUES (?)", [name]).lastrowid
-            assert file is not None
-            if reached < size:
-                self._read(file, path, reached, lines)
-        return file
-
-    def _row(self, name: bytes) -> tuple[Any, ...]:
-        query = "SELECT id, reached, lines, mark FROM files WHERE name = ?"
-        return self._db.execute(query, [name]).fetchone() or (None, 0, 0, None)
-
-    def _known(self, name: bytes, path: Path) -> tuple[int | None, int, int]:
-        file, reached, lines, mark = self._row(name)
-        holds = reached and mark == _mark(path, reached)
-        if holds and (path.suffix != ".gz" or reached == path.stat().st_size):
-            return file, reached, lines
-        return None, 0, 0
-
-    def _read(self, file: int, path: Path, reached: int, lines: int) -> None:
         is_packed = path.suffix == ".gz"
 
         def rows() -> Iterator[tuple[Any, ...]]:
             nonlocal reached, lines
-            for number, line in raw_lines(path, reached, lines):
-                record = record_in(line)
-                if number > 1 and (record is not None or not is_blank_or_cut(line)):
-                    for name in names_of(record):
-                        yield name, file, number, reached, len(line), line if is_packed else None
+            for number, start, line, record in _lines(path, reached, lines):
+                for key in names_of(record) if number > 1 else ():
+                    yield key, file, number, start, len(line), line if is_packed else None
                 if line.endswith(b"\n"):
-                    reached, lines = reached + len(line), number
+                    reached, lines = start + len(line), number
 
-        self._db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)", rows())
-        reached = path.stat().st_size if is_packed else reached
-        progress = reached, lines, _mark(path, reached), file
-        self._db.execute("UPDATE files SET reached = ?, lines = ?, mark = ? WHERE id = ?", progress)
+        with self._db as db:
+            db.execute("BEGIN IMMEDIATE")
+            file, reached, lines = self._progress(name, path)  # another process may have gone on
+            if not file:
+                self._forget(name)
+                file = db.execute("INSERT INTO files (name) VALUES (?)", [name]).lastrowid or 0
+            if reached < size:
+                db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)", rows())
+                reached = size if is_packed else reached
+                progress = reached, lines, _mark(path, reached), file
+                db.execute(
+                    "UPDATE files SET reached = ?, lines = ?, mark = ? WHERE id = ?", progress
+                )
+        return file
 
-    def _forget(self, file: int | None) -> None:
-        if file is not None:
+    def _progress(self, name: bytes, path: Path) -> tuple[int, int, int]:
+        """Return a file's id, and the bytes and lines read so far, or zeros if it has changed."""
+        query = "SELECT id, reached, lines, mark FROM files WHERE name = ? AND reached"
+        for file, reached, lines, mark in self._db.execute(query, [name]).fetchall():
+            is_whole = path.suffix != ".gz" or reached == path.stat().st_size
+            if is_whole and mark == _mark(path, reached):
+                return file, reached, lines
+        return 0, 0, 0
+
+    def _forget(self, name: bytes) -> None:
+        for (file,) in self._db.execute("SELECT id FROM files WHERE name = ?", [name]).fetchall():
             self._db.execute("DELETE FROM files WHERE id = ?", [file])
             self._db.execute("DELETE FROM records WHERE file = ?", [file])
 

@@ -1,4 +1,4 @@
-"""Keeps dear verifiers' verdicts beside a model's draws, and charges each search for them."""
+"""Caches expensive verifiers' verdicts beside a model's draws, and charges searches for them."""
 
 import json
 import math
@@ -20,7 +20,7 @@ from ratchet.verifiers.costly import Ask, Owner, Terms, keeper
 from ratchet.verifiers.verdict import Verdict
 
 REMEMBERED = 100_000
-"""Of one verifier's verdicts, where no folder keeps them."""
+"""How many of one verifier's verdicts are kept in memory, where no folder keeps them."""
 BY_CONTENT = "content:"
 MOVED_ROWS = 5000
 """How far a row may have moved, for a verdict under its old number to be found."""
@@ -33,6 +33,8 @@ class _Undecided(Exception):
 
 
 class Verdicts:
+    """The cache of verdicts in one folder, which `Costly` verifiers use while it is in force."""
+
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder
 
@@ -53,17 +55,17 @@ class Verdicts:
             keeper.reset(token)
 
     async def verdict(self, terms: Terms, reply: str, task: Task, ask: Ask) -> Verdict:
-        """A search pays for a reply once, whether the verdict is new or not."""
+        """Return the stored verdict or a new one. A search pays for a reply once, either way."""
         query = Query(task.prompt, task.prefill, Sampling(), task.earlier, task.later).plain
         question = json.dumps(terms.question, default=str, skipkeys=True)
         own_id = task.id if terms.sees_id and not task._is_numbered else None
         slot: Slot = query.id, None, 0, BY_CONTENT + digest(terms.name, own_id, question, reply)
-        make, store = partial(_asked, terms, ask), self._store_for(terms)
+        make, store = partial(_new_record, terms, ask), self._store_for(terms)
         if store.get(slot) is None:
-            slot = _under_an_id(store, query, task, terms.name, question, reply) or slot
-        if (run := run_total()).limits_spending:
-            await run.use((terms.name or terms.owner, slot), _price(store.get(slot), terms))
+            slot = _slot_under_task_id(store, query, task, terms.name, question, reply) or slot
         charged_as: object = (terms.name or terms.owner, slot)
+        if (run := run_total()).limits_spending:
+            await run.use(charged_as, _price(store.get(slot), terms))
         try:
             record = await store.fetch(query, slot, make, lambda _: Rendered(task.transcript))
         except _Undecided as undecided:
@@ -98,14 +100,15 @@ def _price(record: dict[str, Any] | None, terms: Terms) -> Amount:
     return Amount(record["tokens"], money + terms.price)
 
 
-def _under_an_id(
+def _slot_under_task_id(
     store: Store, query: Query, task: Task, name: str | None, *asked: str
 ) -> Slot | None:
     """Find a verdict that an earlier release stored under a hash with the task's id in it.
 
     A row's number may have changed since, so other numbers are tried too, the nearest first.
     """
-    if not (stored := {n for n in store.measurements(query.id) if not n.startswith(BY_CONTENT)}):
+    stored = {n for n in store.conditions(query.id, None, 0) if not n.startswith(BY_CONTENT)}
+    if not stored:
         return None
     ids: Iterable[object] = [task.id]
     if task._is_numbered:
@@ -114,8 +117,8 @@ def _under_an_id(
     return next(((query.id, None, 0, found) for found in names if found in stored), None)
 
 
-async def _asked(terms: Terms, ask: Ask) -> dict[str, Any]:
-    """A new verdict, with the tokens and the money of any model that the verifier asked."""
+async def _new_record(terms: Terms, ask: Ask) -> dict[str, Any]:
+    """Ask the verifier, and return its verdict with the cost of any model that it asked."""
     await current_total().pay_for_call(terms.price)
     with (tab := Tab(apart=True)).in_force():
         verdict = await ask()

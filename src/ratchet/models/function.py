@@ -3,28 +3,26 @@
 import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from threading import Lock
 from typing import Any
 
 from ratchet.answers.objects import with_calls
 from ratchet.draws.draw import Draw, Query, Sampling, finish_of, text_of
-from ratchet.draws.model import Folder, Model, without_echo, workers_for
+from ratchet.draws.model import Folder, Model, per_process, without_echo, workers_for
 from ratchet.draws.spending import TEMPLATE_TOKENS, Size, with_usage
 from ratchet.draws.totals import NO_TOTAL, Request, current_total
 from ratchet.errors import ABOUT_ONE_CALL, BadSetup, InputError, RunError, require_positive
 from ratchet.runtime.clock import blocking
-from ratchet.runtime.jobs import shares_loop
+from ratchet.runtime.jobs import Job, shares_loop
 from ratchet.runtime.threads import Limit, Workers
 from ratchet.runtime.user_code import source_digest
-from ratchet.tasks.messages import Message, copies, with_system
+from ratchet.tasks.messages import Message, as_prompt, copies, with_system
 from ratchet.tasks.schemas import offer_of
 
 CODE = "code "
 """Starts the name of a store's note of one version of the function."""
-
-OFFERED = ("schema", "tools")
 FAILING_PROMPTS = 100
 """A function that raises on so many prompts in a row stops the run."""
 
@@ -33,7 +31,7 @@ Generate = Callable[..., Any]
 
 
 class FunctionModel(Model):
-    """The function owns its randomness and settings. Arms share its draws.
+    """A model that calls the user's function, which owns its randomness and settings.
 
     With no `concurrency`, a plain function is called where the search runs, and an async one
     has no limit.
@@ -55,20 +53,29 @@ class FunctionModel(Model):
         identity = {"name": name or getattr(function, "__name__", "function")}
         super().__init__(identity | ({"system": system} if system else {}), Sampling(), store)
         self.function, self.concurrency = function, concurrency or 0
-        parameters = _parameters(function)
+        self.is_plain = concurrency is None
+        """Whether it was given as a bare function, and not loaded."""
+        self._is_async = inspect.iscoroutinefunction(function)
+        parameters = []
+        with suppress(ValueError):  # built-ins have no signature
+            parameters = list(inspect.signature(function).parameters.values())
         self._takes_messages = [p.name for p in parameters[:1]] == ["messages"]
-        self._takes = {p.name: p.default is p.empty for p in parameters[1:] if p.name in OFFERED}
-        """Those of `OFFERED` that it has parameters for, and whether each must be given."""
-        self._code = None if store is None else f"{CODE}{source_digest(function)}"
+        self._takes = {
+            p.name: p.default is p.empty for p in parameters[1:] if p.name in ("schema", "tools")
+        }
+        """Its parameters for the output schema and the tools, and whether each is required."""
+        self._code = None if store is None else CODE + source_digest(function)
         self._same_model, self._largest_reply = same_model, largest_reply
         self._failing: set[str] = set()
         """The prompts on which it has raised since its last draw."""
-        self.is_plain = concurrency is None
-        """Whether it was given as a bare function, and not loaded."""
-        self._set_limits()
 
-    def _set_limits(self) -> None:
-        self._workers, self._limit = Workers(self.concurrency or 1), Limit(self.concurrency)
+    @per_process
+    def _threads(self) -> Workers:
+        return Workers(self.concurrency or 1)
+
+    @per_process
+    def _async_limit(self) -> Limit:
+        return Limit(self.concurrency)
 
     def describe(self) -> dict[str, Any]:
         return {**self.identity, "settings": "the function's own", **self._priced()}
@@ -78,7 +85,7 @@ class FunctionModel(Model):
         return super().conditions() | code
 
     async def tie_store(self) -> None:
-        """Only the user knows whether an edit makes another model."""
+        """Refuse edited code, since only the user knows whether an edit makes another model."""
         if self._code is None or self._code in self.store.notes:
             return
         if not self._same_model and any(note.startswith(CODE) for note in self.store.notes):
@@ -94,34 +101,36 @@ class FunctionModel(Model):
         return with_system(offer_of(query.tools) if is_told else None, super().turns(query))
 
     def most(self, query: Query) -> Size:
-        """It is known where the user states the largest reply. No token is shorter than a byte."""
+        """The size is known if the user states the largest reply. No token is under a byte."""
         if not self._largest_reply:
             return Size()
         asked = self.render(query).text + query.schema + query.tools
         return Size(len(asked.encode(errors="replace")) + TEMPLATE_TOKENS, self._largest_reply)
 
-    def _arguments(self, query: Query) -> dict[str, Any]:
-        given = {name: getattr(query, name) for name in self._takes}
-        return {
-            n: json.loads(text or "null") for n, text in given.items() if text or self._takes[n]
+    async def draw(self, query: Query, seed: int, index: int) -> Draw:
+        draw = await super().draw(query, seed, index)
+        self._failing.clear()
+        return draw
+
+    def _new_draw(self, query: Query, seed: int, index: int) -> Job[Draw]:
+        return self.generate(query, seed, index, keep=True)
+
+    async def generate(self, query: Query, seed: int, index: int, keep: bool = False) -> Draw:
+        """Call the function. A call that has begun on a thread cannot be stopped, so that thread
+        pays for the reply and will `keep` it, even if nobody waits for it any more."""
+        asked = (copies if self._takes_messages else as_prompt)(self.turns(query))
+        options = {
+            name: json.loads(getattr(query, name) or "null")
+            for name, is_required in self._takes.items()
+            if is_required or getattr(query, name)
         }
-
-    async def generate(self, query: Query, seed: int, index: int) -> Draw:
-        return await self._call(query, lambda draw: None)
-
-    async def _new_draw(self, query: Query, seed: int, index: int) -> Draw:
-        slot = (query.id, seed, index, "")
-        return await self._call(query, partial(self.store.keep, query, slot, render=self.render))
-
-    async def _call(self, query: Query, keep: Callable[[Draw], None]) -> Draw:
-        """A reply is kept on the thread that gets it, even if nobody waits for it any more."""
-        asked = copies(self.turns(query)) if self._takes_messages else self.render(query).text
-        more = self._arguments(query)
-        total, unbegun, send = current_total(), Lock(), workers_for(self.origin)
+        total, send = current_total(), workers_for(self.origin)
+        unbegun = Lock()  # whoever takes it must end the request
 
         def arrived(reply: object) -> Draw:
             draw = self._draw_of(reply, query)
-            keep(draw)
+            if keep:
+                self.store.keep(query, (query.id, seed, index, ""), draw, self.render)
             request.pay([draw])
             return draw
 
@@ -131,9 +140,9 @@ class FunctionModel(Model):
             try:
                 total.require_time()
                 with self._calling(query):
-                    reply = (
-                        send(_reply, self, asked, more) if send else self.function(asked, **more)
-                    )
+                    if send:
+                        return send(_call_on_worker, self, asked, options)
+                    reply = self.function(asked, **options)
                 return reply if inspect.isawaitable(reply) else arrived(reply)
             except BaseException:
                 request.end(maybe_billed=True)
@@ -147,29 +156,25 @@ class FunctionModel(Model):
                 request.end(maybe_billed=False)
         if isinstance(begun, Draw):
             return begun
-        sent = False
+        is_sent = False
         try:
-            async with self._place():
+            async with self._async_limit.place() if self.concurrency else nullcontext():
                 total.require_time()
-                sent = True
+                is_sent = True
                 with self._calling(query):
                     reply = await begun
                 return arrived(reply)
         finally:
-            request.end(maybe_billed=sent)
+            request.end(maybe_billed=is_sent)
             if inspect.iscoroutine(begun):
                 begun.close()
 
-    async def draw(self, query: Query, seed: int, index: int) -> Draw:
-        draw = await super().draw(query, seed, index)
-        self._failing.clear()
-        return draw
-
     @contextmanager
     def _calling(self, query: Query) -> Iterator[None]:
-        """No total is in force, since what the function returns says what it cost.
+        """Lift any total during a call, since what the function returns says what it cost.
 
-        An exception is about this call alone, unless it is about the account, or all calls fail.
+        An exception is marked as about this call alone, unless it is about the account, or calls
+        fail on every prompt.
         """
         try:
             with NO_TOTAL.in_force():
@@ -181,64 +186,51 @@ class FunctionModel(Model):
                 error.add_note(ABOUT_ONE_CALL)
             raise
 
-    async def _begin(self, begin: Callable[[], Any]) -> Any:
-        is_plain = not inspect.iscoroutinefunction(self.function)
-        if is_plain and (self.concurrency or shares_loop()):
-            return await self._workers.call(begin)
+    async def _begin(self, call: Callable[[], Any]) -> Any:
+        """Make a call on a thread if it could hold up others, and otherwise right here."""
+        if not self._is_async and (self.concurrency or shares_loop()):
+            return await self._threads.call(call)
         with blocking():
-            return begin()
-
-    def _place(self) -> AbstractAsyncContextManager[None]:
-        return self._limit.place() if self.concurrency else nullcontext()
+            return call()
 
     def _draw_of(self, reply: object, query: Query) -> Draw:
+        """Read what the function returned, in any of its forms."""
+        if isinstance(reply, str):
+            return Draw(without_echo(text_of(reply), query.prefill))
         if isinstance(reply, tuple) and len(reply) == 2:
             reply = {"text": reply[0], "usage": reply[1]}
-        said: dict[str, Any] = {"text": reply}
+        fields: dict[str, Any] = {"text": reply}
         if isinstance(reply, Mapping) and reply.keys() & {"text", "tool_calls"}:
-            said = {"text": reply.get("content"), **reply}
-        if not isinstance(said["text"], str | None):
-            kind = type(said["text"]).__name__
+            fields = {"text": reply.get("content"), **reply}
+        if not isinstance(fields["text"], str | None):
+            kind = type(fields["text"]).__name__
             raise InputError(f"{self.name} must return text, or (text, usage), not a {kind}")
-        if said.get("finish") == "error":
-            return Draw(text_of(said["text"]), "error")
-        text = self._with_calls(without_echo(text_of(said["text"]), query), said.get("tool_calls"))
-        draw = Draw(text, finish_of(said.get("finish")), reasoning=text_of(said.get("reasoning")))
-        return with_usage([draw], said.get("usage") or said)[0]
-
-    def _with_calls(self, text: str, calls: Any) -> str:
-        """A provider's client gives calls as pydantic objects."""
-        try:
+        text, finish, calls = (
+            text_of(fields["text"]),
+            fields.get("finish"),
+            fields.get("tool_calls"),
+        )
+        if finish == "error":
+            return Draw(text, "error")
+        try:  # a provider's client gives calls as pydantic objects
             plain = [c.model_dump() if hasattr(c, "model_dump") else c for c in calls or ()]
-            return with_calls(text, plain)
+            text = with_calls(without_echo(text, query.prefill), plain)
         except (AttributeError, KeyError, TypeError):
-            wanted = "a list of calls, each with a name and JSON arguments"
             raise InputError(
-                f"{self.name}'s tool_calls must be {wanted}, not {calls!r:.80}"
+                f"{self.name}'s tool_calls must be a list of calls, each with a name and JSON "
+                f"arguments, not {calls!r:.80}"
             ) from None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in super().__getstate__().items() if k not in ("_workers", "_limit")}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self._set_limits()
+        draw = Draw(text, finish_of(finish), reasoning=text_of(fields.get("reasoning")))
+        return with_usage([draw], fields.get("usage") or fields)[0]
 
 
-async def _reply(model: FunctionModel, asked: object, more: dict[str, Any]) -> object:
-    """What a worker does for a draw."""
-    reply = await model._begin(partial(model.function, asked, **more))
+async def _call_on_worker(model: FunctionModel, asked: object, options: dict[str, Any]) -> object:
+    reply = await model._begin(partial(model.function, asked, **options))
     return await reply if inspect.isawaitable(reply) else reply
 
 
-def _parameters(function: Generate) -> list[inspect.Parameter]:
-    with suppress(ValueError):  # built-ins have no signature
-        return list(inspect.signature(function).parameters.values())
-    return []
-
-
 def as_model(model: object) -> Model:
-    """A log gives its own."""
+    """Return a model as it is, a function as a model, and a log as the model that plays it."""
     if isinstance(logged := getattr(model, "_as_model", None), Model):
         return logged
     if not callable(model):

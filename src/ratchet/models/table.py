@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from ratchet.draws.draw import Query, Rendered, Sampling, Tokens, digest
+from ratchet.draws.model import per_process
 from ratchet.errors import InputError
 from ratchet.runtime.user_code import source_digest
 from ratchet.sampler.tree import Engine, Floats, Node
@@ -29,7 +30,7 @@ class TableModel(TreeModel):
         super().__init__({"name": "table"}, Sampling(**{"temperature": 1, **sampling}), None)
         self.table, self.chosen = table, frozenset(sampling)
 
-    @cached_property
+    @per_process
     def engine(self) -> Engine:
         return Engine(_TableNetwork(self.table), _render, _decode, {END})
 
@@ -37,9 +38,6 @@ class TableModel(TreeModel):
         table = self.table
         name = source_digest(table) if callable(table) else digest(dict(table))
         return super().conditions() | {"table": name}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "engine"}
 
 
 def _render(query: Query) -> Rendered:

@@ -5,8 +5,10 @@ import json
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from ratchet.draws.draw import SUMMED, Tokens, digest
+from ratchet.draws.draw import Tokens, digest
 
+SUMMED = "sum:"
+"""Starts the name of what a draw avoided, where that name is a sum of hashes."""
 FEW = 64
 """Up to so many paths and answers are named by listing them, which reads them all at each draw."""
 

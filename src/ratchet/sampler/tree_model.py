@@ -1,6 +1,7 @@
 """Models that give next-token probabilities, and so can exclude, rank and enumerate exactly."""
 
 import heapq
+import os
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import replace
@@ -8,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from ratchet.answers.key import Key, identity, settles
-from ratchet.draws.draw import RUNAWAY, Draw, Query, Rendered, Round, Tokens, edit, edited
+from ratchet.draws.draw import RUNAWAY, Draw, Query, Rendered, Round, Tokens
 from ratchet.draws.model import Model, workers_for
 from ratchet.draws.spending import Size
 from ratchet.draws.store_files import Slot
@@ -16,7 +17,7 @@ from ratchet.draws.totals import Request, current_total
 from ratchet.errors import InputError
 from ratchet.rounding import significant
 from ratchet.runtime.jobs import gather
-from ratchet.sampler.avoid import Avoid
+from ratchet.sampler.avoid import SUMMED, Avoid
 from ratchet.sampler.ranking import Prefix, RankingModel, Settled
 from ratchet.sampler.sample import sample
 from ratchet.sampler.tree import Engine, Holder, Node
@@ -24,6 +25,19 @@ from ratchet.sampler.tree import Engine, Holder, Node
 # Draws from a token tree through the store: plain, around refuted replies, or a line at a time.
 
 T = TypeVar("T")
+
+
+def edit(before: str, after: str) -> str | tuple[int, str]:
+    """Return a short form of `after` for a store: what is added to `before`, and how much of that
+    is kept if not all."""
+    kept = len(os.path.commonprefix([before, after]))  # noqa: RUF071
+    return after[kept:] if kept == len(before) else (kept, after[kept:])
+
+
+def edited(before: str, change: str | tuple[int, str]) -> str:
+    """Apply a change that `edit` gave."""
+    kept, added = (len(before), change) if isinstance(change, str) else change
+    return before[:kept] + added
 
 
 class TreeModel(RankingModel):
@@ -65,12 +79,12 @@ class TreeModel(RankingModel):
 
     def _slot_avoiding(self, query: Query, seed: int, index: int, avoid: Avoid) -> Slot:
         """Earlier releases listed any number of exclusions, and their draws are still found."""
-        place = query.id, seed, index
-        if avoid.is_few or self.store.has_listed(*place):
-            slot = (*place, avoid.listed_name())
-            if avoid.is_few or self.store.get(slot):
-                return slot
-        return (*place, avoid.summed_name())
+        draw = query.id, seed, index
+        if avoid.is_few:
+            return (*draw, avoid.listed_name())
+        listed = [name for name in self.store.conditions(*draw) if name and SUMMED not in name]
+        is_listed = listed and avoid.listed_name() in listed
+        return (*draw, avoid.listed_name() if is_listed else avoid.summed_name())
 
     def prompt_of(self, query: Query) -> Tokens:
         return self.store.prompt_tokens(query.id) or self.render(query).tokens

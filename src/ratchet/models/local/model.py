@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 
 from ratchet.answers.objects import with_calls
 from ratchet.draws.draw import Query, Rendered, Sampling, Tokens, digest
-from ratchet.draws.model import Folder
+from ratchet.draws.model import Folder, per_process
 from ratchet.draws.store_files import stored_models, writable
 from ratchet.errors import InputError, PromptRefused, broken_download
 from ratchet.models.local.backend import require_mlx
@@ -212,7 +212,6 @@ class LocalModel(TreeModel):
             identity |= {"name": self.path.name, "revision": folder_revision(self.path)}
         else:
             identity["revision"] = self._commit(revision)
-        self._held: list[Engine] = []  # shared with the copies that `using` makes
 
     def _commit(self, revision: str | None) -> str | None:
         """Unless one is asked for, keep to the revision that the store's draws came from."""
@@ -224,17 +223,16 @@ class LocalModel(TreeModel):
             revision if is_commit(revision) else download(self.name, revision, ["config.json"]).name
         )
 
-    @property
+    @per_process
     def engine(self) -> Engine:
-        if not self._held:
-            require_mlx(self.name)
-            with _loading:
-                name = digest(self.identity)
-                _engines[name] = engine = _engines.get(name) or self._load()
-                for note in engine.notes.items():
-                    self.store.note(*note)
-                self._held.append(engine)
-        return self._held[0]
+        """Models with the same identity share one copy of the weights."""
+        require_mlx(self.name)
+        with _loading:
+            name = digest(self.identity)
+            _engines[name] = engine = _engines.get(name) or self._load()
+        for note in engine.notes.items():
+            self.store.note(*note)
+        return engine
 
     def open(self) -> tuple[Any, Any, dict[str, Any]]:
         """A new copy of mlx-lm's model, with its tokenizer and configuration."""
@@ -280,6 +278,3 @@ class LocalModel(TreeModel):
         context = context_of(config)
         ends -= {None}
         return Engine(network, text.render, text.decode, ends, context, text.notes, text.with_calls)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_held": []}

@@ -158,7 +158,7 @@ class ServerBranches:
         return not self.model.store.notes.get("continues")
 
     def _trimmed(self, text: str) -> str:
-        reply = without_echo(text, self.query) if self._is_shown else text
+        reply = without_echo(text, self.query.prefill) if self._is_shown else text
         return before_stop(reply, self.query.sampling.stop or ())
 
     async def _place(self, path: Path) -> _Place:

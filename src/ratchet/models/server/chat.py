@@ -234,16 +234,16 @@ class ChatModel(Model):
             return draw
         text, listing = draw.text, self._learned.listing
         if not self.store.notes.get("continues"):
-            text = without_echo(text, query)
+            text = without_echo(text, query.prefill)
         elif prefills_of(self.store.notes, listing.dialect if listing else OTHER).echoes:
             text = text.removeprefix(query.prefill)
         elif len(query.prefill.strip()) >= LONG_PREFILL:
-            text = without_echo(text, query)
+            text = without_echo(text, query.prefill)
         kept = before_stop(text, query.sampling.stop or ())
         return draw._replace(text=kept, finish=draw.finish if kept == text else "stop")
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {
+        return vars(self) | {
             "_gathering": {},
             "_listing": {},
             "_learned": replace(

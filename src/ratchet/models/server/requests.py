@@ -11,9 +11,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ratchet.draws.draw import DEFAULT_MAX_TOKENS, Draw, Query
-from ratchet.draws.model import Model
+from ratchet.draws.model import THINKING_ROOM, Model
 from ratchet.draws.spending import TEMPLATE_TOKENS, TURN_TOKENS, Amount, Size, with_usage
-from ratchet.draws.token_limit import THINKING_ROOM
 from ratchet.draws.totals import Request, Spent, count_as_unused, current_total
 from ratchet.errors import InputError, RunError, warn_once
 from ratchet.models.server import fields as known

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from ratchet.draws.draw import Draw, Query, Sampling
-from ratchet.draws.token_limit import THINKING_ROOM
+from ratchet.draws.model import THINKING_ROOM
 from ratchet.draws.totals import Spent
 from ratchet.errors import warn_once
 from ratchet.models.server.failures import INVALID, Failure
