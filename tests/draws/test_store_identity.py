@@ -9,7 +9,7 @@ from support.places import FIXTURES
 
 import ratchet as rt
 from ratchet.draws.store_files import store_files
-from ratchet.models.server.learning import served_as
+from ratchet.models.server.endpoint import Listing
 
 TASK = rt.Task("Pick.", answer="3")
 
@@ -87,14 +87,15 @@ def test_format_3_opens_whole(mock_server, tmp_path):
 
 def test_what_counts_as_other_weights():
     def name(own_page=None, **entry):
-        return served_as("m", {"data": [{"id": "x"}, {"id": "m:latest", **entry}]}, own_page)
+        models = {"data": [{"id": "x"}, {"id": "m:latest", **entry}]}
+        return Listing(models=models, own_page=own_page).weights_of("m")
 
     assert name(created=1, max_model_len=8, meta={"n_ctx": 8}) == name(meta={}, pricing={"in": 1})
     assert name(meta={"size": 1}) != name(meta={"size": 2})
     assert name({"model_path": "a/m.gguf"}) != name({"model_path": "b/m.gguf"})
     tags = [{"models": [{"name": "m:latest", "digest": digest}]} for digest in "12"]
     assert name(tags[0]) != name(tags[1])
-    assert served_as("m", None, None) is None
+    assert Listing().weights_of("m") is None
 
 
 SOURCE = """

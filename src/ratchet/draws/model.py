@@ -264,7 +264,11 @@ class Model(ABC):
 
     def __call__(self, prompt: str) -> str:
         """One reply to a prompt, so that a model serves wherever a function does, as a judge."""
-        draw = run(self.reply_draw(prompt, 0))
+        return run(self.reply(prompt))
+
+    async def reply(self, prompt: str, index: int = 0) -> str:
+        """Return the text of one reply to a prompt. Each `index` gives another draw."""
+        draw = await self.reply_draw(prompt, index)
         return "" if draw.finish in WITHHELD else draw.text
 
     async def reply_draw(self, prompt: str, index: int) -> Draw:

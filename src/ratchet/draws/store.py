@@ -164,18 +164,18 @@ class Store:
         self, query: Query, slot: Slot, make: Callable[[], Job[Item]], render: Render
     ) -> Item:
         """Return the stored item, or else make and save it. Jobs that want one item share it."""
-        item: Item
-        while (item := self.get(slot)) is None:
+        while (found := self.get(slot)) is None:
             with self._lock:
                 if slot not in self._waiting:
                     self._waiting[slot] = []
                     break
-                self._waiting[slot].append(made := Future())
+                self._waiting[slot].append(made := Future[None]())
             await asyncio.shield(asyncio.wrap_future(made))  # its maker may be on another thread
         else:
-            if isinstance(item, Draw) and item.tokens and not item.prompt_tokens:
-                return item._replace(prompt_tokens=render(query).tokens)  # its query was damaged
-            return item
+            stored: Item = found
+            if isinstance(stored, Draw) and stored.tokens and not stored.prompt_tokens:
+                return stored._replace(prompt_tokens=render(query).tokens)  # its query was damaged
+            return stored
         try:
             item = await make()
             self.keep(query, slot, item, render)

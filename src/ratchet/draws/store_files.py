@@ -293,8 +293,8 @@ class Index:
         """Yield the file, the line number and the record (None if damaged) of each of this name."""
         query = "SELECT file, line, start, length, packed FROM records WHERE name = ?"
         rows = self._db.execute(query, [name])
-        found = sorted((*self._files[file], *row) for file, *row in rows if file in self._files)
-        for _, path, line, start, length, packed in found:
+        found = [(self._files[row[0]], row) for row in rows if row[0] in self._files]
+        for (_, path), (_, line, start, length, packed) in sorted(found):
             record = record_in(packed or _bytes_at(path, start, length))
             if name not in names_of(record):
                 raise sqlite3.DataError("a file was changed where it had been read")

@@ -10,8 +10,8 @@ from ratchet.draws.spending import Prices
 from ratchet.errors import InputError
 from ratchet.models.function import FunctionModel, Generate
 from ratchet.models.local.model import LocalModel
-from ratchet.models.server.branches import ServerModel
 from ratchet.models.server.endpoint import Endpoint
+from ratchet.models.server.model import ServerModel
 
 
 def load(

@@ -1,7 +1,7 @@
 """Gives a model's replies from the likeliest down, by a heap of prefixes."""
 
 import heapq
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -50,24 +50,26 @@ class Branches(Protocol):
     async def greedy_reply(self, prefix: Prefix) -> Draw: ...
 
 
-class Exploration(Protocol):
+class Exploration(ABC):
     """The finished replies of one query that are known so far, found likeliest first."""
 
     leaves: dict[tuple[Any, ...], Draw]
-    covered: float
-    positions: int
-    prompt_positions: int
-    vocabulary: int
+    covered = 0.0
+    """The total mass of the leaves."""
+    positions = prompt_positions = vocabulary = 0
+    finished = False
 
     @property
-    def finished(self) -> bool: ...
+    def unexplored(self) -> float:
+        return max(0.0, 1 - self.covered)
 
-    @property
-    def unexplored(self) -> float: ...
+    def pieces_of(self, path: tuple[Any, ...]) -> tuple[str, ...]:
+        """Return the text of each token of a leaf."""
+        return path
 
-    def pieces_of(self, path: tuple[Any, ...]) -> tuple[str, ...]: ...
-
-    async def advance(self) -> object: ...
+    @abstractmethod
+    async def advance(self) -> object:
+        """Find some more leaves."""
 
 
 class RankingModel(Model):

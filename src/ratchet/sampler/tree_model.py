@@ -18,7 +18,7 @@ from ratchet.errors import InputError
 from ratchet.rounding import significant
 from ratchet.runtime.jobs import gather
 from ratchet.sampler.avoid import SUMMED, Avoid
-from ratchet.sampler.ranking import Prefix, RankingModel, Settled
+from ratchet.sampler.ranking import Exploration, Prefix, RankingModel, Settled
 from ratchet.sampler.sample import sample
 from ratchet.sampler.tree import Engine, Holder, Node
 
@@ -306,23 +306,21 @@ class Walk:
 # A walk of a local model's tree, a stored round at a time.
 
 
-class TreeExploration:
+class TreeExploration(Exploration):
     """The leaves of one query's tree that are known so far. Rounds come through the store."""
 
     def __init__(self, model: TreeModel, query: Query, key: Key) -> None:
         self.model, self.query = model, query
         self.settled: Settled = settles(key)
         self.until = identity(key) if self.settled else ""
-        self.leaves: dict[Tokens, Draw] = {}
+        self.leaves = {}
         self.pieces: dict[int, str] = {}
-        self.rounds = self.positions = self.prompt_positions = self.vocabulary = 0
-        self.covered = 0.0
-        self.finished = False
+        self.rounds = 0
         self._held = Holder()
 
     @property
     def unexplored(self) -> float:
-        return 0.0 if self.finished else max(0.0, 1 - self.covered)
+        return 0.0 if self.finished else super().unexplored
 
     @property
     def next_round(self) -> Size:

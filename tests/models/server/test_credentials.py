@@ -4,7 +4,7 @@ import pytest
 from support.chat_server import Handler, error
 
 import ratchet as rt
-from ratchet.models.server.credentials import is_openai
+from ratchet.models.server.endpoint import is_openai
 
 TASK = rt.Task("?", answer="1")
 ENVIRONMENT = {

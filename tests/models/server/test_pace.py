@@ -11,7 +11,7 @@ from support.chat_server import asked, completion, error, is_a_probe
 from support.rate_limit import Bucket
 
 import ratchet as rt
-from ratchet.models.server.pace import Pace
+from ratchet.models.server.failures import Pace
 
 TASK = rt.Task("Pick.", answer="99")
 NAMED = {"exactly": float, "rounded up": math.ceil, "not at all": lambda wait: 0}
@@ -86,8 +86,8 @@ def test_a_run_finishes_under_a_limit_that_names_the_wait_for_one_request(mock_s
 @pytest.fixture
 def quick(pauses, monkeypatch):
     """All requests' common pause is short too."""
-    monkeypatch.setattr("ratchet.models.server.pace.FIRST_PAUSE", 0.0001)
-    monkeypatch.setattr("ratchet.models.server.pace.LONGEST_PAUSE", 0.0001)
+    monkeypatch.setattr("ratchet.models.server.failures.FIRST_HALT", 0.0001)
+    monkeypatch.setattr("ratchet.models.server.failures.LONGEST_HALT", 0.0001)
     refused = Pace.refused
     monkeypatch.setattr(Pace, "refused", lambda self, sent, _, now: refused(self, sent, 0, now))
     return pauses

@@ -11,7 +11,8 @@ from support.toys import checked, never, random_table
 
 import ratchet as rt
 from ratchet.draws.draw import Sampling
-from ratchet.models.server.logprobs import at_least, matched, positions_of
+from ratchet.models.server.protocol import positions_of
+from ratchet.models.server.ranking import at_least, matched
 from ratchet.sampler.tree import NextToken
 
 TABLE = {"111": 0.36, "112": 0.24, "12": 0.1, "21": 0.18, "2": 0.12}

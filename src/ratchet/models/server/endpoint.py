@@ -3,37 +3,27 @@
 import asyncio
 import math
 import os
+import re
 import time
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
-from http import HTTPStatus
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from ratchet.draws.draw import digest
 from ratchet.draws.totals import Spent
 from ratchet.errors import InputError, printable, require_above_zero, require_positive
-from ratchet.models.server.credentials import (
-    KEY_VARIABLE,
-    NO_KEY,
-    base_url,
-    hidden,
-    is_openai,
-    keep_to,
-)
-from ratchet.models.server.failures import Failure
-from ratchet.models.server.fields import OTHER, Dialect, dialect_of, limit_in
-from ratchet.models.server.responses import Completion, completion_of
-from ratchet.models.server.responses_api import as_request
+from ratchet.models.server import protocol
+from ratchet.models.server.failures import Failure, Kind
+from ratchet.models.server.protocol import DIALECTS, Body, Dialect
 from ratchet.runtime.clock import queueing, served
 from ratchet.runtime.jobs import call_began
-
-T = TypeVar("T")
+from ratchet.runtime.threads import in_background
 
 COOLING = 0.25
-"""Seconds for which a cancelled request's place stays empty. Cancellations arrive one by one, and
+"""Seconds for which a cancelled request's slot stays empty. Cancellations arrive one by one, and
 a request in the queue must not go out just before its own."""
 FRESH_SECONDS = 10
 """For so long, a server on another machine is taken to have the model that it last listed."""
@@ -49,46 +39,79 @@ ERROR_FIELDS = ("message", "code", "type", "details", "metadata")
 class Listing(NamedTuple):
     """What a server said of itself and its models."""
 
-    at: float
-    dialect: Dialect = OTHER
+    dialect: Dialect = Dialect()
     models: Any = None
     own_page: Any = None
     away: Failure | None = None
+    """The failure to get a new listing, if the server is away and this is its last."""
+
+    def weights_of(self, name: str) -> str | None:
+        """Return a name for a model's weights, or None if the server says nothing of them.
+
+        llama.cpp lists only a file's base name, and Ollama only a tag. Each has a page of its own
+        that says more.
+        """
+        facts = _lasting(_entry_for(name, _entries(self.models, "data")))
+        if isinstance(self.own_page, dict):
+            facts["weights"] = self.own_page.get("model_path")
+            facts["digest"] = _entry_for(name, _entries(self.own_page, "models")).get("digest")
+        return digest(facts) if any(facts.values()) else None
+
+    @property
+    def drops_tools(self) -> bool:
+        """Whether llama.cpp says that its chat template cannot show tools."""
+        match self.own_page:
+            case {"chat_template_caps": {"supports_tools": False}}:
+                return True
+        return False
 
 
-async def _within(seconds: float, request: Callable[..., Awaitable[T]]) -> T:
-    """The client's own timeout is for each read, which a server that drips never exceeds."""
-    import openai
-
-    try:
-        async with asyncio.timeout(seconds):
-            return await request(options={"timeout": openai.Timeout(None, connect=CONNECT_TIMEOUT)})
-    except TimeoutError:
-        raise TimeoutError(f"no reply within {seconds:,g} s") from None
+_CHANGING = re.compile(
+    r"creat|modif|updat|expir|date|time|_at$|permission|pric|cost|status|state|active|load|limit"
+    r"|ctx$|context|max_|descri|provider|support|alias|tags|capab|default|benchmark|stats",
+    re.I,
+)
+"""The fields of a model's entry that may change while its weights do not."""
 
 
-@dataclass(eq=False)
+def _lasting(entry: Body) -> Body:
+    return {
+        name: _lasting(value) if isinstance(value, dict) else value
+        for name, value in entry.items()
+        if not _CHANGING.search(name)
+    }
+
+
+def _entries(page: Any, under: str) -> list[Body]:
+    listed = page.get(under) if isinstance(page, dict) else None
+    return [e for e in listed if isinstance(e, dict)] if isinstance(listed, list) else []
+
+
+def _entry_for(name: str, entries: list[Body]) -> Body:
+    """Find a model's entry. A server with one model may answer to any name. Ollama adds a tag."""
+    named = (e for e in entries if e.get("id", e.get("name")) in (name, f"{name}:latest"))
+    return next(named, entries[0] if len(entries) == 1 else {})
+
+
 class Endpoint:
-    """Its requests are made on the background loop, so all callers share one `concurrency`."""
+    """A server. Its requests are made on the background loop, so all share one `concurrency`."""
 
-    url: str
-    api_key: str | None = field(repr=False)
-    headers: Mapping[str, str] = field(repr=False)
-    concurrency: int
-    timeout: float | None
-
-    def __post_init__(self) -> None:
-        require_positive(concurrency=self.concurrency)
-        require_above_zero(timeout=self.timeout)
-        self.url = base_url(self.url)
-        self._places = asyncio.Semaphore(self.concurrency)
-        self.trying = asyncio.Lock()
-        """Held while the server's abilities are tried, so that one search does it for all."""
-        self.trying_thought = asyncio.Lock()
-        """As `trying`, for a trial by a request that holds its place already."""
-        self._listed = Listing(-math.inf)
-        self._asking: asyncio.Task[Listing] | None = None
-        for name, value in {**self.headers, "api_key": self._key}.items():
+    def __init__(
+        self,
+        url: str,
+        api_key: str | None,
+        headers: Mapping[str, str],
+        concurrency: int,
+        timeout: float | None,
+    ) -> None:
+        require_positive(concurrency=concurrency)
+        require_above_zero(timeout=timeout)
+        self.url, self.concurrency, self.timeout = base_url(url), concurrency, timeout
+        self._api_key, self._headers = api_key, headers
+        self._slots = asyncio.Semaphore(concurrency)
+        self._listing, self._listed_at, self._listing_lock = Listing(), -math.inf, asyncio.Lock()
+        self._asking: dict[asyncio.AbstractEventLoop, asyncio.Task[None]] = {}
+        for name, value in {**headers, "api_key": self._key}.items():
             if not (isinstance(value, str) and f"{name}{value}".isascii()):
                 raise InputError(f"{name!r} must be ASCII text, to be sent in a header")
             if not f"{name}{value}".isprintable():
@@ -97,14 +120,14 @@ class Endpoint:
     @property
     def _key(self) -> str:
         usual = os.environ.get(KEY_VARIABLE, "") if is_openai(self.url) else ""
-        return (usual if self.api_key is None else self.api_key).strip() or NO_KEY
+        return (usual if self._api_key is None else self._api_key).strip() or NO_KEY
 
     @cached_property
     def _client(self) -> Any:
-        """It never retries, since each attempt must be paid for out of any total."""
+        """The client never retries, since each attempt must be paid for out of any total."""
         import openai
 
-        own = {"Authorization": f"Bearer {self._key}", **self.headers}
+        own = {"Authorization": f"Bearer {self._key}", **self._headers}
         http = openai.DefaultAsyncHttpxClient(
             event_hooks={"request": [partial(keep_to, self.url, own)]}
         )
@@ -116,104 +139,214 @@ class Endpoint:
         return openai.AsyncOpenAI(
             base_url=self.url,
             api_key=self._key,
-            default_headers=self.headers,
+            default_headers=self._headers,
             max_retries=0,
+            timeout=openai.Timeout(None, connect=CONNECT_TIMEOUT),
             http_client=http,
         )
 
     @asynccontextmanager
-    async def place(self) -> AsyncIterator[None]:
-        """One of the `concurrency` places for a request."""
+    async def slot(self) -> AsyncIterator[None]:
+        """Hold one of the `concurrency` slots for a request."""
         with queueing():
-            await self._places.acquire()
+            await self._slots.acquire()
         try:
             yield
         except Spent:
-            self._places.release()
+            self._slots.release()
             raise
         except BaseException:
-            asyncio.get_running_loop().call_later(COOLING, self._places.release)
+            asyncio.get_running_loop().call_later(COOLING, self._slots.release)
             raise
-        self._places.release()
+        self._slots.release()
 
-    async def complete(self, body: dict[str, Any], as_response: bool) -> Completion:
-        """Make one attempt at a chat completion, or `as_response` through the Responses API."""
+    @asynccontextmanager
+    async def _attempt(self, seconds: float) -> AsyncIterator[None]:
+        """Limit a whole request to so many seconds, and turn any error into a `Failure`.
+
+        The client's own timeout is for each read, which a server that drips never exceeds.
+        """
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TimeoutError as error:
+            raise Failure(error, f"no reply within {seconds:,g} s") from None
+        except Exception as error:  # a response of the wrong shape may raise anything
+            body: Any = getattr(error, "body", None)
+            cause = str(error)
+            has_message = isinstance(body, dict) and "message" in body
+            for part in map(body.get, ERROR_FIELDS) if has_message else [body]:
+                if part and str(part) not in cause:
+                    cause += f" - {part}"
+            cause = hidden(cause[:4000], [self._client.api_key, *self._headers.values()])
+            raise Failure(error, printable(" ".join(cause.split()))) from None
+
+    async def complete(self, body: Body, by_responses_api: bool) -> Body:
+        """Make one attempt at a chat completion."""
         import openai
 
-        seconds = self.timeout or TIMEOUT + limit_in(body) / SLOW_RATE
-        path, body = (
-            ("/responses", as_request(body)) if as_response else ("/chat/completions", body)
-        )
-
-        async def post(options: Any) -> Completion:
-            reading = {"cast_to": object, "stream": True, "stream_cls": openai.AsyncStream[object]}
-            async with await self._client.post(
-                path, body=body, options=options, **reading
-            ) as stream:
-                return await completion_of(stream)
-
-        try:
+        async with self._attempt(self.timeout or TIMEOUT + protocol.limit_in(body) / SLOW_RATE):
             with served():
-                return await _within(seconds, post)
-        except Exception as error:  # a response of the wrong shape may raise anything
-            failure = self._failure(error)
-            if failure.is_away:  # it may come back with other weights
-                self._listed = self._listed._replace(at=-math.inf)
-            raise failure from None
+                async with await self._client.post(
+                    "/responses" if by_responses_api else "/chat/completions",
+                    body=protocol.as_request(body) if by_responses_api else body,
+                    cast_to=object,
+                    stream=True,
+                    stream_cls=openai.AsyncStream[object],
+                ) as stream:
+                    return await protocol.completion_of(stream)
+
+    async def listing(self) -> Listing:
+        """Return a listing that is recent enough for the call that the user is making.
+
+        The jobs of one loop wait together and go on in order, so one request can make their draws.
+        """
+        loop = asyncio.get_running_loop()
+        while loop in self._asking or self._is_stale:
+            if loop not in self._asking:
+                self._asking[loop] = loop.create_task(in_background(self._list()))
+                self._asking[loop].add_done_callback(lambda _: self._asking.pop(loop))
+            asking = self._asking[loop]
+            await asyncio.wait([asking])  # it yields even if that is done, so the callback can run
+            asking.result()
+        return self._listing
+
+    def expire_listing(self) -> None:
+        self._listed_at = -math.inf
 
     @property
-    def fresh_listing(self) -> Listing | None:
-        """One that is recent enough for the call that the user is making."""
+    def _is_stale(self) -> bool:
         is_near = urlsplit(self.url).hostname in LOOPBACK
-        oldest = call_began() - (0 if is_near else FRESH_SECONDS)
-        return self._listed if self._listed.at >= oldest else None
+        return self._listed_at < call_began() - (0 if is_near else FRESH_SECONDS)
 
-    async def listing(self, unless_away: bool = False) -> Listing:
-        """The latest if it is fresh, and otherwise a new one."""
-        known = self.fresh_listing
-        if known and not (unless_away and known.away):
-            return known
-        if self._asking is None or self._asking.done():
-            self._asking = asyncio.create_task(self._list())
-        return await asyncio.shield(self._asking)
-
-    async def _list(self) -> Listing:
-        try:
-            models = await self._get("/models")
-            dialect = dialect_of(models)
-            beside = self.url.removesuffix("/v1") + dialect.own_page
-            own_page = await self._get(beside) if dialect.own_page else None
-            self._listed = Listing(time.monotonic(), dialect, models, own_page)
-        except Failure as failure:
-            # A list that is busy may hide a server that works, and it is soon asked for again.
-            away = failure if failure.is_away else None
-            self._listed = self._listed._replace(at=time.monotonic(), away=away)
-        return self._listed
+    async def _list(self) -> None:
+        async with self._listing_lock:
+            if not self._is_stale:  # another thread has just asked
+                return
+            try:
+                models = await self._get("/models")
+                owners = (str(entry.get("owned_by")) for entry in _entries(models, "data"))
+                dialect = next(filter(None, map(DIALECTS.get, owners)), Dialect())
+                beside = self.url.removesuffix("/v1") + dialect.own_page
+                own_page = await self._get(beside) if dialect.own_page else None
+                self._listing = Listing(dialect, models, own_page)
+            except Failure as failure:
+                # A list that is busy may hide a server that works, and it is soon asked for again.
+                self._listing = self._listing._replace(away=failure if failure.is_away else None)
+            self._listed_at = time.monotonic()
 
     async def _get(self, path: str) -> Any:
-        """None where the server has no such page."""
-        import openai
-
-        seconds = min(self.timeout or TIMEOUT, LISTING_TIMEOUT)
+        """Return a page's JSON, or None if the server has no such page."""
         try:
-            return await _within(seconds, partial(self._client.get, path, cast_to=object))
-        except (openai.OpenAIError, ValueError, TimeoutError) as error:
-            failure = self._failure(error)
-            if failure.may_pass and failure.status != HTTPStatus.BAD_GATEWAY:
-                raise failure from None
-            return None
+            async with self._attempt(min(self.timeout or TIMEOUT, LISTING_TIMEOUT)):
+                return await self._client.get(path, cast_to=object)
+        except Failure as failure:
+            if failure.is_transient and failure.status != 502:
+                raise
 
-    def _failure(self, error: Exception) -> Failure:
-        """Wrap a client error, adding the parts of its body that the client's message omits."""
-        body: Any = getattr(error, "body", None)
-        said = str(error)
-        has_message = isinstance(body, dict) and "message" in body
-        for part in map(body.get, ERROR_FIELDS) if has_message else [body]:
-            if part and str(part) not in said:
-                said += f" - {part}"
-        said = hidden(said[:4000], [self._client.api_key, *self.headers.values()])
-        return Failure(error, printable(" ".join(said.split())))
+    def explain(self, failure: Failure, model: str) -> str:
+        """Return the message for the user about a request that was given up."""
+        server, cause = f"server {self.url}", failure.cause[:300]
+        if failure.status == 401:
+            if is_openai(self.url):
+                hint = f"check {KEY_VARIABLE}"
+            else:
+                hint = f"check the key that you gave. If you gave none, it gets no {KEY_VARIABLE}"
+            return f"{server} refused the key (status 401); {hint}; {NAME_A_KEY}"
+        if failure.kind is Kind.ACCOUNT:
+            return f"{server} says that the account's quota is used up: {cause}"
+        if failure.kind is Kind.TIMEOUT:
+            return (
+                f"{server} timed out: {cause}; raise --request-timeout (timeout= in Python), or "
+                "lower --concurrency"
+            )
+        if failure.status == 403:
+            return f"{server} forbids this use of {model!r} (status 403): {cause}"
+        verb = "failed on" if failure.kind is Kind.SERVER_ERROR else "refused"
+        return f"{server} {verb} the request: {cause}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy in another process makes its own connections."""
-        return Endpoint, tuple(getattr(self, each.name) for each in fields(self))
+        return Endpoint, (self.url, self._api_key, self._headers, self.concurrency, self.timeout)
+
+
+# Which credentials go to which server, and how they are kept out of messages.
+
+KEY_VARIABLE = "OPENAI_API_KEY"
+NO_KEY = "none"
+NAME_A_KEY = "name its key with api_key= (--api-key-env NAME, or the same after --judge- or --b-)"
+TELLING = 8
+"""So many characters in a row of a key are hidden wherever they are quoted."""
+_PLAIN = re.compile(r"host|accept(-encoding)?|connection|content-(type|length)|user-agent", re.I)
+
+
+def base_url(typed: str) -> str:
+    """Check a server's address as the user typed it, and return it in its usual form."""
+    parts = urlsplit(typed.strip())
+    if "api-version=" in parts.query:
+        raise InputError(
+            "Azure's addresses with api-version are not taken; give "
+            f"{parts.scheme}://{parts.hostname}/openai/v1/, with the deployment's name as the "
+            f"model, and {NAME_A_KEY}"
+        )
+    if parts.username or parts.password or parts.query:
+        raise InputError(f"the server's URL must hold no credentials or query; {NAME_A_KEY}")
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise InputError("the server must be a URL such as http://localhost:8080/v1")
+    path = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
+    return f"{parts.scheme}://{parts.netloc}{path}"
+
+
+def is_openai(url: str) -> bool:
+    """Whether the `OPENAI_` variables are meant for this server: OpenAI, or `OPENAI_BASE_URL`."""
+    parts = urlsplit(url)
+    if parts.scheme == "https" and f".{parts.hostname}".endswith(".api.openai.com"):
+        return True
+    try:
+        return base_url(os.environ.get("OPENAI_BASE_URL", "")) == url
+    except InputError:
+        return False
+
+
+async def keep_to(url: str, own: Mapping[str, str], request: Any) -> None:
+    """Keep credentials to their own server. This is a hook on each HTTP request.
+
+    The client library adds credentials from the environment for any server, and sends most headers
+    on after a redirect. `own` are the headers that were given for `url`.
+    """
+    home, target = urlsplit(url), urlsplit(str(request.url))
+    is_home = target.netloc.lower() == home.netloc.lower() or _address(target) == _address(home)
+    is_home = is_home and target.scheme in (home.scheme, "https")
+    if is_home and is_openai(url):
+        return
+    for name in [name for name in request.headers if not _PLAIN.fullmatch(name)]:
+        del request.headers[name]
+    for name, value in own.items() if is_home else ():
+        request.headers[name] = value
+
+
+def _address(parts: Any) -> tuple[str, int]:
+    return parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def hidden(text: str, credentials: Iterable[str]) -> str:
+    """Take credentials out of a text. A server may quote one whole, in part, or with stars."""
+    secrets = [word for word in " ".join(credentials).split() if word not in (NO_KEY, "Bearer")]
+    pieces = {s[i : i + TELLING] for s in secrets for i in range(len(s) - TELLING + 1)}
+
+    def hide(found: re.Match[str]) -> str:
+        word = found[0]
+        starred = re.search(r"\*\*|\.\.\.|…", word) and any(s[-4:] in word for s in secrets)
+        quoted = word.rstrip(".") in secrets or any(piece in word for piece in pieces)
+        return "[key]" if starred or quoted else word
+
+    return re.sub(r"""[^\s"',]+""", hide, text)
+
+
+def key_in(variable: str | None) -> str | None:
+    """Read a key from a variable. It is never typed as a flag, since a report quotes its flags."""
+    if variable is not None and not os.environ.get(variable, "").strip():
+        raise InputError(
+            "a key's flag takes the name of a variable that is set, not the key itself"
+        )
+    return variable and os.environ[variable]

@@ -1,87 +1,40 @@
-"""Small requests that show what a server does. They are paid for, and are not draws."""
+"""Small requests that show what a server does. They are paid for, and are not draws.
 
-from collections.abc import Awaitable, Callable, Mapping
+A server's kind does not say enough: one Ollama continues a reply under one chat template, and
+starts afresh under another. All of this runs on the background loop.
+"""
+
+from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple, TypeVar
 
 from ratchet.draws.draw import Draw, Query, Sampling
 from ratchet.draws.model import THINKING_ROOM
 from ratchet.draws.totals import Spent
 from ratchet.errors import warn_once
 from ratchet.models.server.failures import INVALID, Failure
-from ratchet.models.server.fields import Dialect
-from ratchet.models.server.learning import PREFILLS, TOKENS, try_prefills
-from ratchet.models.server.logprobs import Listed, distance, spelt
-from ratchet.models.server.requests import Requests
+from ratchet.models.server.protocol import NO_THINKING, Body, merged
+from ratchet.models.server.requests import PREFILLS, ROOM_TO_THINK, Exchange, RemoteModel, Response
 
-# Finds out, by asking, whether a server gives log-probabilities and continues a reply.
-
-TRIAL = Query("Name three colours.", "", Sampling(temperature=0, max_tokens=2))
-LISTED = (20, 5)
-"""How many log-probabilities to ask for. Some servers refuse the first."""
-ALIKE = 0.15
-"""The distance within which two positions are the same, allowing for quantised arithmetic."""
-
-T = TypeVar("T")
+TRIAL = Query("Name three colours.", "", Sampling())
 
 
-class Answer(NamedTuple):
-    draw: Draw
-    positions: list[Listed]
+def trial(
+    model: RemoteModel,
+    limit: int,
+    begun: str = "",
+    fields: Body | None = None,
+    temperature: float = 0,
+    query: Query = TRIAL,
+) -> Awaitable[Response]:
+    """Ask for one reply of up to `limit` tokens. It is greedy, unless a temperature is given."""
+    asked = replace(query, sampling=Sampling(temperature, max_tokens=limit))
+    return Exchange(
+        model, asked, begun, fields or {}, needs_temperature=not temperature, is_trial=True
+    ).send()
 
 
-Ask = Callable[[Query, str, Mapping[str, Any]], Awaitable[Answer]]
-"""Takes a query, the start of the reply, and more request fields."""
-
-
-class Abilities(NamedTuple):
-    to_list: dict[str, Any]
-    """The fields that ask for log-probabilities."""
-    to_continue: dict[str, Any]
-    echoes: bool
-    counts: bool
-    """Whether its count of prompt tokens grows with the start of the reply, as it should."""
-
-
-class Unable(Exception):
-    """The message says what the server lacks."""
-
-
-async def find_abilities(ask: Ask, dialect: Dialect) -> Abilities:
-    to_list, first = await _listing(ask)
-    warm = replace(TRIAL, sampling=Sampling(temperature=1, max_tokens=1))
-    warmer = await ask(warm, "", to_list)
-    if warmer.positions and _sharpened(first.positions[0], warmer.positions[0]):
-        raise Unable("gives log-probabilities only after temperature")
-
-    token = first.positions[0][0][0]
-    one_more = replace(TRIAL, sampling=Sampling(temperature=0, max_tokens=1))
-    for to_continue in dialect.ways_to_continue:
-        second = await unless_refused(ask(one_more, token, {**to_list, **to_continue}))
-        if second and _goes_on(first, second, token):
-            echoes = second.draw.text == token + spelt(second.positions)
-            counts = second.draw.usage.prompt == (first.draw.usage.prompt or 0) + 1
-            return Abilities(to_list, dict(to_continue), echoes or dialect.echoes, counts)
-    if token.isspace():  # a server may trim it, or join it to the end of the chat template
-        raise Unable("could not be shown to continue a reply that starts with white space")
-    raise Unable("does not continue a reply")
-
-
-async def _listing(ask: Ask) -> tuple[dict[str, Any], Answer]:
-    for listed in LISTED:
-        to_list = {"logprobs": True, "top_logprobs": listed}
-        if first := await unless_refused(ask(TRIAL, "", to_list)):
-            if first.draw.has_thought:
-                raise Unable("thinks before it replies, unless thinking=False stops that")
-            if first.positions:
-                return to_list, first
-            break
-    raise Unable("gives no top log-probabilities at temperature 0")
-
-
-async def unless_refused(asking: Awaitable[T]) -> T | None:
+async def unless_refused(asking: Awaitable[Response]) -> Response | None:
     try:
         return await asking
     except Failure as failure:
@@ -90,104 +43,137 @@ async def unless_refused(asking: Awaitable[T]) -> T | None:
         return None
 
 
-def _sharpened(greedy: Listed, warm: Listed) -> bool:
-    """Whether the second token's log-probability moved by far more than rounding would move it."""
-    return len(warm) > 1 and (len(greedy) == 1 or greedy[1][1] < warm[1][1] - 2)
+# Whether the server goes on from a prefill.
+
+START = "Z"
+"""One token in any vocabulary, and no way to begin an answer to the trial's prompt."""
+PREFILL_TOKENS = 12
 
 
-def _goes_on(first: Answer, second: Answer, token: str) -> bool:
-    """Given the first token of its own reply, it must come to that reply's second position."""
-    if len(first.positions) == 1:
-        return first.draw.text == token and not second.positions
-    return bool(second.positions) and distance(first.positions[1], second.positions[0]) < ALIKE
-
-
-# The trials of one model, and what it keeps of them.
-
-NO_THOUGHT = "replies without thinking"
-"""A note in the store."""
-SMALLEST_CONTEXT = 256
-PADDING = " and so on"
-
-
-async def _tried(
-    requests: Requests, query: Query, begun: str = "", fields: Mapping[str, Any] = {}
-) -> Draw:
-    insist_on = None if query.sampling.temperature else "temperature"
-    trials = replace(requests, are_trials=True)
-    (draw,) = (await trials.respond(query, fields, begun, insist_on=insist_on)).draws
-    return draw
-
-
-async def settle_prefills(requests: Requests) -> None:
-    """A store keeps to the way in which its first prefill was sent."""
-    store, told = requests.model.store, requests.model.identity.get("continue_prefill")
+async def settle_prefills(model: RemoteModel) -> None:
+    """Note in the store whether prefills are continued. A store keeps to its first way."""
+    store, told = model.store, model.identity.get("continue_prefill")
     if told is not None:
         store.note("continues", told)
     if told is not None or PREFILLS in store.notes or store.notes.get("continues") is False:
         return
-    async with requests.endpoint.trying:
+    async with model.learned.trying:
         if PREFILLS not in store.notes:
-            async with requests.endpoint.place():
-                dialect = await requests.dialect()
-                found = await try_prefills(partial(_begun, requests), dialect)
-            store.note("continues", found.continues)
-            store.note(PREFILLS, found._asdict())
+            async with model.endpoint.slot():
+                found = await _try_prefills(model)
+            store.note("continues", found["continues"])
+            store.note(PREFILLS, found)
     if store.notes["continues"] and not store.notes[PREFILLS]["continues"]:
         warn_once(
-            f"this store's prefills went to {requests.model.name} as assistant messages, which its "
-            "server does not continue; with a new store they are put in the user's message"
+            f"this store's prefills went to {model.name} as assistant messages, which its server "
+            "does not continue; with a new store they are put in the user's message"
         )
 
 
-async def _begun(requests: Requests, start: str, fields: Mapping[str, Any]) -> Draw | None:
-    greedy = replace(TRIAL, sampling=Sampling(temperature=0, max_tokens=TOKENS))
-    return await unless_refused(_tried(requests, greedy, start, fields))
+async def _try_prefills(model: RemoteModel) -> Body:
+    if whole := await unless_refused(trial(model, PREFILL_TOKENS, "", NO_THINKING)):
+        for way in model.learned.listing.dialect.ways_to_continue:
+            fields = merged(NO_THINKING, way)
+            begun = await unless_refused(trial(model, PREFILL_TOKENS, START, fields))
+            if begun and await _continues(model, fields, whole.draw, begun.draw):
+                echoes = begun.draw.text.startswith(START)
+                return {"continues": True, "fields": fields, "echoes": echoes}
+    return {"continues": False, "fields": {}, "echoes": False}
 
 
-async def thinks_unseen(requests: Requests) -> bool:
-    """Whether, given room, it closes reasoning that its template opened. It is asked once."""
-    learned, model, store = requests.learned, requests.model, requests.model.store
-    async with requests.endpoint.trying_thought:
-        if not (model.token_limit.thinks or learned.thinking_tried or NO_THOUGHT in store.notes):
-            own = model.sampling.max_tokens if "max_tokens" in model.chosen else None
-            roomy = replace(TRIAL, sampling=Sampling(max_tokens=own or THINKING_ROOM))
+async def _continues(model: RemoteModel, fields: Body, whole: Draw, begun: Draw) -> bool:
+    """Whether a start of one token made the prompt longer by one. To close a turn takes more.
+
+    Where the counts say nothing, the server must finish its own reply from the middle.
+    """
+    before, after = whole.usage.prompt, begun.usage.prompt
+    if before and after and before != after:
+        return after <= before + 1
+    words = whole.text.split(" ")
+    start, rest = " ".join(words[: len(words) // 2]), " ".join(words[len(words) // 2 :])
+    if not (start.strip() and rest.strip()):
+        return False
+    if begun.text.startswith(START) and not whole.text.startswith(START):
+        rest = whole.text
+    finished = await unless_refused(trial(model, PREFILL_TOKENS, start, fields))
+    return finished is not None and finished.draw.text.strip().startswith(rest.strip())
+
+
+# Whether the model thinks.
+
+NO_THOUGHT = "replies without thinking"
+"""A note in the store."""
+SENTENCE = 6
+"""From so many words before a stop string, a reply could be the start of reasoning."""
+
+
+async def stopped_thinking(model: RemoteModel, query: Query, body: Body, draws: list[Draw]) -> bool:
+    """Find out whether the model thinks, and return whether a stop string ended its reasoning.
+
+    Where the chat template opens the reasoning, a reply that is cut off shows no sign of it. So the
+    model is asked one question with room to finish.
+    """
+    if any(draw.has_thought for draw in draws):
+        _note_thinking(model)
+        return "stop" in body and not all(draw.text for draw in draws)
+    is_cut = query.limit_by != "model" and any(draw.finish == "length" for draw in draws)
+    is_stopped = "stop" in body and any(len(draw.text.split()) >= SENTENCE for draw in draws)
+    may_think = body["messages"][-1].role != "assistant" and "thinking" not in model.identity
+    if not (may_think and (is_cut or is_stopped)):
+        return False
+    learned, store = model.learned, model.store
+    async with learned.trying_thought:
+        if not (
+            model.token_limit.thinks or learned.has_tried_thinking or NO_THOUGHT in store.notes
+        ):
+            own = "max_tokens" in model.chosen and model.sampling.max_tokens
             with suppress(Failure, Spent):
-                draw = await _tried(requests, roomy)
-                if draw.has_thought:
-                    requests.found_thinking()
-                elif draw.finish == "stop":
+                roomy = await trial(model, own or THINKING_ROOM, temperature=Sampling.temperature)
+                if roomy.draw.has_thought:
+                    _note_thinking(model)
+                elif roomy.draw.finish == "stop":
                     store.note(NO_THOUGHT, True)
-            learned.thinking_tried = True
-    return model.token_limit.thinks
+            learned.has_tried_thinking = True
+    return model.token_limit.thinks and is_stopped
 
 
-async def cuts_prompt(requests: Requests, query: Query, counted: int) -> bool:
-    """Whether words that are added to the oldest turn go uncounted.
+def _note_thinking(model: RemoteModel) -> None:
+    model.token_limit.thinks = True
+    if "max_tokens" not in model.chosen:
+        model.store.note(ROOM_TO_THINK, THINKING_ROOM)
+    if model.identity.get("thinking") is False:
+        warn_once(f"{model.name} still thinks; see its server's docs, and use extra_body")
+
+
+# Whether the server cuts a long prompt.
+
+SMALLEST_CONTEXT = 256
+ROUND_CONTEXT = 1024
+"""On any server, a prompt of just so many tokens, or a multiple, may have been cut to fit."""
+
+
+async def cuts_prompt(model: RemoteModel, query: Query, counted: int | None) -> bool:
+    """Whether words that are added to the oldest turn of a prompt go uncounted.
 
     Ollama drops the oldest turns of a prompt that is too long, and then the start of the last.
     """
-    learned = requests.learned
-    is_conversation = sum(turn.role != "system" for turn in query.turns) > 1
-    bound = requests.bound(query)
-    most = bound if is_conversation else counted
-    if bound <= SMALLEST_CONTEXT or most <= learned.largest_whole:
+    learned, turns = model.learned, query.turns
+    if not counted or not (learned.listing.dialect.may_cut or counted % ROUND_CONTEXT == 0):
         return False
-    if query.id not in learned.cut:
-        once = Sampling(temperature=0, max_tokens=1)
-        longer = (await _tried(requests, replace(_padded(query), sampling=once))).usage.prompt or 0
-        if longer > counted:
+    spoken = [at for at, turn in enumerate(turns) if turn.role != "system"]
+    bound = model.prompt_bound(query)
+    if (
+        bound <= SMALLEST_CONTEXT
+        or (bound if len(spoken) > 1 else counted) <= learned.largest_whole
+    ):
+        return False
+    if query.id not in learned.is_cut:
+        oldest, asked = spoken[0], len(query.earlier)
+        turns[oldest] = turns[oldest].saying(turns[oldest].content + " and so on")
+        padded = replace(query, prompt=turns[asked].content, earlier=tuple(turns[:asked]))
+        if ((await trial(model, 1, query=padded)).draw.usage.prompt or 0) > counted:
             learned.largest_whole = max(learned.largest_whole, counted)
-            learned.cut[query.id] = False
-        else:
-            short = await _tried(requests, replace(TRIAL, sampling=once))
-            learned.cut[query.id] = short.usage.prompt != counted  # or its counts mean nothing
-    return learned.cut[query.id]
-
-
-def _padded(query: Query) -> Query:
-    turns = query.turns
-    oldest = next(place for place, turn in enumerate(turns) if turn.role in ("user", "assistant"))
-    turns[oldest] = turns[oldest].saying(turns[oldest].content + PADDING)
-    asked = len(query.earlier)
-    return replace(query, prompt=turns[asked].content, earlier=tuple(turns[:asked]))
+            learned.is_cut[query.id] = False
+        else:  # unless the server gives every prompt the same count
+            learned.is_cut[query.id] = (await trial(model, 1)).draw.usage.prompt != counted
+    return learned.is_cut[query.id]
