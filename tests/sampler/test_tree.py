@@ -1,4 +1,4 @@
-"""The token tree has exactly the law of rejection sampling."""
+"""The token tree has exactly the distribution of rejection sampling."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -53,7 +53,7 @@ def test_draws_do_not_depend_on_batch_order_or_memory(monkeypatch):
         return dict(zip(indices, drawn, strict=True))
 
     roomy, pruned = texts(range(50)), searches(rt.TableModel(SPELLINGS), never("number"), 20)
-    for name in ("LOGIT_BYTES", "LAWS_KEPT", "BATCH_ROWS"):
+    for name in ("LOGIT_BYTES", "DISTRIBUTIONS_KEPT", "BATCH_ROWS"):
         monkeypatch.setattr(tree, name, 1)
     assert texts(range(49, -1, -1)) == roomy
     assert searches(rt.TableModel(SPELLINGS), never("number"), 20) == pruned
@@ -81,8 +81,8 @@ def test_a_worker_thread_still_samples():
     ],
 )
 def test_sampling_settings(settings, weights):
-    law = NextToken(np.log([0.5, 0.3, 0.15, 0.05]), Sampling(**{"temperature": 1, **settings}))
-    assert law.p == pytest.approx(np.array(weights) / sum(weights))
+    found = NextToken(np.log([0.5, 0.3, 0.15, 0.05]), Sampling(**{"temperature": 1, **settings}))
+    assert found.p == pytest.approx(np.array(weights) / sum(weights))
 
 
 def test_the_walk_finds_every_answer_and_bounds_hold_when_it_is_cut_short():

@@ -78,8 +78,7 @@ def per_process(make: Callable[[Any], T]) -> T:
 class Model(ABC):
     """A seeded stream of draws for every prompt."""
 
-    continues_prefill = False
-    """Whether it goes on from a prefill. Other models are shown the prefill in the prompt."""
+    continues_prefill = False  # or else it is shown the prefill at the end of the prompt
     immediate = False
     """Whether a draw needs no waiting, so that nothing is gained by making several at once."""
     has_rewards = False
@@ -258,7 +257,7 @@ class Model(ABC):
     async def measured(
         self, query: Query, name: list[Any], make: Callable[[], Job[dict[str, Any]]]
     ) -> dict[str, Any]:
-        """Return the stored measurement of this name, or else make it and store it."""
+        # As `remember`, for a query and in a job.
         await self.tie_store()
         return await self._fetch(query, measurement_slot(query, name), make)
 

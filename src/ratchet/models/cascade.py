@@ -87,49 +87,54 @@ class Cascade(Model):
         return _Queries(**_asked(each[0]), sampling=self.sampling, settings=settings)
 
     def source(self, query: Query, index: int) -> Source:
-        """A seeded model gives its draw of that same index, since two models' draws of one index
-        share their luck, and would agree too often. Any other gives the next of its own."""
+        """Say which entry makes a draw, and which of that entry's own draws it is.
+
+        A seeded model gives its draw of that same index, since two models' draws of one index
+        share their random numbers, and would agree too often. Any other gives the next of its own.
+        """
         assert isinstance(query, _Queries)
         first, repeated = self._order(query)
         rounds, at = divmod(index - len(first), len(repeated) or 1)
         if index < len(first):
-            place, earlier, rounds = first[index], first[:index], 0
+            position, earlier, rounds = first[index], first[:index], 0
         elif repeated:
-            place, earlier = repeated[at], [*first, *repeated[:at]]
+            position, earlier = repeated[at], [*first, *repeated[:at]]
         else:
             raise Exhausted
-        entry = self._entries[place]
+        entry = self._entries[position]
         if not entry.is_told_settings:
             index = self._count(entry, earlier) + rounds * self._count(entry, repeated)
-        return Source(entry, query.each[place], index)
+        return Source(entry, query.each[position], index)
 
     def _order(self, query: _Queries) -> tuple[list[int], list[int]]:
-        """The entries that come first, and those that then repeat. One reply counts only once."""
+        """Return the entries that come first, and those that repeat. A greedy one comes once."""
         greedy: list[int] = []
         varied: list[int] = []
-        for place, entry in enumerate(self._entries):
-            if not (entry.is_told_settings and query.each[place].sampling.is_greedy):
-                varied.append(place)
+        for position, entry in enumerate(self._entries):
+            if not (entry.is_told_settings and query.each[position].sampling.is_greedy):
+                varied.append(position)
             elif not self._count(entry, greedy):
-                greedy.append(place)
+                greedy.append(position)
         last = len(self._entries) - 1
-        return sorted(greedy + varied), [place for place in varied if self.cycle or place == last]
+        return sorted(greedy + varied), [
+            position for position in varied if self.cycle or position == last
+        ]
 
-    def _count(self, entry: Model, places: Sequence[int]) -> int:
-        return sum(_share_draws(entry, self._entries[place]) for place in places)
+    def _count(self, entry: Model, positions: Sequence[int]) -> int:
+        return sum(_share_draws(entry, self._entries[position]) for position in positions)
 
     async def draw(self, query: Query, seed: int, index: int) -> Draw:
-        model, own, place = self.source(query, index)
-        return await model.draw(own, seed, place)
+        model, own, index = self.source(query, index)
+        return await model.draw(own, seed, index)
 
     async def generate(self, query: Query, seed: int, index: int) -> Draw:
-        model, own, place = self.source(query, index)
-        return await model.generate(own, seed, place)
+        model, own, index = self.source(query, index)
+        return await model.generate(own, seed, index)
 
     async def reply_draw(self, prompt: str, index: int) -> Draw:
         """As a judge, each further opinion is the next entry's."""
-        model, _, place = self.source(self._reply_query(prompt, index), index)
-        return await model.reply_draw(prompt, place)
+        model, _, index = self.source(self._reply_query(prompt, index), index)
+        return await model.reply_draw(prompt, index)
 
     async def tie_store(self) -> None:
         for entry in self._entries:

@@ -53,28 +53,24 @@ def load(
     `temperature` is 0.7 by default. `thinking=False` asks a model that thinks not to.
     docs/models.md has the arguments from `server` on.
     """
-    stops = None if stop is None else (stop,) if isinstance(stop, str) else tuple(stop)
-    heat = Sampling.temperature if temperature is None else temperature
-    sampling = Sampling(heat, top_p, top_k, min_p, max_tokens, stops)
+    settings: dict[str, Any] = {"temperature": temperature, "max_tokens": max_tokens, "stop": stop}
+    given = {setting: value for setting, value in settings.items() if value is not None}
+    sampling = Sampling(top_p=top_p, top_k=top_k, min_p=min_p, **given)
     options = {} if thinking else {"thinking": False}
     if not server and (api_key or headers or extra_body or continue_prefill is not None):
         raise InputError("api_key, headers, extra_body and continue_prefill need a server")
 
     loaded: Model
     if callable(model):
-        if (
-            server
-            or options
-            or temperature is not None
-            or sampling != Sampling(max_tokens=max_tokens)
-        ):
+        is_set = temperature is not None or sampling != Sampling(max_tokens=max_tokens)
+        if server or options or is_set:
             raise InputError("a function has its own server and sampling settings; set them in it")
         if store is not None and not name:
             raise InputError("a function's draws are stored under its name; give name=")
         loaded = FunctionModel(
             model, name or None, system, store, concurrency, same_model, max_tokens
         )
-        max_tokens = None  # it bounds the bill, and is no setting of the function's draws
+        given = {}  # max_tokens bounds the bill, and is no setting of the function's draws
     elif name or same_model:
         raise InputError("name and same_model are for a function, whose draws they identify")
     elif not isinstance(model, str | os.PathLike):
@@ -88,7 +84,6 @@ def load(
         )
     else:
         loaded = LocalModel(str(model), revision, chat_template, system, sampling, store, options)
-    given = {"temperature": temperature, "max_tokens": max_tokens}
-    loaded.chosen = frozenset(setting for setting, value in given.items() if value is not None)
+    loaded.chosen = frozenset(given) - {"stop"}
     loaded.prices = None if prices is None else Prices.of(prices)
     return loaded

@@ -42,9 +42,9 @@ class Branches(Protocol):
     """What has been computed or requested, until a search takes it to be charged."""
 
     async def after(self, prefix: Prefix, ahead: Sequence[Prefix] = ()) -> list[Prefix]:
-        """Its children, the likeliest first, or none if they cannot be known.
+        """Return a prefix's children, the likeliest first, or none if they cannot be known.
 
-        `ahead` may be asked for next. They change neither the result nor what it costs.
+        The prefixes `ahead` may be asked for next. They change neither the result nor its cost.
         """
 
     async def greedy_reply(self, prefix: Prefix) -> Draw: ...
@@ -91,7 +91,7 @@ async def can_rank(model: Model) -> bool:
 
 
 def needs_probabilities(model: Model, what: str) -> RankingModel:
-    """A server is asked for its own at its first use."""
+    """Return the model, or refuse a kind that never ranks. A server is tried at its first use."""
     if not isinstance(model, RankingModel):
         raise InputError(
             f"{what} needs the token probabilities of a local model or a server, which "
@@ -104,7 +104,7 @@ Settled = Callable[[str], bool] | None
 
 
 class Heap:
-    """Ties go by the tokens, so that the order never depends on arrival."""
+    """Prefixes, the likeliest first. Ties go by the tokens, so arrival never decides the order."""
 
     def __init__(self) -> None:
         self._entries: list[tuple[float, tuple[Any, ...], int, Prefix]] = []
@@ -120,19 +120,19 @@ class Heap:
         return heapq.heappop(self._entries)[-1]
 
     def near_top(self) -> list[Prefix]:
-        """Roughly the next to be popped, in a time that does not grow with the heap."""
+        """List roughly the next to be popped, in a time that does not grow with the heap."""
         return [entry[-1] for entry in sorted(self._entries[:NEAR_TOP])]
 
 
 def is_decided(prefix: Prefix, settled: Settled) -> bool:
-    """Whether its answer can no longer change."""
+    """Whether a prefix's answer can no longer change."""
     return bool(prefix.finish or (settled and settled(prefix.text)))
 
 
 async def dive(branches: Branches, prefix: Prefix, settled: Settled) -> tuple[Prefix, list[Prefix]]:
     """Go greedily until the answer is decided or the reply is long.
 
-    It gives where that ends, and the prefixes that it passed.
+    Return the prefix at which that ends, and those that were passed over.
     """
     passed: list[Prefix] = []
     while not (is_decided(prefix, settled) or prefix.is_long):
@@ -145,9 +145,10 @@ async def dive(branches: Branches, prefix: Prefix, settled: Settled) -> tuple[Pr
 
 
 class Ranking:
-    """The order is exact while at most `spare` positions have led to no reply.
+    """Gives a query's replies one by one, the likeliest first.
 
-    After that, and always on a server, the likeliest prefix is finished greedily.
+    The order is exact while at most `spare` positions have led to no reply. After that, and always
+    on a server, the likeliest prefix is finished greedily.
     """
 
     def __init__(self, branches: Branches, settled: Settled, spare: int) -> None:
@@ -157,7 +158,7 @@ class Ranking:
         """What settled the latest reply's answer, if anything did. Its mass is that answer's."""
 
     async def next(self, is_closed: Callable[[Prefix], bool]) -> Draw | None:
-        """None once the heap is empty. Where replies are long, that is after the greedy one."""
+        """Return the next reply, or None. Where replies are long, there is only the greedy one."""
         if not self._begun:
             self._begun = True
             greedy, _ = await dive(self.branches, Prefix(), self.settled)

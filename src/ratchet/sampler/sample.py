@@ -3,20 +3,98 @@
 It is the plain draw, unless that meets a closed branch. So a search that excludes misses no right
 reply that best-of-N finds. Otherwise it starts again, and chooses each token in proportion to
 p · r, where r is the share of its mass that is still open. Either way it comes exactly from the
-model's law conditioned on the open replies.
+model's distribution conditioned on the open replies.
 """
 
 import asyncio
+import hashlib
+import json
 import random
 from collections import defaultdict
-from typing import NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
-from ratchet.draws.draw import PAUSED, Draw, Query, Tokens
+from ratchet.draws.draw import PAUSED, Draw, Query, Tokens, digest
 from ratchet.draws.model import Exhausted
 from ratchet.rounding import significant
 from ratchet.runtime.jobs import gather
-from ratchet.sampler.avoid import Avoid
 from ratchet.sampler.tree import Engine, Floats, NextToken, Urn
+
+# What a search has ruled out, as the token tree needs it.
+
+SUMMED = "sum:"
+"""Starts the name of what a draw avoided, where that name is a sum of hashes."""
+FEW = 64
+"""Up to so many paths and answers are named by listing them, which reads them all at each draw."""
+
+
+class Rules(Protocol):
+    """The texts that are excluded besides the paths, so that whole subtrees can be closed.
+
+    A `finish` of None stands for every reply that starts with the text.
+    """
+
+    @property
+    def key(self) -> str:
+        """The name of the answer extractor. With the constraints, it identifies the rules."""
+
+    @property
+    def constraints(self) -> Sequence[dict[str, Any]]: ...
+
+    def excludes(self, text: str, finish: str | None) -> bool: ...
+
+    def answer(self, text: str, finish: str | None) -> str | None:
+        """Return the answer whose refutation would exclude it, if there is one."""
+
+
+class Avoid:
+    """Replies whose mass the tree removes before a draw.
+
+    Its lists only grow, so that a reader can go on from where it stopped. Other rules, or fewer
+    paths, need a new one.
+    """
+
+    def __init__(self, rules: Rules | None, memory: dict[str, Any]) -> None:
+        self.rules = rules
+        self.paths: list[Tokens] = []
+        self.answers: list[str] = []
+        """The refuted answers, where there are rules."""
+        self.replies: list[str] = []
+        """Texts that are refuted, though their answers may not be."""
+        self.memory = memory
+        """By query id, the probabilities that the sampler has learnt. They outlast the rules."""
+        self.sums: dict[str, _Sums] = {}
+        """By query id, the sums that the sampler keeps between draws."""
+        self._sum = 0
+
+    def add_path(self, path: Tokens) -> None:
+        self.paths.append(path)
+        self._sum += _hash(path)
+
+    def add_answer(self, answer: str) -> None:
+        self.answers.append(answer)
+        self._sum += _hash(answer)
+
+    @property
+    def is_few(self) -> bool:
+        return len(self.paths) + len(self.answers) <= FEW
+
+    def listed_name(self) -> str:
+        """Return its name in a store, as a hash of all that it lists."""
+        rules = self.rules
+        label = digest(rules.key, sorted(self.answers), rules.constraints) if rules else ""
+        return digest(sorted(self.paths), label)
+
+    def summed_name(self) -> str:
+        """Return its name in constant time. Neither name depends on the order of exclusion."""
+        rules = self.rules
+        label = digest(rules.key, rules.constraints) if rules else ""
+        return SUMMED + digest(self._sum, label)
+
+
+def _hash(excluded: Tokens | str) -> int:
+    return int.from_bytes(hashlib.blake2b(json.dumps(excluded).encode(), digest_size=16).digest())
+
 
 # The share of each prefix's mass that is still open, kept up to date as a search excludes more.
 #
@@ -36,7 +114,7 @@ _Branch = tuple[Tokens, int]
 
 
 class _Fork(NamedTuple):
-    """Enough of a node's law to sum r, so that a long search need not keep its nodes in memory."""
+    """Enough of a node's distribution to sum r, so that a long search need not keep its nodes."""
 
     top: list[int]
     known: dict[int, float]
@@ -44,21 +122,16 @@ class _Fork(NamedTuple):
     """The mass of all other tokens."""
 
 
-def weights(law: NextToken, children: dict[int, float]) -> Floats:
-    """p · r for each token."""
-    found: Floats = law.p.copy()
+def weights(next_token: NextToken, children: dict[int, float]) -> Floats:
+    """Return p · r for each token."""
+    found: Floats = next_token.p.copy()
     found[list(children)] *= list(children.values())
     return found
 
 
-async def open_shares(engine: Engine, query: Query, avoid: Avoid) -> Shares:
-    if query.id not in avoid.shares:
-        avoid.shares[query.id] = _Sums(engine, query, avoid.memory.setdefault(query.id, {}))
-    sums: _Sums = avoid.shares[query.id]
-    return await sums.update(avoid)
-
-
 class _Sums:
+    """Keeps the shares of one query up to date."""
+
     def __init__(self, engine: Engine, query: Query, forks: dict[Tokens, _Fork]) -> None:
         self.engine, self.query, self.forks = engine, query, forks
         self.shares: Shares = {(): {}}
@@ -94,7 +167,7 @@ class _Sums:
         self._answers, self._replies = len(avoid.answers), len(avoid.replies)
 
     def _close_path(self, path: Tokens, avoid: Avoid) -> None:
-        """Close it at its first doomed prefix, or else at its end."""
+        """Close a path at its first doomed prefix, or else at its end."""
         for depth, token in enumerate(path[:-1]):
             prefix, child = path[:depth], path[: depth + 1]
             self._follow(prefix, token)
@@ -116,13 +189,12 @@ class _Sums:
             self._untested.add(prefix)
 
     async def _measure(self, prefix: Tokens) -> None:
-        tree = self.engine.tree
-        node = tree.descend(self.engine.start(self.query), prefix)
-        law = await tree.law(node, self.query.sampling)
-        top = law.top(SIBLINGS)
+        node = self.engine.node(self.query, prefix)
+        next_token = await self.engine.tree.next_token(node, self.query.sampling)
+        top = next_token.top(SIBLINGS)
         tokens = [*top, *self.shares[prefix]]
-        known = dict(zip(tokens, law.p[tokens].tolist(), strict=True))
-        rest = float(weights(law, dict.fromkeys(known, 0.0)).sum())
+        known = dict(zip(tokens, next_token.p[tokens].tolist(), strict=True))
+        rest = float(weights(next_token, dict.fromkeys(known, 0.0)).sum())
         self.forks[prefix] = _Fork(top, known, rest)
 
     def _test_siblings(self, avoid: Avoid) -> None:
@@ -136,14 +208,12 @@ class _Sums:
         """Close a branch if the rules exclude it, and otherwise note what would."""
         if avoid.rules is None:
             return
-        tokens = (*prefix, token)
-        ending = self.engine.ending(self.query, self.engine.start(self.query), tokens)
-        text, finish = ending or (self.engine.certain_text(self.query, tokens), None)
+        text, finish = self.engine.read(self.query, (*prefix, token))
         if avoid.rules.excludes(text, finish):
             self._close(prefix, token)
         elif (answer := avoid.rules.answer(text, finish)) is not None:
             self._by_answer[answer].add((prefix, token))
-            if ending:
+            if finish:
                 self._by_reply[text].add((prefix, token))
 
     def _close(self, prefix: Tokens, token: int) -> None:
@@ -179,26 +249,30 @@ async def sample(
     begun: Tokens,
     one_line: bool,
 ) -> Draw:
-    """With `one_line` it pauses at a line end. Going on from `begun` gives the same draw, with
-    the probability of the new tokens alone."""
+    """Draw one reply, or with `one_line` as far as its next line end.
+
+    Going on from `begun` gives the same draw, with the probability of the new tokens alone.
+    """
     engine = model.engine
     start = engine.start(query)
-    shares = await open_shares(engine, query, avoid) if avoid else {}
+    if avoid and query.id not in avoid.sums:
+        avoid.sums[query.id] = _Sums(engine, query, avoid.memory.setdefault(query.id, {}))
+    shares = await avoid.sums[query.id].update(avoid) if avoid else {}
     stream = random.Random(f"{query.stream}/{seed}/{index}")
     tokens, probability, steering = begun, 1.0, False
     node = engine.tree.descend(start, tokens)
     for _ in tokens:
         stream.random()
     while True:
-        law = await engine.tree.law(node, query.sampling)
+        next_token = await engine.tree.next_token(node, query.sampling)
         open_after = shares.get(tokens, {})
-        urn = Urn(weights(law, open_after)) if steering and open_after else law.urn
+        urn = Urn(weights(next_token, open_after)) if steering and open_after else next_token.urn
         if urn.total == 0:
             raise Exhausted
         token = urn.pick(1 - stream.random())
         tokens += (token,)
-        probability *= law.p[token]
-        del law, urn  # a waiting draw must not hold a vocabulary's worth of floats
+        probability *= next_token.p[token]
+        del next_token, urn  # a waiting draw must not hold a vocabulary's worth of floats
         if open_after.get(token) == 0:
             node, tokens, probability, steering = start, (), 1.0, True
             continue

@@ -1,7 +1,7 @@
 """The token tree: each distinct prefix, of a prompt or of a reply, is computed once.
 
 A node lives while a job stands on it or below it, or while it is held or recently computed.
-A node that was dropped is computed again when needed, so the memory bounds never change the law.
+A node that was dropped is computed again when needed, so no memory bound changes a probability.
 """
 
 import math
@@ -38,7 +38,7 @@ class Urn:
         self.total = float(self.ends[-1])
 
     def pick(self, share: float) -> int:
-        """The token at which the running sum reaches this share of the total.
+        """Return the token at which the running sum reaches this share of the total.
 
         The share lies in (0, 1], so a token of no weight is never the first to reach it.
         """
@@ -77,7 +77,7 @@ class NextToken:
         return Urn(self.p)
 
     def top(self, count: int) -> list[int]:
-        """Up to `count` possible tokens, most probable first, and the lowest id first in a tie."""
+        """List up to `count` possible tokens, most probable first. Ties go to the lowest id."""
         if len(self._top) < count:
             floor = np.partition(self.p, -count)[-count] if count < len(self.p) else 0
             best = np.flatnonzero(self.p >= floor if floor else self.p)
@@ -86,7 +86,7 @@ class NextToken:
 
 
 def _truncated(weights: Floats, top_k: int, top_p: float) -> Floats:
-    """Top-k, then top-p of what is left. The top weight is 1, and a tie keeps the lowest ids."""
+    """Apply top-k and then top-p. The top weight is 1, and a tie keeps the lowest ids."""
     total = weights.sum()
     for floor in FLOORS:
         tokens = np.flatnonzero(weights > floor)
@@ -110,7 +110,7 @@ def _truncated(weights: Floats, top_k: int, top_p: float) -> Floats:
 BATCH_ROWS, LEAST_ROWS = 256, 16
 LOGIT_BYTES = 256 << 20
 CACHE_BYTES = 2 << 30
-LAWS_KEPT = 96
+DISTRIBUTIONS_KEPT = 96
 
 
 class Node:
@@ -130,8 +130,7 @@ class Node:
         return self.logits is not None
 
     def lineage(self, until: Callable[["Node"], bool] = lambda _: False) -> list["Node"]:
-        """The nodes from the root, or from the nearest ancestor that meets `until`, down to
-        here."""
+        """List the nodes down to here, from below the root or an ancestor that meets `until`."""
         line, node = [self], self.parent
         while node and node.parent and not until(node):
             line.append(node)
@@ -162,13 +161,15 @@ class Network(Protocol):
 
 
 class Tree:
+    """The nodes of one network, and the batches in which they are computed."""
+
     def __init__(self, network: Network) -> None:
         self.network = network
         self.root = Node(None, -1, self._compute)
         self._nodes: WeakValueDictionary[tuple[int, int], Node] = WeakValueDictionary()
         self._recent: OrderedDict[Node, int] = OrderedDict()
         self._logit_bytes = 0
-        self._laws: OrderedDict[tuple[Node, Sampling], NextToken] = OrderedDict()
+        self._distributions: OrderedDict[tuple[Node, Sampling], NextToken] = OrderedDict()
         self._ahead: dict[Node, Iterable[Node]] = {}
         self._held: WeakKeyDictionary[Holder, list[Any]] = WeakKeyDictionary()
         self._lock = RLock()
@@ -184,13 +185,18 @@ class Tree:
         return node
 
     def hold(self, holder: Holder) -> list[Any]:
-        """What is put in this list lives as long as the holder, unless memory runs short."""
+        """Return a list whose contents live as long as the holder, unless memory runs short."""
         with self._lock:
             held = self._held[holder] = self._held.pop(holder, [])
         return held
 
-    async def law(self, node: Node, sampling: Sampling, ahead: Iterable[Node] = ()) -> NextToken:
-        """`ahead` may be asked for next. They are computed too, if the batch has room to spare."""
+    async def next_token(
+        self, node: Node, sampling: Sampling, ahead: Iterable[Node] = ()
+    ) -> NextToken:
+        """Return the distribution of the token after a node.
+
+        The nodes `ahead` may be asked for next. They are computed too, if the batch has room.
+        """
         while (logits := node.logits) is None:
             self._ahead[node] = ahead
             try:
@@ -200,11 +206,17 @@ class Tree:
         with self._lock:
             if node in self._recent:
                 self._recent.move_to_end(node)
-            law = self._laws.pop((node, sampling), None) or NextToken(logits, sampling)
-            self._laws[node, sampling] = law
-            if len(self._laws) > LAWS_KEPT:
-                self._laws.popitem(last=False)
-        return law
+            next_token = self._distributions.pop((node, sampling), None) or NextToken(
+                logits, sampling
+            )
+            self._distributions[node, sampling] = next_token
+            if len(self._distributions) > DISTRIBUTIONS_KEPT:
+                self._distributions.popitem(last=False)
+        return next_token
+
+    @property
+    def _is_full(self) -> bool:
+        return self.network.held_bytes() > CACHE_BYTES
 
     def _compute(self, nodes: list[Node]) -> None:
         """Compute the first nodes asked for. The rest wait, and hold no new memory meanwhile."""
@@ -218,7 +230,7 @@ class Tree:
 
     def _filled(self, nodes: list[Node]) -> list[Node]:
         """Fill a small batch with what its jobs may ask for next, taking from each in turn."""
-        if len(nodes) >= self.network.cheap_rows or self.network.held_bytes() > CACHE_BYTES:
+        if len(nodes) >= self.network.cheap_rows or self._is_full:
             return nodes
         turns = zip_longest(*(self._ahead.get(node, ()) for node in nodes))
         guesses = [node for turn in turns for node in turn if node and not node.done()]
@@ -240,25 +252,23 @@ class Tree:
         return nodes[:most]
 
     def _forget(self) -> None:
-        if self.network.held_bytes() > CACHE_BYTES:
-            self._laws.clear()
-        while self._recent and (
-            self._logit_bytes > LOGIT_BYTES or self.network.held_bytes() > CACHE_BYTES
-        ):
+        """Drop what was used longest ago, until the memory is within its bounds."""
+        if self._is_full:
+            self._distributions.clear()
+        while self._recent and (self._logit_bytes > LOGIT_BYTES or self._is_full):
             node, size = self._recent.popitem(last=False)
             node.logits = None
             self._logit_bytes -= size
-        if self.network.held_bytes() > CACHE_BYTES:
+        if self._is_full:
             for holder in list(self._held):  # the one that has waited longest is first
                 del self._held[holder]
                 if self.network.held_bytes() <= CACHE_BYTES * 3 // 4:
                     break
 
 
-# A token tree with the vocabulary that turns its paths into replies.
-
-
 class Engine:
+    """A token tree, with the vocabulary that turns queries into paths, and paths into replies."""
+
     def __init__(
         self,
         network: Network,
@@ -279,7 +289,7 @@ class Engine:
         self._starts: WeakValueDictionary[str, Node] = WeakValueDictionary()
 
     def start(self, query: Query) -> Node:
-        """The node at the end of the prompt."""
+        """Return the node at the end of the prompt."""
         node = self._starts.get(query.stream)
         if node is None:
             tokens = self.render(query).tokens
@@ -291,8 +301,17 @@ class Engine:
             node = self._starts[query.stream] = self.tree.descend(self.tree.root, tokens)
         return node
 
+    def node(self, query: Query, tokens: Tokens) -> Node:
+        """Return the node at the end of a reply's first tokens."""
+        return self.tree.descend(self.start(query), tokens)
+
+    def read(self, query: Query, tokens: Tokens) -> tuple[str, str | None]:
+        """Return the text of these tokens, and the finish reason if a reply ends with them."""
+        ending = self.ending(query, self.start(query), tokens)
+        return ending or (self.certain_text(query, tokens), None)
+
     def ending(self, query: Query, start: Node, tokens: Tokens) -> tuple[str, str] | None:
-        """The text and finish reason, if a reply ends with these tokens."""
+        """Return the text and finish reason, if a reply ends with these tokens."""
         if tokens[-1] in self.ends:
             text = self.decode(tokens[:-1])
             return self.with_calls(text, query.tools) if query.tools else text, "stop"
@@ -307,7 +326,7 @@ class Engine:
         return None
 
     def certain_text(self, query: Query, tokens: Tokens) -> str:
-        """What every reply below an unfinished prefix starts with.
+        """Return the text that every reply below an unfinished prefix starts with.
 
         Half a character, or the beginning of a stop string, may yet be taken back.
         """

@@ -17,12 +17,9 @@ from ratchet.draws.totals import Request, current_total
 from ratchet.errors import InputError
 from ratchet.rounding import significant
 from ratchet.runtime.jobs import gather
-from ratchet.sampler.avoid import SUMMED, Avoid
 from ratchet.sampler.ranking import Exploration, Prefix, RankingModel, Settled
-from ratchet.sampler.sample import sample
+from ratchet.sampler.sample import SUMMED, Avoid, sample
 from ratchet.sampler.tree import Engine, Holder, Node
-
-# Draws from a token tree through the store: plain, around refuted replies, or a line at a time.
 
 T = TypeVar("T")
 
@@ -41,12 +38,14 @@ def edited(before: str, change: str | tuple[int, str]) -> str:
 
 
 class TreeModel(RankingModel):
+    """Draws from a token tree through the store: plain, around refuted replies, or by lines."""
+
     continues_prefill = True
 
     @property
     @abstractmethod
     def engine(self) -> Engine:
-        """Touched only when the store lacks something, so that a second run loads nothing."""
+        """It is used only when the store lacks something, so that a second run loads nothing."""
 
     def render(self, query: Query) -> Rendered:
         return self.engine.render(query)
@@ -57,10 +56,21 @@ class TreeModel(RankingModel):
     def exploration(self, query: Query, key: Key) -> "TreeExploration":
         return TreeExploration(self, query, key)
 
-    async def compute(self, work: Callable[..., Awaitable[T]], *arguments: Any) -> T:
-        """`work(model, *arguments)`, which needs the engine: here, or on a run's workers."""
+    async def compute(
+        self,
+        most: Size,
+        replied: Callable[[T], int],
+        work: Callable[..., Awaitable[T]],
+        *arguments: Any,
+    ) -> T:
+        """Await `work(model, *arguments)`, here or on a run's workers, out of the run's total.
+
+        It computes at `most` so many positions. `replied` counts those of replies in its result.
+        """
         send = workers_for(self.origin)
-        found: T = await (send(work, self, *arguments) if send else work(self, *arguments))
+        async with current_total().request(Request(self, most)) as request:
+            found: T = await (send(work, self, *arguments) if send else work(self, *arguments))
+            request.pay_for(Size(most.prompt, replied(found)))
         return found
 
     async def generate(self, query: Query, seed: int, index: int) -> Draw:
@@ -70,7 +80,7 @@ class TreeModel(RankingModel):
         return Size(len(self.prompt_of(query)), query.sampling.max_tokens or 0)
 
     async def draw_avoiding(self, query: Query, seed: int, index: int, avoid: Avoid) -> Draw:
-        """A draw from the law conditioned on missing the excluded replies."""
+        """Return a draw from the distribution conditioned on missing the excluded replies."""
         if not avoid.paths:
             return await self.draw(query, seed, index)
         slot = self._slot_avoiding(query, seed, index, avoid)
@@ -99,14 +109,13 @@ class TreeModel(RankingModel):
         one_line: bool = False,
         avoid: Avoid | None = None,
     ) -> Draw:
-        """The rest of a draw, of which only the new tokens come out of the run's total."""
+        """Make the rest of a draw, of which only the new tokens come out of the run's total."""
 
         async def attempt(_: int, limit: int) -> list[Draw]:
             most = Size(0 if begun else self.most(query).prompt, limit - len(begun))
             asked = replace(query, sampling=replace(query.sampling, max_tokens=limit), settled=None)
-            async with current_total().request(Request(self, most)) as request:
-                draw = await self.compute(sample, asked, seed, index, avoid, begun, one_line)
-                request.pay_for(Size(most.prompt, len(draw.tokens) - len(begun)))
+            work = sample, asked, seed, index, avoid, begun, one_line
+            draw = await self.compute(most, lambda draw: len(draw.tokens) - len(begun), *work)
             if draw.finish == "length":  # the chat template may have opened its reasoning
                 self.token_limit.thinks |= self.render(query).text.rstrip().endswith("<think>")
             return [draw]
@@ -114,7 +123,7 @@ class TreeModel(RankingModel):
         return (await self.token_limit.draw(self, query, 1, attempt))[0]
 
     async def next_line(self, query: Query, seed: int, index: int, begun: Draw) -> Draw:
-        """The same draw as `draw` gives, up to its next line end."""
+        """Return the same draw as `draw` gives, up to its next line end."""
 
         async def make() -> dict[str, Any]:
             draw = await self.go_on(query, seed, index, begun.tokens, one_line=True)
@@ -137,18 +146,24 @@ FIRST_LISTED, MOST_LISTED = 8, 2048
 
 
 class TreeBranches:
+    """The `Branches` of one query on a local model."""
+
     by_position = True
 
     def __init__(self, model: TreeModel, query: Query) -> None:
         self.model, self.query = model, query
         self.work: list[Draw] = []
-        """What it has used, as draws that cost the same. Whoever pays takes them out."""
         self._held = Holder()
 
     async def after(self, prefix: Prefix, ahead: Sequence[Prefix] = ()) -> list[Prefix]:
         wanted = 4 * prefix.listed or FIRST_LISTED
         name = ["branches", prefix.path, prefix.listed]
-        make = partial(self._list, prefix, wanted, ahead)
+
+        async def make() -> dict[str, Any]:
+            most = Size(0 if prefix.path else len(self.model.prompt_of(self.query)), 1)
+            work = _listed, self.query, prefix, wanted, ahead, self._held
+            return await self.model.compute(most, lambda _: 1, *work)
+
         found = await self.model.measured(self.query, name, make)
         self._used((*prefix.path, -1))
         children = [
@@ -161,15 +176,8 @@ class TreeBranches:
             children.append(prefix._replace(mass=children[-1].mass, listed=wanted))
         return children
 
-    async def _list(self, prefix: Prefix, wanted: int, ahead: Sequence[Prefix]) -> dict[str, Any]:
-        size = Size(0 if prefix.path else len(self.model.prompt_of(self.query)), 1)
-        async with current_total().request(Request(self.model, size)) as request:
-            found = await self.model.compute(_listed, self.query, prefix, wanted, ahead, self._held)
-            request.pay_for(size)
-        return found
-
     async def greedy_reply(self, prefix: Prefix) -> Draw:
-        """It has a `probability` only if the prefix was whole."""
+        """Finish a prefix greedily. The draw has a `probability` only if the prefix was whole."""
         if prefix.finish:
             return Draw(prefix.text, prefix.finish, prefix.path, prefix.mass)
         name = ["greedy", prefix.path]
@@ -195,18 +203,16 @@ async def _listed(
     ahead: Sequence[Prefix],
     holder: Holder,
 ) -> dict[str, Any]:
+    """List a prefix's next tokens, after those listed before, in the form that is stored."""
     engine = model.engine
-    start = engine.start(query)
-    node = engine.tree.descend(start, prefix.path)
+    node = engine.node(query, prefix.path)
     engine.tree.hold(holder).append(node)
-    guesses = (engine.tree.descend(start, guess.path) for guess in ahead)
-    law = await engine.tree.law(node, query.sampling, guesses)
-    top = [(token, significant(law.p[token])) for token in law.top(wanted)]
+    guesses = (engine.node(query, guess.path) for guess in ahead)
+    next_token = await engine.tree.next_token(node, query.sampling, guesses)
+    top = [(token, significant(next_token.p[token])) for token in next_token.top(wanted)]
     branches = []
     for token, p in top[prefix.listed :]:
-        tokens = (*prefix.path, token)
-        ending = engine.ending(query, start, tokens)
-        text, finish = ending or (engine.certain_text(query, tokens), None)
+        text, finish = engine.read(query, (*prefix.path, token))
         branches.append([token, p, edit(prefix.text, text), finish])
     last = {"last": top[prefix.listed - 1][1]} if prefix.listed else {}
     return {"branches": branches, **last}
@@ -223,7 +229,7 @@ ROUND_SPREAD = 8
 
 
 def most_positions(walked: int) -> int:
-    """In the next round, after so many positions of reply."""
+    """Return the most positions in the next round, after so many positions of reply."""
     return max(ROUND_POSITIONS, walked // 8)
 
 
@@ -236,6 +242,8 @@ class _Fork(NamedTuple):
 
 
 class Walk:
+    """A search of one query's tree, which runs where the engine is."""
+
     def __init__(self, engine: Engine, query: Query, settled: Settled) -> None:
         self.engine, self.query, self.settled = engine, query, settled
         self.start = engine.start(query)
@@ -290,11 +298,11 @@ class Walk:
         self, node: Node, tokens: Tokens, mass: float, listed: Sequence[tuple[int, float]] = ()
     ) -> None:
         """Put a node's likeliest child that is not yet `listed` on the frontier."""
-        law = await self.engine.tree.law(node, self.query.sampling)
-        self.vocabulary = len(law.p)
+        next_token = await self.engine.tree.next_token(node, self.query.sampling)
+        self.vocabulary = len(next_token.p)
         seen, wanted = {token for token, _ in listed}, max(CHILDREN, 4 * len(listed))
-        top = law.top(wanted)
-        if new := [(token, float(law.p[token])) for token in top if token not in seen]:
+        top = next_token.top(wanted)
+        if new := [(token, float(next_token.p[token])) for token in top if token not in seen]:
             self._push(_Fork(node, tokens, mass, [*listed, *new], len(top) < wanted), len(seen))
 
     def _push(self, fork: _Fork, rank: int) -> None:
@@ -324,7 +332,7 @@ class TreeExploration(Exploration):
 
     @property
     def next_round(self) -> Size:
-        """The most that it can compute."""
+        """The most that the next round can compute."""
         if not self.rounds:
             return Size(prompt=len(self.model.prompt_of(self.query)))
         return Size(reply=most_positions(self.positions - self.prompt_positions))
@@ -333,7 +341,7 @@ class TreeExploration(Exploration):
         return tuple(self.pieces[token] for token in path)
 
     async def advance(self) -> list[Draw]:
-        """One more round. Returns its new leaves."""
+        """Take one more round, and return its new leaves."""
         slot = (self.query.id, None, self.rounds, self.until)
         found = await self.model.store.fetch(self.query, slot, self._make, self.model.render)
         new = [leaf for leaf in found.leaves if leaf.tokens not in self.leaves]
@@ -348,11 +356,10 @@ class TreeExploration(Exploration):
 
     async def _make(self) -> Round:
         before = self.positions or self.next_round.prompt
-        so_far = self.query, self.settled, self.until, self.rounds, self.leaves, self._held
-        async with current_total().request(Request(self.model, self.next_round)) as request:
-            found = await self.model.compute(_round, *so_far)
-            request.pay_for(Size(request.most.prompt, found.positions - before))
-        return found
+        work = _round, self.query, self.settled, self.until, self.rounds, self.leaves, self._held
+        return await self.model.compute(
+            self.next_round, lambda done: done.positions - before, *work
+        )
 
 
 async def _round(
@@ -376,10 +383,8 @@ async def _round(
         raise
 
 
-# Refuses a model that has no token tree.
-
-
 def needs_tree(model: Model, what: str) -> TreeModel:
+    """Return the model, or refuse it if it has no token tree."""
     if not isinstance(model, TreeModel):
         raise InputError(
             f"{what} needs a local model's token probabilities, which {model.described} does not "
@@ -390,6 +395,6 @@ def needs_tree(model: Model, what: str) -> TreeModel:
 
 
 def trees_in(model: Model, what: str) -> list[TreeModel]:
-    """Of a cascade, one entry with a tree is enough."""
+    """Return the entries that have a token tree, or refuse a model that has none."""
     trees = [entry for entry in model.entries if isinstance(entry, TreeModel)]
     return trees or [needs_tree(model, what)]

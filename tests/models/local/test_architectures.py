@@ -16,8 +16,8 @@ from support.places import ROOT
 
 import ratchet as rt
 from ratchet.models.local.model import context_of
-from ratchet.models.local.networks import REFUSED, cpu, network_for, shared_cache, trial
-from ratchet.models.local.networks.shared_cache import PooledCache
+from ratchet.models.local.networks import REFUSED, caches, cpu, network_for
+from ratchet.models.local.networks.caches import PooledCache
 from ratchet.sampler.tree import Tree
 
 BUILT = [name for name in installed() if name not in UNBUILDABLE]
@@ -56,8 +56,8 @@ def test_the_docs_count_the_architectures():
 @pytest.mark.parametrize("name", sorted({*BUILT, *VARIANTS} - {*REFUSED, "llama-dynamic-ntk"}))
 def test_an_architecture_agrees_with_its_own_forward_pass(name, monkeypatch):
     """The trial at loading is blinded, since in 16 bits it would miss a small fault."""
-    monkeypatch.setattr(trial, "SINGLE_TOLERANCE", math.inf)
-    monkeypatch.setattr(trial, "HALF_TOLERANCE", math.inf)
+    monkeypatch.setattr("ratchet.models.local.networks.SINGLE_TOLERANCE", math.inf)
+    monkeypatch.setattr("ratchet.models.local.networks.HALF_TOLERANCE", math.inf)
     plain = plain_pass(name)
     for helped in {cpu.needs_help(), False}:
         monkeypatch.setattr(cpu, "needs_help", lambda helped=helped: helped)
@@ -157,7 +157,7 @@ def noting(shapes, call):
 
 def test_recurrent_states_are_bounded_and_a_prompt_is_not_computed_again(monkeypatch):
     network = network_for(build("qwen3_5"))
-    monkeypatch.setattr(shared_cache, "SPARE_BYTES", 4 * network.row_bytes)
+    monkeypatch.setattr(caches, "SPARE_BYTES", 4 * network.row_bytes)
     tree, prompt = Tree(network), tuple(range(30))
     for length in range(12):
         logits_of(tree, [(*prompt, *[first] * length) for first in (1, 2, 3)])
@@ -170,7 +170,7 @@ def test_recurrent_states_are_bounded_and_a_prompt_is_not_computed_again(monkeyp
 def test_large_recurrent_states_make_small_batches(monkeypatch):
     network = network_for(build("qwen3_5"))
     monkeypatch.setattr("ratchet.sampler.tree.CACHE_BYTES", 10 * network.row_bytes)
-    monkeypatch.setattr(shared_cache, "PASS_STATE_BYTES", 1)
+    monkeypatch.setattr(caches, "PASS_STATE_BYTES", 1)
     tree = Tree(network)
     nodes = [tree.descend(tree.root, [token]) for token in range(20)]
     tree.root.compute(nodes)

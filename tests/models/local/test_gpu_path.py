@@ -11,9 +11,9 @@ from support.forward_pass import logits_of
 from support.places import ROOT
 from support.tiny_models import in_16_and_32_bits, tiny
 
-from ratchet.models.local.networks import network_for, pools, shared_cache
-from ratchet.models.local.networks.shared_cache import GatheringCache
-from ratchet.models.local.networks.slots import Slots
+from ratchet.models.local.networks import caches, network_for, pools
+from ratchet.models.local.networks.caches import GatheringCache
+from ratchet.models.local.networks.pools import Slots
 from ratchet.sampler.tree import Node, Tree
 
 pytestmark = pytest.mark.usefixtures("as_on_a_gpu")
@@ -36,13 +36,13 @@ def peak_of_a_step(network):
 
 
 def test_a_step_makes_no_copy_of_each_rows_keys():
-    assert peak_of_a_step(shared_cache.SharedCache(tiny(WIDE_HEADS), GatheringCache)) > COPY
+    assert peak_of_a_step(caches.SharedCache(tiny(WIDE_HEADS), GatheringCache)) > COPY
     assert peak_of_a_step(network_for(tiny(WIDE_HEADS))) < COPY / 4
 
 
 def test_idle_buffers_are_bounded(monkeypatch):
     def most_idle(bound):
-        monkeypatch.setattr(shared_cache, "IDLE_BYTES", bound)
+        monkeypatch.setattr(caches, "IDLE_BYTES", bound)
         tree, idle = Tree(network_for(tiny(WIDE_HEADS))), []
         mx.clear_cache()
         for length in range(40, 200, 16):

@@ -12,7 +12,7 @@ import mlx.nn as nn
 import numpy as np
 import pytest
 
-from ratchet.models.local.networks import cores, cpu, kernels, matrix
+from ratchet.models.local.networks import cpu, kernels
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux uses onnxruntime")
 FORMATS = [
@@ -43,11 +43,11 @@ def own_product(layer, x):
 @pytest.mark.parametrize("rows", [1, 5, 70])
 @pytest.mark.parametrize("layout", FORMATS, ids=str)
 def test_products_are_mlxs_own(layout, rows, monkeypatch):
-    monkeypatch.setattr(matrix, "LEAST_WEIGHTS", 1)
-    monkeypatch.setattr(matrix, "MOST_WEIGHTS", 256 * 32)
+    monkeypatch.setattr(kernels, "LEAST_WEIGHTS", 1)
+    monkeypatch.setattr(kernels, "MOST_WEIGHTS", 256 * 32)
     layers = [layer_of(layout), layer_of((64, 8, "affine"), 7, bias=False)]
     x = np.random.default_rng(0).normal(size=(rows, 256)).astype(np.float32)
-    found = matrix.Matrix(*layers)(x)
+    found = kernels.Matrix(*layers)(x)
     assert found == pytest.approx(np.hstack([own_product(each, x) for each in layers]), abs=1e-4)
 
 
@@ -70,7 +70,7 @@ def test_weights_that_were_stored_transposed():
     layer = nn.Linear(256, 100)
     layer.weight = mx.random.normal((256, 100)).T
     x = np.eye(3, 256, dtype=np.float32)
-    assert matrix.Matrix(layer)(x) == pytest.approx(own_product(layer, x), abs=1e-5)
+    assert kernels.Matrix(layer)(x) == pytest.approx(own_product(layer, x), abs=1e-5)
 
 
 def test_a_layer_can_still_read_its_weights():
@@ -82,7 +82,7 @@ def test_a_layer_can_still_read_its_weights():
 def test_four_bit_weights_take_far_less_room_than_float32():
     script = """
 import gc, psutil, mlx.core as mx, mlx.nn as nn
-from ratchet.models.local.networks.matrix import Matrix
+from ratchet.models.local.networks.kernels import Matrix
 layer = nn.QuantizedLinear(64, 64, bias=False)
 layer.weight = mx.ones((1024, 128), mx.uint32)
 layer.scales = layer.biases = mx.ones((1024, 16))
@@ -103,14 +103,14 @@ def test_work_that_is_spread_already_stays_on_its_thread(monkeypatch):
         time.sleep(0.01)
         threads[share].add(threading.get_ident())
 
-    cores.on_all_cores(lambda share: cores.on_all_cores(partial(note, share), range(4)), [0, 1])
+    kernels.on_all_cores(lambda share: kernels.on_all_cores(partial(note, share), range(4)), [0, 1])
     assert [len(found) for found in threads.values()] == [1, 1]
 
 
 def test_work_is_shared_among_cores_and_a_failure_is_raised(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
     together = threading.Barrier(3, timeout=30)
-    cores.on_all_cores(lambda _: together.wait(), range(3))
+    kernels.on_all_cores(lambda _: together.wait(), range(3))
 
     def fail_elsewhere(_):
         together.wait()
@@ -118,7 +118,7 @@ def test_work_is_shared_among_cores_and_a_failure_is_raised(monkeypatch):
             raise MemoryError
 
     with pytest.raises(MemoryError):
-        cores.on_all_cores(fail_elsewhere, range(3))
+        kernels.on_all_cores(fail_elsewhere, range(3))
 
 
 def test_onnxruntime_is_told_to_report_nothing():

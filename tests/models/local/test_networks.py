@@ -11,7 +11,7 @@ from support.forward_pass import check
 from support.tiny_models import tiny
 
 import ratchet as rt
-from ratchet.models.local.networks import network_for, own_cache, shared_cache
+from ratchet.models.local.networks import caches, network_for
 from ratchet.sampler import tree
 
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 16}
@@ -77,12 +77,12 @@ def test_quantised_models_on_the_path_that_gpus_take(name, as_on_a_gpu):
 @pytest.mark.parametrize("name", ["qwen2", "gpt2", "recurrent"])
 def test_dropping_everything_that_may_be_dropped_changes_nothing(name, monkeypatch):
     monkeypatch.setattr(tree, "LOGIT_BYTES", 3000)
-    monkeypatch.setattr(own_cache, "SNAPSHOT_BYTES", 0)
-    monkeypatch.setattr(shared_cache, "SPARE_BYTES", 0)
-    monkeypatch.setattr("ratchet.models.local.networks.pools.RUN_LENGTH", 3)
+    monkeypatch.setattr(caches, "SNAPSHOT_BYTES", 0)
+    monkeypatch.setattr(caches, "SPARE_BYTES", 0)
+    monkeypatch.setattr("ratchet.models.local.networks.caches.RUN_LENGTH", 3)
     monkeypatch.setattr("ratchet.models.local.networks.llama.PASS_ROWS", 3)
     check(network_for(tiny(CASES[name][0])), tiny(CASES[name][0]))
-    check(own_cache.OwnCache(tiny(CASES[name][0])), tiny(CASES[name][0]))
+    check(caches.OwnCache(tiny(CASES[name][0])), tiny(CASES[name][0]))
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen3"])

@@ -18,10 +18,10 @@ NEWEST_PYTHON_ON_LINUX = (3, 14)
 
 
 def require_mlx(name: str) -> None:
-    """Call it before weights are downloaded, and before any module that imports mlx."""
+    """Refuse a local model that cannot run here. Call it before mlx or weights are needed."""
     installed = [package for package in BACK_ENDS if _is_installed(package)]
     if fault := _fault():
-        raise InputError(f"model {name} is a local model, and {fault}; {_cure(installed, fault)}")
+        raise InputError(f"model {name} is a local model, and {fault}; {_hint(installed, fault)}")
     if len(installed) > 1:
         warn_once(_collision(installed))
 
@@ -47,33 +47,33 @@ def _fault() -> str | None:
     return missing and f"{missing.replace('_', '-')} is not installed"
 
 
-def _cure(installed: list[str], fault: str) -> str:
-    if limit := _limit():
-        return f"{limit}, so run the model on a server and give --server (server= in Python)"
+def _hint(installed: list[str], fault: str) -> str:
+    if reason := _unsupported():
+        return f"{reason}, so run the model on a server and give --server (server= in Python)"
     if len(installed) > 1:
         return _collision(installed)
     if platform.system() != "Linux":
         return "in ratchet's folder, run: pip install ."
     if not installed:
-        cure = _install("cpu")
+        hint = _install("cpu")
         if shutil.which("nvidia-smi"):
-            cure = f"{_install('cuda')} for the GPU, or {cure} for the CPU"
+            hint = f"{_install('cuda')} for the GPU, or {hint} for the CPU"
     elif "libcuda.so" in fault:
         driver = DRIVERS.get(BACK_ENDS[installed[0]], min(DRIVERS.values()))
         needs = f"{installed[0]} needs NVIDIA's driver, {driver} or later"
         return f"{needs}; for the CPU, in ratchet's folder, run: {_reinstall(installed, 'cpu')}"
     elif "back end" in fault:  # as after the other of two that collided is removed
-        cure = _reinstall(installed, BACK_ENDS[installed[0]])
+        hint = _reinstall(installed, BACK_ENDS[installed[0]])
     else:
-        cure = _install(BACK_ENDS[installed[0]])
+        hint = _install(BACK_ENDS[installed[0]])
     newest = ".".join(map(str, NEWEST_PYTHON_ON_LINUX))
     too_new = sys.version_info[:2] > NEWEST_PYTHON_ON_LINUX
     python = f" (with Python {newest}, if onnxruntime has no wheel for this one)" if too_new else ""
-    return f"in ratchet's folder{python}, run: {cure}"
+    return f"in ratchet's folder{python}, run: {hint}"
 
 
-def _limit() -> str | None:
-    """Why nothing that pip can install would help, if so."""
+def _unsupported() -> str | None:
+    """Return why nothing that pip can install would help, if that is so."""
     system, machine = platform.system(), platform.machine()
     if system == "Darwin":
         if machine != "arm64":

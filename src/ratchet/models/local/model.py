@@ -29,7 +29,7 @@ FILES = ["*.json", "model*.safetensors", "*.model", "*.tiktoken", "*.txt", "*.ji
 
 
 def folder_revision(folder: Path) -> str:
-    """A hash of the contents, so that retrained weights never reuse old draws."""
+    """Return a hash of a model's files, so that retrained weights never reuse old draws."""
     if not (folder / "config.json").is_file():
         raise InputError(f"{folder}: no config.json; give the folder of an mlx-lm model")
     total = hashlib.sha256()
@@ -39,12 +39,8 @@ def folder_revision(folder: Path) -> str:
     return total.hexdigest()[:40]
 
 
-def is_commit(revision: str | None) -> bool:
-    return re.fullmatch("[0-9a-f]{40}", revision or "") is not None
-
-
 class _Bar(tqdm):  # type: ignore[type-arg]
-    """Shows only where a download takes a while."""
+    """A progress bar that shows only where a download takes a while."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
         options.pop("name", None)
@@ -53,7 +49,7 @@ class _Bar(tqdm):  # type: ignore[type-arg]
 
 
 def download(name: str, revision: str | None, files: list[str] = FILES) -> Path:
-    """The snapshot's folder, which the hub client names after the commit."""
+    """Download a model, and return its folder, which the hub client names after the commit."""
     from huggingface_hub import hf_hub_download, snapshot_download
     from huggingface_hub.errors import HFValidationError
 
@@ -73,8 +69,6 @@ def download(name: str, revision: str | None, files: list[str] = FILES) -> Path:
         raise broken_download(name, error) from None
 
 
-# A local model's prompts as tokens, by its chat template, and its tokens as replies.
-
 TEMPLATE_DATE = datetime.datetime(2025, 1, 1)
 """What a template that asks for today's date is told, so that a prompt is the same every day."""
 
@@ -87,6 +81,8 @@ def _with_fixed_date(template: str) -> str:
 
 
 class Text:
+    """Turns a model's prompts into tokens, by its chat template, and its tokens into text."""
+
     def __init__(self, wrapper: Any, identity: dict[str, Any]) -> None:
         """`wrapper` is mlx-lm's tokenizer."""
         template = identity["chat_template"]
@@ -95,7 +91,6 @@ class Text:
         self.template = template if isinstance(template, str) else None
         self.in_python = wrapper._chat_template if template is True else None
         self.wrapper = wrapper
-        self.switch = wrapper._thinking_kwarg
         self.chat = bool(self.template or (template and wrapper.has_chat_template))
         self.notes: dict[str, str] = {}
         """What decides the prompts, and is not in the model's identity."""
@@ -123,7 +118,7 @@ class Text:
         return Rendered(text, tuple(self.tokenizer.encode(text, add_special_tokens=not self.chat)))
 
     def _require_tools(self, tools: str) -> None:
-        """A template that knows no tools leaves them out, without a word."""
+        """Refuse a template that knows no tools, since it would leave them out in silence."""
         asked = [Message(role="user", content="?")]
         if not self.chat or self._templated(asked, tools) == self._templated(asked, ""):
             raise InputError(
@@ -132,7 +127,7 @@ class Text:
             )
 
     def with_calls(self, text: str, tools: str) -> str:
-        """By mlx-lm's parser for this model. What that cannot read stays as the model wrote it."""
+        """Write a reply's tool calls as JSON. What mlx-lm's parser cannot read stays as it is."""
         if not self.wrapper.has_tool_calling:
             return text
         start, end = self.wrapper.tool_call_start, self.wrapper.tool_call_end
@@ -151,7 +146,7 @@ class Text:
     def _templated(self, turns: list[Message], tools: str, is_conversation: bool = False) -> str:
         messages = for_templates(turns)
         options: dict[str, Any] = {"add_generation_prompt": True}
-        options |= {} if self.thinking else {self.switch: False}
+        options |= {} if self.thinking else {self.wrapper._thinking_kwarg: False}
         options |= {"tools": json.loads(tools)} if tools else {}
         try:
             if self.in_python:
@@ -171,7 +166,7 @@ class Text:
         return str(text)[self.skip :]
 
 
-# An mlx-lm model on this machine.
+# The model.
 
 _engines: WeakValueDictionary[str, Engine] = WeakValueDictionary()
 _loading = Lock()
@@ -181,7 +176,7 @@ WINDOW_IGNORED = {"gemma2", "mistral", "mixtral", "phi3", "starcoder2"}
 
 
 def context_of(config: Mapping[str, Any]) -> int | None:
-    """The most positions on which the model is run rightly."""
+    """Return the most positions on which the model is run rightly."""
     limits = [config.get("max_position_embeddings") or config.get("n_positions")]
     kind = config.get("model_type")
     if kind in WINDOW_IGNORED and not (kind == "mistral" and config.get("layer_types")):
@@ -214,14 +209,13 @@ class LocalModel(TreeModel):
             identity["revision"] = self._commit(revision)
 
     def _commit(self, revision: str | None) -> str | None:
-        """Unless one is asked for, keep to the revision that the store's draws came from."""
+        """Return the commit to load: the one asked for, that of the stored draws, or the latest."""
         if revision is None and self.folder:
             known = [*stored_models(writable(self.folder)), *stored_models(self.folder)]
             stored = (m for m in reversed(known) if m["name"] == self.name)
             revision = next((m["revision"] for m in stored if "revision" in m), None)
-        return (
-            revision if is_commit(revision) else download(self.name, revision, ["config.json"]).name
-        )
+        is_commit = re.fullmatch("[0-9a-f]{40}", revision or "")
+        return revision if is_commit else download(self.name, revision, ["config.json"]).name
 
     @per_process
     def engine(self) -> Engine:
@@ -235,7 +229,7 @@ class LocalModel(TreeModel):
         return engine
 
     def open(self) -> tuple[Any, Any, dict[str, Any]]:
-        """A new copy of mlx-lm's model, with its tokenizer and configuration."""
+        """Return a new copy of mlx-lm's model, with its tokenizer and configuration."""
         require_mlx(self.name)
         from mlx_lm.utils import load_model, load_tokenizer
 
@@ -254,7 +248,7 @@ class LocalModel(TreeModel):
         """Return a copy of mlx-lm's model for a study of its layers, its tokenizer, and a
         function that gives the tokens of a task's prompt."""
         network, tokenizer, _ = self.open()
-        from ratchet.models.local.networks import cpu
+        from ratchet.models.local.networks import cpu  # `open` has checked that mlx is there
 
         if cpu.needs_help():
             cpu.speed_up(network)

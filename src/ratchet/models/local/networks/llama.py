@@ -5,16 +5,13 @@ fused, and the last layer and the output head run only for the rows whose logits
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
 
-from ratchet.models.local.networks.attention import Pool, plan
-from ratchet.models.local.networks.cores import cores, on_all_cores
-from ratchet.models.local.networks.matrix import Matrix, as_numpy, dense_rows
-from ratchet.models.local.networks.slots import Indices, Slots
+from ratchet.models.local.networks.kernels import Matrix, as_numpy, cores, dense_rows, on_all_cores
+from ratchet.models.local.networks.pools import CpuPool, Indices, Slots, plan
 from ratchet.sampler.tree import Floats, Node
 
 ARCHITECTURES = {f"mlx_lm.models.{name}" for name in ("llama", "qwen2", "qwen3")}
@@ -26,6 +23,7 @@ CORE_ROWS = 48
 
 
 def fits(model: Any) -> bool:
+    """Whether `NumpyLlama` can run this model."""
     return (
         type(model).__module__ in ARCHITECTURES
         and not getattr(model.args, "rope_traditional", False)
@@ -36,7 +34,7 @@ def fits(model: Any) -> bool:
 
 
 def _take(*modules: Any) -> Matrix:
-    """The modules' own weights are released."""
+    """Join linear layers into one matrix, and release their own weights."""
     matrix = Matrix(*modules)
     for module in modules:
         module.clear()
@@ -54,59 +52,65 @@ class _Norm:
         return y
 
 
-class _Layer(NamedTuple):
-    attention_norm: _Norm
-    qkv: Matrix
-    qk_norms: tuple[_Norm, _Norm] | None
-    out: Matrix
-    mlp_norm: _Norm
-    gate_up: Matrix
-    down: Matrix
+class _Layer:
+    def __init__(self, layer: Any) -> None:
+        attention, mlp = layer.self_attn, layer.mlp
+        self.heads, self.kv_heads = attention.n_heads, attention.n_kv_heads
+        self.scale, self.pool = attention.scale, CpuPool()
+        self.attention_norm = _Norm(layer.input_layernorm)
+        self.qkv = _take(attention.q_proj, attention.k_proj, attention.v_proj)
+        self.qk_norms = [_Norm(attention[n]) for n in ("q_norm", "k_norm") if n in attention]
+        self.out = _take(attention.o_proj)
+        self.mlp_norm = _Norm(layer.post_attention_layernorm)
+        self.gate_up, self.down = _take(mlp.gate_proj, mlp.up_proj), _take(mlp.down_proj)
 
+    def project(self, h: Floats, cos: Floats, sin: Floats, qkv: Floats) -> None:
+        """Fill `qkv` with queries, keys and values, ready for attention."""
+        qkv[:] = self.qkv(self.attention_norm(h)).reshape(qkv.shape)
+        qk = qkv[:, : self.heads + self.kv_heads]
+        q, k = qk[:, : self.heads], qk[:, self.heads :]
+        for norm, x in zip(self.qk_norms, (q, k), strict=False):
+            x[:] = norm(x)
+        turned = qk.reshape(*qk.shape[:2], 2, -1)[:, :, ::-1] * sin
+        qk *= cos
+        qk += turned.reshape(qk.shape)
+        q *= self.scale
 
-def _layer(layer: Any) -> _Layer:
-    attention, mlp = layer.self_attn, layer.mlp
-    return _Layer(
-        _Norm(layer.input_layernorm),
-        _take(attention.q_proj, attention.k_proj, attention.v_proj),
-        (_Norm(attention.q_norm), _Norm(attention.k_norm)) if "q_norm" in attention else None,
-        _take(attention.o_proj),
-        _Norm(layer.post_attention_layernorm),
-        _take(mlp.gate_proj, mlp.up_proj),
-        _take(mlp.down_proj),
-    )
+    def add_outputs(self, h: Floats, attended: Floats) -> None:
+        """Add the attention's output, and then the MLP's, to the residual stream."""
+        h += self.out(attended)
+        h += self.down(_swiglu(*np.split(self.gate_up(self.mlp_norm(h)), 2, axis=1)))
 
 
 class NumpyLlama:
+    """A network that takes over the weights of one of mlx-lm's models."""
+
     cheap_rows = 12
 
     def __init__(self, model: Any) -> None:
         attention = model.layers[0].self_attn
         self.heads, self.kv_heads = attention.n_heads, attention.n_kv_heads
-        self.scale, self.rope = attention.scale, attention.rope
-        self.dim = len(attention.k_proj.weight) // self.kv_heads
+        self.rope, self.dim = attention.rope, len(attention.k_proj.weight) // self.kv_heads
         self.embedding = model.model.embed_tokens
         self.head = _take(model.lm_head) if "lm_head" in model else Matrix(self.embedding)
         self.norm = _Norm(model.model.norm)
-        self.layers = [_layer(layer) for layer in model.layers]
+        self.layers = list(map(_Layer, model.layers))
         mx.eval(self.rope.state, self.embedding.state)
         mx.clear_cache()
         self.slots = Slots()
-        self.pools = [Pool() for _ in self.layers]
         self.rotations = np.empty((0, self.dim), np.float32)
         self.positions = self.row_bytes = 0
 
     def held_bytes(self) -> int:
-        return self.slots.used * sum(pool.slot_bytes for pool in self.pools)
+        return self.slots.used * sum(layer.pool.slot_bytes for layer in self.layers)
 
     def logits(self, nodes: Sequence[Node]) -> Iterator[Floats]:
         slots = self.slots.assign(nodes)
         self._extend_rotations(max((node.depth for node in nodes), default=0))
         rows, wanted = list(slots), set(nodes)
         found: dict[Node, Floats] = {}
-        for chunk in (
-            np.array_split(np.arange(len(rows)), len(rows) // PASS_ROWS + 1) if rows else ()
-        ):
+        count = len(rows) // PASS_ROWS + 1
+        for chunk in np.array_split(np.arange(len(rows)), count) if rows else ():
             part = [rows[i] for i in chunk]
             keep = [i for i, node in enumerate(part) if node in wanted]
             tokens, paths = [node.token for node in part], [slots[node].path for node in part]
@@ -132,35 +136,16 @@ class NumpyLlama:
         blocks = plan(paths)
         h = np.array(dense_rows(self.embedding, mx.array(tokens)))  # (rows, width)
         qkv = np.empty((len(h), heads + 2 * kv_heads, self.dim), np.float32)
-        for layer, pool in zip(self.layers, self.pools, strict=True):
-            _by_rows(partial(self._project, layer), h, cos, sin, qkv)
+        for layer in self.layers:
+            _by_rows(layer.project, h, cos, sin, qkv)
             q, keys, values = np.split(qkv, [heads, heads + kv_heads], axis=1)
-            pool.write(own, keys, values)
+            layer.pool.put(own, keys, values)
             if layer is self.layers[-1] and len(keep) < len(h):
                 if not keep:
                     return h[:0]
                 h, q, blocks = h[keep], q[keep], plan([paths[i] for i in keep])
-            _by_rows(partial(_add_outputs, layer), h, pool.attend(q, blocks))
+            _by_rows(layer.add_outputs, h, layer.pool.mix(q, blocks))
         return self.head(self.norm(h))
-
-    def _project(self, layer: _Layer, h: Floats, cos: Floats, sin: Floats, qkv: Floats) -> None:
-        """Fill `qkv` with queries, keys and values, ready for attention."""
-        heads, rows = self.heads, len(h)
-        qkv[:] = layer.qkv(layer.attention_norm(h)).reshape(qkv.shape)
-        qk = qkv[:, : heads + self.kv_heads]
-        if layer.qk_norms:
-            qk[:, :heads] = layer.qk_norms[0](qk[:, :heads])
-            qk[:, heads:] = layer.qk_norms[1](qk[:, heads:])
-        turned = qk.reshape(rows, -1, 2, self.dim // 2)[:, :, ::-1] * sin
-        qk *= cos
-        qk += turned.reshape(qk.shape)
-        qk[:, :heads] *= self.scale
-
-
-def _add_outputs(layer: _Layer, h: Floats, attended: Floats) -> None:
-    h += layer.out(attended)
-    gate_up = layer.gate_up(layer.mlp_norm(h))
-    h += layer.down(_swiglu(*np.split(gate_up, 2, axis=1)))
 
 
 def _by_rows(work: Callable[..., None], *arrays: Floats) -> None:

@@ -1,56 +1,223 @@
-"""The passes of mlx-lm's modules, and the pools of keys and values that they fill."""
+"""Where the keys and values of a tree's positions are held, and how a batch attends to them."""
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import mlx.core as mx
 import numpy as np
 from mlx_lm.models.base import create_causal_mask
+from numpy.typing import NDArray
 
-from ratchet.models.local.networks.attention import Block, Pool, plan
-from ratchet.models.local.networks.matrix import as_numpy
-from ratchet.models.local.networks.slots import Indices, Slot
+from ratchet.models.local.networks import kernels
+from ratchet.models.local.networks.kernels import as_numpy
 from ratchet.sampler.tree import Floats, Node
 
-# Cuts new positions into passes for mlx-lm's modules, which take rows of one length.
+Indices = NDArray[np.intp]
 
-RUN_LENGTH = 256
-PASS_POSITIONS = 512
-PASS_KEYS = 1 << 17
+
+class _Line:
+    """The slots along one branch. Its positions share it, or a long prompt would take n² room."""
+
+    __slots__ = ("length", "slots")
+
+    def __init__(self, start: Indices) -> None:
+        self.length = len(start)
+        self.slots = np.empty(self.length + self.length // 4 + 8, np.intp)
+        self.slots[: self.length] = start
+
+
+class Slot:
+    """A node's state. It is freed with the node."""
+
+    __slots__ = ("free", "line", "path")
+
+    def __init__(self, before: "Slot | None", own: int, free: Callable[[int], None]) -> None:
+        line = before.line if before else _Line(np.empty(0, np.intp))
+        if before and not len(before.path) == line.length < len(line.slots):
+            line = _Line(before.path)
+        line.slots[line.length] = own
+        line.length += 1
+        self.line: _Line = line
+        self.free = free
+        self.path: Indices = line.slots[: line.length]
+        """The slots of its whole prefix, its own last."""
+
+    def __del__(self) -> None:
+        self.free(int(self.path[-1]))
+
+
+class Slots:
+    """Gives each computed position a slot in the pools.
+
+    Slots come in pages. A position follows its parent on one page, or else starts another. So a
+    path is a list of pages, each read from its first slot on.
+    """
+
+    def __init__(self, page: int = 1) -> None:
+        self.page, self.size = page, 0
+        self._taken: set[int] = set()
+        self._free_pages: list[int] = []
+        self._freed: list[int] = []  # a node may die at any moment, on any thread
+
+    @property
+    def used(self) -> int:
+        self._collect()
+        return self.size - self.page * len(self._free_pages)
+
+    def assign(
+        self, nodes: Sequence[Node], can_resume: Callable[[Node], bool] = lambda _: True
+    ) -> dict[Node, Slot]:
+        """Return a slot for each node and for each ancestor that must be computed, parents first.
+
+        The caller makes a slot its node's state only once it is filled, so that an interrupted
+        pass leaves no node pointing at garbage.
+        """
+        self._collect()
+        slots: dict[Node, Slot] = {}
+
+        def is_ready(node: Node) -> bool:
+            return node in slots or (node.state is not None and can_resume(node))
+
+        for node in nodes:
+            for step in node.lineage(until=is_ready):
+                if step not in slots:
+                    before = slots.get(step.parent, step.parent.state) if step.parent else None
+                    slots[step] = step.state or Slot(before, self._take(before), self._freed.append)
+        return dict(sorted(slots.items(), key=lambda item: item[0].depth))
+
+    def _take(self, before: Slot | None) -> int:
+        slot = int(before.path[-1]) + 1 if before else 0
+        if slot % self.page == 0 or slot in self._taken:
+            if not self._free_pages:
+                self._free_pages.append(self.size)
+                self.size += self.page
+            slot = self._free_pages.pop()
+        self._taken.add(slot)
+        return slot
+
+    def _collect(self) -> None:
+        while self._freed:
+            slot = self._freed.pop()
+            self._taken.remove(slot)
+            first = slot - slot % self.page
+            if self._taken.isdisjoint(range(first, first + self.page)):
+                self._free_pages.append(first)
+
+
+# Attention on a CPU. Rows that share most of their prefix form a block. A block reads the union of
+# its rows' keys once, and a mask hides from each row the keys that are not its ancestors.
+
+BLOCK_ROWS = 64
+READ_COST = 3.0
+"""Reading a key into a block, in units of one row attending to one key."""
+BLOCK_COST = 80.0
+"""Calling the kernel for one block, in the same units."""
+
+
+class Block(NamedTuple):
+    """Rows that attend together, and the slots of the keys that any of them sees."""
+
+    rows: Indices
+    keys: Indices
+    mask: Floats  # (rows, 1, keys): 0 or -inf
+
+
+def plan(paths: Sequence[Indices], window: int | None = None) -> list[Block]:
+    """Group rows, given the slots that each attends to. A row joins a block if that is cheaper."""
+    groups: list[list[tuple[int, int]]] = []  # row, and how much it shares with the row before
+    previous, keys = np.empty(0, np.intp), 0
+    for row in sorted(range(len(paths)), key=lambda i: paths[i].tobytes()):
+        path = paths[row]
+        length = min(len(path), len(previous))
+        shared = int(np.count_nonzero(path[:length] == previous[:length]))
+        rows, new = len(groups[-1]) if groups else BLOCK_ROWS, len(path) - shared
+        joined = new * (READ_COST + rows) + keys + new
+        if rows < BLOCK_ROWS and joined < BLOCK_COST + len(path) * (READ_COST + 1):
+            groups[-1].append((row, shared))
+            keys += new
+        else:
+            groups.append([(row, 0)])
+            keys = len(path)
+        previous = path
+    return [_block(group, paths, window) for group in groups]
+
+
+def _block(group: list[tuple[int, int]], paths: Sequence[Indices], window: int | None) -> Block:
+    rows = np.array([row for row, _ in group])
+    keys = np.concatenate([paths[row][shared:] for row, shared in group])
+    last = slice(-window if window else None, None)
+    if len(group) == 1:
+        return Block(rows, keys[last], np.zeros((1, 1, len(keys[last])), np.float32))
+    mask = np.full((len(group), 1, len(keys)), -np.inf, np.float32)
+    columns, used = np.empty(0, np.intp), 0
+    for member, (row, shared) in enumerate(group):
+        new = len(paths[row]) - shared
+        columns = np.concatenate([columns[:shared], np.arange(used, used + new)])
+        mask[member, 0, columns[last]] = 0
+        used += new
+    seen = mask.max(axis=(0, 1)) == 0
+    return Block(rows, keys[seen], mask.compress(seen, axis=-1))
+
+
+class CpuPool:
+    """One layer's keys and values in numpy, each of shape (slots, kv heads, dim)."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Floats] = []
+
+    @property
+    def slot_bytes(self) -> int:
+        return sum(array[0].nbytes for array in self.arrays)
+
+    def put(self, slots: Indices, keys: Floats, values: Floats) -> None:
+        needed = int(slots.max()) + 1
+        if not self.arrays or len(self.arrays[0]) < needed:
+            # Pages that are never written take no memory.
+            larger = [np.empty((3 * needed, *new.shape[1:]), np.float32) for new in (keys, values)]
+            for array, old in zip(larger, self.arrays, strict=False):
+                array[: len(old)] = old
+            self.arrays = larger
+        self.arrays[0][slots], self.arrays[1][slots] = keys, values
+
+    def mix(self, queries: Floats, blocks: Sequence[Block], sinks: Floats | None = None) -> Floats:
+        """Attend with scaled queries (rows, heads, dim). Return (rows, heads × the values' dim)."""
+        session = kernels.attention(sinks is not None)
+        keys, values = self.arrays
+        _, kv_heads, value_dim = values.shape
+        count, heads, dim = queries.shape
+        group = heads // kv_heads
+        by_head = queries.reshape(count, kv_heads, group, dim).swapaxes(0, 1).copy()
+        extra = np.empty(0, np.float32) if sinks is None else sinks
+        extra = extra.reshape(kv_heads, 1, group, -1)
+        out = np.empty((kv_heads, count, group, value_dim), np.float32)
+
+        def one(block: Block) -> None:
+            given = {
+                "queries": by_head.take(block.rows, axis=1),
+                "keys": keys,
+                "values": values,
+                "visible": block.keys,
+                "mask": block.mask,
+                "sinks": extra.repeat(len(block.rows), axis=1),
+            }
+            (out[:, block.rows],) = session.run(["y"], given)
+
+        kernels.on_all_cores(one, blocks)
+        return out.swapaxes(0, 1).reshape(count, -1)
+
+
+# The pools for mlx-lm's modules: in mlx on a GPU, and in numpy on a CPU. Arrays come and go in
+# mlx-lm's layout, which is (rows, heads, positions, dim).
+
 PAGE = 16
+GROWTH = 1.25
+MOST_PRODUCTS = 65_535
+"""In one `gather_mm`, which has one for each row, key head and page. It is CUDA's grid limit."""
 
 Run = list[Node]
 """Positions that follow one another, with no branch among them."""
-
-
-def passes(
-    new: list[Node], wanted: Set[Node], most_rows: int, aligned: bool
-) -> Iterator[list[Run]]:
-    """`new` has parents first. A wanted position runs alone, so a prompt gives no other logits.
-
-    If `aligned`, the runs of a pass start at one depth.
-    """
-    children = Counter(node.parent for node in new)
-    run_of: dict[Node | None, tuple[int, Run]] = {}
-    runs: list[tuple[int, Run]] = []
-    for node in new:
-        stage, run = run_of.get(node.parent, (-1, []))
-        apart = children[node.parent] > 1 or node in wanted or node.parent in wanted
-        if apart or not 0 < len(run) < RUN_LENGTH:
-            stage, run = stage + 1, []
-            runs.append((stage if children[node] else len(new), run))  # the leaves all go last
-        run.append(node)
-        run_of[node] = stage, run
-    alike: dict[tuple[int, int, int], list[Run]] = {}
-    for stage, run in runs:
-        start = run[0].depth if aligned else min(run[0].depth, 2)  # the first has no past at all
-        alike.setdefault((stage, len(run), start), []).append(run)
-    for (_, length, _), group in sorted(alike.items()):
-        deepest = max(run[-1].depth for run in group)
-        rows = max(1, min(most_rows, PASS_POSITIONS // length, PASS_KEYS // deepest))
-        yield from (group[start : start + rows] for start in range(0, len(group), rows))
 
 
 class Batch:
@@ -66,9 +233,15 @@ class Batch:
 
     @cached_property
     def visible(self) -> Indices:
-        """(rows, keys): each row's slots, padded on the left."""
+        """Each row's slots, padded on the left, of shape (rows, keys)."""
         longest = max(map(len, self.paths))
         return np.stack([np.pad(path, (longest - len(path), 0), "edge") for path in self.paths])
+
+    def mask(self, window: int | None) -> mx.array:
+        """Return the causal mask for the keys that a pool's `gather` gives."""
+        past = self.visible.shape[1] - self.length
+        mask: mx.array = create_causal_mask(self.length, past, window, None, past - self.offsets)
+        return mask
 
     def blocks(self, window: int | None) -> list[Block]:
         if window not in self._blocks:
@@ -78,33 +251,17 @@ class Batch:
         return self._blocks[window]
 
     def pages(self, window: int | None) -> tuple[mx.array, mx.array]:
-        """Each row's pages, and which of their slots it sees: (rows, pages, PAGE)."""
+        """Return each row's pages, and which of their slots it sees: (rows, pages, PAGE)."""
         if window not in self._pages:
             seen = [path[-window:] if window else path for path in self.paths]
-            places = [np.cumsum(np.diff(s // PAGE, prepend=-1) != 0) - 1 for s in seen]
-            pages = np.zeros((len(seen), 1 + max(place[-1] for place in places)), np.uint32)
+            ranks = [np.cumsum(np.diff(s // PAGE, prepend=-1) != 0) - 1 for s in seen]
+            pages = np.zeros((len(seen), 1 + max(rank[-1] for rank in ranks)), np.uint32)
             mask = np.zeros((*pages.shape, PAGE), bool)
-            for row, (slots, place) in enumerate(zip(seen, places, strict=True)):
-                pages[row, place] = slots // PAGE
-                mask[row, place, slots % PAGE] = True
+            for row, (slots, rank) in enumerate(zip(seen, ranks, strict=True)):
+                pages[row, rank] = slots // PAGE
+                mask[row, rank, slots % PAGE] = True
             self._pages[window] = mx.array(pages), mx.array(mask)
         return self._pages[window]
-
-
-# One layer's keys and values for mlx-lm's modules: in mlx on a GPU, and in numpy on a CPU.
-#
-# Arrays come and go in mlx-lm's layout, (rows, heads, positions, dim).
-
-GROWTH = 1.25
-MOST_PRODUCTS = 65_535
-"""In one `gather_mm`, which has one for each row, key head and page. It is CUDA's grid limit."""
-
-
-def mask_of(batch: Batch, window: int | None) -> mx.array:
-    """For the keys that `gather` gives."""
-    past = batch.visible.shape[1] - batch.length
-    mask: mx.array = create_causal_mask(batch.length, past, window, None, past - batch.offsets)
-    return mask
 
 
 def can_page(dtype: mx.Dtype) -> bool:
@@ -113,7 +270,7 @@ def can_page(dtype: mx.Dtype) -> bool:
 
 
 class PagedPool:
-    """A step reads keys and values where they lie, a page at a time.
+    """One layer's keys and values in mlx, which a step reads where they lie, a page at a time.
 
     Keys are held in float32, since `gather_mm` gives scores in the dtype of its inputs. In
     bfloat16, a score near 3,000 is rounded to a multiple of 16.
@@ -138,7 +295,7 @@ class PagedPool:
         self.arrays = arrays
 
     def gather(self, batch: Batch) -> tuple[mx.array, mx.array]:
-        """A copy for each row."""
+        """Return a copy of the keys and values for each row."""
         keys, values = (array[:, mx.array(batch.visible)].swapaxes(0, 1) for array in self.arrays)
         return keys.astype(values.dtype), values
 
@@ -155,7 +312,7 @@ class PagedPool:
                 return mx.concatenate(mixed)
         # One copy serves all the positions of a prompt.
         return mx.fast.scaled_dot_product_attention(
-            q, *self.gather(batch), scale=scale, mask=mask_of(batch, window), sinks=sinks
+            q, *self.gather(batch), scale=scale, mask=batch.mask(window), sinks=sinks
         )
 
     def _attend_by_pages(
@@ -178,32 +335,22 @@ class PagedPool:
 
 
 def _softmax(scores: mx.array, sinks: mx.array | None) -> mx.array:
-    """scores: (rows, heads, keys). A sink is one more score, with no value behind it."""
+    """Normalise scores (rows, heads, keys). A sink is one more score, with no value behind it."""
     if sinks is None:
         return mx.softmax(scores, axis=-1)
     extra = mx.broadcast_to(sinks[:, None].astype(scores.dtype), (*scores.shape[:2], 1))
     return mx.softmax(mx.concatenate([scores, extra], axis=-1), axis=-1)[..., :-1]
 
 
-class NumpyPool:
-    """Rows that share a prefix read its keys once."""
-
-    arrays = ()  # nothing is left for mlx to evaluate
-
-    def __init__(self) -> None:
-        self.pool = Pool()
-
-    @property
-    def slot_bytes(self) -> int:
-        return self.pool.slot_bytes
+class NumpyPool(CpuPool):
+    """A `CpuPool` with the methods of a `PagedPool`."""
 
     def write(self, batch: Batch, keys: mx.array, values: mx.array) -> None:
         mx.eval(keys, values)
-        self.pool.write(batch.own, _by_position(keys), _by_position(values))
+        self.put(batch.own, _by_position(keys), _by_position(values))
 
     def gather(self, batch: Batch) -> tuple[mx.array, mx.array]:
-        """A copy for each row."""
-        keys, values = (mx.array(array[batch.visible]).swapaxes(1, 2) for array in self.pool.arrays)
+        keys, values = (mx.array(array[batch.visible]).swapaxes(1, 2) for array in self.arrays)
         return keys, values
 
     def attend(
@@ -211,11 +358,10 @@ class NumpyPool:
     ) -> mx.array:
         rows, heads, length, _ = q.shape
         extra = None if sinks is None else as_numpy(sinks)
-        mixed = self.pool.attend(_by_position(q) * scale, batch.blocks(window), extra)
+        mixed = self.mix(_by_position(q) * scale, batch.blocks(window), extra)
         return mx.array(mixed).reshape(rows, length, heads, -1).swapaxes(1, 2)
 
 
 def _by_position(x: mx.array) -> Floats:
-    """(rows × positions, heads, dim)"""
-    rows, heads, length, dim = x.shape
-    return np.swapaxes(as_numpy(x), 1, 2).reshape(rows * length, heads, dim)
+    """Return an array as (rows × positions, heads, dim)."""
+    return as_numpy(x).swapaxes(1, 2).reshape(-1, x.shape[1], x.shape[3])

@@ -1,6 +1,8 @@
-"""Drives mlx-lm's own modules over the tree, in batches, with each prefix's keys held once."""
+"""Runs mlx-lm's own modules over the tree, by giving them caches of our own."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections import Counter
+from collections.abc import Iterator, Sequence, Set
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -8,30 +10,21 @@ import mlx.core as mx
 from mlx_lm.models.base import create_causal_mask, scaled_dot_product_attention
 from mlx_lm.models.cache import ArraysCache, CacheList, KVCache, RotatingKVCache, make_prompt_cache
 
-from ratchet.models.local.networks import cpu, cpu_layers
-from ratchet.models.local.networks.matrix import as_numpy
-from ratchet.models.local.networks.pools import (
-    PAGE,
-    Batch,
-    NumpyPool,
-    PagedPool,
-    Run,
-    mask_of,
-    passes,
-)
-from ratchet.models.local.networks.slots import Slots
+from ratchet.models.local.networks import cpu
+from ratchet.models.local.networks.kernels import as_numpy
+from ratchet.models.local.networks.pools import PAGE, Batch, NumpyPool, PagedPool, Run, Slots
 from ratchet.sampler.tree import Floats, Node
-
-# The states of recurrent layers, which overwrite their past, so that each prefix needs its own.
 
 SPARE_BYTES = 512 << 20
 """For the states of prefixes that have been continued, from which another branch may yet start."""
 
 
 class Snapshots:
+    """The states of recurrent layers. These overwrite their past, so each prefix has its own."""
+
     def __init__(self, caches: Sequence[Any]) -> None:
         """`caches` are mlx-lm's own for the recurrent layers. They hold one pass's rows."""
-        self.places = [(cache, index) for cache in caches for index in range(len(cache.cache))]
+        self.entries = [(cache, index) for cache in caches for index in range(len(cache.cache))]
         self.row_bytes = 0
         self._states: WeakKeyDictionary[Node, list[mx.array | None]] = WeakKeyDictionary()
         self._spare: WeakKeyDictionary[Node, None] = WeakKeyDictionary()
@@ -40,28 +33,28 @@ class Snapshots:
         return len(self._states) * self.row_bytes
 
     def can_resume(self, node: Node) -> bool:
-        return not self.places or node in self._states
+        return not self.entries or node in self._states
 
     def load(self, starts: Sequence[Node]) -> None:
         """Put the states before these positions in the caches. Prompts start with none."""
         parents = [node.parent for node in starts if node.parent and node.depth > 1]
-        for place, (cache, index) in enumerate(self.places):
-            states = [s for node in parents if (s := self._states[node][place]) is not None]
+        for entry, (cache, index) in enumerate(self.entries):
+            states = [s for node in parents if (s := self._states[node][entry]) is not None]
             cache[index] = mx.concatenate(states) if states else None
-        if self.places:
+        if self.entries:
             self._spare.update(dict.fromkeys(parents))
 
     def save(self, ends: Sequence[Node]) -> None:
-        if not self.places:
+        if not self.entries:
             return
-        batched = [cache[index] for cache, index in self.places]
+        batched = [cache[index] for cache, index in self.entries]
         # `contiguous` makes a copy, where the slice alone would keep the whole batch alive.
         rows = [slice(row, row + 1) for row in range(len(ends))]
         states = [[None if x is None else mx.contiguous(x[row]) for x in batched] for row in rows]
         mx.eval(states)
         self._states.update(zip(ends, states, strict=True))
         self.row_bytes = sum(x.nbytes for x in states[0] if x is not None)
-        for cache, index in self.places:
+        for cache, index in self.entries:
             cache[index] = None
 
     def trim(self) -> None:
@@ -93,7 +86,7 @@ class GatheringCache:
         return mx.array(self.batch.offsets)  # a layer may add to it in place
 
     def make_mask(self, length: int, window_size: int | None = None, **_: Any) -> Any:
-        return mask_of(self.batch, window_size or self.window)
+        return self.batch.mask(window_size or self.window)
 
     def update_and_fetch(self, keys: mx.array, values: mx.array) -> tuple[Any, Any]:
         self.pool.write(self.batch, keys, values)
@@ -104,7 +97,7 @@ class GatheringCache:
 
 
 class AlignedCache(GatheringCache):
-    """For a layer that takes all rows of a pass to be at one position."""
+    """A cache for a layer that takes all rows of a pass to be at one position."""
 
     @property
     def offset(self) -> Any:
@@ -136,22 +129,56 @@ def attention(
     mask: Any,
     sinks: mx.array | None = None,
 ) -> Any:
-    """It has the signature of mlx-lm's `scaled_dot_product_attention`."""
+    """Stand in for mlx-lm's `scaled_dot_product_attention`."""
     if isinstance(keys, PooledCache):
         return keys.pool.attend(keys.batch, queries, scale, mask.window, sinks)
     if cpu.needs_help():
-        return cpu_layers.attention(queries, keys, values, scale, mask, sinks)
+        return cpu.attention(queries, keys, values, scale, mask, sinks)
     return scaled_dot_product_attention(queries, keys, values, cache, scale, mask, sinks)
 
 
-# The network itself.
+# The networks.
 
+RUN_LENGTH = 256
+PASS_POSITIONS = 512
+PASS_KEYS = 1 << 17
 PASS_STATE_BYTES = 1 << 30
 IDLE_BYTES = 512 << 20
 """mlx keeps freed buffers for arrays of the same size, which a growing batch never asks for."""
 
 
+def passes(
+    new: list[Node], wanted: Set[Node], most_rows: int, aligned: bool
+) -> Iterator[list[Run]]:
+    """Cut new positions, parents first, into passes whose rows have one length.
+
+    A wanted position runs alone, so a prompt gives no other logits. If `aligned`, the runs of a
+    pass start at one depth.
+    """
+    children = Counter(node.parent for node in new)
+    run_of: dict[Node | None, tuple[int, Run]] = {}
+    runs: list[tuple[int, Run]] = []
+    for node in new:
+        stage, run = run_of.get(node.parent, (-1, []))
+        apart = children[node.parent] > 1 or node in wanted or node.parent in wanted
+        if apart or not 0 < len(run) < RUN_LENGTH:
+            stage, run = stage + 1, []
+            runs.append((stage if children[node] else len(new), run))  # the leaves all go last
+        run.append(node)
+        run_of[node] = stage, run
+    alike: dict[tuple[int, int, int], list[Run]] = {}
+    for stage, run in runs:
+        start = run[0].depth if aligned else min(run[0].depth, 2)  # the first has no past at all
+        alike.setdefault((stage, len(run), start), []).append(run)
+    for (_, length, _), group in sorted(alike.items()):
+        deepest = max(run[-1].depth for run in group)
+        rows = max(1, min(most_rows, PASS_POSITIONS // length, PASS_KEYS // deepest))
+        yield from (group[start : start + rows] for start in range(0, len(group), rows))
+
+
 class SharedCache:
+    """A network that runs in batches, and holds each prefix's keys once."""
+
     cheap_rows = 8
 
     def __init__(self, model: Any, kind: type[GatheringCache] = PooledCache) -> None:
@@ -217,3 +244,41 @@ class SharedCache:
             mx.eval(last, [cache.pool.arrays for cache in self.attending])
         self.snapshots.save([run[-1] for run in runs])
         return as_numpy(last)
+
+
+SNAPSHOT_BYTES = 1 << 30
+
+
+class OwnCache:
+    """The slow network, which runs a prefix at a time, each on its own copy of mlx-lm's cache.
+
+    It is for the few architectures that do more with their cache than `SharedCache` allows.
+    """
+
+    cheap_rows = 1
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.positions = self.row_bytes = 0
+        self._sizes: WeakKeyDictionary[Node, int] = WeakKeyDictionary()
+
+    def held_bytes(self) -> int:
+        return 0  # snapshots are bounded here, since every ancestor of a living node has one
+
+    def logits(self, nodes: Sequence[Node]) -> Iterator[Floats]:
+        held = sum(self._sizes.values())
+        for node in nodes:
+            line = node.lineage(until=lambda n: n.state is not None)
+            base = line[0].parent.state if line[0].parent else None
+            cache = copy.deepcopy(base) if base else make_prompt_cache(self.model)
+            for start in range(0, len(line), RUN_LENGTH):
+                tokens = mx.array([[step.token for step in line[start : start + RUN_LENGTH]]])
+                logits = self.model(tokens, cache=cache)[0, -1]
+                mx.eval(logits, [layer.state for layer in cache])
+            self.positions += len(line)
+            node.state, self._sizes[node] = cache, sum(layer.nbytes for layer in cache)
+            held += self._sizes[node]
+            while held > SNAPSHOT_BYTES and (oldest := next(iter(self._sizes))) is not node:
+                oldest.state = None
+                held -= self._sizes.pop(oldest)
+            yield as_numpy(logits).copy()
