@@ -4,7 +4,7 @@ import random
 import pytest
 
 from ratchet import answers
-from ratchet.answers.fields import aligned, name_of, shares_right, steps_of
+from ratchet.answers.objects import aligned, name_of, shares_right, steps_of
 
 PLAIN = '{"a": 1, "b": ["x", {"c": null}]}'
 

@@ -12,10 +12,9 @@ from support.replies import rows, spellings
 
 import ratchet as rt
 from ratchet import answers
-from ratchet.answers.cleaning import LANGUAGES
-from ratchet.answers.figures import value_of
+from ratchet.answers.numbers import value_of
 from ratchet.answers.programs import program
-from ratchet.answers.reasoning import split_reasoning
+from ratchet.answers.reply import LANGUAGES, split_reasoning
 
 AQUA = "data/aqua/test.json"
 

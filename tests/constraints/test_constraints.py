@@ -8,7 +8,7 @@ from support.places import FIXTURES
 from support.toys import assert_follows, orderings, searches
 
 import ratchet as rt
-from ratchet.answers.figures import spell
+from ratchet.answers.numbers import spell
 from ratchet.constraints import (
     AnswerType,
     Constraint,

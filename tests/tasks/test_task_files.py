@@ -247,7 +247,7 @@ def test_binary_tables_name_their_limit_their_damage_and_their_extra(
     with pytest.raises(rt.InputError, match="not a readable"):
         rt.tasks.load(path)
     (frame.to_parquet if library == "pyarrow" else frame.to_excel)(path)
-    monkeypatch.setattr("ratchet.records.text.MAX_DOCUMENT", 8000)
+    monkeypatch.setattr("ratchet.records.reading.MAX_DOCUMENT", 8000)
     with pytest.raises(rt.InputError, match="MiB limit"):
         rt.tasks.load(path)
     monkeypatch.setitem(sys.modules, library, None)

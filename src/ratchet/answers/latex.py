@@ -8,8 +8,14 @@ import re
 from fractions import Fraction
 from typing import Any
 
-from ratchet.answers.figures import PLAIN_DIGITS, SCALES, spell
-from ratchet.answers.numbers import SPELT_SIGN, last_number, leading_number
+from ratchet.answers.numbers import (
+    PLAIN_DIGITS,
+    SCALES,
+    SPELT_SIGN,
+    last_number,
+    leading_number,
+    spell,
+)
 from ratchet.answers.reply import (
     CORRECTION,
     HASHES,
@@ -19,6 +25,7 @@ from ratchet.answers.reply import (
     find_answer,
     line_after,
     marker,
+    memoised,
     unquoted,
     unstyled,
 )
@@ -28,11 +35,9 @@ MAX_WRITTEN = 2000
 MAX_BITS = 2048
 MAX_ROOT_BITS = 64
 
-_QUALIFIERS = (
-    *("or", "and", "not", "more", "less", "least", "most", "than", "squared", "cubed", "factorial"),
-    *("pi", "am", "pm", *SCALES),
-)
+_QUALIFIER = "or|and|not|more|less|least|most|than|squared|cubed|factorial|pi|am|pm"
 """Words after a number that change what it says, as no unit does."""
+_SCALE = "|".join(SCALES)
 _SYNONYMS = {
     "\\le ": r"\\leq?(?:slant)?(?![a-z])|≤|<=",
     "\\ge ": r"\\geq?(?:slant)?(?![a-z])|≥|>=",
@@ -61,7 +66,7 @@ _COSMETIC: list[tuple[str, Any]] = [
     (r"(?<![\w.])(\d+(?:\.\d+)?)[eE]([-+]?\d+)\s*$", r"\1*10^{\2}"),
     (r"\{,\}", ","),
     (
-        rf"(?<=[\d}}])\s*\\(?:text|mbox|mathrm)\{{(?![a-z ]*\b(?:{'|'.join(_QUALIFIERS)})s?\b)"
+        rf"(?<=[\d}}])\s*\\(?:text|mbox|mathrm)\{{(?![a-z ]*\b(?:{_QUALIFIER}|{_SCALE})s?\b)"
         r"[a-z ]{2,}\}(?:\^\{?\d\}?)?\s*$",
         "",
     ),
@@ -78,17 +83,19 @@ _FORMULA = re.compile(
 _OPERATORS = {"+", "-", "*", "/", "×", "^", "\\times", "\\cdot", "\\pm"}
 _ONE_NUMBER = re.compile(
     r"-?[1-9]\d{0,2}(?:(?:, ?\d{3}){2,}|,\d{3}|(?: \d{3})+)(?:\.\d+)?|\(?0\d+\)?"
-    rf"|-?[\d.]+ +(?:{'|'.join(SCALES)})"
+    rf"|-?[\d.]+ +(?:{_SCALE})"
 )
 _TOKEN = re.compile(r"\d+\.?\d*|\.\d+|\\[a-zA-Z]+|[a-zA-Z]+|\S")
 
 
+@memoised
 def math(reply: str) -> str | None:
-    """What the reply boxes; else an announced answer, a bare expression, or the last formula."""
+    """Return the boxed or announced expression, or else a bare one, or else the last formula."""
     return find_answer(reply, _announced, _unannounced)
 
 
 def _announced(text: str) -> str | None:
+    """Return the expression in the last boxes, or after the last marker."""
     if (boxed := final_boxes(text)) and not _is_corrected(after_boxes(text)):
         return ",".join(dict.fromkeys(filter(None, map(_normal, boxed)))) or None
     line = line_after(_MARKER, text)
@@ -121,6 +128,7 @@ def _is_corrected(tail: str) -> bool:
 
 
 def _unannounced(text: str) -> str | None:
+    """Return the whole text if it is an expression, and otherwise its last formula or number."""
     text = SPELT_SIGN.sub("-", text)
     if not _is_prose(text) or re.fullmatch(r"[a-zA-Z]+( [a-zA-Z]+){1,2}", text):
         return _normal(text)
@@ -141,15 +149,15 @@ def _is_prose(text: str) -> bool:
 
 
 def _in_prose(text: str) -> str | None:
-    """The last number, unless it is only a part of an expression. That is then the answer."""
+    """Return the last number, or the whole expression if that number is a part of one."""
     words = text[-MAX_WRITTEN:].split()
-    last = max((place for place, word in enumerate(words) if re.search(r"\d", word)), default=None)
+    last = max((index for index, word in enumerate(words) if re.search(r"\d", word)), default=None)
     if last is None:
         return None
     start, end = last, last + 1
-    while start and _joins(words[start - 1], words[start]):
+    while start and _OPERATORS & {words[start - 1], words[start]}:
         start -= 1
-    while end < len(words) and _joins(words[end - 1], words[end]):
+    while end < len(words) and _OPERATORS & {words[end - 1], words[end]}:
         end += 1
     expression = " ".join(words[start:end]).rpartition("=")[2].rstrip(".,;!")
     if re.search(r"[\w)] ?[-+*^×] ?[\w(]|\d[a-zA-Z\\(]|[\\√π]", expression):
@@ -157,12 +165,9 @@ def _in_prose(text: str) -> str | None:
     return last_number(text)
 
 
-def _joins(left: str, right: str) -> bool:
-    return left in _OPERATORS or right in _OPERATORS
-
-
 def _normal(found: str) -> str | None:
-    if len(found) > MAX_WRITTEN:
+    """Return the canonical form of an expression, or of a list or an equation of them."""
+    if len(found) > MAX_WRITTEN or re.fullmatch("[1-9][0-9]*", found):  # these need no sympy
         return found
     found = unquoted(" ".join(found.split())).removesuffix(".")
     for pattern, replacement in _COSMETIC:
@@ -180,6 +185,7 @@ def _normal(found: str) -> str | None:
 
 
 def _canonical(written: str) -> str:
+    """Return sympy's form of one expression, or else the expression without its spacing."""
     import sympy
 
     if re.search(r"\d", written) or len(written.strip()) > 1:
@@ -192,15 +198,12 @@ def _canonical(written: str) -> str:
         except (ValueError, IndexError):
             pass
     opaque = re.sub(r"(?<![a-zA-Z\d])\s+|\s+(?![a-zA-Z\d])", "", written)
-    return (
-        opaque.lower()
-        if re.fullmatch(r"[a-zA-Z ]{3,}", opaque) and not opaque.isupper()
-        else opaque
-    )
+    is_words = re.fullmatch(r"[a-zA-Z ]{3,}", opaque) and not opaque.isupper()
+    return opaque.lower() if is_words else opaque
 
 
 class _Parser:
-    """Sums of products of powers. Raises ValueError at anything that is unknown or ambiguous."""
+    """Parses sums of products of powers. It raises ValueError at anything unknown or ambiguous."""
 
     def __init__(self, written: str) -> None:
         if len(written) > MAX_LENGTH or re.search(r"(?<![\d.])0\d", written):
@@ -252,6 +255,7 @@ class _Parser:
 
 
 def _raise(base: Any, exponent: Any) -> Any:
+    """Return a power, or raise ValueError if it would take long to evaluate."""
     import sympy
 
     bits = 1 + sum(

@@ -1,21 +1,23 @@
-"""The JSON and the tool calls in a reply, and the keys that read them."""
+"""Structured replies: their JSON, their tool calls, and the fields of their records."""
 
 import math
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from json import JSONDecodeError, dumps, loads
 from typing import Any, NoReturn
 
-from ratchet.answers.reasoning import split_reasoning
+from ratchet.answers.reply import split_reasoning
 from ratchet.errors import encodable
+from ratchet.records.row import as_list
 
 # The JSON in a reply, and the key that reads it.
 
 MOST_DEPTH = 64
 MOST_SPANS = 32
-"""Of the pieces of JSON in one reply, only so many of the last are read."""
+"""Only this many of the last pieces of JSON in a reply are read."""
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"?'
 _SCALAR = r"(?:-?\d[\d.eE+-]*+|true|false|null)\s*+"
@@ -23,35 +25,36 @@ _OPENING = re.compile(
     r"""\{(?=\s*+(?:["'}]|//|\w++\s*+:|\Z))"""
     rf"""|\[(?=\s*+(?:{_SCALAR},\s*+)*+(?:[\[{{"'\]]|{_SCALAR}\]|\Z))"""
 )
-"""Of JSON, or of an attempt at it, and not a bracket in prose."""
+"""A bracket that opens JSON, or an attempt at it, unlike a bracket in prose."""
 _BRACKET = re.compile(rf"{_STRING}|(?P<opens>[\[{{])|(?P<closes>[\]}}])", re.S)
 _FENCED = re.compile(r"```\w*+\n(.*)```", re.S)
 
 
 def json(reply: str) -> str | None:
-    """The last JSON object in a reply, whatever its layout and the order of its keys.
+    """Return the last JSON object in a reply, whatever its layout and the order of its keys.
 
     With no object, it is the last list. Nothing else is merged: not 1 and 1.0, nor "a" and "A".
     """
-    try:
-        value = parsed(next(iter(spans(reply)), ""))
-    except ValueError:
-        return None
-    return canonical(value) if isinstance(value, dict | list) else None
+    with suppress(ValueError):
+        if isinstance(value := parsed(next(iter(candidates(reply)), "")), dict | list):
+            return canonical(value)
+    return None
 
 
-def spans(reply: str) -> list[str]:
-    """What could be its JSON, well formed or not: objects before bare lists, and the last first."""
-    if (whole := _as_a_whole(reply)) is not None:
-        return [whole]
-    _, said = split_reasoning(reply)
-    if (whole := _as_a_whole(said)) is not None:
-        return [whole]
-    latest = reversed(list(_bracketed(said)))
-    return sorted(latest, key=lambda span: "{" not in span)[:MOST_SPANS]
+def candidates(reply: str) -> list[str]:
+    """Return what could be the reply's JSON answer: objects before lists, and the last first."""
+    last_first = reversed(_spans(reply))
+    return sorted(last_first, key=lambda span: "{" not in span)[:MOST_SPANS]
+
+
+def _spans(reply: str) -> list[str]:
+    """Return the pieces of JSON in a reply, in order, whether they are well formed or not."""
+    whole = _as_a_whole(reply) or _as_a_whole(text := split_reasoning(reply)[1])
+    return [whole] if whole else list(_bracketed(text))
 
 
 def _as_a_whole(reply: str) -> str | None:
+    """Return the reply, without any fence, if all of it is valid JSON."""
     text = reply.strip()
     if fenced := _FENCED.fullmatch(text):
         text = fenced[1].strip()
@@ -61,15 +64,8 @@ def _as_a_whole(reply: str) -> str | None:
     return None
 
 
-def all_spans(reply: str) -> list[str]:
-    """In the order in which they come."""
-    if (whole := _as_a_whole(reply)) is not None:
-        return [whole]
-    return list(_bracketed(split_reasoning(reply)[1]))
-
-
 def _bracketed(text: str) -> Iterator[str]:
-    """Outermost ones only, so that a part of a broken object is never taken for the answer."""
+    """Yield the outermost spans, so that no part of a broken object is taken for the answer."""
     end = 0
     while opening := _OPENING.search(text, end):
         end = next((at for at, depth in _depths(text, opening.start()) if not depth), len(text))
@@ -77,7 +73,7 @@ def _bracketed(text: str) -> Iterator[str]:
 
 
 def _depths(text: str, start: int = 0) -> Iterator[tuple[int, int]]:
-    """The place after each bracket, and how many are open there."""
+    """Yield the position after each bracket, and how many brackets are open there."""
     depth = 0
     for found in _BRACKET.finditer(text, start):
         if found.lastgroup:
@@ -86,7 +82,10 @@ def _depths(text: str, start: int = 0) -> Iterator[tuple[int, int]]:
 
 
 def parsed(text: str) -> Any:
-    """Its value, with a `Decimal` where a float would lose digits. A `ValueError` has the cause."""
+    """Parse JSON strictly, with a `Decimal` where a float would lose digits.
+
+    A `ValueError` says why the text is not valid.
+    """
     if any(depth > MOST_DEPTH for _, depth in _depths(text)):
         raise ValueError(f"it is nested more than {MOST_DEPTH} deep")
     try:
@@ -107,7 +106,7 @@ def _refuse(number: str) -> NoReturn:
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+    found = {}
     for name, value in pairs:
         if name in found:
             raise ValueError(f"the key {name!r:.60} is there twice")
@@ -116,11 +115,12 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def canonical(value: Any) -> str:
+    """Write a value as JSON with sorted keys."""
     return written(value, sort_keys=True)
 
 
 def written(value: Any, sort_keys: bool = False) -> str:
-    """As JSON on one line, with every digit that `parsed` kept."""
+    """Write a value as JSON on one line, with every digit that `parsed` kept."""
     if isinstance(value, dict):
         names = sorted(value) if sort_keys else value
         members = (f"{written(name)}: {written(value[name], sort_keys)}" for name in names)
@@ -135,7 +135,7 @@ def written(value: Any, sort_keys: bool = False) -> str:
 Call = dict[str, Any]
 
 ARGUMENTS = ("arguments", "parameters", "input", "args")
-"""As OpenAI, Llama, Anthropic and Gemini name them."""
+"""What OpenAI, Llama, Anthropic and Gemini call a tool's arguments."""
 _ATTEMPT = re.compile(r"""["']?name["']?\s*+:""")
 _MARK = re.compile(r"<\|?/?(?:tool_calls?|function)\b|\[TOOL_CALLS\]|<\|python_tag\|>")
 _HARMONY = re.compile(
@@ -147,11 +147,11 @@ _HARMONY = re.compile(
 
 
 def calls_in(reply: str, tools: Container[str]) -> list[Call]:
-    """In order. A `ValueError` says why an attempt at one cannot be read."""
+    """Return a reply's tool calls in order. A `ValueError` says why one cannot be read."""
     if harmony := _HARMONY.findall(reply):
         return [call_of({"name": name, "arguments": arguments}) for name, arguments in harmony]
     calls: list[Call] = []
-    for span in all_spans(reply):
+    for span in _spans(reply):
         try:
             value = parsed(span)
         except ValueError as error:
@@ -166,12 +166,12 @@ def calls_in(reply: str, tools: Container[str]) -> list[Call]:
 
 def _listed(value: Any) -> list[Any]:
     if isinstance(value, dict) and isinstance(value.get("tool_calls"), list):
-        return list(value["tool_calls"])
-    return value if isinstance(value, list) else [value]
+        value = value["tool_calls"]
+    return as_list(value)
 
 
 def _call(value: Any, tools: Container[str]) -> Call | None:
-    """A record that merely has a name is none."""
+    """Return the call that a value is, if any. A record that merely has a name is not a call."""
     inner = _unwrapped(value) if isinstance(value, dict) else {}
     if not isinstance(inner.get("name"), str):
         return None
@@ -185,7 +185,7 @@ def _unwrapped(call: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def call_of(call: Mapping[str, Any]) -> Call:
-    """From a provider's form, without the id that would make every repeat look new."""
+    """Return a provider's call as its name and arguments, without the id that differs each time."""
     function = _unwrapped(call)
     beside = {name: x for name, x in function.items() if name not in ("name", "id", "type")}
     arguments = next((function[name] for name in ARGUMENTS if name in function), beside)
@@ -204,3 +204,137 @@ def with_calls(text: str, calls: Iterable[Mapping[str, Any]]) -> str:
         return text
     words = "" if "{" in text and _ATTEMPT.search(text) else text.rstrip()
     return "\n".join([words, *lines]).lstrip("\n")
+
+
+# The fields of a record: their names, which list items belong together, and which agree.
+
+Steps = tuple[str | int, ...]
+"""The keys and list indexes that lead to a field."""
+Slot = dict[int, int]
+"""Items that are versions of one another: for each list that has one, its index there."""
+
+WHOLE = "[]"
+"""The name of a record as a whole, such as one that is a list."""
+COMMON = 8
+"""A value that more items than this share does not tell which item is meant."""
+_FIELD_STEP = re.compile(r'(\w+)|\[(\d+)\]|\[("(?:[^"\\]|\\.)*")\]')
+
+
+def name_of(steps: Steps, with_indexes: bool = True) -> str:
+    """Return a field's name, such as `items[0].price`, or without indexes `items[].price`."""
+
+    def spelt(step: str | int) -> str:
+        if isinstance(step, int):
+            return f"[{step}]" if with_indexes else "[]"
+        return f".{step}" if re.fullmatch(r"\w+", step) else f"[{written(step)}]"
+
+    return "".join(map(spelt, steps)).removeprefix(".") or WHOLE
+
+
+def steps_of(name: str) -> Steps:
+    """Return the steps that a field's name spells."""
+    found = _FIELD_STEP.findall(name)
+    return tuple(key or (int(index) if index else loads(quoted)) for key, index, quoted in found)
+
+
+def identity(value: Any) -> Hashable:
+    """Return a hashable that is equal for equal JSON values. So 12 is 12.0, and true is not 1."""
+    if isinstance(value, dict):
+        return frozenset((name, identity(inner)) for name, inner in value.items())
+    if isinstance(value, list | tuple):
+        return "list", *map(identity, value)
+    return isinstance(value, bool), value if isinstance(value, Hashable) else repr(value)
+
+
+def leaves(value: Any, steps: Steps = ()) -> Iterator[tuple[Steps, Hashable]]:
+    """Yield the steps to each innermost field, with its value's `identity`."""
+    if not (value and isinstance(value, dict | list)):
+        yield steps, identity(value)
+        return
+    for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
+        yield from leaves(inner, (*steps, step))
+
+
+def aligned(lists: Sequence[list[Any]]) -> list[Slot]:
+    """Group the items of several lists into slots, each with the versions of one item.
+
+    Items go with equal ones, or else with those that share half of their fields. An item that is
+    still not in most lists goes by its distance from the last item that is.
+    """
+    usual = [slot for slot in _matched(lists) if 2 * len(slot) > len(lists)]
+    anchors = {item: number for number, slot in enumerate(usual) for item in slot.items()}
+    between: dict[tuple[int, int], Slot] = defaultdict(dict)
+    for which, items in enumerate(lists):
+        anchor, since = -1, 0
+        for index in range(len(items)):
+            if (which, index) in anchors:
+                anchor, since = anchors[which, index], 0
+            else:
+                between[anchor, since][which] = index
+                since += 1
+    return [*usual, *between.values()]
+
+
+def _matched(lists: Sequence[list[Any]]) -> list[Slot]:
+    """Put equal items in one slot, and then similar ones. Indexes of values keep it linear."""
+    slots: list[Slot] = []
+    slots_with_item = defaultdict[Hashable, list[int]](list)
+    slots_with_field = defaultdict[Hashable, set[int]](set)
+
+    def similar(index: int, fields: frozenset[Hashable]) -> Iterator[tuple[int, ...]]:
+        """Yield matches that sort by the most shared fields, and then by the rarest values."""
+        holders = [slots_with_field[field] for field in fields]
+        for slot in set().union(*(held for held in holders if len(held) <= COMMON)):
+            shared = [len(held) for held in holders if slot in held]
+            if 2 * len(shared) >= len(fields):
+                yield -len(shared), sum(shared), index, slot
+
+    for which in sorted(range(len(lists)), key=lambda which: -len(lists[which])):
+        items = [frozenset(leaves(item)) for item in lists[which]]
+        untried = {fields: iter(slots_with_item[fields]) for fields in items}
+        slot_of, matches = {}, list[tuple[int, ...]]()
+        for index, fields in enumerate(items):
+            for slot in untried[fields]:
+                if which not in slots[slot]:
+                    slot_of[index], slots[slot][which] = slot, index
+                    break
+            else:
+                matches += similar(index, fields)
+        for *_, index, slot in sorted(matches):
+            if index not in slot_of and which not in slots[slot]:
+                slot_of[index], slots[slot][which] = slot, index
+        for index, fields in enumerate(items):
+            if (slot := slot_of.get(index, len(slots))) == len(slots):
+                slots.append({which: index})
+            slots_with_item[fields].append(slot)
+            for field in fields:
+                slots_with_field[field].add(slot)
+    return slots
+
+
+def shares_right(found: Any, gold: Any) -> dict[str, float]:
+    """Return the share of each field that is right, over all list items.
+
+    A field that is added or left out is wrong.
+    """
+    marks: dict[str, list[bool]] = defaultdict(list)
+    for steps, is_right in _compared(found, gold):
+        marks[name_of(steps, with_indexes=False)].append(is_right)
+    return {name: sum(each) / len(each) for name, each in marks.items()}
+
+
+def _compared(found: Any, gold: Any, steps: Steps = ()) -> Iterator[tuple[Steps, bool]]:
+    """Yield each innermost field, and whether it is right. A missing field counts as null."""
+    pair = found, gold
+    lead = gold if gold or found is None else found
+    if not (lead and isinstance(lead, dict | list)):
+        yield steps, identity(found) == identity(gold)
+    elif not all(isinstance(each, type(lead)) for each in pair):
+        yield from ((own, False) for own, _ in leaves(lead, steps))
+    elif isinstance(lead, dict):
+        for name in gold | found:
+            yield from _compared(found.get(name), gold.get(name), (*steps, name))
+    else:
+        for slot in aligned(pair):
+            left, right = (pair[which][slot[which]] if which in slot else None for which in (0, 1))
+            yield from _compared(left, right, (*steps, 0))

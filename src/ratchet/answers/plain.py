@@ -3,23 +3,23 @@
 import re
 from functools import partial
 
-from ratchet.answers.cleaning import cleaned
-from ratchet.answers.key import Key
-from ratchet.answers.reasoning import without_reasoning
 from ratchet.answers.reply import (
     PRONOUN,
+    Finder,
     announcements,
+    cleaned,
     final_boxes,
     find_answer,
     marker,
     markers,
+    memoised,
+    named,
     tagged,
     unquoted,
     unstyled,
+    without_reasoning,
 )
 from ratchet.errors import InputError
-
-# Keys for whole replies, short phrases and regular expressions.
 
 _MARKER = marker("^A:", r"^#### (?=.*+\Z)")
 _LEAD_UP = re.compile(r"\W*+(?:(?:the|my) )?(?:final |correct )?", re.I)
@@ -31,31 +31,32 @@ EXPLANATION = re.compile(
 
 
 def exact(reply: str) -> str | None:
-    """The reply as it is. Only a blank one has no answer."""
+    """Return the reply as it is. Only a blank one has no answer."""
     return reply if reply.strip() else None
 
 
+@memoised
 def text(reply: str, *, unlabelled: bool = False) -> str | None:
-    """The whole reply, without regard to letter case, spacing, emphasis or a final full stop.
+    """Return the whole reply, without regard to letter case, spacing, emphasis or a final stop.
 
-    `<answer>` tags outrank the rest. If it is read `unlabelled`, as it is against a gold answer, a
-    label such as "Answer:" that opens it is no part of it.
+    `<answer>` tags outrank the rest. If the reply is read `unlabelled`, as it is against a gold
+    answer, an opening label such as "Answer:" is left out.
     """
-    said = cleaned(reply)
-    labels = markers(_MARKER, said) if unlabelled else []
-    if held := tagged(said):
-        said = " | ".join(held)
-    elif labels and _LEAD_UP.fullmatch(said, 0, labels[0].start()):
-        said = said[labels[0].end() :].lstrip(": \n") or said
-    return _tidy(unquoted(said.removesuffix(".")).strip('". ') or said).lower() or None
+    words = cleaned(reply)
+    labels = markers(_MARKER, words) if unlabelled else []
+    if held := tagged(words):
+        words = " | ".join(held)
+    elif labels and _LEAD_UP.fullmatch(words, 0, labels[0].start()):
+        words = words[labels[0].end() :].lstrip(": \n") or words
+    return _tidy(unquoted(words.removesuffix(".")).strip('". ') or words).lower() or None
 
 
-def _tidy(said: str) -> str:
-    return " ".join(said.split()).removesuffix(".").rstrip()
+def _tidy(words: str) -> str:
+    return " ".join(words.split()).removesuffix(".").rstrip()
 
 
 def phrase(reply: str, *, whole: bool = False) -> str | None:
-    """The words that the reply announces as its answer, or else all of it, in lower case.
+    """Return the words that the reply announces as its answer, or else all of it, in lower case.
 
     They end where an explanation begins, unless they are taken `whole`.
     """
@@ -63,19 +64,21 @@ def phrase(reply: str, *, whole: bool = False) -> str | None:
     return words and words.lower()
 
 
+@memoised
 def cased_phrase(reply: str, *, whole: bool = False) -> str | None:
-    """As `phrase`, but letter case counts, as it does between Co and CO."""
+    """Read as `phrase` does, but keep letter case, which tells Co from CO."""
 
-    def announced(said: str) -> str | None:
-        words = ", ".join(final_boxes(said)) or next(announcements(_MARKER, said), "")
+    def announced(part: str) -> str | None:
+        words = ", ".join(final_boxes(part)) or next(announcements(_MARKER, part), "")
         return _words(words if whole else EXPLANATION.split(words, maxsplit=1)[0])
 
     return find_answer(reply, announced, _words)
 
 
-def _words(said: str) -> str | None:
-    words = unquoted(unstyled(said).rstrip(".! \n")).replace('"', "")
-    return _tidy(words.rstrip(".! ")) or _tidy(said) or None
+def _words(written: str) -> str | None:
+    """Return a phrase without its fonts, quotes and closing punctuation."""
+    words = unquoted(unstyled(written).rstrip(".! \n")).replace('"', "")
+    return _tidy(words.rstrip(".! ")) or _tidy(written) or None
 
 
 def _last_match(compiled: re.Pattern[str], reply: str) -> str | None:
@@ -85,22 +88,20 @@ def _last_match(compiled: re.Pattern[str], reply: str) -> str | None:
     return (matches[-1][min(1, compiled.groups)] or "").strip() or None
 
 
-def pattern(expression: str) -> Key:
-    """A key that takes the last match of a regular expression: its first group, if it has one."""
+def pattern(expression: str) -> Finder:
+    """Make a key that takes a regular expression's last match, or that match's first group."""
     try:
-        key = partial(_last_match, re.compile(expression))
+        return named(f"regex:{expression}", partial(_last_match, re.compile(expression)))
     except re.error as error:
         raise InputError(
             f"the key's regular expression {expression!r} is not valid: {error}"
         ) from None
-    key.__dict__["__name__"] = f"regex:{expression}"
-    return key
 
 
 # The key for a model that answers in a whole sentence.
 
 LONGEST = 1000
-"""Characters. A longer reply is more than a sentence and its explanation."""
+"""A reply with more characters is more than a sentence and its explanation."""
 
 _COPULA = re.compile(r" (?:is|are|was|were) ")
 _SENTENCE_END = re.compile(r"(?:(?<=[a-z]{2}\.)|(?<=[!?]))\s+|\n")
@@ -112,38 +113,47 @@ _FILLERS = re.compile(
 
 
 def sentence(reply: str, *, question: str = "") -> str | None:
-    """As `phrase`, but of "The capital of Australia is Canberra" only what the question lacks."""
-    said = cased_phrase(reply)
-    if said is None or len(said) > LONGEST or _DOUBT.search(said):
-        return said and said.lower()
-    asked, sentences = _word_set(question), _SENTENCE_END.split(said)
+    """Read as `phrase` does, but keep only what a sentence adds to the `question`.
+
+    So "The capital of Australia is Canberra" gives "canberra".
+    """
+    words = cased_phrase(reply)
+    if words is None or len(words) > LONGEST or _DOUBT.search(words):
+        return words and words.lower()
+    asked, sentences = _word_set(question), _SENTENCE_END.split(words)
     # Among several sentences, only one that has most of the question can be answering it.
     fewest = len(asked) // 2 + 1 if len(sentences) > 1 else 0
     added = {_added(each, asked, fewest) for each in sentences} - {None}
-    return added.pop() if len(added) == 1 else said.lower()
+    return added.pop() if len(added) == 1 else words.lower()
 
 
-def for_prompt(prompt: str) -> Key:
-    """Where the question names the options, either side may be the answer, so both stay."""
+def for_prompt(prompt: str) -> Finder:
+    """Return the key `sentence` for the question in a prompt.
+
+    If the question names the options, either side of an "is" may be the answer, so both stay.
+    """
     sentences = _SENTENCE_END.split(prompt.strip())
     question = next((each for each in reversed(sentences) if "?" in each), sentences[-1])
-    key = partial(sentence, question="" if _OPTIONS.search(question) else question)
-    key.__dict__["__name__"] = sentence.__name__
-    return key
+    return named(
+        "sentence", partial(sentence, question="" if _OPTIONS.search(question) else question)
+    )
 
 
 sentence.__dict__["for_task"] = for_prompt
 
 
-def _added(said: str, asked: set[str], fewest: int) -> str | None:
-    """One side of an "is", where the other has nothing but `fewest` or more of the asked words."""
+def _added(words: str, asked: set[str], fewest: int) -> str | None:
+    """Return one side of an "is", if the other side only restates the question.
+
+    The restating side must have at least `fewest` of the question's words, and no others.
+    """
 
     def restates(side: str, fewest: int) -> bool:
         return _word_set(side) <= asked and len(_word_set(side)) >= fewest
 
-    said = EXPLANATION.split(said, maxsplit=1)[0]
-    for copula in _COPULA.finditer(said):
-        before, after = said[: copula.start()], said[copula.end() :]
+    words = EXPLANATION.split(words, maxsplit=1)[0]
+    for copula in _COPULA.finditer(words):
+        before, after = words[: copula.start()], words[copula.end() :]
         last_clause = before.rpartition(", ")[2]
         if restates(before, fewest) or restates(last_clause, max(1, fewest)):
             return None if restates(after, 0) else phrase(after, whole=True)

@@ -5,21 +5,16 @@ import re
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Set
-from functools import cache
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from typing import Any, cast
 
-from ratchet.answers.cleaning import json_objects
-from ratchet.answers.reasoning import without_reasoning
-from ratchet.answers.reply import tagged
+from ratchet.answers.reply import json_objects, markdown, memoised, tagged, without_reasoning
 
 # The blocks of code in a reply: in fences of any style, or bare among its prose.
 
-if TYPE_CHECKING:
-    from markdown_it import MarkdownIt
-
 UNPARSED = SyntaxError, ValueError, RecursionError, MemoryError
 MOST_PARSES = 40
-"""Attempts to find where bare code ends. The bound keeps the time linear."""
+"""How many parses may be spent on finding where bare code ends. It keeps the time linear."""
 
 _OPENS_IN_PROSE = re.compile(r"(?<=[^`\s\"'>])[ ]?(```++[A-Za-z][\w+#-]*+) *+$", re.M)
 _CLOSES_AFTER_CODE = re.compile(r"(?<=[^`\s>])[ ]?(```++) *+$", re.M)
@@ -31,23 +26,22 @@ _STARTS_CODE = re.compile(
 )
 
 
-def parse(body: str) -> ast.Module | None:
+def _compile(source: str, flags: int = ast.PyCF_ONLY_AST) -> Any:
+    """Compile a model's source without warnings. By default, only its syntax tree is made."""
     with warnings.catch_warnings(action="ignore"):
-        try:
-            return ast.parse(body)
-        except UNPARSED:
-            return None
+        return compile(source, "<reply>", "exec", flags, dont_inherit=True)
 
 
-@cache
-def _markdown() -> "MarkdownIt":
-    from markdown_it import MarkdownIt
+def parse(source: str) -> ast.Module | None:
+    """Return the syntax tree of some source, or None if it is not valid."""
+    try:
+        return cast(ast.Module, _compile(source))
+    except UNPARSED:
+        return None
 
-    return MarkdownIt("zero").enable(["blockquote", "code", "fence", "list"]).disable("inline")
 
-
-def fenced(reply: str) -> list[str]:
-    """What its fences hold: those labelled as Python, if there are any."""
+def _fenced(reply: str) -> list[str]:
+    """Return the contents of a reply's fences, or only of those labelled as Python if any are."""
     if "```" not in reply and "~~~" not in reply:
         return []
     found = list(_fences(reply))
@@ -61,16 +55,19 @@ def fenced(reply: str) -> list[str]:
 
 
 def _fences(text: str, is_indented: bool = False) -> Iterator[tuple[str, str]]:
-    """Markdown takes a fence that is indented outside a list for code itself. Models do not."""
-    for token in _markdown().parse(text):
+    """Yield each fence's label and content.
+
+    Markdown takes a fence that is indented outside a list for code itself. Models do not.
+    """
+    for token in markdown("blockquote", "code", "fence", "list").parse(text):
         if token.type == "fence":
             yield token.info.strip(" {.").lower(), token.content
         elif token.type == "code_block" and not is_indented:
             yield from _fences(textwrap.dedent(token.content), is_indented=True)
 
 
-def unfenced(reply: str) -> list[str]:
-    """Each run of lines that starts as code does, for as far as it parses."""
+def _unfenced(reply: str) -> list[str]:
+    """Return each run of lines that starts as code does, for as far as it parses."""
     lines = _without_tags(reply).split("\n")
     found, start, parses = [], 0, iter(range(MOST_PARSES))
     while start < len(lines):
@@ -82,7 +79,7 @@ def unfenced(reply: str) -> list[str]:
 
 
 def _without_tags(reply: str) -> str:
-    """Such as `<code>` or `[PYTHON]`, which may share a line with the code that they hold."""
+    """Remove tags such as `<code>` or `[PYTHON]`, which may share a line with their code."""
     if not (tag := _OPENING_TAG.search(reply)):
         return reply
     closing = f"</{tag[1]}>" if tag[1] else f"[/{tag[2]}]"
@@ -91,13 +88,15 @@ def _without_tags(reply: str) -> str:
 
 
 def _end_of_code(lines: list[str], start: int, parses: Iterator[int]) -> int:
-    """Goes back from each syntax error to the statement that it is in. 0 if nothing is left."""
+    """Return the index of the line after the code that begins at `start`, or 0 if none parses.
+
+    It goes back from each syntax error to the statement that the error is in.
+    """
     margin = lines[start].removesuffix(lines[start].lstrip())
     end = len(lines)
     for _ in parses:
         try:
-            with warnings.catch_warnings(action="ignore"):
-                ast.parse("\n".join(line.removeprefix(margin) for line in lines[start:end]))
+            _compile("\n".join(line.removeprefix(margin) for line in lines[start:end]))
             return end
         except UNPARSED as error:
             end = min(end - 1, start + (getattr(error, "lineno", None) or 1) - 1)
@@ -108,8 +107,8 @@ def _end_of_code(lines: list[str], start: int, parses: Iterator[int]) -> int:
     return 0
 
 
-def is_words(statement: ast.stmt) -> bool:
-    """Prose that happens to parse, such as "Done", "[PYTHON]" or "Output: 4"."""
+def _is_words(statement: ast.stmt) -> bool:
+    """Whether a statement is prose that happens to parse, such as "Done" or "Output: 4"."""
     match statement:
         case ast.Expr(ast.Name() | ast.List([ast.Name()])) | ast.AnnAssign(value=None):
             return True
@@ -117,11 +116,9 @@ def is_words(statement: ast.stmt) -> bool:
 
 
 def _without_words(body: str) -> str:
-    tree = parse(body)
-    if tree is None or not any(map(is_words, tree.body)):
-        return body
+    """Blank the lines of prose that happen to parse."""
     lines = body.split("\n")
-    for statement in filter(is_words, tree.body):
+    for statement in filter(_is_words, _top_level(body)):
         end = statement.end_lineno or statement.lineno
         lines[statement.lineno - 1 : end] = [""] * (end - statement.lineno + 1)
     return "\n".join(lines)
@@ -140,16 +137,20 @@ _BARE_FENCE = re.compile(r"``` *+$", re.M)
 _FUTURE = re.compile(r"^from __future__ import .*+\n", re.M)
 
 
+@memoised
 def code(reply: str) -> str | None:
-    """Python by its syntax tree, so comments and layout do not count. Other code as written."""
-    keys = (_canonical(block) or block.strip("\n").rstrip() for block in blocks_in(reply))
+    """Return Python as its syntax tree writes it, so that comments and layout do not count.
+
+    Other code is returned as it is written.
+    """
+    keys = (_canonical(block) or block.strip("\n").rstrip() for block in _blocks_in(reply))
     return NEXT_BLOCK.join(keys) or None
 
 
-def blocks_in(reply: str) -> list[str]:
-    """The blocks that any tests could need, without drafts that do not parse, outlines or examples.
+def _blocks_in(reply: str) -> list[str]:
+    """Return the blocks that any tests could need, without broken drafts, outlines or examples.
 
-    Tests choose among these alone, so replies with one key get one verdict.
+    Tests choose among these alone, so replies with one answer get one verdict.
     """
     reply = without_reasoning(reply).replace("\r\n", "\n")
     if reply.rstrip().lower().endswith("</answer>"):
@@ -164,10 +165,10 @@ def blocks_in(reply: str) -> list[str]:
     before = reply.partition("```")[0]
     if _BARE_FENCE.match(reply, len(before)) and reply.count("```") % 2 and _is_program(before):
         return [before]  # the prefill opened the fence
-    blocks = fenced(reply)
+    blocks = _fenced(reply)
     if not any(map(_can_be_tested, blocks)) and not any(map(_is_program, blocks)):
         is_body = reply.lstrip("\n").startswith((" ", "\t")) and not blocks
-        bare = [] if is_body else unfenced(reply)
+        bare = [] if is_body else _unfenced(reply)
         blocks = bare if any(map(_can_be_tested, bare)) else blocks or [reply]
     if not any(map(_can_be_tested, blocks)):
         return blocks
@@ -175,7 +176,10 @@ def blocks_in(reply: str) -> list[str]:
 
 
 def _without_outlines(blocks: list[str]) -> list[str]:
-    """An outline with helpers of its own stays, and goes first, so that its stubs are replaced."""
+    """Drop the blocks whose stubs another block fills in.
+
+    An outline with helpers of its own stays, and goes first, so that its stubs are replaced.
+    """
     stubs = {block: _stubs(block) for block in blocks}
     writes = {block: _defined(block) - stubs[block] for block in blocks}
     written = {name for names in writes.values() for name in names}
@@ -189,16 +193,23 @@ def program(reply: str, needed: Set[str] = frozenset(), prelude: str = "") -> st
     A later definition replaces a draft or a quoted bug. Given the `needed` names, only the blocks
     that define those or what they use are kept. The `prelude` comes first.
     """
-    blocks = blocks_in(reply)
+    blocks = _blocks_in(reply)
     defining = _with_what_they_use(blocks, lambda block: bool(_defined(block) & needed))
     chosen = defining or blocks
     body = chosen[0] if len(chosen) == 1 else "\n".join(_with_drafts_excused(chosen))
     ways = list(_joined(prelude, body, bool(defining)))
-    return next(filter(_compiles, ways), ways[0])
+    for source in ways:
+        with suppress(*UNPARSED):
+            _compile(source, flags=0)
+            return source
+    return ways[0]
 
 
 def _with_drafts_excused(blocks: list[str]) -> Iterator[str]:
-    """A block that a later one corrects may fail its own asserts. Its helpers are still needed."""
+    """Yield each block's source, with the failures of drafts suppressed.
+
+    A block that a later one corrects may fail its own asserts, but its helpers are still needed.
+    """
     last = {name: index for index, block in enumerate(blocks) for name in _defined(block)}
     for index, block in enumerate(blocks):
         if all(last[name] == index for name in _defined(block)):
@@ -211,15 +222,15 @@ def _with_drafts_excused(blocks: list[str]) -> Iterator[str]:
 
 
 def script(reply: str) -> str:
-    """The last block that reads standard input, with what it uses."""
-    blocks = blocks_in(reply)
+    """Return the last block that reads standard input, with the blocks that it uses."""
+    blocks = _blocks_in(reply)
     readers = [block for block in blocks if _READS_INPUT.search(block)]
     last = (readers or blocks or [""])[-1]
     return "\n".join(map(textwrap.dedent, _with_what_they_use(blocks, lambda b: b is last)))
 
 
 def _joined(prelude: str, body: str, is_whole: bool) -> Iterator[str]:
-    """The ways in which a reply can go on from the start of a file, the likeliest first."""
+    """Yield the ways in which a reply can continue the start of a file, the likeliest first."""
     if is_whole:  # left indented, it would be an inner function of the stub
         yield f"{prelude}\n{textwrap.dedent(body)}"
     yield f"{prelude}\n{body}"
@@ -233,17 +244,8 @@ def _joined(prelude: str, body: str, is_whole: bool) -> Iterator[str]:
     yield f"{prelude}\n{margin}{rest.lstrip()}"  # a server took the space off its first line
 
 
-def _compiles(source: str) -> bool:
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            compile(source, "<reply>", "exec", dont_inherit=True)
-        except UNPARSED:
-            return False
-    return True
-
-
 def _tree(block: str) -> ast.Module | None:
-    """Of a program, or of a function's body with or without its first indent."""
+    """Parse a program, or a function's body with or without its first indent."""
     return parse(textwrap.dedent(block)) or parse(f"if 1:\n{block}") or parse(f"if 1:\n    {block}")
 
 
@@ -251,7 +253,7 @@ def _is_program(text: str) -> bool:
     tree = _tree(text)
     if tree is None or not tree.body:
         return False
-    is_prose = not text.lstrip("\n").startswith((" ", "\t")) and any(map(is_words, tree.body))
+    is_prose = not text.lstrip("\n").startswith((" ", "\t")) and any(map(_is_words, tree.body))
     return not is_prose
 
 
@@ -265,7 +267,7 @@ def _top_level(block: str) -> list[ast.stmt]:
 
 
 def _stubs(block: str) -> set[str]:
-    """The functions of its top level that do nothing, and the classes whose methods all do."""
+    """Return the names of the top-level functions that do nothing, and of classes of only those."""
     names = set()
     for statement in _top_level(block):
         functions = [node for node in ast.walk(statement) if isinstance(node, FUNCTIONS)]
@@ -285,7 +287,7 @@ def _does_nothing(statement: ast.stmt) -> bool:
 
 
 def _defined(block: str) -> set[str]:
-    """The names that its top level defines or assigns. To import one is not to define it."""
+    """Return the names that a block's top level defines or assigns. Imports do not count."""
     names = set()
     for statement in _top_level(block):
         match statement:
@@ -297,25 +299,26 @@ def _defined(block: str) -> set[str]:
 
 
 def _with_what_they_use(blocks: list[str], is_wanted: Callable[[str], bool]) -> list[str]:
-    kept = {place for place, block in enumerate(blocks) if is_wanted(block)}
+    """Return the wanted blocks, and those that bind the names which they read, in order."""
+    kept = {index for index, block in enumerate(blocks) if is_wanted(block)}
     if len(kept) in (0, len(blocks)):
         return blocks if kept else []
     names = [names_in(block) for block in blocks]
     binders: dict[str, list[int]] = {}
-    for place, (bound, _) in enumerate(names):
+    for index, (bound, _) in enumerate(names):
         for name in bound:
-            binders.setdefault(name, []).append(place)
-    defined = {name for place in kept for name in names[place][0]}
-    wanted = ["*", *(name for place in kept for name in names[place][1] - defined)]
+            binders.setdefault(name, []).append(index)
+    defined = {name for index in kept for name in names[index][0]}
+    wanted = ["*", *(name for index in kept for name in names[index][1] - defined)]
     while wanted:
-        for place in set(binders.pop(wanted.pop(), ())) - kept:
-            kept.add(place)
-            wanted += names[place][1] - defined
-    return [blocks[place] for place in sorted(kept)]
+        for index in set(binders.pop(wanted.pop(), ())) - kept:
+            kept.add(index)
+            wanted += names[index][1] - defined
+    return [blocks[index] for index in sorted(kept)]
 
 
 def names_in(block: str) -> tuple[set[str], set[str]]:
-    """The names that a block binds, and those that it reads. A star import binds "*"."""
+    """Return the names that a block binds, and those that it reads. A star import binds "*"."""
     bound: set[str] = set()
     read: set[str] = set()
     for node in ast.walk(parse(textwrap.dedent(block)) or ast.Pass()):
@@ -335,7 +338,6 @@ def _canonical(body: str) -> str | None:
     # Indented code is the body of a function, and is not the same answer unindented.
     indented = body != textwrap.dedent(body)
     tree = parse(f"def _():\n{body}" if indented else body)
-    try:
+    with suppress(*UNPARSED):
         return ast.unparse(tree) if tree else None
-    except UNPARSED:
-        return None
+    return None

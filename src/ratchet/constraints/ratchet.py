@@ -5,13 +5,23 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import count, islice, pairwise
+from itertools import count, pairwise, product
 from typing import Any, NamedTuple, TypeVar
 
-from ratchet.answers.figures import spell
-from ratchet.answers.reasoning import after_opening_reasoning
-from ratchet.constraints import kinds
-from ratchet.constraints.kinds import Constraint
+from ratchet.answers.numbers import spell
+from ratchet.answers.reply import after_opening_reasoning
+from ratchet.constraints import (
+    AnswerType,
+    Constraint,
+    Count,
+    Digits,
+    Equals,
+    Mentions,
+    Order,
+    Range,
+    Residue,
+    Unit,
+)
 
 # Decides whether any answer can meet a set of constraints together.
 #
@@ -28,22 +38,22 @@ def _all(kind: type[Kind], constraints: Sequence[Constraint]) -> list[Kind]:
 
 
 def satisfiable(constraints: Sequence[Constraint]) -> bool:
+    """Whether some answer can meet all of these constraints."""
     checks = [constraint for constraint in constraints if not constraint.about_reply]
-    limit, tried = SEARCH_LIMIT + len(checks), 0
-    for tried, answer in enumerate(islice(_candidates(checks), limit), 1):  # noqa: B007
-        if all(check.holds(answer) for check in checks):
+    for tried, answer in enumerate(_candidates(checks), 1):
+        if all(check.holds(answer) for check in checks) or tried == SEARCH_LIMIT + len(checks):
             return _form_is_possible(constraints)
-    return tried == limit and _form_is_possible(constraints)
+    return False
 
 
 def _candidates(constraints: Sequence[Constraint]) -> Iterator[str]:
-    """Every answer that might do, or an endless supply of them."""
-    types = {constraint.type for constraint in _all(kinds.AnswerType, constraints)}
-    ranges = _all(kinds.Range, constraints)
+    """Yield every answer that might meet the constraints, or an endless supply of them."""
+    types = {constraint.type for constraint in _all(AnswerType, constraints)}
+    ranges = _all(Range, constraints)
     low = max((Fraction(r.low) for r in ranges if r.low is not None), default=None)
     high = min((Fraction(r.high) for r in ranges if r.high is not None), default=None)
-    digits, residues = _all(kinds.Digits, constraints), _all(kinds.Residue, constraints)
-    if equals := _all(kinds.Equals, constraints):
+    digits, residues = _all(Digits, constraints), _all(Residue, constraints)
+    if equals := _all(Equals, constraints):
         yield equals[0].value
     elif "yes_no" in types:
         yield from ("yes", "no")
@@ -61,9 +71,10 @@ def _candidates(constraints: Sequence[Constraint]) -> Iterator[str]:
 def _whole_numbers(
     low: Fraction | None,
     high: Fraction | None,
-    digits: list[kinds.Digits],
-    residues: list[kinds.Residue],
+    digits: list[Digits],
+    residues: list[Residue],
 ) -> Iterator[int]:
+    """Yield the whole numbers within the bounds that have these digit counts and residues."""
     from sympy.ntheory.modular import solve_congruence
 
     solved = solve_congruence((0, 1), *((r.remainder, r.modulus) for r in residues))
@@ -86,16 +97,15 @@ def _whole_numbers(
 
 
 def _form_is_possible(constraints: Sequence[Constraint]) -> bool:
-    orders, counts = _all(kinds.Order, constraints), _all(kinds.Count, constraints)
-    terms = [m.term for m in _all(kinds.Mentions, constraints)] + [
-        t for o in orders for t in o.terms
-    ]
-    least = {of: max((c.low for c in counts if c.of == of), default=0) for of in ("words", "items")}
-    plain = {word.lower() for term in terms for word in kinds.words(term) if word.isalnum()}
-    least["words"] = max(least["words"], len(plain))
-    if any(c.high is not None and c.high < least[c.of] for c in counts):
-        return False
-    precedence: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter()
+    """Whether the constraints on the reply's text are free of plain clashes."""
+    orders, counts = _all(Order, constraints), _all(Count, constraints)
+    terms = [mention.term for mention in _all(Mentions, constraints)]
+    terms += [term for order in orders for term in order.terms]
+    needed = {word.lower() for term in terms for word in term.split() if word.isalnum()}
+    for upper, lower in product(counts, [*counts, Count("words", len(needed))]):
+        if upper.of == lower.of and upper.high is not None and upper.high < lower.low:
+            return False
+    precedence = graphlib.TopologicalSorter[str]()
     for order in orders:
         for earlier, later in pairwise(order.terms):
             precedence.add(later.lower(), earlier.lower())
@@ -103,13 +113,15 @@ def _form_is_possible(constraints: Sequence[Constraint]) -> bool:
         precedence.prepare()
     except graphlib.CycleError:
         return False
-    return len(set(_all(kinds.Unit, constraints))) <= 1
+    return len(set(_all(Unit, constraints))) <= 1
 
 
 # The ratchet: a set of constraints that only grows.
 
 
 class Possible(NamedTuple):
+    """A reply that could be drawn, with its answer and its probability or count."""
+
     answer: str
     reply: str
     mass: float = 1.0
@@ -148,14 +160,14 @@ def meets(constraint: Constraint, answer: str, reply: str) -> bool:
 
 
 class Ratchet:
-    """Append-only within an episode. Iterating gives the committed constraints, in order."""
+    """A set of constraints that only grows. Iterating gives the committed constraints, in order."""
 
     def __init__(self) -> None:
         self._commits: list[Commit] = []
 
     @classmethod
     def of(cls, commits: Iterable[Commit]) -> "Ratchet":
-        """A ratchet that holds commits already made, such as a receipt's."""
+        """Return a ratchet that holds commits already made, such as a receipt's."""
         ratchet = cls()
         ratchet._commits.extend(commits)
         return ratchet
@@ -198,7 +210,7 @@ class Ratchet:
         )
 
     def commit_against(self, constraint: Constraint, live: list[Possible], source: str) -> Commit:
-        """As `commit`, where the caller knows which candidates are live."""
+        """Commit as `commit` does, where the caller knows which candidates are live."""
         live = [candidate for candidate in live if candidate.mass > 0]
         kept = [c for c in live if meets(constraint, c.answer, c.reply)]
         masses = (sum(c.mass for c in live), sum(c.mass for c in kept)) if live else (None, None)

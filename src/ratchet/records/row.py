@@ -1,54 +1,46 @@
-"""One row of a file: which column plays which part, and the ways to read its cells."""
+"""One row of a file: the ways to read its cells, and which column plays which role."""
 
 import ast
-import datetime
 import json
 import re
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
 from ratchet.errors import InputError
 
-# One row of a file, and the ways to read its cells.
-#
-# Nothing is retyped: a CSV cell stays text, and a JSON number keeps the digits it was written with.
-
 LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+NOT_LITERAL = ValueError, SyntaxError, TypeError, RecursionError, MemoryError
 _TRUTHS = dict.fromkeys(["true", "t", "1", "yes", "y", "pass", "passed", "correct"], True)
 _TRUTHS |= dict.fromkeys(["false", "f", "0", "no", "n", "fail", "failed", "incorrect"], False)
-_WIDE_DIGITS = str.maketrans("０１２３４５６７８９", "0123456789")
-_AMOUNT = r"[$€£]?(?:\d+(?:\.\d+)?|\d{1,3}(?:,\d{3})+\.\d+)|[$€£]\d[\d,]*"
-_DOUBTFUL = {
-    r"#(N/A|[A-Z/0]+[!?])|NaN|nan": "is a failed calculation; mend it or leave it empty",
-    r"-?\d([.,]\d{1,14})?E\+(1[1-9]|[2-9]\d)": (
-        "is how a spreadsheet rounds a long number, so digits may be lost; format the column as "
-        "text and enter it again, or write it with a small e if it is exact"
-    ),
-    rf"\(({_AMOUNT})\)|({_AMOUNT})-": (
-        "may be an accountant's negative number; write it with a leading minus, or with no sign"
-    ),
-}
 
 
 class Row(NamedTuple):
+    """One row of a file.
+
+    Nothing is retyped: a CSV cell stays text, and a JSON number keeps the digits that it was
+    written with.
+    """
+
     path: str
     line: int | str
     fields: dict[str, Any]
-    """Under names in lower case, with underscores for spaces and hyphens."""
+    """The cells, under names in lower case, with underscores for spaces and hyphens."""
     decimal_comma: bool = False
     original: dict[str, Any] | None = None
-    """The same, under the names as they were written, where those differ."""
+    """The same cells, under the names as they were written, where those differ."""
     typed: tuple[str, ...] = ()
     """Columns whose cell looks like 1.234, and was saved as text rather than as a number."""
 
     def error(self, cause: str) -> InputError:
+        """Make an error that names the row's file and line."""
         return InputError(f"{self.path}:{self.line}: {cause}")
 
     def text(self, *names: str) -> str | None:
-        """The first of these fields that is filled in."""
+        """Return the text of the first of these cells that is filled in."""
         for name in names:
             value = self.fields.get(name)
             if isinstance(value, (dict, list)):
@@ -58,51 +50,51 @@ class Row(NamedTuple):
         return None
 
     def cell(self, name: str | None) -> Any:
-        """With no column it is None, and not the unnamed index that pandas writes."""
+        """Return a cell. With no name that is None, and not pandas's unnamed index column."""
         return self.fields.get(name) if name else None
 
     def nested(self, name: str | None) -> Any:
-        """A cell that holds a list or an object, which a table has to write as text."""
+        """Return a cell, and parse any list or object that a table had to write as text."""
         return parsed(self.cell(name))
 
     def truth(self, *names: str) -> bool | None:
+        """Return the first of these cells that is filled in, as a verdict."""
         return self.as_truth(self.text(*names))
 
     def as_truth(self, value: object) -> bool | None:
-        if value is None or value is True or value is False:
+        if value is None or isinstance(value, bool):
             return value
         text = str(value).strip()
         truth = _TRUTHS.get(re.sub(r"[.,]0+$", "", text.lower()))
         if truth is None and text:
-            said = f"{text[:60]!r} is not a verdict"
-            raise self.error(f"{said}; write true or false, 1 or 0, yes or no")
+            cause = f"{text[:60]!r} is not a verdict"
+            raise self.error(f"{cause}; write true or false, 1 or 0, yes or no")
         return truth
 
-    def gold(self, name: str) -> str | None:
-        """A gold answer, unless a spreadsheet has spoilt it."""
-        text = (self.text(name) or "").strip().translate(_WIDE_DIGITS)
-        if isinstance(self.fields.get(name), datetime.date):
-            cure = "format the column as text, and enter it again"
-            raise self.error(f"the answer {text} is a date, as a spreadsheet makes of 1/2; {cure}")
-        for pattern, cause in _DOUBTFUL.items():
-            if re.fullmatch(pattern, text):
-                raise self.error(f"the answer {text} {cause}")
-        if re.fullmatch(r"-?[1-9]\d{0,2}([ \u00a0\u202f]\d{3})+([.,]\d+)?", text):
-            text = "".join(text.split())
-        return text or None
+
+@contextmanager
+def explained(before: str, after: str = "") -> Iterator[None]:
+    """Put words around the message of any `InputError`, such as where its cause lies."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{before}{error}{after}") from None
 
 
 def parsed(value: Any) -> Any:
-    """The list or object that a text spells in JSON or Python, or else the value as it is."""
+    """Parse a text that spells a list or object in JSON or Python, and keep any other value."""
     if isinstance(value, str) and value.strip()[:1] + value.strip()[-1:] in ("[]", "{}"):
         with suppress(ValueError, RecursionError):
             return json.loads(value)
-        with (
-            suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError),
-            warnings.catch_warnings(action="ignore"),
-        ):
-            return ast.literal_eval(value.strip())
+        with suppress(*NOT_LITERAL):
+            return python_literal(value.strip())
     return value
+
+
+def python_literal(text: str) -> Any:
+    """Parse a value as Python prints it, without warnings. It raises one of `NOT_LITERAL`."""
+    with warnings.catch_warnings(action="ignore"):
+        return ast.literal_eval(text)
 
 
 def as_list(value: Any) -> list[Any]:
@@ -112,17 +104,19 @@ def as_list(value: Any) -> list[Any]:
 
 @lru_cache(4096)
 def tidy_name(column: str) -> str:
+    """Put a column's name in lower case, with underscores for spaces and hyphens."""
     return re.sub(r"[\s-]+", "_", column.strip().lower())
 
 
 @lru_cache(256)
 def _tidy_names(columns: tuple[str, ...]) -> tuple[str, ...] | None:
-    """None where they are tidy already. Most files have the same columns in every row."""
+    """Tidy a row's names, or return None if they are tidy. Most rows repeat the same names."""
     names = tuple(map(tidy_name, columns))
     return None if names == columns else names
 
 
 def row_of(path: str, line: int | str, value: object) -> Row:
+    """Make a row of a JSON object."""
     if not isinstance(value, dict):
         raise InputError(f"{path}:{line}: expected a JSON object, not {type(value).__name__}")
     names = _tidy_names(tuple(value))
@@ -133,11 +127,10 @@ def row_of(path: str, line: int | str, value: object) -> Row:
 
 
 def header_of(path: str, line: int | str, cells: list[str]) -> list[str]:
-    header, seen = [tidy_name(cell) for cell in cells], set()
-    for column in filter(None, header):
-        if column in seen:
-            raise InputError(f"{path}:{line}: two columns are named {column}")
-        seen.add(column)
+    """Return a table's tidy headings, which must be distinct."""
+    header = list(map(tidy_name, cells))
+    if twice := next((name for name, uses in Counter(header).items() if name and uses > 1), None):
+        raise InputError(f"{path}:{line}: two columns are named {twice}")
     return header
 
 
@@ -151,24 +144,27 @@ Given = Mapping[str, str] | str | None
 
 
 class Columns:
+    """The columns that may play each role: the one that the user gave, or else the usual names."""
+
     def __init__(self, roles: Roles, given: Given) -> None:
-        parsed = _parsed(given, roles)
-        self.given = {role: name for role, name in parsed.items() if name}
-        self.unwanted = parsed.keys() - self.given.keys()
+        named = _named_columns(given, roles)
+        self.given = {role: name for role, name in named.items() if name}
+        self.unwanted = named.keys() - self.given.keys()
         """Roles that the user has given to no column."""
         taken = set(self.given.values())
         self.names = {role: tuple(n for n in roles[role] if n not in taken) for role in roles}
-        self.names |= {role: (name,) if name else () for role, name in parsed.items()}
+        self.names |= {role: (name,) if name else () for role, name in named.items()}
 
     def find(self, role: str, row: Row) -> str | None:
-        return next((name for name in self.names[role] if name in row.fields), None)
+        """Return the row's likeliest column for a role."""
+        return next(filter(row.fields.__contains__, self.names[role]), None)
 
     def present(self, role: str, row: Row) -> list[str]:
-        """Every column that could play the part."""
+        """Return every column of the row that could play a role."""
         return [name for name in self.names[role] if name in row.fields]
 
-    def with_inner(self, rows: Iterator[Row]) -> Iterator[Row]:
-        """Rows in which a name such as `question.stem` is a column of its own."""
+    def with_inner(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """Yield rows in which a name such as `question.stem` is a column of its own."""
         paths = [name for names in self.names.values() for name in names if "." in name]
         outer = {path.partition(".")[0] for path in paths}
         for row in rows:
@@ -176,16 +172,17 @@ class Columns:
             yield row if is_flat else row._replace(fields=_inner(row, paths) | row.fields)
 
     def require_given(self, row: Row) -> None:
+        """Refuse a row that lacks a column which the user named."""
         for role, name in self.given.items():
             if name not in row.fields:
                 raise row.error(f"no column {name!r} for {role}; {listing(row)}")
 
 
 def rivals(row: Row, role: str, what: str, first: str, second: str) -> InputError:
-    """For two columns that could both be `what`, and differ in this row."""
+    """Make the error for two columns that could both be `what`, and that differ in this row."""
     one, other = (f"{name} has {str(row.fields[name])[:40]!r}" for name in (first, second))
-    cure = f"give --columns {role}={first} or {role}={second}"
-    return row.error(f"two columns could be {what}, but {one} and {other}; {cure}")
+    hint = f"give --columns {role}={first} or {role}={second}"
+    return row.error(f"two columns could be {what}, but {one} and {other}; {hint}")
 
 
 def _inner(row: Row, paths: list[str]) -> dict[str, Any]:
@@ -198,7 +195,7 @@ def _inner(row: Row, paths: list[str]) -> dict[str, Any]:
 
 
 def _part(value: Any, name: str) -> Any:
-    """Of a list of pairs or of objects, that is the same part of each."""
+    """Return a named part of an object. Of a list of pairs or objects, return that part of each."""
     if isinstance(value, dict):
         return {tidy_name(str(key)): inner for key, inner in value.items()}[name]
     if not isinstance(value, list):
@@ -209,11 +206,12 @@ def _part(value: Any, name: str) -> Any:
 
 
 def listing(row: Row) -> str:
+    """List a row's columns, for a message."""
     names = [name[:40] for name in row.fields if name]
     return f"the columns are {', '.join(names[:40])}{', …' if len(names) > 40 else ''}"
 
 
-def _parsed(given: Given, roles: Roles) -> dict[str, str]:
+def _named_columns(given: Given, roles: Roles) -> dict[str, str]:
     if isinstance(given, str):
         parts = [part.partition("=") for part in given.split(",") if part.strip()]
     else:

@@ -1,20 +1,23 @@
-"""Writes a file whole, or not at all."""
+"""Writes a file whole or not at all, and adds rows to a table in the same way."""
 
+import csv
 import gzip
 import os
 import re
 import shutil
 import uuid
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
 from ratchet.errors import InputError
+from ratchet.records.reading import header_in, sheet_with_header, workbook
+from ratchet.records.row import header_of
 
 
 def runs_as_formula(cell: str) -> bool:
-    """In a spreadsheet, unless an apostrophe comes first."""
+    """Whether a spreadsheet would run this cell, unless an apostrophe came first."""
     return bool(re.match(r"\s*[=+@-]|[\t\r]", cell)) and not re.fullmatch(r"-[\d.]+", cell)
 
 
@@ -27,12 +30,12 @@ def prepare_output(flag: str, path: Path, inputs: Collection[Path]) -> None:
 
 @contextmanager
 def replacing(path: str | os.PathLike[str], encoding: str = "utf-8") -> Iterator[TextIO]:
-    """A file to write, gzipped if its name ends in .gz. A failure loses no older file."""
+    """Open a file to write, gzipped if its name ends in .gz. A failure loses no older file."""
     named = Path(path).expanduser()
     opener: Any = gzip.open if named.suffix.lower() == ".gz" else open
     try:
         with (
-            in_place_of(named) as new,
+            _in_place_of(named) as new,
             opener(new, "wt", encoding=encoding, errors="replace", newline="") as file,
         ):
             yield file
@@ -44,7 +47,8 @@ def replacing(path: str | os.PathLike[str], encoding: str = "utf-8") -> Iterator
 
 
 @contextmanager
-def in_place_of(named: Path) -> Iterator[Path]:
+def _in_place_of(named: Path) -> Iterator[Path]:
+    """Give a temporary path to write, which replaces the named file if nothing goes wrong."""
     if named.exists() and not named.is_file():  # a pipe or a device
         yield named
         return
@@ -59,3 +63,82 @@ def in_place_of(named: Path) -> Iterator[Path]:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+# Adding rows to a table that someone else edits, without changing what is there.
+
+_PLAIN_NUMBER = re.compile(r"0|-?[1-9]\d{0,10}")
+_MONTH = r"(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*+"
+_CONVERTED = re.compile(
+    rf"(?=.*\d)(?:[\d\s.,:/%$€£¥()e+-]|{_MONTH}|[ap]m)++|true|false|#\S+|'.*", re.I | re.S
+)
+"""What a spreadsheet may take for a number, a date, a truth, an error or a mark of text."""
+
+Cells = Mapping[str, str]
+
+
+def _is_workbook(path: Path) -> bool:
+    return path.suffix.lower() == ".xlsx"
+
+
+def headings(path: Path, columns: Collection[str]) -> list[str]:
+    """Return a table's headings, from its first line that has one of the `columns`."""
+    if not _is_workbook(path):
+        return header_in(path, columns)[1]
+    with closing(workbook(path, read_only=True)) as book:
+        return _sheet_of(path, book, columns)[1]
+
+
+def append_rows(path: Path, columns: Sequence[str], rows: Sequence[Cells]) -> None:
+    """Add rows to a table, with each cell under its heading. A new file gets the `columns`."""
+    is_new = not (path.exists() and path.stat().st_size)
+    try:
+        with _in_place_of(path) as new:  # so that a full disk cannot tear the table
+            (_to_workbook if _is_workbook(path) else _to_text)(path, new, columns, rows, is_new)
+    except OSError as error:
+        hint = "if another program has it open, close it and run again"
+        raise OSError(f"{path}: no rows were added: {error.strerror or error}; {hint}") from error
+
+
+def _to_text(
+    path: Path, new: Path, columns: Sequence[str], rows: Sequence[Cells], is_new: bool
+) -> None:
+    if is_new:
+        delimiter, names = "\t" if path.suffix.lower() == ".tsv" else ",", list(columns)
+        start = f"\ufeff{delimiter.join(names)}\r\n"  # the mark tells Excel that it is UTF-8
+    else:
+        delimiter, names = header_in(path, columns)
+        new.write_bytes(old := path.read_bytes())
+        start = "" if old.endswith((b"\n", b"\r")) else "\r\n"
+    with new.open("a", encoding="utf-8", newline="") as file:
+        file.write(start)
+        writer = csv.writer(file, delimiter=delimiter)
+        writer.writerows([_as_text(row.get(name, "")) for name in names] for row in rows)
+
+
+def _as_text(cell: str) -> str:
+    """Put an apostrophe before a cell that a spreadsheet would run, or save as something else."""
+    is_changed = runs_as_formula(cell) or _CONVERTED.fullmatch(cell)
+    return f"'{cell}" if is_changed and not _PLAIN_NUMBER.fullmatch(cell) else cell
+
+
+def _to_workbook(
+    path: Path, new: Path, columns: Sequence[str], rows: Sequence[Cells], is_new: bool
+) -> None:
+    book = workbook(path, is_new=is_new)
+    if is_new:
+        book.active.append(columns)
+    sheet, names = _sheet_of(path, book, columns)
+    filled = (cells[0].row for cells in sheet.iter_rows() if any(c.value for c in cells))
+    for number, row in enumerate(rows, max(filled) + 1):
+        for column, name in enumerate(names, 1):
+            if row.get(name):
+                cell = sheet.cell(number, column, row[name])
+                cell.data_type, cell.number_format = "s", "@"
+    book.save(new)
+
+
+def _sheet_of(path: Path, book: Any, columns: Collection[str]) -> tuple[Any, list[str]]:
+    sheet, start = sheet_with_header(str(path), book, columns)
+    cells = next(sheet.iter_rows(min_row=start, values_only=True))
+    return sheet, header_of(str(path), start, [str(cell or "") for cell in cells])

@@ -1,20 +1,21 @@
 """Tasks: generated families and task files."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ratchet import answers
-from ratchet.answers.key import Key, Suited
+from ratchet.answers import Key, Suited
 from ratchet.errors import InputError, require_positive
-from ratchet.records import FilePath, read_rows
-from ratchet.records.row import Given, Row
-from ratchet.records.tables import is_table, rows_of
+from ratchet.records.reading import is_table
+from ratchet.records.row import Given
 from ratchet.runtime.user_code import load_function
-from ratchet.tasks.files import read_tasks
+from ratchet.tasks.files import Source as Source
+from ratchet.tasks.files import TaskFile
 from ratchet.tasks.generate import (
     Scarce,
     distinct,
@@ -40,7 +41,6 @@ __all__ = [
     "word_problems",
 ]
 
-Source = FilePath | Iterable[Any]
 
 FAMILIES: dict[str, Callable[..., list[Task]]] = {
     "multiplication": multiplication,
@@ -66,7 +66,7 @@ def load(
     schema: Any = None,
     tools: Any = None,
 ) -> list[Task]:
-    """Tasks from a file, or from a family such as `multiplication:3x1` (100 unless limited).
+    """Load tasks from a file, or from a family such as `multiplication:3x1` (100 unless limited).
 
     A DataFrame, a `datasets` object or any iterable of dicts is read as a file with those rows is.
     `pilot` gives a family's other tasks, which no study is judged on. For a file, `template` makes
@@ -89,18 +89,19 @@ def load(
             raise InputError(f"a schema or tools apply to your own tasks, and {source} is a family")
         tasks = _family(str(source), limit, pilot, run_code=run_code, sandbox=sandbox)
         if reader or verify:
-            tasks = [replace(task, key=reader or _own_key(task)) for task in tasks]
+            # A family's key is sound for the family's verifier, and perhaps for no other.
+            key = reader or Suited(answers.resolve(tasks[0].key), "it is the family's")
+            tasks = [replace(task, key=key) for task in tasks]
     else:
-        name, read = _rows_of(source, limit)
-        tests_of = partial(UnitTests, run_code=run_code, sandbox=sandbox)
-        tasks = read_tasks(
-            name, read, limit, reader, tests_of, template, columns, decimal, bool(verify), form
-        )
+        if isinstance(source, str | os.PathLike) and not Path(source).expanduser().exists():
+            raise InputError(f"{source}: no such file, and no such family ({', '.join(FAMILIES)})")
+        file = TaskFile(source, limit, reader, template, columns, bool(verify), form)
+        tasks = file.tasks(decimal, partial(UnitTests, run_code=run_code, sandbox=sandbox))
     return [replace(task, verify=verify) for task in tasks] if verify else tasks
 
 
 def as_tasks(given: Source | Task, limit: int | None = None) -> list[Task]:
-    """`Task`s as they are, and anything else as `load` reads it."""
+    """Return `Task`s as they are, and anything else as `load` reads it."""
     if isinstance(given, Task):
         return [given]
     if isinstance(given, str | os.PathLike) or is_table(given):
@@ -109,21 +110,8 @@ def as_tasks(given: Source | Task, limit: int | None = None) -> list[Task]:
     return load(items, limit) if items and isinstance(items[0], Mapping) else items[:limit]
 
 
-def _rows_of(source: Source, limit: int | None) -> tuple[str, Callable[..., Iterable[Row]]]:
-    if not isinstance(source, str | os.PathLike):
-        name = f"the {type(source).__name__}"
-        return name, lambda _: rows_of(name, source, limit)
-    if not Path(source).expanduser().exists():
-        raise InputError(f"{source}: no such file, and no such family ({', '.join(FAMILIES)})")
-    return str(source), partial(read_rows, source)
-
-
-def _own_key(task: Task) -> Suited:
-    """A family's key is sound for the family's verifier, and perhaps for no other."""
-    return Suited(answers.resolve(task.key), "it is the family's")
-
-
 def is_family(source: Source) -> bool:
+    """Whether a source names a generated family, and no file has that name."""
     if not isinstance(source, str | os.PathLike):
         return False
     return _name(str(source)) in FAMILIES and not Path(source).is_file()
@@ -134,11 +122,10 @@ def _name(source: str) -> str:
 
 
 def _family(source: str, limit: int | None, pilot: bool, **on_code: Any) -> list[Task]:
+    """Generate the tasks of a family, which is named with any size, as in `factoring:3`."""
     name, size = _name(source), source.partition(":")[2].lower()
     options: dict[str, Any] = {"n": limit or 100, "pilot": pilot}
-    if size and (
-        name in ("word-problems", "functions") or not all(map(str.isdecimal, size.split("x")))
-    ):
+    if size and (name in ("word-problems", "functions") or not re.fullmatch(r"\d+(x\d+)*", size)):
         raise InputError(
             f"{source}: write multiplication:3x1, factoring:3, target:3 or the bare name"
         )

@@ -1,20 +1,28 @@
-"""The form that a task wants of a reply: JSON, which may have to fit a schema, or a tool call."""
+"""Structured output: reading a reply as JSON, which may have to fit a schema, or as tool calls."""
 
 import json
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from datetime import UTC, datetime
 from decimal import Context, Decimal
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import count
 from typing import Any, NamedTuple
 
 from ratchet import answers
-from ratchet.answers.fields import shares_right
-from ratchet.answers.key import Key, name_of
-from ratchet.answers.objects import Call, calls_in, canonical, parsed, spans, written
+from ratchet.answers import Key, name_of
+from ratchet.answers.objects import (
+    Call,
+    calls_in,
+    candidates,
+    canonical,
+    parsed,
+    shares_right,
+    written,
+)
 from ratchet.records.row import as_list
 from ratchet.tasks.schemas import (
     adapter,
@@ -30,7 +38,7 @@ from ratchet.tasks.schemas import (
 UNSAID = {"title", "$schema", "$id", "$defs", "definitions", "$comment", "discriminator"}
 FORMATS = {"date": "YYYY-MM-DD", "date-time": "YYYY-MM-DDThh:mm:ssZ"}
 MOST_PARTS = 2000
-"""References that are used again and again are spelt out only so far."""
+"""How many references an outline may follow, since each may be used many times."""
 
 
 class _Unsuited(Exception):
@@ -38,66 +46,59 @@ class _Unsuited(Exception):
 
 
 @lru_cache(1024)
-def outline(schema: str) -> str | None:
-    """As in `{"name": string, "tags": [string, ...]}`. None where only the schema can say it."""
-    root = json.loads(schema)
-    try:
-        return _Outliner(root).of(root, ())
-    except _Unsuited:
-        return None
+def _outline(text: str) -> str | None:
+    """Outline a schema, as in `{"name": string, "tags": [string, ...]}`, if that is possible."""
+    root, followed = json.loads(text), count(1)
 
-
-class _Outliner:
-    def __init__(self, root: dict[str, Any]) -> None:
-        self._root, self._followed = root, 0
-
-    def of(self, schema: Any, within: tuple[str, ...]) -> str:
-        """Whatever the shape does not show follows it in brackets."""
+    def outline(schema: Any, within: tuple[str, ...]) -> str:
+        """Return a schema's shape, and then in brackets whatever the shape does not show."""
         if not isinstance(schema, dict):
             return "anything" if schema else "nothing"
         rest = {name: value for name, value in schema.items() if name not in UNSAID}
         if "$ref" in rest:
             reference = rest.pop("$ref")
-            return self.of(self._target(reference, within) | rest, (*within, reference))
-        shape, about = self._shape(rest, within), rest.pop("description", "")
+            section, _, name = reference.removeprefix("#/").partition("/")
+            target = (
+                root.get(section, {}).get(name) if section in ("$defs", "definitions") else None
+            )
+            if not isinstance(target, dict) or reference in within or next(followed) > MOST_PARTS:
+                raise _Unsuited
+            return outline(target | rest, (*within, reference))
+        shape = _shape(rest, partial(outline, within=within))
         if '"$ref"' in json.dumps(rest):
             raise _Unsuited
         if "format" in rest:
             rest["format"] = FORMATS.get(rest["format"], rest["format"])
-        notes = [" ".join(about.split()), *(f"{name} {written(x)}" for name, x in rest.items())]
+        about = " ".join(rest.pop("description", "").split())
+        notes = [about, *(f"{name} {written(value)}" for name, value in rest.items())]
         return f"{shape} ({'; '.join(filter(None, notes))})" if any(notes) else shape
 
-    def _target(self, reference: str, within: tuple[str, ...]) -> dict[str, Any]:
-        place, _, name = reference.removeprefix("#/").partition("/")
-        target = self._root.get(place, {}).get(name) if place in ("$defs", "definitions") else None
-        self._followed += 1
-        if not isinstance(target, dict) or reference in within or self._followed > MOST_PARTS:
-            raise _Unsuited
-        return target
+    try:
+        return outline(root, ())
+    except _Unsuited:
+        return None
 
-    def _shape(self, rest: dict[str, Any], within: tuple[str, ...]) -> str:
-        """It takes from `rest` the keywords that it shows."""
-        kinds = as_list(rest.pop("type", []))
-        or_null = " or null" * ("null" in kinds)
-        if "enum" in rest or "const" in rest:
-            return " or ".join(map(written, rest.pop("enum", None) or [rest.pop("const", None)]))
-        if "properties" in rest:
-            return self._members(rest, within) + or_null
-        if isinstance(rest.get("items"), dict) and "prefixItems" not in rest:
-            return f"[{self.of(rest.pop('items'), within)}, ...]{or_null}"
-        if options := rest.pop("anyOf", None) or rest.pop("oneOf", None):
-            return " or ".join(self.of(option, within) for option in options)
-        return " or ".join(kinds) or "anything"
 
-    def _members(self, rest: dict[str, Any], within: tuple[str, ...]) -> str:
+def _shape(rest: dict[str, Any], outline: Callable[[Any], str]) -> str:
+    """Return a schema's shape, and remove from `rest` the keywords that the shape shows."""
+    kinds = as_list(rest.pop("type", []))
+    or_null = " or null" * ("null" in kinds)
+    if "enum" in rest or "const" in rest:
+        return " or ".join(map(written, rest.pop("enum", None) or [rest.pop("const", None)]))
+    if "properties" in rest:
         required = set(rest.pop("required", ()))
         if rest.get("additionalProperties") is False:
             del rest["additionalProperties"]
         members = (
-            f"{written(name)}{' (optional)' * (name not in required)}: {self.of(inner, within)}"
+            f"{written(name)}{' (optional)' * (name not in required)}: {outline(inner)}"
             for name, inner in rest.pop("properties").items()
         )
-        return f"{{{', '.join(members)}}}"
+        return f"{{{', '.join(members)}}}{or_null}"
+    if isinstance(rest.get("items"), dict) and "prefixItems" not in rest:
+        return f"[{outline(rest.pop('items'))}, ...]{or_null}"
+    if options := rest.pop("anyOf", None) or rest.pop("oneOf", None):
+        return " or ".join(map(outline, options))
+    return " or ".join(kinds) or "anything"
 
 
 # The canonical value of a structured reply, which verifiers, grading and votes all share.
@@ -109,7 +110,7 @@ Types = set[tuple[str, str]]
 """The path and the class of each value that JSON has no type for, such as a model or a date."""
 
 
-def value_of(text: str, schema: str, kind: Any) -> tuple[str, str]:
+def _value_of(text: str, schema: str, kind: Any) -> tuple[str, str]:
     """Return the canonical JSON of a valid reply, and its answer.
 
     Two replies have one answer exactly when they parse to equal objects. The JSON is the reply's
@@ -119,21 +120,21 @@ def value_of(text: str, schema: str, kind: Any) -> tuple[str, str]:
 
     def parse(text: str) -> tuple[str, Types]:
         types: Types = set()
-        value = plain(validated(text, kind), types) if kind else with_defaults(text, schema)
+        value = _plain(_validated(text, kind), types) if kind else with_defaults(text, schema)
         return written(value), types
 
     record, types = parse(text)
-    answer = by_value(record)
+    answer = _by_value(record)
     try:
         again, types_again = parse(record)
     except Exception:  # a default need not be valid, and validators may raise anything
         return text, answer
     if types != types_again:  # the JSON alone does not say which member of a union this is
         return text, f"{answer} #{zlib.crc32(repr(sorted(types)).encode()):x}"
-    return record if by_value(again) == answer else text, answer
+    return record if _by_value(again) == answer else text, answer
 
 
-def by_value(text: str) -> str:
+def _by_value(text: str) -> str:
     """Return JSON with sorted keys and one spelling for each number, so that 12 is 12.0."""
 
     def number(digits: str) -> int | Decimal:
@@ -143,7 +144,7 @@ def by_value(text: str) -> str:
     return canonical(json.loads(text, parse_float=number))
 
 
-def validated(text: str, kind: Any) -> Any:
+def _validated(text: str, kind: Any) -> Any:
     """Parse JSON into a Python type. A `Decimal` keeps the digits that a float would lose."""
     value = adapter(kind).validate_json(text)
     if _LONG_NUMBER.search(text):
@@ -156,27 +157,27 @@ def validated(text: str, kind: Any) -> Any:
 
 def as_json(value: Any) -> str:
     """Write a Python object as the JSON from which its type would read it."""
-    return written(plain(value, set()))
+    return written(_plain(value, set()))
 
 
-def plain(value: Any, types: Types, path: str = "") -> Any:
+def _plain(value: Any, types: Types, path: str = "") -> Any:
     """Return an object as JSON values, and add to `types` the classes that are lost by that."""
     if not isinstance(value, _PLAIN):
         types.add((path, type(value).__qualname__))
     if hasattr(value, "get_secret_value"):
         value = value.get_secret_value()
     if getattr(value, "__pydantic_root_model__", False):
-        return plain(value.root, types, path)
+        return _plain(value.root, types, path)
     if hasattr(value, "model_fields_set"):
         value = _fields(value)
     elif is_dataclass(value):
         value = {name: getattr(value, name) for name in value.__dataclass_fields__}
     if isinstance(value, dict):
-        return {str(plain(k, types)): plain(x, types, f"{path}.{k}") for k, x in value.items()}
+        return {str(_plain(k, types)): _plain(x, types, f"{path}.{k}") for k, x in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item, types, f"{path}.{index}") for index, item in enumerate(value)]
+        return [_plain(item, types, f"{path}.{index}") for index, item in enumerate(value)]
     if isinstance(value, set | frozenset):
-        return sorted((plain(item, types, path) for item in value), key=canonical)
+        return sorted((_plain(item, types, path) for item in value), key=canonical)
     if isinstance(value, datetime) and value.tzinfo:
         value = value.astimezone(UTC)
     if isinstance(value, Decimal):
@@ -204,16 +205,18 @@ def _fields(model: Any) -> dict[str, Any]:
 # Reading a reply in its form.
 
 FORM_TOKENS = 1024
-"""For a reply, unless the task or the model has a limit."""
+"""The token limit of a structured reply, unless the task or the model has a limit."""
 
 
 class Reading(NamedTuple):
+    """What validation found in one reply."""
+
     json: str | None = None
     """The canonical object, or the call, or a list of several. None for plain words."""
     fault: str = ""
     """The validator's message, if the reply is not valid."""
     tools: tuple[str, ...] = ()
-    """Those that it calls."""
+    """The names of the tools that the reply calls."""
     answer: str | None = None
     """The same for two valid replies exactly when their values are equal."""
     spelling: str | None = None
@@ -221,7 +224,10 @@ class Reading(NamedTuple):
 
 
 class Form(NamedTuple):
-    """Beside `tools`, a reply that calls none is plain words, unless there is a `schema` too."""
+    """A task's output schema and tools.
+
+    Beside `tools`, a reply that calls none is plain words, unless there is a `schema` too.
+    """
 
     schema: str = ""
     tools: str = ""
@@ -234,16 +240,16 @@ class Form(NamedTuple):
 
     @property
     def instruction(self) -> str:
-        """Ends the prompt. Servers that enforce a schema need not show it to the model."""
+        """The end of the prompt. A server that enforces a schema need not show it to the model."""
         if not self.schema:
             return ""
         opening = "If you call no tool, reply" if self.tools else "Reply"
-        if shape := outline(self.schema):
+        if shape := _outline(self.schema):
             return f"\n\n{opening} with JSON alone, in this form:\n{shape}"
         return f"\n\n{opening} with JSON alone, which fits this JSON Schema:\n{self.schema}"
 
     def read(self, reply: str) -> Reading:
-        """A prefill may open the JSON. A gold answer, or a record that was built, has it all."""
+        """Validate a reply. A prefill may open its JSON, though a gold answer has all of it."""
         found = _read(self, self.prefill + reply)
         if self.prefill and found.fault and not (alone := _read(self, reply)).fault:
             return alone if alone.json else found
@@ -260,9 +266,10 @@ class Form(NamedTuple):
         return found.spelling or reply
 
     def value(self, reply: str) -> Any:
+        """Return a valid reply as an instance of the Python type, or else as plain values."""
         found = self.read(reply)
         if found.spelling and self.kind and not found.tools:
-            return validated(found.spelling, self.kind)
+            return _validated(found.spelling, self.kind)
         return self.data(reply)
 
     def data(self, reply: str) -> Any:
@@ -286,6 +293,7 @@ class Form(NamedTuple):
 
 @lru_cache(1024)
 def _read(form: Form, reply: str) -> Reading:
+    """Read a reply's tool calls, or else the last JSON in it that is valid."""
     if form.tools:
         try:
             if calls := calls_in(reply, parameters_in(form.tools)):
@@ -295,12 +303,12 @@ def _read(form: Form, reply: str) -> Reading:
         if not form.schema:
             return Reading()
     readings = []
-    for span in spans(reply):
+    for span in candidates(reply):
         readings.append(_of_span(span, form))
         if not (readings[-1].fault and form.schema):
             return readings[-1]
-    in_vain = Reading(fault="the reply has no JSON object")
-    return next((reading for reading in readings if reading.json), next(iter(readings), in_vain))
+    readings.append(Reading(fault="the reply has no JSON object"))
+    return next((reading for reading in readings if reading.json), readings[0])
 
 
 def _of_span(span: str, form: Form) -> Reading:
@@ -311,19 +319,19 @@ def _of_span(span: str, form: Form) -> Reading:
     if form.schema:
         return _of_value(span, form.schema, form.kind)
     if isinstance(value, dict | list):
-        return Reading(span, answer=by_value(span), spelling=span)
+        return Reading(span, answer=_by_value(span), spelling=span)
     return Reading(span, "the reply has no JSON object")
 
 
 def _of_value(text: str, schema: str, kind: Any) -> Reading:
     if fault := fault_in(text, schema, kind):
         return Reading(text, fault, spelling=text)
-    record, answer = value_of(text, schema, kind)
+    record, answer = _value_of(text, schema, kind)
     return Reading(record, answer=answer, spelling=text)
 
 
 def _of_calls(calls: list[Call], form: Form) -> Reading:
-    """Parallel calls have no order, so they are sorted."""
+    """Validate tool calls. Parallel calls have no order, so they are sorted."""
     schemas = parameters_in(form.tools)
     kinds = {tool.__name__: arguments_of(tool) for tool in form.tool_kinds}
     spelling = _joined(map(written, calls))
@@ -354,7 +362,7 @@ def _joined(calls: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class Formed:
-    """A key, to which a reply that is not valid has no answer. A user's own gets the JSON alone."""
+    """A key for which a reply that is not valid has no answer. A user's key gets the JSON alone."""
 
     form: Form
     key: Key
@@ -370,8 +378,6 @@ class Formed:
             return None
         if found.json is None:
             return self.key(reply)
-        if found.tools and not self.is_users:
-            return found.answer
-        if self.key is answers.json and (self.form.schema or found.tools):
+        if (found.tools and not self.is_users) or (self.key is answers.json and self.form.schema):
             return found.answer
         return self.key(found.json)

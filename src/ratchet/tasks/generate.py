@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from ratchet.answers.numbers import leading_number
-from ratchet.answers.reasoning import without_reasoning
+from ratchet.answers.reply import without_reasoning
 from ratchet.errors import InputError, require_positive
 from ratchet.tasks.task import Suggested, Task
 from ratchet.verifiers.sandbox import Sandbox
@@ -44,6 +44,8 @@ def distinct(
 
 
 class Scarce(InputError):
+    """A family has fewer distinct tasks than were asked for. `tasks` has those that it has."""
+
     def __init__(self, tasks: list[Task], wanted: int) -> None:
         super().__init__(
             f"this family has only {len(tasks)} distinct tasks, not {wanted}; ask for fewer"
@@ -64,7 +66,7 @@ _OPERATORS: dict[type, Callable[[Fraction, Fraction], Fraction]] = {
 def multiplication(
     digits: tuple[int, int] = (3, 1), n: int = 100, *, seed: int = 0, pilot: bool = False
 ) -> list[Task]:
-    """Products of two operands with these numbers of digits, checked by recomputing."""
+    """Make products of two operands with these numbers of digits, checked by recomputing."""
     if len(digits) != 2 or not all(1 <= count <= 50 for count in digits):
         raise InputError("multiplication takes two digit counts from 1 to 50, as in 3x1")
 
@@ -89,7 +91,7 @@ def _is_product(reply: str, task: Task) -> bool:
 
 
 def factoring(digits: int = 3, n: int = 100, *, seed: int = 0, pilot: bool = False) -> list[Task]:
-    """Name a proper divisor of a number that has none below 7. Any one of them is right."""
+    """Make tasks that ask for a proper divisor of a number with none below 7. Any one is right."""
     if not 3 <= digits <= 12:
         raise InputError("factoring takes a digit count from 3 to 12, as in factoring:3")
 
@@ -120,7 +122,7 @@ def _divides(reply: str, task: Task) -> bool:
 
 
 def target(numbers: int = 3, n: int = 100, *, seed: int = 0, pilot: bool = False) -> list[Task]:
-    """Make a target from a few numbers, each used once. Any expression that does so is right."""
+    """Make tasks that ask for an expression which reaches a target, and uses each number once."""
     if not 2 <= numbers <= 8:
         raise InputError("target takes a count of numbers from 2 to 8, as in target:3")
 
@@ -148,7 +150,7 @@ def target(numbers: int = 3, n: int = 100, *, seed: int = 0, pilot: bool = False
 
 
 def expression(reply: str) -> str | None:
-    """The arithmetic expression that opens a reply, in standard spacing."""
+    """Return the arithmetic expression that opens a reply, in standard spacing."""
     text = without_reasoning(reply).translate(str.maketrans("×x÷−", "**/-"))
     found = re.match(r"\s*(?:[-+*/()0-9 ]|\.[0-9]){1,200}", text)
     try:
@@ -167,6 +169,7 @@ def _makes_target(reply: str, task: Task) -> bool:
 
 
 def _evaluate(node: ast.expr, used: list[int]) -> Fraction:
+    """Return an expression's exact value, and add its numbers to `used`."""
     if isinstance(node, ast.Constant) and isinstance(node.value, int):
         used.append(node.value)
         return Fraction(node.value)
@@ -185,11 +188,14 @@ THINGS = ["apples", "pencils", "stamps", "marbles", "tickets", "candles"]
 
 
 def word_problems(n: int = 100, *, seed: int = 0, pilot: bool = False) -> list[Task]:
-    """The model is asked for its working, so replies are long. `data["solution"]` has ours."""
-    return distinct(_make, n, seed, pilot)
+    """Make two-step word problems. `data["solution"]` has a worked solution of each.
+
+    The model is asked for its working, so replies are long.
+    """
+    return distinct(_word_problem, n, seed, pilot)
 
 
-def _make(stream: random.Random) -> Task:
+def _word_problem(stream: random.Random) -> Task:
     things = stream.choice(THINGS)
     a, b, c = stream.randint(3, 9), stream.randint(12, 48), stream.randint(5, 30)
     kind, story, solution, answer = stream.choice(
@@ -262,7 +268,10 @@ def functions(
     run_code: bool = False,
     sandbox: bool | Sandbox = True,
 ) -> list[Task]:
-    """One-line list functions. Checking them runs the model's code, which `run_code` allows."""
+    """Make tasks that ask for one-line functions on lists.
+
+    Checking them runs the model's code, which `run_code` allows.
+    """
     tests_of = partial(UnitTests, prelude="def f(xs):", run_code=run_code, sandbox=sandbox)
 
     def make(stream: random.Random) -> Task:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ratchet.answers.objects import call_of, with_calls, written
 from ratchet.errors import InputError
+from ratchet.records.row import explained
 
 ROLES = {
     **{role: role for role in ("system", "developer", "user", "assistant", "tool")},
@@ -13,14 +14,14 @@ ROLES = {
     "human": "user",
     "function": "tool",
 }
-"""Other names are those of ShareGPT, Gemini and LangChain."""
+"""Each role, under OpenAI's name and those of ShareGPT, Gemini and LangChain."""
 FIELDS = {
     **{name: name for name in ("role", "content", "tool_calls", "tool_call_id")},
     "from": "role",
     "value": "content",
     "function_call": "tool_calls",
 }
-"""Those that ratchet reads, under each of their names."""
+"""The fields that ratchet reads, under each of their names."""
 CALLS, RESULT = "tool calls", "tool result"
 """The roles of such messages in the key of a draw."""
 
@@ -41,12 +42,12 @@ class Message(dict[str, Any]):
 
     @property
     def content(self) -> str:
-        """Its text, with any parts joined."""
+        """The message's text, with any parts joined."""
         return _text(self.get("content") or "")
 
     @property
     def shown(self) -> tuple[str, str]:
-        """Its role and its text for a reader, with a line for each call."""
+        """The role and the text for a reader, with a line for each tool call."""
         return self.role, with_calls(self.content, self.get("tool_calls", ()))
 
     @property
@@ -61,7 +62,7 @@ class Message(dict[str, Any]):
 
     @property
     def key(self) -> object:
-        """What stands for it in the key of a draw. A plain message is a role and a text."""
+        """What stands for the message in the key of a draw. A plain one is a role and a text."""
         if self != (plain := self.plain):
             return self
         if len(self) == 2:
@@ -88,6 +89,7 @@ def _plain_call(call: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def are_messages(value: object) -> bool:
+    """Whether a value looks like a list of messages."""
     first = value[0] if isinstance(value, list) and value else None
     return isinstance(first, Mapping) and any(str(k).lower() in ("role", "from") for k in first)
 
@@ -98,10 +100,8 @@ def messages_of(given: object) -> list[Message]:
         raise InputError(f"messages must be a list of {{role, content}}, not {given!r:.60}")
     messages, unanswered = [], dict[str, str]()
     for number, message in enumerate(given, 1):
-        try:
+        with explained(f"message {number} "):
             messages.append(_message(message, number, unanswered))
-        except InputError as error:
-            raise InputError(f"message {number} {error}") from None
     return messages
 
 
@@ -113,7 +113,10 @@ def stored_messages(stored: Iterable[Any]) -> tuple[Message, ...]:
 
 
 def _message(given: Any, number: int, unanswered: dict[str, str]) -> Message:
-    """`unanswered` has the tool of each call that has no result yet, by the call's id."""
+    """Check one message, and put it into OpenAI's form.
+
+    `unanswered` has the tool of each call that has no result yet, by the call's id.
+    """
     if hasattr(given, "model_dump"):  # as OpenAI's client gives a reply
         given = given.model_dump(exclude_none=True)
     if not isinstance(given, Mapping):
@@ -142,13 +145,13 @@ def _message(given: Any, number: int, unanswered: dict[str, str]) -> Message:
 
 
 def _calls(listed: list[Any], role: str, number: int) -> list[dict[str, Any]]:
-    """In OpenAI's form. A made-up id has the nine letters and digits that Mistral wants."""
+    """Put tool calls into OpenAI's form. A made-up id has nine characters, as Mistral wants."""
     if role != "assistant":
         raise InputError("has tool calls, and is not the assistant's")
     calls = []
-    for place, given in enumerate(listed):
+    for index, given in enumerate(listed):
         try:
-            call = _plain_call({**given, "id": str(given.get("id") or f"c{number:05d}{place:03d}")})
+            call = _plain_call({**given, "id": str(given.get("id") or f"c{number:05d}{index:03d}")})
         except (AttributeError, KeyError, TypeError):
             raise InputError(f"has a call with no name and JSON arguments: {given!r:.60}") from None
         if isinstance(function := given.get("function"), Mapping):
@@ -164,6 +167,7 @@ def _are_text_parts(content: object) -> bool:
 
 
 def _text(content: object) -> str:
+    """Return the text of a message's content, and refuse any part that is not text."""
     if content is None:
         raise InputError("has no content")
     if isinstance(content, list):
@@ -181,7 +185,7 @@ def copies(messages: Iterable[Message]) -> list[dict[str, Any]]:
 
 
 def for_templates(messages: Iterable[Message]) -> list[dict[str, Any]]:
-    """Chat templates, and so training files, take text, and a call's arguments as an object."""
+    """Return messages for a chat template or a training file: text, and arguments as objects."""
     templated = copies(Message(m | m.plain, content=m.content) for m in messages)
     for message in templated:
         for call in message.get("tool_calls", ()):
@@ -190,23 +194,23 @@ def for_templates(messages: Iterable[Message]) -> list[dict[str, Any]]:
 
 
 def last_asked(messages: Sequence[Message]) -> int | None:
-    """The index of the user's message that is open: only calls and their results come after it."""
+    """Return the index of the user's last message, if only tool calls and results follow it."""
     if messages and messages[-1].role in ("user", "tool"):
         return max((at for at, m in enumerate(messages) if m.role == "user"), default=None)
     return None
 
 
 def with_system(system: str | None, messages: Sequence[Message]) -> list[Message]:
-    """Many templates take one system message only, so a conversation's own is joined to it."""
+    """Put a system message first, joined to the conversation's own, as many templates take one."""
     if system is None:
         return list(messages)
-    if messages[0].role != "system":
+    if not messages or messages[0].role != "system":
         return [Message(role="system", content=system), *messages]
     return [messages[0].saying(f"{system}\n\n{messages[0].content}".strip()), *messages[1:]]
 
 
 def transcript(messages: Sequence[Message]) -> str:
-    """The conversation as one text, for a reader that takes no messages. One needs no label."""
+    """Return a conversation as one text, with each message's role unless there is only one."""
     if len(messages) == 1:
         return messages[0].content
     shown = (message.shown for message in messages)
@@ -214,5 +218,5 @@ def transcript(messages: Sequence[Message]) -> str:
 
 
 def as_prompt(messages: Sequence[Message]) -> str:
-    """The transcript, left open for the reply."""
+    """Return the transcript, left open for the reply."""
     return transcript(messages) + ("\n\nAssistant:" if len(messages) > 1 else "")

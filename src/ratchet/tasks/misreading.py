@@ -4,17 +4,19 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from ratchet.answers.cleaning import cleaned
 from ratchet.answers.plain import for_prompt
+from ratchet.answers.reply import cleaned
 from ratchet.tasks.golds import AnyOf
 from ratchet.tasks.task import Task
 
 MISREAD = "warning about the key"
-"""Its name in a result's `setup`, so that it is saved, and reaches what is made from the result."""
+"""The warning's name in a result's `setup`, with which it is saved and passed on."""
 KEY_DECIDES = "no verdict, because of the key"
 """In a setup, why a verdict would only be an effect of a key that the user did not name."""
 MANY, FEWEST = 0.3, 3
 """The share of replies, and the number of them, from which there is a warning."""
+_HOLDING_GOLD = "{:.0%} of the wrong replies contain the gold answer ({})"
+_UNANSWERED = "it finds no answer in {:.0%} of the replies ({})"
 EXAMPLES = 2
 SHOWN = 60
 
@@ -29,7 +31,7 @@ class Read(NamedTuple):
 
 
 class Suspects(NamedTuple):
-    """One task's replies of one kind, among those that might have been of it."""
+    """The weight of one task's suspect replies, that of the replies examined, and an example."""
 
     weight: float = 0
     among: float = 0
@@ -37,13 +39,16 @@ class Suspects(NamedTuple):
 
 
 class Misreadings(NamedTuple):
+    """One task's replies that have no answer, and its wrong ones that contain the gold answer."""
+
     unanswered: Suspects = Suspects()
     holding_gold: Suspects = Suspects()
     restating: float = 0
-    """The weight of those that hold it, and in which the key `sentence` finds it."""
+    """The weight of the wrong replies in which the key `sentence` finds the gold answer."""
 
 
 def of_task(task: Task, replies: Iterable[Read]) -> Misreadings:
+    """Look for signs that a task's key misreads these replies."""
     if task.form:  # its validator says why a reply has no answer
         return Misreadings()
     by_key = task.grade is None or isinstance(task.grade, AnyOf)
@@ -62,27 +67,38 @@ def misreadings(
     is_right: Callable[[str], bool],
     prompt: str,
 ) -> Misreadings:
-    """`is_right` is asked only of replies that have the gold answer in them, but as no answer."""
-    said = [reply for reply in replies if reply.text.strip()]
-    unanswered = [reply for reply in said if reply.answer is None]
-    wrong = [reply for reply in said if gold and reply.answer not in (None, right_answer)]
+    """Look for signs that a key misreads the replies to one prompt.
+
+    `is_right` is asked only about replies that contain the gold answer, but are read as another.
+    """
+    replies = [reply for reply in replies if reply.text.strip()]
+    unanswered = [reply for reply in replies if reply.answer is None]
+    wrong = [reply for reply in replies if gold and reply.answer not in (None, right_answer)]
     holding = [reply for reply in wrong if _holds(reply.text, gold or "")]
+    if not (unanswered or holding):  # as for most tasks
+        return Misreadings(Suspects(0, _weight(replies)), Suspects(0, _weight(wrong)))
     right = {reply.text for reply in holding if is_right(reply.text)}
 
     def suspects(found: list[Read], among: list[Read]) -> Suspects:
         found, among = ([r for r in each if r.text not in right] for each in (found, among))
         likeliest = max(found, key=lambda reply: reply.weight, default=None)
         example = _example(task, gold, likeliest) if likeliest else ""
-        return Suspects(sum(r.weight for r in found), sum(r.weight for r in among), example)
+        return Suspects(_weight(found), _weight(among), example)
 
     added = for_prompt(prompt)
     restating = [r for r in holding if r.text not in right and added(r.text) == added(gold or "")]
-    weight = sum(reply.weight for reply in restating)
-    return Misreadings(suspects(unanswered, said), suspects(holding, wrong), weight)
+    return Misreadings(suspects(unanswered, replies), suspects(holding, wrong), _weight(restating))
+
+
+def _weight(replies: Iterable[Read | Suspects]) -> float:
+    return sum(reply.weight for reply in replies)
 
 
 def _holds(reply: str, gold: str) -> bool:
-    """Working passes through many numbers and letters, so those count only at either end of it."""
+    """Whether a reply contains the gold answer.
+
+    Working passes through many numbers and letters, so those count only at either end of it.
+    """
     gold = gold.strip()
     if gold.lower() not in reply.lower():
         return False
@@ -114,30 +130,29 @@ def key_warning(
     where: str = "--key",
     is_named: bool = True,
 ) -> dict[str, str]:
-    """For a result's `setup`. It is empty unless the key is in doubt. `where` names another."""
+    """Return the entries for a result's `setup`, which are none unless the key is in doubt.
+
+    `where` says how the user names another key.
+    """
     listed = list(tasks)
-    holding = _many([task.holding_gold for task in listed], fewest)
-    unanswered = _many([task.unanswered for task in listed], fewest)
-    said = [
-        holding and "{:.0%} of the wrong replies contain the gold answer ({})".format(*holding),
-        unanswered and "it finds no answer in {:.0%} of the replies ({})".format(*unanswered),
-    ]
-    if not any(said):
+    holding = _if_many([task.holding_gold for task in listed], fewest, _HOLDING_GOLD)
+    unanswered = _if_many([task.unanswered for task in listed], fewest, _UNANSWERED)
+    if not (found := ", and ".join(filter(None, [holding, unanswered]))):
         return {}
-    found = ", and ".join(filter(None, said))
-    cure = f"ask for a last line such as 'Answer: …', or name another key ({where})"
+    hint = f"ask for a last line such as 'Answer: …', or name another key ({where})"
     if holding and (restating := sum(task.restating for task in listed)):
-        share = restating / sum(task.holding_gold.weight for task in listed)
-        cure += f", such as sentence, which finds the gold answer in {share:.0%} of those replies"
-    warning = {MISREAD: f"the key may be the trouble: {found}; {cure}"}
+        share = restating / _weight(task.holding_gold for task in listed)
+        hint += f", such as sentence, which finds the gold answer in {share:.0%} of those replies"
+    warning = {MISREAD: f"the key may be the trouble: {found}; {hint}"}
     if holding and not is_named:
         warning[KEY_DECIDES] = "the default key misreads many replies, so name one (--key)"
     return warning
 
 
-def _many(each: list[Suspects], fewest: float) -> tuple[float, str] | None:
-    weight, among = sum(s.weight for s in each), sum(s.among for s in each)
+def _if_many(each: list[Suspects], fewest: float, sentence: str) -> str | None:
+    """Fill in the sentence with the suspects' share and examples, if there are enough of them."""
+    weight, among = _weight(each), sum(s.among for s in each)
     if weight < fewest or weight < MANY * among:
         return None
     worst = sorted((s for s in each if s.example), key=lambda s: -s.weight)
-    return weight / among, "; ".join(s.example for s in worst[:EXAMPLES])
+    return sentence.format(weight / among, "; ".join(s.example for s in worst[:EXAMPLES]))

@@ -14,10 +14,10 @@ from typing import Any
 
 import regex
 
-from ratchet.answers.fields import name_of
-from ratchet.answers.objects import parsed, written
+from ratchet.answers.objects import Steps, name_of, parsed, written
 from ratchet.errors import InputError, warn_once
-from ratchet.records.text import numbered_lines, parse_json
+from ratchet.records.reading import numbered_lines, parse_json
+from ratchet.records.row import explained
 from ratchet.runtime.user_code import load_object
 
 # Schemas as users give them, and why a value does not fit one.
@@ -28,30 +28,28 @@ FAULTS, FAULT_LETTERS = 5, 300
 
 
 def loaded(given: Any, require_valid: Callable[[Any], object]) -> Any:
-    """What a JSON file or `file.py:name` holds. Anything else is as it was."""
+    """Return what a JSON text, a JSON file or `file.py:name` holds, and anything else as it is."""
     if not isinstance(given, str | os.PathLike):
         return given
-    held = _held_in(given)
-    try:
+    held = _held_in(os.fspath(given))
+    with explained(f"{given!s:.200}: "):
         require_valid(held)
-    except InputError as error:
-        raise InputError(f"{given!s:.200}: {error}") from None
     return held
 
 
-def _held_in(given: str | os.PathLike[str]) -> Any:
-    if str(given).lstrip().startswith(("{", "[")):
-        return parse_json("the text given", 1, str(given))
-    if ":" in str(given) and not Path(given).expanduser().is_file():
-        return load_object(str(given))
-    lines = numbered_lines(Path(given).expanduser())
-    return parse_json(str(given), 1, "".join(text for _, text in lines))
+def _held_in(given: str) -> Any:
+    if given.lstrip().startswith(("{", "[")):
+        return parse_json("the text given", 1, given)
+    path = Path(given).expanduser()
+    if ":" in given and not path.is_file():
+        return load_object(given)
+    return parse_json(given, 1, "".join(text for _, text in numbered_lines(path)))
 
 
 def schema_of(given: Any) -> tuple[str, Any]:
-    """As a JSON Schema's text, and the Python type that it came from, if any."""
+    """Return the text of a JSON Schema, with the Python type that it came from, if any."""
     if isinstance(given, Mapping):
-        return checked(unwrapped(given)), None
+        return _checked(_unwrapped(given)), None
     try:
         return _of_type(given), given
     except TypeError as error:  # as pydantic's own errors are
@@ -60,8 +58,8 @@ def schema_of(given: Any) -> tuple[str, Any]:
         raise InputError(f"a schema is {wanted}, not {given!r:.60}: {cause:.200}") from None
 
 
-def unwrapped(schema: Mapping[str, Any]) -> Mapping[str, Any]:
-    """OpenAI's `response_format` holds one."""
+def _unwrapped(schema: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return the schema inside OpenAI's `response_format`, or else the schema itself."""
     inner = schema.get("json_schema", schema)
     is_held = isinstance(inner, Mapping) and "properties" not in inner and "schema" in inner
     return inner["schema"] if is_held and isinstance(inner["schema"], Mapping) else schema
@@ -79,12 +77,14 @@ def _of_type(kind: Any) -> str:
 
 @lru_cache(256)
 def adapter(kind: Any) -> Any:
+    """Return pydantic's validator for a type."""
     from pydantic import TypeAdapter
 
     return TypeAdapter(kind)
 
 
-def checked(schema: Mapping[str, Any]) -> str:
+def _checked(schema: Mapping[str, Any]) -> str:
+    """Return a JSON Schema's text, and refuse one that is not valid."""
     try:
         text = json.dumps(dict(schema), ensure_ascii=False, allow_nan=False)
     except (TypeError, ValueError, RecursionError) as error:
@@ -97,7 +97,10 @@ def checked(schema: Mapping[str, Any]) -> str:
 
 @lru_cache(1024)
 def _validator(text: str) -> Any:
-    """Its registry is empty, since jsonschema would otherwise fetch what a `$ref` names."""
+    """Check a JSON Schema, and return its validator.
+
+    The validator's registry is empty, since jsonschema would otherwise fetch what a `$ref` names.
+    """
     from jsonschema import Draft202012Validator, SchemaError
     from jsonschema.validators import extend, validator_for
     from referencing import Registry
@@ -120,7 +123,7 @@ def _validator(text: str) -> Any:
 
 
 def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[Exception]:
-    """JSON Schema's patterns are JavaScript's, with classes such as \\p{L} that `re` lacks."""
+    """Check a `pattern`, which is JavaScript's, with classes such as \\p{L} that `re` lacks."""
     from jsonschema import ValidationError
 
     if isinstance(value, str) and not regex.search(pattern, value):
@@ -128,7 +131,7 @@ def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[
 
 
 def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Iterator[Exception]:
-    """Divide the numbers as they are written: in floats, 19.99 is no multiple of 0.01."""
+    """Check `multipleOf` on the numbers as written. In floats, 19.99 is no multiple of 0.01."""
     from jsonschema import ValidationError
 
     if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
@@ -145,7 +148,7 @@ def with_defaults(text: str, schema: str) -> Any:
 
 @lru_cache(1024)
 def _filler(text: str) -> Any:
-    """A validator that adds defaults as it goes, from those members of a union that fit."""
+    """Return a validator that adds defaults as it goes, from the members of a union that fit."""
     from jsonschema.validators import extend
     from referencing import Registry
 
@@ -164,6 +167,7 @@ def _filler(text: str) -> Any:
 
 
 def _require_references(schema: dict[str, Any]) -> None:
+    """Refuse a schema with a `$ref` to anything outside itself."""
     from referencing import Registry
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import DRAFT202012
@@ -180,36 +184,35 @@ def _require_references(schema: dict[str, Any]) -> None:
         try:
             resolver.lookup(reference)
         except Unresolvable:
-            cure = "nothing is fetched, so put it under $defs"
+            hint = "nothing is fetched, so put it under $defs"
             raise InputError(
-                f"the schema does not hold its $ref {reference!r:.100}; {cure}"
+                f"the schema does not hold its $ref {reference!r:.100}; {hint}"
             ) from None
 
 
 def fault_in(text: str, schema: str, kind: Any = None) -> str:
-    """The validator's message on this JSON, which is empty if it fits. A Python `kind` decides."""
+    """Return the validator's message on this JSON, which is empty if the JSON fits.
+
+    If there is a Python `kind`, pydantic validates against it.
+    """
     try:
         faults = _of_pydantic(text, kind) if kind else _of_jsonschema(text, schema)
-        said = (f"{name_of(steps)}: {cause}" if steps else cause for steps, cause in faults)
-        return "; ".join(each[:FAULT_LETTERS] for each in islice(said, FAULTS))
+        messages = (f"{name_of(steps)}: {cause}" if steps else cause for steps, cause in faults)
+        return "; ".join(each[:FAULT_LETTERS] for each in islice(messages, FAULTS))
     except Exception as error:  # a model's own validators may raise anything
         cause = f"the schema's validator raised {type(error).__name__}"
         warn_once(f"{cause}; such replies count as not valid", str(error)[:FAULT_LETTERS])
         return cause
 
 
-def _of_jsonschema(text: str, schema: str) -> Iterator[tuple[tuple[str | int, ...], str]]:
+def _of_jsonschema(text: str, schema: str) -> Iterator[tuple[Steps, str]]:
     for error in _validator(schema).iter_errors(json.loads(text)):
-        yield tuple(error.absolute_path), error.message.replace(repr(error.instance), _brief(error))
+        value = repr(error.instance)  # a long one would push the cause out of the message
+        brief = value if len(value) <= 60 else f"{value[:59]}…"
+        yield tuple(error.absolute_path), error.message.replace(value, brief)
 
 
-def _brief(error: Any) -> str:
-    """Or a long value would push the cause out of the message."""
-    shown = repr(error.instance)
-    return shown if len(shown) <= 60 else f"{shown[:59]}…"
-
-
-def _of_pydantic(text: str, kind: Any) -> Iterator[tuple[tuple[str | int, ...], str]]:
+def _of_pydantic(text: str, kind: Any) -> Iterator[tuple[Steps, str]]:
     from pydantic import ValidationError
 
     try:
@@ -219,7 +222,7 @@ def _of_pydantic(text: str, kind: Any) -> Iterator[tuple[tuple[str | int, ...], 
 
 
 def without_ignored(text: str, kind: Any) -> str:
-    """Valid JSON, less any keys of which its pydantic model takes no notice."""
+    """Return valid JSON without the keys that its pydantic model ignores."""
     model = adapter(kind)
 
     def taken(json_text: str) -> Any:
@@ -233,6 +236,7 @@ def without_ignored(text: str, kind: Any) -> str:
 
 
 def _only(value: Any, kept: Any) -> Any:
+    """Return the parts of a value that `kept` has too."""
     if isinstance(value, dict) and isinstance(kept, dict):
         return {name: _only(inner, kept[name]) for name, inner in value.items() if name in kept}
     if isinstance(value, list) and isinstance(kept, list) and len(value) == len(kept):
@@ -243,19 +247,17 @@ def _only(value: Any, kept: Any) -> Any:
 # Tools as users give them, in the one form that servers and chat templates take.
 
 PARAMETERS = ("parameters", "input_schema", "inputSchema")
-"""As OpenAI, Anthropic and MCP name them."""
+"""What OpenAI, Anthropic and MCP call a tool's parameters."""
 MOST_REFERENCES = 200
 NO_PARAMETERS: dict[str, Any] = {"type": "object", "properties": {}}
 
 
 def tools_of(given: Any) -> str:
-    """As the JSON of OpenAI's `tools`. It is empty if there are none."""
+    """Return tools as the JSON of OpenAI's `tools`, or an empty text if there are none."""
     functions: dict[str, dict[str, Any]] = {}
     for number, tool in enumerate(_listed(given), 1):
-        try:
+        with explained(f"tool {number}: "):
             function = _declared(tool) if isinstance(tool, Mapping) else _described(tool)
-        except InputError as error:
-            raise InputError(f"tool {number}: {error}") from None
         if functions.setdefault(function["name"], function) is not function:
             raise InputError(f"two tools are named {function['name']}")
     tools = [{"type": "function", "function": function} for function in functions.values()]
@@ -283,6 +285,7 @@ def arguments_of(tool: Any) -> Any:
 
 
 def _declared(tool: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the name, description and parameters of a tool that a dict declares."""
     function = tool["function"] if isinstance(tool.get("function"), Mapping) else tool
     if not (isinstance(function.get("name"), str) and function["name"]):
         raise InputError(f"it has no name: {tool!r:.80}")
@@ -292,11 +295,11 @@ def _declared(tool: Mapping[str, Any]) -> dict[str, Any]:
     kept = {
         name: function[name] for name in ("name", "description", "strict") if function.get(name)
     }
-    return kept | {"parameters": json.loads(checked(parameters))}
+    return kept | {"parameters": json.loads(_checked(parameters))}
 
 
 def _described(tool: Any) -> dict[str, Any]:
-    """Only a function's signature and docstring are read. It is never called."""
+    """Describe a Python function or class as a tool, from its signature and its docstring."""
     if not (inspect.isroutine(tool) or inspect.isclass(tool)):
         raise InputError(f"a tool is a function, a pydantic model or a dict, not {tool!r:.60}")
     parameters = json.loads(schema_of(tool)[0])
@@ -309,7 +312,7 @@ def _described(tool: Any) -> dict[str, Any]:
 
 @lru_cache(256)
 def parameters_in(tools: str) -> dict[str, str]:
-    """Each tool's schema, by its name."""
+    """Return each tool's schema, by the tool's name."""
     functions = (tool["function"] for tool in json.loads(tools))
     return {function["name"]: json.dumps(function["parameters"]) for function in functions}
 
@@ -323,7 +326,9 @@ def without_references(tools: str) -> str:
     listed = json.loads(tools)
     for function in (tool["function"] for tool in listed):
         root = function["parameters"]
-        shared = {place: root.pop(place) for place in ("$defs", "definitions") if place in root}
+        shared = {
+            section: root.pop(section) for section in ("$defs", "definitions") if section in root
+        }
         targets = {f"#/{at}/{name}": x for at in shared for name, x in shared[at].items()}
         inlined = _inlined(root, targets, iter(range(MOST_REFERENCES)))
         function["parameters"] = inlined | shared if '"$ref"' in json.dumps(inlined) else inlined
@@ -345,7 +350,7 @@ def _inlined(schema: Any, targets: dict[str, Any], allowance: Iterator[int]) -> 
 
 
 def offer_of(tools: str) -> str:
-    """In words, for a model that can be offered them in no other way."""
+    """Describe tools in words, for a model that can be offered them in no other way."""
     listed = (json.dumps(tool["function"], ensure_ascii=False) for tool in json.loads(tools))
     how = 'To call one, reply with {"name": …, "arguments": {…}} as JSON.'
     return "\n".join(["You may call these tools:", *listed, how])
