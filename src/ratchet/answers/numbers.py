@@ -68,7 +68,10 @@ NUMBER = rf"""
 """A verbose pattern. `opaque` is a tail that makes it something else, as in 10:30, 2^10 or 4k."""
 # After a caret it is a power, as in "12 m^2". After a letter it is part of a name, as in "CO2".
 _START = r"(?<![0-9^])(?<!\^[{-])(?<!\^\{-)(?:(?<![A-Za-z)\].])|(?<=[)\].x])(?=[0-9$])|(?=\\))"
-ANYWHERE = re.compile(rf"(?:{_START}|(?<=USD|EUR|GBP|CHF|INR)|(?<=\bR[sp]))" + NUMBER, re.VERBOSE)
+ANYWHERE = re.compile(
+    rf"(?=[-—\\$€£¥₹.0-9])(?:{_START}|(?<=USD|EUR|GBP|CHF|INR)|(?<=\bR[sp])){NUMBER}", re.VERBOSE
+)
+"""A number in running text. The first lookahead only lets other characters fail sooner."""
 
 _PLAIN = re.compile(r"[-+$€£\d,./eE]+")
 _SYMBOL = r"(?:[kcm]?m|[km]?g|m?[lL]|s|min|h|ft|in|mph|°[CF]?|k?[JWN]|USD|EUR|[%€$£])"
@@ -124,7 +127,7 @@ def is_quantity(text: str) -> bool:
     """Whether a text is only a number in plain digits, with a unit or without."""
     if text.isascii() and text.isdecimal():
         return True
-    text = re.sub(r"^([-$€£\d,]*\d)[.,](?!\d)", r"\1", text.removeprefix("+"))  # as in "12."
+    text = re.sub(r"^([-$€£\d,]*\d)[.,](?![\d.,/])", r"\1", text.removeprefix("+"))  # as in "12."
     found = ANYWHERE.match(text)
     if not found or (found["opaque"] and "," not in found[0]):  # 1,2,3 is one, unlike 1.2.3
         return False
@@ -219,7 +222,7 @@ _LEADING = re.compile(_LEADING_PATTERN, re.VERBOSE)
 _BEGUN = regex.compile(re.sub(r"\(\?[!=][^)]*\)", "", _LEADING_PATTERN), regex.VERBOSE)
 
 SPELT_SIGN = re.compile(
-    r"(?:(?:(?<=[=:({$])|(?<=[=:({$] )|(?<=\bis ))(?:- |minus )"
+    r"(?=[-mn负負マ])(?:(?:(?<=[=:({$])|(?<=[=:({$] )|(?<=\bis ))(?:- |minus )"
     r"|(?<![a-z])negative |[负負]|マイナス)(?=\\?\$?[0-9]|\\[dt]?frac)",
     re.I,
 )

@@ -165,11 +165,15 @@ LANGUAGES = {
 
 
 def any_word(part: str) -> str:
-    """Return a pattern for every language's words in one field of `Language`."""
+    """Return a pattern for every language's words in one field of `Language`.
+
+    It looks ahead for their first letters, so that at most positions no word has to be tried.
+    """
     listed = ", ".join(getattr(language, part) for language in LANGUAGES.values())
     words = set(unicodedata.normalize("NFKC", listed).split(", ")) - {""}
     longest_first = sorted(words, key=lambda word: (-len(word), word))
-    return f"(?:{'|'.join(map(re.escape, longest_first))})"
+    initials = "".join(word[0] for word in longest_first)
+    return f"(?:(?=[{initials}])(?:{'|'.join(map(re.escape, longest_first))}))"
 
 
 # Cleaning: one spelling for each sign, and no JSON or Markdown.
@@ -203,7 +207,9 @@ _HAS_BLOCKS = re.compile(r"^ {0,3}(?:#|```|~~~)|\n *+(?:[>|]|---|===)", re.M)
 _HAS_SPANS = re.compile(r"[*_`]")
 _OPERAND = re.compile(r"[A-Za-z0-9)\]}^\\]")
 _SPECIAL_NAME = re.compile(r"[a-z_]+")
-_STRAY_BOLD = re.compile(r"(?<![\w)}*] )(?<![0-9A-Za-z)}*])\*\*++|(?<![\s*])\*\*++(?![\w({-])")
+_STRAY_BOLD = re.compile(
+    r"(?=\*)(?:(?<![\w)}*] )(?<![0-9A-Za-z)}*])\*\*++|(?<![\s*])\*\*++(?![\w({-]))"
+)
 
 
 def cleaned(reply: str) -> str:
@@ -519,8 +525,10 @@ def after_boxes(text: str) -> str:
 
 def unstyled(text: str) -> str:
     """Remove the LaTeX and HTML that only choose a font."""
-    for _ in range(3) if "\\" in text or "<" in text else ():
-        text = _STYLE.sub(lambda found: found[1] or "", text)
+    for _ in range(3):
+        if not _STYLE.search(text):
+            break
+        text = _STYLE.sub(r"\1", text)
     return text
 
 
