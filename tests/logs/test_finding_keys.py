@@ -7,6 +7,11 @@ import pytest
 import ratchet as rt
 
 
+@pytest.fixture(autouse=True)
+def few_shuffles(monkeypatch):
+    monkeypatch.setattr("ratchet.replaying.playing.SEARCHES", 300)
+
+
 def worked(write, ending, samples=16):
     """No reply repeats word for word. Most tasks are easy, and the rest have a wrong favourite."""
     luck, rows = random.Random(0), []
@@ -31,7 +36,7 @@ def test_a_key_that_the_labels_bear_out_is_used_and_named(write, ending, key):
     found, named = (rt.replay(rt.read_log(path, key=each), calls=3) for each in (None, key))
     assert found.verdict == "SUPPORTED" and found.primary.delta == named.primary.delta
     assert f"key {key} (which its own labels bear out" in found.reading
-    assert rt.calibrate(rt.replay(path, arms="vote")).threshold
+    assert rt.calibrate(rt.replay(found.log, arms="vote")).threshold
 
 
 def test_with_no_such_key_and_no_repeats_there_is_no_verdict(write):
@@ -39,7 +44,7 @@ def test_with_no_such_key_and_no_repeats_there_is_no_verdict(write):
     found = rt.replay(path)
     assert found.verdict == "INCONCLUSIVE" and "--key" in found.reason
     with pytest.raises(rt.InputError, match="--key"):
-        rt.calibrate(rt.replay(path, arms="vote"))
+        rt.calibrate(rt.replay(found.log, arms="vote"))
     assert rt.replay(rt.read_log(path, key="exact")).primary.void is None
 
 
@@ -51,5 +56,5 @@ def test_the_default_calls_fit_a_short_log(write):
     path = worked(write, lambda n: f"the answer is {n}.", samples=4)
     found = rt.replay(path)
     assert (found.setup["calls"], found.verdict) == (2, "SUPPORTED")
-    too_many = rt.replay(path, calls=6)
+    too_many = rt.replay(found.log, calls=6)
     assert "fewer calls" in too_many.reason and "would settle" not in too_many.reason

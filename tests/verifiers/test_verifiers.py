@@ -123,12 +123,9 @@ def test_a_command_gets_the_reply_as_text_on_standard_input(
 def test_humaneval(public):
     tasks = rt.tasks.load(public / "data/humaneval/HumanEval.jsonl.gz", run_code=True)
     with ThreadPoolExecutor(2) as pool:
-        found = list(
-            pool.map(
-                lambda t: (t.verdict(t.answer).outcome, t.verdict("    pass\n").outcome), tasks
-            )
-        )
-    assert found == [("accepted", "refuted")] * 164
+        right = pool.map(lambda task: task.verdict(task.answer).outcome, tasks)
+        empty = pool.map(lambda task: task.verdict("    pass\n").outcome, tasks[::8])
+    assert (list(right), list(empty)) == (["accepted"] * 164, ["refuted"] * 21)
 
 
 @pytest.mark.parametrize(

@@ -260,20 +260,19 @@ def _sample(row: Row, layout: Layout, text: str, golds: Golds) -> Sample:
         raise row.error(f"no task; fill in {layout['task']}")
     if not text and task.lower() in SUMMARIES:
         raise row.error(f"{task} is a summary and not a sample; remove the row")
-    cells = {role: fields[column] for role, column in layout.items()}
-    verdict = row.as_truth(cells.get("correct"))
-    has_prompt = "prompt" in cells and not isinstance(cells["prompt"], list | dict)
+    verdict = row.as_truth(fields[layout["correct"]]) if "correct" in layout else None
+    has_prompt = "prompt" in layout and not isinstance(fields[layout["prompt"]], list | dict)
     return Sample(
         task,
         "" if text.isspace() else text,
         None if fields.get("result") == "timed out" else verdict,
         golds,
-        finish_of(cells["finish"]) if "finish" in cells else "stop",
+        finish_of(fields[layout["finish"]]) if "finish" in layout else "stop",
         None,
-        _reward(row, cells["reward"]) if "reward" in cells else None,
+        _reward(row, fields[layout["reward"]]) if "reward" in layout else None,
         row.text(layout["prompt"]) if has_prompt else None,
-        _tokens(row, cells["tokens"]) if "tokens" in cells else None,
-        row.text(layout["model"]) if "model" in cells else None,
+        _tokens(row, fields[layout["tokens"]]) if "tokens" in layout else None,
+        row.text(layout["model"]) if "model" in layout else None,
     )
 
 

@@ -168,15 +168,9 @@ class Playback(Model):
 
     async def generate(self, query: Query, seed: int, index: int) -> Draw:
         try:
-            sample = self.sample(query.prompt, seed, index)
+            return _draw_of(self.sample(query.prompt, seed, index))
         except IndexError:
             raise Exhausted from None
-        if sample.finish == "error":  # it did not end the logged run, so it ends no search
-            return Draw("")
-        usage = Usage(sample.tokens or 0, prompt=0)
-        if sample.answer is None:
-            return Draw(sample.text, sample.finish, usage=usage)
-        return Draw(sample.text, usage=usage, label=Label(sample.verdict, sample.reward))
 
     draw = generate  # there is nothing to store
 
@@ -210,6 +204,16 @@ class LogModel(Playback):
 
     def conditions(self) -> dict[str, Any]:
         return {"name": self.name}
+
+
+@lru_cache(4096)
+def _draw_of(sample: Logged) -> Draw:
+    if sample.finish == "error":  # it did not end the logged run, so it ends no search
+        return Draw("")
+    usage = Usage(sample.tokens or 0, prompt=0)
+    if sample.answer is None:
+        return Draw(sample.text, sample.finish, usage=usage)
+    return Draw(sample.text, usage=usage, label=Label(sample.verdict, sample.reward))
 
 
 @lru_cache(4096)

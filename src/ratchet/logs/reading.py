@@ -5,7 +5,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
 from pathlib import Path
 
 from ratchet import answers
@@ -298,16 +297,18 @@ class _Labels:
         gold = next(iter(golds), None)
         key = fitted(key, gold)
         right = self.golds[name] = frozenset(key(each) or each for each in golds)
-        counts, answer_in = Counter(samples), cache(partial(read, key))
-        found = {sample: answer_in(sample.text, sample.finish) for sample in counts}
+        counts = Counter(samples)
+        found = _answers(key, counts)
         unjudged = [sample for sample in counts if sample.verdict is None]
         checked = {}
         if task and task.verify and unjudged:
-            checked = run(_checked(task, (s.text for s in unjudged if found[s] is not None)))
+            checked = run(
+                _checked(task, (s.text for s in unjudged if found[s.text, s.finish] is not None))
+            )
 
         labelled = {}
-        for sample, answer in found.items():
-            verdict = sample.verdict
+        for sample in counts:
+            answer, verdict = found[sample.text, sample.finish], sample.verdict
             if verdict is not None:
                 self.sources[AS_LOGGED] = None
             elif right or (task and task.verify):
@@ -323,14 +324,17 @@ class _Labels:
         for sample in samples if right else ():
             if (label := sample.verdict) is not None:
                 self.compared += 1
-                if label != (found[sample] in right):
-                    row = name, sample.text, found[sample], golds[0], label
-                    self.disagreements.append(Disagreement(*row))
-        replies = [Read(s.text, found[s], counts[s]) for s in unjudged if s.finish == "stop"]
-        gold, asked = None if checked else gold, task.transcript if task else prompt
-        self.misreadings.append(
-            misreadings(name, gold, replies, gold and key(gold), lambda t: key(t) in right, asked)
-        )
+                if label != ((answer := labelled[sample].answer) in right):
+                    row = Disagreement(name, sample.text, answer, golds[0], label)
+                    self.disagreements.append(row)
+        if ended := [sample for sample in unjudged if sample.finish == "stop"]:
+            replies = [Read(s.text, labelled[s].answer, counts[s]) for s in ended]
+            gold, asked = None if checked else gold, task.transcript if task else prompt
+            self.misreadings.append(
+                misreadings(
+                    name, gold, replies, gold and key(gold), lambda t: key(t) in right, asked
+                )
+            )
 
     def many_disagree(self) -> str | None:
         """Return a warning if the key contradicts many of the log's own labels."""
@@ -368,6 +372,12 @@ class _Labels:
             f"no sample is right: on task {task!r:.60}, {sample.text[-80:]!r} is read as "
             f"{sample.answer!r:.60}; check --key and --columns"
         )
+
+
+def _answers(key: Key, samples: Iterable[Sample | Logged]) -> dict[tuple[str, str], str | None]:
+    """Read each distinct reply once, and return its answer by its text and finish reason."""
+    replies = dict.fromkeys([(sample.text, sample.finish) for sample in samples])
+    return {reply: read(key, *reply) for reply in replies}
 
 
 async def _checked(
@@ -417,8 +427,11 @@ def _key_by_labels(path: object, labelled: Labelled) -> tuple[Key, Labelled, dic
 
 
 def _reread(key: Key, samples: list[Logged]) -> list[Logged]:
-    distinct = {s: s._replace(answer=read(key, s.text, s.finish)) for s in set(samples)}
-    return [distinct[sample] for sample in samples]
+    found = _answers(key, distinct := set(samples))
+    changed = {
+        s: s._replace(answer=new) for s in distinct if (new := found[s.text, s.finish]) != s.answer
+    }
+    return [changed.get(sample, sample) for sample in samples] if changed else samples
 
 
 def _if_borne_out(key: Key, labelled: Labelled) -> Labelled | None:
