@@ -94,7 +94,7 @@ def run_logs(
 # Playing one log in many orders.
 
 SEARCHES, MAX_ORDERS = 5000, 200
-"""A replay has about this many orders in all. Each task has at least one, and at most that many."""
+"""A replay has about this many orders in all. A task has from one to `MAX_ORDERS`."""
 BATCH = 32
 """How many tasks are searched together, where they share no total."""
 MOST_EXAMPLES = 300
@@ -213,7 +213,7 @@ class Player:
         return played
 
     def _look_up(self, arm: str, order: Order) -> Outcome | None:
-        """Return the row of an earlier search whose draws had the pattern of this order's first."""
+        """Return the row of an earlier search that drew the pattern with which this order starts."""
         node, steps = self._endings.get((arm, len(order))), _pattern(order)
         while isinstance(node, dict):
             node = node.get(next(steps))
@@ -284,7 +284,7 @@ def _pattern(samples: Order) -> Iterator[Hashable]:
         yield answer, texts.setdefault(sample.text, len(texts)), _fate(sample)
 
 
-def _shape(samples: Order) -> list[Hashable]:
+def _shape(samples: Order) -> Sequence[Hashable]:
     """Return the fates of each answer's samples, which depend on neither wording nor order."""
     fates: dict[str | None, list[tuple[str, int, int]]] = defaultdict(list)
     for sample, times in Counter(samples).items():
