@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import ratchet as rt
-from ratchet.answers.key import read
+from ratchet.answers import read
 
 
 class Reply(NamedTuple):

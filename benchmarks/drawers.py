@@ -16,7 +16,7 @@ from best_of_n import Drawer, Reply
 from peers import Vocabulary
 
 import ratchet as rt
-from ratchet.answers.key import settles
+from ratchet.answers import settles
 from ratchet.draws.draw import DEFAULT_MAX_TOKENS, before_stop
 
 Peer = Callable[[Sequence[rt.Task], float], Drawer]

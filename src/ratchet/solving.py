@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ratchet.answers.key import Key, name_of
+from ratchet.answers import Key, name_of
 from ratchet.constraints import Constraint
 from ratchet.draws.model import Model
 from ratchet.errors import require_positive, warn_once

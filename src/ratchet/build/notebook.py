@@ -17,7 +17,7 @@ from ratchet.build import parameters
 from ratchet.build.parameters import OPTIONS
 from ratchet.build.rendering import Rendered, render
 from ratchet.errors import InputError, RunError, Unfinished
-from ratchet.models.server.credentials import base_url, key_in
+from ratchet.models.server.endpoint import base_url, key_in
 
 KERNEL_FLAGS = [
     "--ext=ratchet.build.kernel",

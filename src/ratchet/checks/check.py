@@ -7,7 +7,7 @@ from itertools import chain
 from statistics import fmean
 from typing import NamedTuple
 
-from ratchet.answers.key import WITHHELD, name_of, read
+from ratchet.answers import WITHHELD, name_of, read
 from ratchet.checks.verifier import (
     TASKS,
     Case,
@@ -26,10 +26,10 @@ from ratchet.draws.totals import Account, usage_of
 from ratchet.errors import require_positive
 from ratchet.experiment.config import describe
 from ratchet.models.function import Generate, as_model
-from ratchet.models.server.branches import ServerModel
+from ratchet.models.server.model import ServerModel
 from ratchet.runtime.jobs import gather, run
 from ratchet.search.limits import GENERATIONS_PER_CALL
-from ratchet.tasks.guessing import options_in
+from ratchet.tasks.golds import options_in
 from ratchet.tasks.misreading import MISREAD, Read, key_warning, of_task
 from ratchet.tasks.task import Task, task_list
 from ratchet.verifiers.verdict import Verdict

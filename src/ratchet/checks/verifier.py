@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ratchet.answers.figures import spell, value_of
-from ratchet.answers.key import name_of, read
+from ratchet.answers import name_of, read
+from ratchet.answers.numbers import spell, value_of
 from ratchet.display.result import Result, Tables
 from ratchet.display.tables import counted, fill, table
 from ratchet.draws.draw import Draw

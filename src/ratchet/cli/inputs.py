@@ -20,11 +20,11 @@ from ratchet.logs.model import Log
 from ratchet.logs.reading import read_log
 from ratchet.models.cascade import Cascade
 from ratchet.models.loading import load
-from ratchet.models.server.branches import ServerModel
-from ratchet.models.server.credentials import key_in
+from ratchet.models.server.endpoint import key_in
+from ratchet.models.server.model import ServerModel
 from ratchet.records import read_rows
+from ratchet.records.reading import NoHeader
 from ratchet.records.row import LIKE_THOUSANDS, Row
-from ratchet.records.text import NoHeader
 from ratchet.runtime.user_code import load_function
 from ratchet.tasks.files import ROLES
 from ratchet.tasks.task import Task

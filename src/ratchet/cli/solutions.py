@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from ratchet import display
-from ratchet.answers.key import WITHHELD
+from ratchet.answers import WITHHELD
 from ratchet.display.browser import Searches
 from ratchet.display.result import Charts, Result, Tables, records
 from ratchet.display.tables import Format, money_columns, table

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from ratchet.answers.key import WITHHELD
+from ratchet.answers import WITHHELD
 from ratchet.display.browser import Searches
 from ratchet.display.result import Charts, Result, Tables, records, records_by_arm
 from ratchet.display.tables import fill, table

@@ -16,7 +16,7 @@ from ratchet.display.result import Charts, Result, Tables, records
 from ratchet.display.tables import Format, counted, fill, money_columns, table
 from ratchet.errors import InputError, require_version
 from ratchet.experiment.compared import spent
-from ratchet.records.text import numbered_lines, parse_json
+from ratchet.records.reading import numbered_lines, parse_json
 from ratchet.records.writing import replacing
 from ratchet.rounding import steady
 from ratchet.search.certificate import UNCHECKED, Certificate, Conditions, SavedConditions

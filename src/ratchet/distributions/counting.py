@@ -11,7 +11,7 @@ from typing import Any, overload
 
 import pandas as pd
 
-from ratchet.answers.key import read
+from ratchet.answers import read
 from ratchet.distributions.exact import Distribution, Distributions, Reply
 from ratchet.distributions.peakedness import AnswerCounts, Peakedness
 from ratchet.distributions.prediction import predict

@@ -124,8 +124,8 @@ def _slot_under_task_id(
 
 async def _new_record(terms: Terms, ask: Ask) -> dict[str, Any]:
     """Ask the verifier, and return its verdict with the cost of any model that it asked."""
-    await current_total().pay_for_call(terms.price)
-    with (tab := Tab(apart=True)).in_force():
+    await current_account().pay_for_call(terms.price)
+    with Account(apart=True) as account:
         verdict = await ask()
     count_as_unused(account.unused)
     tokens, money = account.judged

@@ -30,7 +30,7 @@ from ratchet.stats.comparison import (
 )
 from ratchet.stats.no_worse import NoWorse, gated
 from ratchet.stats.sides import SPENT, Scores, Side
-from ratchet.tasks.guessing import options_in
+from ratchet.tasks.golds import options_in
 from ratchet.tasks.misreading import KEY_DECIDES
 from ratchet.tasks.task import Task
 

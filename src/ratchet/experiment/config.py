@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ratchet.answers.key import name_of
+from ratchet.answers import name_of
 from ratchet.draws.model import Model
 from ratchet.plan import QUEUES, describe_model
 from ratchet.policies.choosing import BUILT_IN

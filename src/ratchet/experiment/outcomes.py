@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ratchet.answers.key import WITHHELD
+from ratchet.answers import WITHHELD
 from ratchet.errors import InputError
 from ratchet.experiment.grading import Grade
 from ratchet.rounding import DECIMALS, steady

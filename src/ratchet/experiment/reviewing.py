@@ -6,8 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ratchet.answers.fields import Steps, steps_of
-from ratchet.answers.objects import canonical, parsed, written
+from ratchet.answers.objects import Steps, canonical, parsed, steps_of, written
 from ratchet.errors import InputError
 from ratchet.experiment.grading import Grade
 from ratchet.search import stops

@@ -11,12 +11,12 @@ from typing import Annotated, Any, NotRequired
 from pydantic import BeforeValidator, ConfigDict, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from ratchet.constraints.kinds import from_dict
+from ratchet.constraints import from_dict
 from ratchet.constraints.ratchet import Commit
 from ratchet.draws.spending import Prices
 from ratchet.errors import InputError, require_version
 from ratchet.experiment.grading import Grade
-from ratchet.records.text import numbered_lines, parse_json
+from ratchet.records.reading import numbered_lines, parse_json
 from ratchet.records.writing import replacing
 from ratchet.search.certificate import Conditions, SavedConditions
 from ratchet.search.receipt import Decision, Event, Lead, Receipt

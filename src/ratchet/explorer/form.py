@@ -7,7 +7,7 @@ from typing import Any
 import ipywidgets as w
 
 from ratchet import answers
-from ratchet.answers.key import name_of
+from ratchet.answers import name_of
 from ratchet.draws.draw import DEFAULT_MAX_TOKENS
 from ratchet.draws.model import Model
 from ratchet.errors import InputError

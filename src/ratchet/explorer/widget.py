@@ -11,8 +11,7 @@ import pandas as pd
 from IPython.core.getipython import get_ipython
 from markupsafe import Markup
 
-from ratchet.answers import resolve
-from ratchet.answers.key import name_of
+from ratchet.answers import name_of, resolve
 from ratchet.display import html, svg
 from ratchet.display.charts import Chart
 from ratchet.display.labels import labels

@@ -11,7 +11,7 @@ from typing import Any
 
 import ipywidgets as w
 
-from ratchet.answers.key import read
+from ratchet.answers import read
 from ratchet.display import html
 from ratchet.display.page import scoped
 from ratchet.distributions.counting import POSITIONS, enumerate_answers, of_replies

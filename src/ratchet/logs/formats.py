@@ -29,8 +29,8 @@ from ratchet.draws.store_files import (
 from ratchet.errors import InputError
 from ratchet.logs.general import ROLES, Sample, Source, read_general
 from ratchet.records import FilePath, read_rows
+from ratchet.records.reading import MAX_LINE, mended, parse_json
 from ratchet.records.row import Columns, Given, Row, as_list, row_of, tidy_name
-from ratchet.records.text import MAX_LINE, mended, parse_json
 from ratchet.tasks.messages import stored_messages, transcript
 
 

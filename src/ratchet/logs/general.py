@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 from ratchet.draws.draw import finish_of, text_of
 from ratchet.errors import warn_once
 from ratchet.records.row import Columns, Row, as_list, listing, rivals, row_of
-from ratchet.tasks.gold_columns import ALIASES, Cell, cell_of, is_same
-from ratchet.tasks.golds import Golds
+from ratchet.tasks.golds import ALIASES, Cell, Golds, cell_of, is_same
 from ratchet.tasks.messages import are_messages, messages_of
 
 

@@ -8,8 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ratchet import answers
-from ratchet.answers.fitting import fitted
-from ratchet.answers.key import Key, Suited, name_of, read
+from ratchet.answers import Key, Suited, name_of, read
 from ratchet.draws.spending import Prices
 from ratchet.errors import InputError
 from ratchet.logs.formats import read_source
@@ -20,9 +19,8 @@ from ratchet.records.row import Given
 from ratchet.runtime import progress
 from ratchet.runtime.jobs import gather, run
 from ratchet.tasks.files import ROLES
-from ratchet.tasks.gold_columns import read_golds
-from ratchet.tasks.golds import final_answer
-from ratchet.tasks.keys import bound, hardest, is_users, keys_for, suited_key
+from ratchet.tasks.golds import final_answer, read_golds
+from ratchet.tasks.keys import bound, fitted, hardest, is_users, keys_for, suited_key
 from ratchet.tasks.misreading import (
     KEY_DECIDES,
     MISREAD,

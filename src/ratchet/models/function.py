@@ -124,7 +124,7 @@ class FunctionModel(Model):
             for name, is_required in self._takes.items()
             if is_required or getattr(query, name)
         }
-        total, send = current_total(), workers_for(self.origin)
+        total, send = current_account(), workers_for(self.origin)
         unbegun = Lock()  # whoever takes it must end the request
 
         def arrived(reply: object) -> Draw:

@@ -4,8 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from ratchet.answers import resolve
-from ratchet.answers.key import name_of
+from ratchet.answers import name_of, resolve
 from ratchet.draws.draw import digest
 from ratchet.draws.model import Model
 from ratchet.policies.choosing import BUILT_IN

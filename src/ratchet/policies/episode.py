@@ -5,8 +5,17 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ratchet.constraints import Constraint, Digits, NotEqual, Residue, from_feedback, from_prompt
-from ratchet.constraints.kinds import Equals, NotReply, whole
+from ratchet.constraints import (
+    Constraint,
+    Digits,
+    Equals,
+    NotEqual,
+    NotReply,
+    Residue,
+    from_feedback,
+    from_prompt,
+    whole,
+)
 from ratchet.constraints.ratchet import Commit, Possible, Ratchet
 from ratchet.errors import InputError
 from ratchet.search.receipt import CHECKS, Event

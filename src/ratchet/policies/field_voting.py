@@ -6,8 +6,17 @@ from heapq import heappop, heappush
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from ratchet.answers.fields import WHOLE, Slot, Steps, aligned, identity, leaves, name_of
-from ratchet.answers.objects import parsed, written
+from ratchet.answers.objects import (
+    WHOLE,
+    Slot,
+    Steps,
+    aligned,
+    identity,
+    leaves,
+    name_of,
+    parsed,
+    written,
+)
 from ratchet.policies.policy import declared
 from ratchet.search.belief import draws_to_reach
 from ratchet.search.search import Search

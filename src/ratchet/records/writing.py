@@ -77,13 +77,13 @@ _CONVERTED = re.compile(
 Cells = Mapping[str, str]
 
 
-def _is_workbook(path: Path) -> bool:
+def is_workbook(path: Path) -> bool:
     return path.suffix.lower() == ".xlsx"
 
 
 def headings(path: Path, columns: Collection[str]) -> list[str]:
     """Return a table's headings, from its first line that has one of the `columns`."""
-    if not _is_workbook(path):
+    if not is_workbook(path):
         return header_in(path, columns)[1]
     with closing(workbook(path, read_only=True)) as book:
         return _sheet_of(path, book, columns)[1]
@@ -94,7 +94,7 @@ def append_rows(path: Path, columns: Sequence[str], rows: Sequence[Cells]) -> No
     is_new = not (path.exists() and path.stat().st_size)
     try:
         with _in_place_of(path) as new:  # so that a full disk cannot tear the table
-            (_to_workbook if _is_workbook(path) else _to_text)(path, new, columns, rows, is_new)
+            (_to_workbook if is_workbook(path) else _to_text)(path, new, columns, rows, is_new)
     except OSError as error:
         hint = "if another program has it open, close it and run again"
         raise OSError(f"{path}: no rows were added: {error.strerror or error}; {hint}") from error

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from ratchet.answers.key import Key
+from ratchet.answers import Key
 from ratchet.draws.draw import Draw, Query
 from ratchet.draws.model import Model
 from ratchet.errors import InputError

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from ratchet.answers.key import Key, identity, settles
+from ratchet.answers import Key, identity, settles
 from ratchet.draws.draw import RUNAWAY, Draw, Query, Rendered, Round, Tokens
 from ratchet.draws.model import Model, workers_for
 from ratchet.draws.spending import Size
@@ -68,7 +68,7 @@ class TreeModel(RankingModel):
         It computes at `most` so many positions. `replied` counts those of replies in its result.
         """
         send = workers_for(self.origin)
-        async with current_total().request(Request(self, most)) as request:
+        async with current_account().request(Request(self, most)) as request:
             found: T = await (send(work, self, *arguments) if send else work(self, *arguments))
             request.pay_for(Size(most.prompt, replied(found)))
         return found

@@ -16,7 +16,7 @@ from collections.abc import Callable, Hashable
 from fractions import Fraction
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ratchet.answers.key import Key, read, settles
+from ratchet.answers import Key, read, settles
 from ratchet.constraints.ratchet import Ratchet
 from ratchet.draws.draw import Draw
 from ratchet.rounding import steady

@@ -8,8 +8,7 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from ratchet.answers import BY_NAME, resolve
-from ratchet.answers.key import Suited, name_of
+from ratchet.answers import BY_NAME, Suited, name_of, resolve
 from ratchet.errors import BadSetup, warn_once
 from ratchet.tasks.task import Task
 

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from ratchet import answers
-from ratchet.answers.key import WITHHELD, Key
-from ratchet.answers.reasoning import split_reasoning
+from ratchet.answers import WITHHELD, Key
+from ratchet.answers.reply import split_reasoning
 from ratchet.errors import printable
 from ratchet.search.receipt import NEVER_ENDED, Event, Receipt
 from ratchet.search.stops import (

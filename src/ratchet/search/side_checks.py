@@ -6,7 +6,7 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
-from ratchet.answers.key import read
+from ratchet.answers import read
 from ratchet.draws.draw import PAUSED, Draw, Query
 from ratchet.draws.model import Model
 from ratchet.errors import RunError, warn_once

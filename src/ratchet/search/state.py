@@ -5,7 +5,7 @@ from bisect import bisect_right
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, NamedTuple, NoReturn
 
-from ratchet.answers.key import WITHHELD, read
+from ratchet.answers import WITHHELD, read
 from ratchet.constraints.ratchet import Commit, Ratchet
 from ratchet.draws.draw import RUNAWAY, Draw
 from ratchet.draws.totals import Account

@@ -5,13 +5,12 @@ from collections.abc import Awaitable, Sequence
 from itertools import islice
 from typing import Any
 
-from ratchet.answers.key import identity, read, settles
+from ratchet.answers import identity, read, settles
 from ratchet.constraints import Constraint
 from ratchet.draws.draw import Draw, Query, Tokens, Usage
 from ratchet.draws.model import Model
 from ratchet.draws.totals import Spent
 from ratchet.errors import PromptRefused
-from ratchet.sampler.avoid import Avoid
 from ratchet.sampler.ranking import (
     LIKELY_REPLY,
     SHORT_REPLY,
@@ -20,6 +19,7 @@ from ratchet.sampler.ranking import (
     is_decided,
     needs_probabilities,
 )
+from ratchet.sampler.sample import Avoid
 from ratchet.sampler.tree_model import TreeExploration, TreeModel, needs_tree, trees_in
 from ratchet.search import stops
 from ratchet.search.belief import Mass, Refuted

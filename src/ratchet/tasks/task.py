@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ratchet import answers
-from ratchet.answers.key import Key, Suited
+from ratchet.answers import Key, Suited
 from ratchet.errors import InputError, encodable
 from ratchet.tasks.form import FORM_TOKENS, Form, as_json
 from ratchet.tasks.keys import UNNAMED, Verbatim, bound, in_form

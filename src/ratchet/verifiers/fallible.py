@@ -9,8 +9,8 @@ from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple, TypeVar
 
-from ratchet.answers.key import WITHHELD
-from ratchet.answers.truths import verdict
+from ratchet.answers import WITHHELD
+from ratchet.answers.options import verdict
 from ratchet.errors import InputError
 from ratchet.runtime.jobs import run
 from ratchet.verifiers.costly import Costly, Owner, Terms, code_of, kept, require_terms

@@ -14,10 +14,9 @@ from typing import Any, NamedTuple
 
 from ratchet.errors import BadSetup, InputError, RunError, require_version
 from ratchet.records import FilePath, read_rows
-from ratchet.records.appending import append_rows, headings, is_workbook
+from ratchet.records.reading import NoHeader, filled_lines, header_in, parse_json
 from ratchet.records.row import Row
-from ratchet.records.text import NoHeader, filled_lines, header_in, parse_json
-from ratchet.records.writing import replacing
+from ratchet.records.writing import append_rows, headings, is_workbook, replacing
 from ratchet.verifiers.verdict import Verdict
 
 # A review's sheet: how a question is shown in a row, and how a person's verdict is read.

@@ -14,7 +14,7 @@ from enum import Enum, auto
 from random import SystemRandom
 from typing import Any, NamedTuple
 
-from ratchet.draws.totals import current_total
+from ratchet.draws.totals import current_account
 from ratchet.runtime.clock import queueing
 
 INVALID = (400, 422)
@@ -231,7 +231,7 @@ class Pace:
 
 async def pause(seconds: float) -> None:
     """Sleep, but not past the run's total of time. A search's own clock stands meanwhile."""
-    total = current_total()
+    total = current_account()
     with queueing():
         await asyncio.sleep(min(seconds, total.seconds_left))
     total.require_time()

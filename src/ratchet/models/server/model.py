@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from ratchet.answers.key import Key
+from ratchet.answers import Key
 from ratchet.draws.draw import Draw, Query, Rendered, Sampling, before_stop, digest
 from ratchet.draws.model import Folder, per_process, without_echo
-from ratchet.draws.totals import count_as_unused, current_total
+from ratchet.draws.totals import count_as_unused, current_account
 from ratchet.errors import InputError
 from ratchet.models.server import ranking, trials
 from ratchet.models.server.endpoint import Endpoint
@@ -129,7 +129,7 @@ class ServerModel(RemoteModel):
     async def _new_draw(self, query: Query, seed: int, index: int) -> Draw:
         """Draws that are asked for in one turn of the loop go in one request, where that works."""
         loop, batches = asyncio.get_running_loop(), self._open_batches
-        stream = loop, current_total(), query.id, query.limit_by, seed
+        stream = loop, current_account(), query.id, query.limit_by, seed
         batch = batches.get(stream)
         if batch is None:
             loop.call_soon(batches.pop, stream)  # it runs before the request begins

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ratchet.answers.objects import with_calls
-from ratchet.answers.reasoning import split_reasoning
+from ratchet.answers.reply import split_reasoning
 from ratchet.draws.draw import Draw, Query, Sampling, finish_of, text_of
 from ratchet.draws.spending import Size
 from ratchet.models.server.failures import BadResponse, Failure

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ratchet.answers.key import Key, settles
+from ratchet.answers import Key, settles
 from ratchet.draws.draw import Draw, Query, Sampling, before_stop, short_of_stop
 from ratchet.draws.model import measurement_slot, without_echo
 from ratchet.draws.store_files import usage_in, usage_record

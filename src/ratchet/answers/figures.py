@@ -1,2 +1,0 @@
-# MOVED
-from ratchet.answers.numbers import spell, value_of  # noqa: F401

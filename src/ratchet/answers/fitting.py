@@ -1,2 +1,0 @@
-# MOVED
-from ratchet.tasks.keys import fitted  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from ratchet.answers.options import verdict  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from ratchet.constraints import Equals, NotReply, from_dict, whole  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from ratchet.models.server.model import ServerModel  # noqa: F401

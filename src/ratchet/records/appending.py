@@ -1,2 +1,0 @@
-# MOVED
-from ratchet.records.writing import append_rows, headings  # noqa: F401

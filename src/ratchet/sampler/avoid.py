@@ -1,2 +1,0 @@
-# MOVED
-from ratchet.sampler.sample import Avoid  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from ratchet.tasks.golds import ALIASES, Cell, cell_of, is_same, read_golds  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from ratchet.tasks.golds import options_in  # noqa: F401
