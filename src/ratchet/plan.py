@@ -199,12 +199,11 @@ class Plan:
             put_off=put_off,
         )
 
-    async def certify(self, model: Model, tasks: Sequence[Task]) -> None:
-        """Refuse tasks or a model for which the arm's calibration, if it has one, does not hold."""
+    async def certify(self, model: Model, task: Task) -> None:
+        """Refuse a task or a model for which the arm's calibration, if any, does not hold."""
         if self.budget.certificate:
             await model.tie_store()  # only now does a server say which weights it has
-            for task in tasks:
-                self.budget.certificate.require(self.conditions(model, [task]))
+            self.budget.certificate.require(self.conditions(model, [task]))
 
     def conditions(self, model: Model, tasks: Sequence[Task]) -> Conditions:
         """Return all that decides this arm's answers, to which a calibration is tied."""

@@ -45,7 +45,7 @@ async def _solve(
         task = plan.budget.certificate.keyed(task)
     task_list([task], checkable=plan.policy.verifies)
     plan.check(task)
-    await plan.certify(model, [task])
+    await plan.certify(model, task)
     for entry in model.entries:
         entry.store.forget_oldest(KEPT_DRAWS)
     with model.verdicts.in_force():

@@ -375,19 +375,18 @@ class Total:
 class Account:
     """Counts what a run, a task or a search pays. Inside `with account:`, requests go on it."""
 
-    paid = NOTHING
-    unsure = NOTHING
-    """The most that failed and cancelled requests may have cost."""
-    judged = NOTHING
-    """The replies of models that its checks asked. A stored reply counts as if it were new."""
-    unused = NOTHING
-    """The replies that were thrown away, or that only tried what a server can do."""
-    _judgements: set[object] | None = None
-
     def __init__(self, total: Total | None = None, apart: bool = False) -> None:
         """It is a part of the account that is in force. If it is `apart`, what it counts as
         `judged` or `unused` is left to its maker to pass on."""
         self.parent, self.total, self.apart = _current.get(None), total, apart
+        self.paid = NOTHING
+        self.unsure = NOTHING
+        """The most that failed and cancelled requests may have cost."""
+        self.judged = NOTHING
+        """The replies of models that its checks asked. A stored one counts as if it were new."""
+        self.unused = NOTHING
+        """The replies that were thrown away, or that only tried what a server can do."""
+        self._judgements: set[object] | None = None
         self.deadline: float = total.deadline if total else math.inf
         if self.parent:
             self.deadline = min(self.deadline, self.parent.deadline)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from ratchet.answers import resolve
 from ratchet.draws.spending import Amount
-from ratchet.draws.totals import Spent
+from ratchet.draws.totals import Account, Spent
 from ratchet.errors import PromptRefused
+from ratchet.plan import Plan
 from ratchet.runtime.jobs import gather
 from ratchet.search.receipt import CHECKS, Receipt
 from ratchet.search.search import PutOff, ask_now
@@ -42,14 +43,12 @@ class Grade(NamedTuple):
 
 
 class Graded(NamedTuple):
-    """One task's part of a run: its searches, their grades, and what all of that cost."""
+    """One task's part of a run: its searches, their grades, and what grading took."""
 
     receipts: list[Receipt]
     grades: list[Grade]
     grading_calls: int
     grading: Amount
-    paid: Amount
-    unsure: Amount
 
 
 def grade(receipt: Receipt, truths: Sequence[bool | None]) -> Grade:
@@ -119,7 +118,17 @@ async def right_answers(task: Task, wording: Mapping[str, str]) -> frozenset[str
     return frozenset(answer for answer, is_right in graded.items() if is_right)
 
 
-async def grade_all(
+async def grade_task(
+    task: Task, plans: Iterable[Plan], receipts: list[Receipt], put_off: PutOff = ask_now
+) -> Graded:
+    """Grade all the searches of one task."""
+    own_verifier = [plan.name for plan in plans if plan.arm.verify]
+    with Account() as account:
+        grades, calls = await _grade_all(task, receipts, own_verifier, put_off)
+    return Graded(receipts, grades, calls, account.judged)
+
+
+async def _grade_all(
     task: Task, receipts: Sequence[Receipt], own_verifier: Collection[str], put_off: PutOff
 ) -> tuple[list[Grade], int]:
     """Return the grades of one task's searches, and the calls that were made for them.

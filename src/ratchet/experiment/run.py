@@ -13,14 +13,14 @@ from typing import Any
 from ratchet.draws.draw import digest
 from ratchet.draws.model import Model
 from ratchet.draws.payments import new_total, resume
-from ratchet.draws.spending import money
+from ratchet.draws.spending import Amount, money
 from ratchet.draws.totals import RUN_OUT_OF_MONEY, Account, Spent, Total, run_total
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment import fail_fast, workers
 from ratchet.experiment.compared import PARTIAL, guessable
 from ratchet.experiment.config import describe
 from ratchet.experiment.gate import Gating
-from ratchet.experiment.grading import Graded, grade_all
+from ratchet.experiment.grading import Graded, grade_task
 from ratchet.experiment.runs import ONLY_JUDGED, WAITING_ROWS, Paid, Runs
 from ratchet.experiment.sharing import (
     LastCalls,
@@ -32,12 +32,12 @@ from ratchet.experiment.sharing import (
 )
 from ratchet.models.function import FunctionModel, Generate, as_model
 from ratchet.plan import SAMPLING, Arms, Plan, named_arms
+from ratchet.rounding import steady
 from ratchet.runtime import jobs
 from ratchet.search.certificate import Conditions, as_json
 from ratchet.search.diagnostics import warn_of_errors
 from ratchet.search.limits import Budget, takes_limits
 from ratchet.search.receipt import Receipt
-from ratchet.search.search import ask_now
 from ratchet.tasks import Source, as_tasks
 from ratchet.tasks.misreading import Misreadings, Read, key_warning, of_task
 from ratchet.tasks.task import Asked, Task, task_list
@@ -131,22 +131,21 @@ def seeds_from(seed: int, seeds: int) -> range:
     return range(seed, seed + seeds)
 
 
-async def search_task(
-    task: Task, *models: Model, plans: list[Plan], seeds: range, sharing: Sharing | None = None
-) -> Graded:
+async def search_task(task: Task, *models: Model, plans: list[Plan], seeds: range) -> Graded:
     """Search one task with every arm and seed, and then grade its searches."""
-    arms, search = list(zip(plans, models, strict=True)), sharing.search if sharing else Plan.search
+    arms = list(zip(plans, models, strict=True))
+    for plan, model in arms:
+        await plan.certify(model, task)
+    searches = (plan.search(model, task, seed) for plan, model in arms for seed in seeds)
+    return await grade_task(task, plans, await jobs.gather(searches))
+
+
+async def _search_on_worker(
+    task: Task, *models: Model, **run: Any
+) -> tuple[Graded, Amount, Amount]:
+    """As `search_task`, with what was paid and may have been, since the run's account is afar."""
     with Account() as account:
-        for plan, model in arms:
-            await plan.certify(model, [task])
-        receipts = await jobs.gather([search(*arm, task, seed) for arm in arms for seed in seeds])
-        own_verifier = [plan.name for plan in plans if plan.arm.verify]
-        with Account() as grading:
-            put_off = sharing.put_off if sharing else ask_now
-            grades, calls = await grade_all(task, receipts, own_verifier, put_off)
-    if sharing:
-        sharing.scheduler.rest()
-    return Graded(receipts, grades, calls, grading.judged, account.paid, account.unsure)
+        return await search_task(task, *models, **run), account.paid, account.unsure
 
 
 class Experiment:
@@ -191,10 +190,7 @@ class Experiment:
             if executor is None or self._is_shared or self._must_stay_here():
                 jobs.run(self._search_here(executor))
             else:
-                job = partial(search_task, plans=list(self.plans.values()), seeds=seeds)
-                models = list(self.models.values())
-                for batch in self._batches():
-                    workers.map_tasks(job, models, batch, "searches", executor, self._keeper(batch))
+                self._search_on(executor)
         return self._collect()
 
     async def arun(self, tasks: Iterable[Task], seeds: range) -> Runs:
@@ -208,21 +204,20 @@ class Experiment:
         The tasks share the arm's total of calls, if it has one. Unlike `run`, this does not check
         the tasks, fail fast, grade or warn, so that a replay can call it for many small batches.
         """
-        plan, model, ids = self.plans[arm], self.models[arm], [task.id for task in tasks]
+        plan, model = self.plans[arm], self.models[arm]
         if not self.total_calls:
             return jobs.run(jobs.gather(plan.search(model, task, seed) for task in tasks))
-        stakes, width = stakes_of(self.stakes, ids), workers.usual_width([model])
-        sharing = Sharing([(plan, model)], ids, [seed], stakes, self.total, width)
+        stakes, width = stakes_of(self.stakes, tasks), workers.usual_width([model])
+        sharing = Sharing([(plan, model)], tasks, [seed], stakes, self.total, width)
+        found: dict[int, Receipt] = {}
 
-        async def one(task: Task) -> Receipt:
-            receipt = await sharing.search(plan, model, task, seed)
-            sharing.scheduler.rest()
-            return receipt
+        async def finish(index: int, receipts: list[Receipt]) -> None:
+            (found[index],) = receipts
 
         with model.verdicts.in_force():
-            receipts = jobs.run(jobs.gather(map(one, tasks)))
+            jobs.run(sharing.run(finish))
         sharing.ask_reviewers()
-        return list(map(sharing.renumbered, receipts))
+        return [sharing.renumbered(found[index]) for index in sorted(found)]
 
     # Before anything is drawn.
 
@@ -257,7 +252,7 @@ class Experiment:
         self._waiting: dict[str, int] = {}
         """By sheet, the replies that wait for a person's review."""
         require_total(self.stakes, has_total=self._is_shared)
-        self._stakes = stakes_of(self.stakes, (task.id for task in tasks))
+        self._stakes = stakes_of(self.stakes, tasks)
         # A local model is free, if there is a verifier to spend the money on.
         is_for_verifier = any(traits.is_priced for traits in self._traits)
         for model in workers.entries_of(self.models.values()) if self.total.in_money else ():
@@ -276,9 +271,8 @@ class Experiment:
     def _running(self, tasks: Task | Iterable[Task], seeds: range) -> Iterator[None]:
         """Put the total in force. Whatever stops the run gets the finished tasks as `runs`."""
         self._prepare(tasks, seeds)
-        account = Account(self.total)
         try:
-            with account:
+            with Account(self.total) as self._account:
                 yield
             receipts = self._receipts(self._finished)
             fail_fast.require_few_errors(receipts, share=1)
@@ -286,7 +280,7 @@ class Experiment:
                 raise Spent(RUN_OUT_OF_MONEY)  # a total around this run is spent
         except BaseException as error:
             stopped: Any = error
-            stopped.runs = self._collect(stopped=account) if self._finished else None
+            stopped.runs = self._collect(is_stopped=True) if self._finished else None
             raise
 
     async def _search_here(self, executor: Executor | None = None) -> None:
@@ -295,26 +289,47 @@ class Experiment:
         if self.total.limits_spending:
             await self._resume(models)
         width = REMOTE_SEARCHES if executor else self._width(models)
+        job = partial(search_task, plans=plans, seeds=self._seeds)
         for batch in self._batches():
-            job = partial(search_task, plans=plans, seeds=self._seeds)
-            if not (executor or self._is_shared):
-                await workers.each_task(job, models, batch, "searches", width, self._keeper(batch))
-                continue
-            arms, ids = zip(plans, models, strict=True), [task.id for task in batch]
-            watch = fail_fast.FirstSteps(len(batch), self._gives_up)
-            sharing = Sharing(arms, ids, self._seeds, self._stakes, self.total, width, watch)
-            job, keep = partial(job, sharing=sharing), self._keeper(batch, is_shared=True)
-            try:
+            if executor or self._is_shared:
                 with workers.drawing_on(executor, workers.entries_of(models)):
-                    found = await workers.each_task(job, models, batch, "searches", len(ids), keep)
-            finally:
-                self._waiting = sharing.ask_reviewers()
-                for graded in self._finished.values():
-                    graded.receipts[:] = map(sharing.renumbered, graded.receipts)
-            receipts = [
-                receipt for graded in found for receipt in graded.receipts if receipt.events
-            ]
-            fail_fast.require_progress(receipts, self._gives_up)
+                    await self._search_sharing(batch, width)
+            else:
+                await workers.each_task(job, models, batch, "searches", width, self._keeper(batch))
+
+    async def _search_sharing(self, batch: list[Task], width: int) -> None:
+        """Run all these tasks' searches at once, under a scheduler."""
+        plans, models, start = self.plans.values(), list(self.models.values()), len(self._finished)
+        arms, keep = zip(plans, models, strict=True), self._keeper(batch, is_shared=True)
+        watch = fail_fast.FirstSteps(len(batch), self._gives_up)
+        sharing = Sharing(arms, batch, self._seeds, self._stakes, self.total, width, watch)
+
+        async def finish(index: int, receipts: list[Receipt]) -> None:
+            keep(index, await grade_task(batch[index], plans, receipts, sharing.put_off))
+            bar.update()
+
+        try:
+            with workers.working(models, len(batch), "searches") as bar:
+                await sharing.run(finish)
+        finally:
+            self._waiting = sharing.ask_reviewers()
+            for graded in self._finished.values():
+                graded.receipts[:] = map(sharing.renumbered, graded.receipts)
+        receipts = self._receipts(range(start, start + len(batch)))
+        fail_fast.require_progress([each for each in receipts if each.events], self._gives_up)
+
+    def _search_on(self, executor: Executor) -> None:
+        """Send whole tasks to an executor's workers."""
+        job = partial(_search_on_worker, plans=list(self.plans.values()), seeds=self._seeds)
+        models = list(self.models.values())
+
+        def receive(index: int, found: tuple[Graded, Amount, Amount]) -> None:
+            self._account.count(*found[1:])
+            keep(index, found[0])
+
+        for batch in self._batches():
+            keep = self._keeper(batch)
+            workers.map_tasks(job, models, batch, "searches", executor, receive)
 
     async def _resume(self, models: list[Model]) -> None:
         """Charge the total with what earlier starts of this same run have paid."""
@@ -374,17 +389,15 @@ class Experiment:
 
     # The result.
 
-    def _collect(self, stopped: Account | None = None) -> Runs:
-        """Return the finished tasks as runs. A run that was `stopped` gives its account."""
+    def _collect(self, is_stopped: bool = False) -> Runs:
+        """Return the tasks that have finished, as runs."""
         by_task = {graded.receipts[0].task: graded for graded in self._finished.values()}
         tasks = [task for task in self._tasks if task.id in by_task]
         found = [by_task[task.id] for task in tasks]
         receipts = [receipt for graded in found for receipt in graded.receipts]
         grades = [grade for graded in found for grade in graded.grades]
-        paid = Paid(sum(g.paid.money for g in found), sum(g.unsure.money for g in found))
-        if stopped:  # its account also has unfinished tasks, but not those that ran on an executor
-            paid = Paid(*map(max, paid, (stopped.paid.money, stopped.unsure.money)))
-        config = self._describe(tasks, found, receipts, is_stopped=bool(stopped))
+        paid = Paid(steady(self._account.paid.money), steady(self._account.unsure.money))
+        config = self._describe(tasks, found, receipts, is_stopped)
         asked, conditions = {task.id: Asked.of(task) for task in tasks}, self._conditions(tasks)
         known = None if math.isnan(paid.cost) else paid
         runs = Runs(receipts, grades, as_json(config), asked, conditions, known)

@@ -230,13 +230,9 @@ class Scheduler:
         self._queues, self._working, self._width = list(queues), searches, width
         self._ready: deque[Step] = deque()
 
-    async def wait(self, step: Step) -> None:
-        asyncio.get_running_loop().call_soon(self.rest)  # or it could wake before those ahead
-        try:
-            with queueing():
-                await step.granted
-        finally:
-            self._working += step.granted.cancelled()
+    def wake(self) -> None:
+        """Note that a search has stopped waiting, since it was cancelled."""
+        self._working += 1
 
     def rest(self) -> None:
         """Note that a search waits or has ended, and let others go in its place."""
@@ -264,14 +260,6 @@ class Scheduler:
 class Client:
     """One search's side of the scheduler: what its next step is worth, and whether it must wait."""
 
-    _step: Step | None = None
-    _state: State | None = None
-    _call: int | None = None
-    """The index of the event of its latest call."""
-    _late_since: float | None = None
-    _billed, _events = NOTHING, 0
-    """What the search had paid, and its events, when its latest step began."""
-
     def __init__(self, scheduler: Scheduler, queue: Queue, position: int, stake: float) -> None:
         """`position` is that of its task in the run."""
         self._scheduler, self._queue, self._position, self._stake = (
@@ -281,6 +269,13 @@ class Client:
             stake,
         )
         self._lock = asyncio.Lock()
+        self._step: Step | None = None
+        self._state: State | None = None
+        self._call: int | None = None
+        """The index of the event of its latest call."""
+        self._late_since: float | None = None
+        self._billed, self._events = NOTHING, 0
+        """What the search had paid, and how many events it had, when its latest step began."""
 
     async def wait(self, state: State, index: int | None, chance: float) -> int | None:
         scheduler, queue, is_call = self._scheduler, self._queue, index is not None
@@ -294,7 +289,14 @@ class Client:
                     worth, self._stake, is_call, not (is_call or queue.pays_for_draws)
                 )
                 queue.join(self._step, state.calls, self._position)
-                await scheduler.wait(self._step)
+                # It rests only once it is waiting, or it could wake before the steps ahead of it.
+                asyncio.get_running_loop().call_soon(scheduler.rest)
+                try:
+                    with queueing():
+                        await self._step.granted
+                finally:
+                    if self._step.granted.cancelled():
+                        scheduler.wake()
                 if self._step.is_refused:
                     raise Spent(RUN_OUT_OF_CALLS)
             if scheduler.on_step:

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from itertools import product
 from numbers import Real
 from typing import Any
 
@@ -12,6 +13,7 @@ from ratchet.errors import InputError
 from ratchet.experiment.fail_fast import FirstSteps
 from ratchet.experiment.scheduler import Client, Queue, Scheduler, worth_of
 from ratchet.plan import TOTAL_CALLS, Plan
+from ratchet.runtime.jobs import gather
 from ratchet.search.receipt import Receipt
 from ratchet.tasks.task import Task
 from ratchet.verifiers.review import Question, Review, Waiting
@@ -23,45 +25,52 @@ LISTED = 20
 """A run's configuration lists up to so many stakes, and only counts more."""
 
 Stakes = Mapping[Any, float]
+Finish = Callable[[int, list[Receipt]], Awaitable[None]]
 
 
 class Sharing:
-    """Runs the searches of some tasks under one scheduler."""
+    """Runs every search of some tasks at once, under one scheduler."""
 
     def __init__(
         self,
         arms: Iterable[tuple[Plan, Model]],
-        ids: Sequence[str],
+        tasks: Sequence[Task],
         seeds: Sequence[int],
         stakes: Mapping[str, float],
         total: Total,
         width: int,
         watch: FirstSteps | None = None,
     ) -> None:
-        """At most `width` tasks are at work at once. Each of the tasks' searches must be run."""
-        self._queues = {(p.name, seed): Queue(p, m, total) for p, m in arms for seed in seeds}
-        each = len(self._queues)
-        self.scheduler = Scheduler(
-            self._queues.values(), each * len(ids), each * width, total, watch
+        """At most `width` tasks are at work at once, and the others wait."""
+        self._arms = [(p, m, seed, Queue(p, m, total)) for p, m in arms for seed in seeds]
+        self._queues = {(plan.name, seed): queue for plan, _, seed, queue in self._arms}
+        each, self._tasks, self._stakes = len(self._arms), tasks, stakes
+        self._scheduler = Scheduler(
+            self._queues.values(), each * len(tasks), each * width, total, watch
         )
-        self._stakes, self._open = stakes, dict.fromkeys(ids, each)
-        self._positions = {task: position for position, task in enumerate(ids)}
+        self._ended: dict[int, dict[int, Receipt]] = {}
+        """The receipts of each task that has some, but not yet all."""
         self._questions: dict[Review, dict[Question, float]] = {}
 
-    async def search(self, plan: Plan, model: Model, task: Task, seed: int) -> Receipt:
-        """Run one search. A task's last search leaves it to its grading to let the next one go."""
-        queue, stake = self._queues[plan.name, seed], self._stakes.get(task.id, 1.0)
-        client = Client(self.scheduler, queue, self._positions[task.id], stake)
+    async def run(self, finish: Finish) -> None:
+        """Search. `finish` is awaited with each task's index and receipts, once it has them all."""
+        indexes = product(range(len(self._tasks)), range(len(self._arms)))
+        await gather(self._search(task, arm, finish) for task, arm in indexes)
+
+    async def _search(self, index: int, arm: int, finish: Finish) -> None:
+        task, (plan, model, seed, queue) = self._tasks[index], self._arms[arm]
+        client = Client(self._scheduler, queue, index, self._stakes.get(task.id, 1.0))
         try:
+            await plan.certify(model, task)
             receipt = await plan.search(model, task, seed, client, self.put_off)
+            client.end_step()
+            self._ended.setdefault(index, {})[arm] = receipt
+            if len(self._ended[index]) == len(self._arms):
+                await finish(index, [each for _, each in sorted(self._ended.pop(index).items())])
         except BaseException:
-            self.scheduler.has_failed = True
+            self._scheduler.has_failed = True
             raise
-        client.end_step()
-        self._open[task.id] -= 1
-        if self._open[task.id]:
-            self.scheduler.rest()
-        return receipt
+        self._scheduler.rest()
 
     def renumbered(self, receipt: Receipt) -> Receipt:
         return self._queues[receipt.arm, receipt.seed].renumbered(receipt)
@@ -74,20 +83,21 @@ class Sharing:
 
     def ask_reviewers(self) -> dict[str, int]:
         """Add the rows to their sheets, the most worth checking first, and count them by sheet."""
+        indexes = {task.id: index for index, task in enumerate(self._tasks) if self._questions}
         for review, worth in self._questions.items():
-            review.ask(sorted(worth, key=lambda q: (-worth[q], self._positions.get(q.task, 0), q)))
+            review.ask(sorted(worth, key=lambda q: (-worth[q], indexes.get(q.task, 0), q)))
         return {
             str(r.latest): len({q.shown for q in asked}) for r, asked in self._questions.items()
         }
 
 
-def stakes_of(given: Stakes | None, ids: Iterable[str]) -> dict[str, float]:
+def stakes_of(given: Stakes | None, tasks: Iterable[Task]) -> dict[str, float]:
     """Check the stakes that a user gave, and return them by task id."""
     if given is None:
         return {}
     if not hasattr(given, "items"):
         raise InputError(f'stakes map task ids to numbers, as in {{"7": 5}}; this is {given!r:.60}')
-    known = set(ids)
+    known = {task.id for task in tasks}
     for task, stake in given.items():
         if str(task) not in known:
             raise InputError(f"stakes are given for {task!r:.60}, which is not a task's id")

@@ -17,12 +17,10 @@ from ratchet.runtime import progress
 from ratchet.runtime.jobs import Batcher, Job, gather, run
 from ratchet.tasks.task import Task
 
-# Runs one job for each task: side by side in this process, or in chunks on an executor.
-
 T = TypeVar("T")
 
 OPEN_TASKS = 32
-"""Work that ends sooner shows no progress bar."""
+"""The fewest tasks that are at work at once."""
 CHUNK, MOST_CHUNKS = 8, 256
 """Every chunk carries a copy of the job, so a long run has larger chunks and not more."""
 
@@ -43,7 +41,7 @@ def map_tasks(
     executor: Executor | None = None,
     keep: Callable[[int, T], None] = _ignore,
 ) -> list[T]:
-    """`job(task, *models)` for each task, in order, and the same with or without an executor.
+    """Return `job(task, *models)` for each task, in order, the same with or without an executor.
 
     `keep` is given each task's index and result as it finishes, and may raise.
     """
@@ -76,8 +74,8 @@ async def each_task(
     width: int | None = None,
     keep: Callable[[int, T], None] = _ignore,
 ) -> list[T]:
-    """At most `width` tasks are open at once."""
-    with progress.bar(label, total=len(tasks)) as bar, _ticking(bar):
+    """As `map_tasks`, in this process. At most `width` tasks are open at once."""
+    with working(models, len(tasks), label) as bar:
 
         async def counted(index: int, task: Task) -> T:
             found = await job(task, *models)
@@ -86,38 +84,39 @@ async def each_task(
             await asyncio.sleep(0)  # a job on stored draws never lets the loop turn
             return found
 
-        with verdicts_of(models).in_force():
-            return await gather(starmap(counted, enumerate(tasks)), width or usual_width(models))
+        return await gather(starmap(counted, enumerate(tasks)), width or usual_width(models))
 
 
 def usual_width(models: Sequence[Model]) -> int:
-    """Enough that a request is always waiting for a free place."""
+    """Return enough open tasks that a request is always waiting for a free connection."""
     return max(OPEN_TASKS, *(2 * model.concurrency for model in models))
 
 
 def verdicts_of(models: Sequence[Model]) -> Verdicts:
-    """Those in the first store that any of them has, so that arms with other models share them."""
+    """Return the verdicts in the first store that any model has, so that all arms share them."""
     verdicts = next((model for model in models if model.folder), models[0]).verdicts
     verdicts.refresh()
     return verdicts
 
 
 @contextmanager
-def _ticking(bar: Any) -> Iterator[None]:
-    """Tasks that run side by side all end late, and tqdm draws nothing until it is updated."""
+def working(models: Sequence[Model], tasks: int, label: str) -> Iterator[Any]:
+    """Put the models' cache of verdicts in force, and yield a progress bar for so many tasks."""
     loop = asyncio.get_running_loop()
     timer: asyncio.TimerHandle
 
     def tick() -> None:
+        """Tasks that run side by side all end late, and tqdm draws nothing until it is updated."""
         nonlocal timer
         bar.update(0)
         timer = loop.call_later(1, tick)
 
-    timer = loop.call_later(progress.QUIET_SECONDS, tick)
-    try:
-        yield
-    finally:
-        timer.cancel()
+    with progress.bar(label, total=tasks) as bar, verdicts_of(models).in_force():
+        timer = loop.call_later(progress.QUIET_SECONDS, tick)
+        try:
+            yield bar
+        finally:
+            timer.cancel()
 
 
 def _run_chunk(job: Callable[..., Job[T]], sent: Sequence[Model], tasks: Sequence[Task]) -> list[T]:
@@ -130,7 +129,7 @@ def _run_chunk(job: Callable[..., Job[T]], sent: Sequence[Model], tasks: Sequenc
 
 @contextmanager
 def resident(sent: Sequence[Model]) -> Iterator[list[Model]]:
-    """A worker's own copies of a run's models, for one chunk at a time."""
+    """Yield a worker's own copies of a run's models, for one chunk at a time."""
     with _turn:
         for origin in _resident.keys() - {model.origin for model in entries_of(sent)}:
             del _resident[origin]
@@ -144,11 +143,11 @@ def _own_copy(model: Model) -> Model:
 
 
 def entries_of(models: Iterable[Model]) -> list[Model]:
-    """With each cascade's own models in its place."""
+    """Return the distinct models that draw, with each cascade replaced by its own models."""
     return list(dict.fromkeys(entry for model in models for entry in model.entries))
 
 
-# Sends a queued run's drawing to an executor's workers, in chunks. The searches stay here.
+# Searches that share a total stay in this process, and only their drawing goes to the workers.
 
 
 class _Work(NamedTuple):
@@ -192,7 +191,7 @@ class _Workers:
 
 
 def drawing_on(executor: Executor | None, models: Sequence[Model]) -> AbstractContextManager[None]:
-    """Local models and functions. A server does its own drawing, so it is asked from here."""
+    """Have the workers draw for local models and functions. A server is still asked from here."""
     if executor is None:
         return drawn_by({})
     send = _Workers(executor, models).send

@@ -61,8 +61,6 @@ class Refuted:
     It is all text, so it holds for any model.
     """
 
-    enforced: Ratchet | None = None
-
     def __init__(self, key: Key, confirm: int) -> None:
         """It takes `confirm` refutations to exclude an answer or a wording."""
         self.key, self.confirm = key, confirm
@@ -70,11 +68,14 @@ class Refuted:
         """In the order of their refutation."""
         self.replies: dict[str, None] = {}
         """The wordings that are ruled out, though their answers are still open."""
+        self.enforced: Ratchet | None = None
         self._counts: dict[tuple[str, str], int] = {}
 
     def add(self, about: str, text: str) -> bool:
         """Count a refutation of an "answer" or a "reply". Return whether it is now excluded."""
-        count = self._counts[about, text] = self._counts.get((about, text), 0) + 1
+        count = self._counts.get((about, text), 0) + 1
+        if self.confirm > 1:
+            self._counts[about, text] = count
         if count >= self.confirm:
             (self.answers if about == "answer" else self.replies)[text] = None
         return count >= self.confirm
@@ -179,15 +180,6 @@ class Belief:
     off one run. Any other question makes it read them all.
     """
 
-    reached = -1
-    """The index of the last event that the policy has come to."""
-    _draws = _blank = _refutations = _accepts = 0
-    _lost = 0
-    """The draws that agree with a refuted one."""
-    _masses: _Masses | None = None
-    _rivals: _Rivals | None = None
-    """It is built when it is needed, and dropped when answers change their topics."""
-
     def __init__(
         self, refuted: Refuted, topic: Key | None = None, errors: Errors | None = None
     ) -> None:
@@ -195,12 +187,20 @@ class Belief:
         self.refuted, self._topic, self.errors = refuted, topic, errors
         self.verdicts: dict[str, tuple[int, int]] = {}
         """How often a noisy verifier has passed and failed each answer."""
+        self.reached = -1
+        """The index of the last event that the policy has come to."""
+        self._draws = self._blank = self._refutations = self._accepts = 0
+        self._lost = 0
+        """The draws that agree with a refuted one."""
+        self._masses: _Masses | None = None
+        self._rivals: _Rivals | None = None
+        """It is built when it is needed, and dropped when answers change their topics."""
         self._added: list[tuple[int, str | None, Draw, Mass | None]] = []
         self._topics: dict[str, str | None] = {}
         """The topics that differ from their answers."""
         self._of_answer: dict[str, int] = {}
         self._of_topic: dict[str | None, int] = {}
-        self._failed: dict[str | None, None] = {None: None}
+        self._failed: dict[str | None, None] = {}
         self._accepted: dict[str, None] = {}
         self._doubts: dict[str, int] = {}
 
@@ -242,9 +242,12 @@ class Belief:
 
     def _count(self, topic: str | None, draws: int) -> None:
         self._of_topic[topic] = self._of_topic.get(topic, 0) + draws
-        self._lost += draws * (topic in self._failed)
+        self._lost += draws * self._has_failed(topic)
         if self._rivals:
             self._rivals.update(topic)
+
+    def _has_failed(self, topic: str | None) -> bool:
+        return topic is None or topic in self._failed
 
     # Verdicts. The draws must be read before `refuted` changes.
 
@@ -253,7 +256,7 @@ class Belief:
         self._refutations, self._rivals = self._refutations + 1, None
         if self._masses:
             self._masses.refute(answer, wording)
-        if (topic := self._topics.get(answer, answer)) not in self._failed:
+        if not self._has_failed(topic := self._topics.get(answer, answer)):
             self._failed[topic] = None
             self._lost += self._of_topic.get(topic, 0)
 
@@ -309,7 +312,7 @@ class Belief:
     def _evidence(self, answer: str) -> _Evidence:
         if self._masses and answer in self._masses.open:
             return _Evidence(answer, "mass", self._masses.open[answer])
-        if (topic := self._topics.get(answer, answer)) in self._failed:
+        if self._has_failed(topic := self._topics.get(answer, answer)):
             return _Evidence(topic, "failed", 1)
         return _Evidence(topic, "agreement", self._of_topic.get(topic, 0) + self._accepts)
 

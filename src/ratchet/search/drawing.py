@@ -1,7 +1,6 @@
 """Draws a search's candidates from the model, within its limits on draws and tokens."""
 
 import math
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -66,18 +65,18 @@ def _insert(trie: Trie, tokens: Tokens) -> tuple[Trie, int]:
 class Drawer:
     """Asks the model for one search, and buffers the candidates that the policy has yet to take."""
 
-    dry: str | None = None
-    """Why the model can give no more."""
-    _turns: tuple[Message, ...] = ()
-    """The conversation that `follow_up` has added."""
-    _blank = _equal = _useless = 0
-    """The latest draws in a row with no answer; with one text; with none or a refuted one."""
-    _last_text: str | None = None
-
     def __init__(self, state: State, model: Model, seed: int, prompt: str) -> None:
         self.state, self.model, self.seed, self.first_prompt = state, model, seed, prompt
-        self.buffer: OrderedDict[int, Candidate] = OrderedDict()
-        self._queries: dict[tuple[str, float | None], Query] = {}
+        self.buffer: list[Candidate] = []
+        self.dry: str | None = None
+        """Why the model can give no more."""
+        self._turns: tuple[Message, ...] = ()
+        """The conversation that `follow_up` has added."""
+        self._asked: tuple[str, float | None] | None = None
+        """The prompt and the temperature of the latest `_query`."""
+        self._blank = self._equal = self._useless = 0
+        """The latest draws in a row with no answer; with one text; with none or a refuted one."""
+        self._last_text: str | None = None
         self._caches: dict[Model, _PrefixCache] = {}
         self._largest: dict[Model, int] = {}
         """The tokens of each model's largest draw."""
@@ -86,23 +85,20 @@ class Drawer:
 
     def query(self, prompt: str, temperature: float | None) -> Query:
         """Return the query for the next round."""
-        if (query := self._queries.get((prompt, temperature))) is None:
+        if (prompt, temperature) != self._asked:
             with self.state.guard:
-                query = self.model.query(self.state.task, prompt, temperature)
+                self._query = self.model.query(self.state.task, prompt, temperature)
             if self._turns:
-                query = replace(query, prompt=prompt, earlier=self._turns, later=())
-            self._queries[prompt, temperature] = query
+                self._query = replace(self._query, prompt=prompt, earlier=self._turns, later=())
+            self._asked = prompt, temperature
         self.state.reprompted = bool(self._turns) or prompt != self.first_prompt
-        return query
+        return self._query
 
     def add_turns(self, prompt: str, reply: str) -> None:
         """Put a prompt and its reply before every later prompt."""
         answered = Message(role="assistant", content=self.state.task.prefill + reply)
         self._turns = (*self.query(prompt, None).turns, answered)
-        self._queries.clear()
-
-    def take(self) -> Candidate:
-        return self.buffer.popitem(last=False)[1]
+        self._asked = None
 
     # When there can be no more draws.
 
@@ -161,7 +157,7 @@ class Drawer:
         if index is None:
             await self._draw_together(query, state.generations + 1, None)
             if self.buffer:
-                self._greedy[query.id] = next(reversed(self.buffer))
+                self._greedy[query.id] = self.buffer[-1].place
             return
         event = state.events[index]
         if event.outcome in CHECKS and not state.refuted.excludes(event.answer, event.text):
@@ -223,14 +219,12 @@ class Drawer:
     def _buffer(self, model: Model, draw: Draw, is_prompt_paid: bool = False) -> None:
         """Masses of several models do not add up, so a cascade's chances come from agreement."""
         mass = Mass.of(draw) if model is self.model else None
-        candidate = self.add(model, draw, self.charge(model, draw, is_prompt_paid), mass)
-        self.buffer[candidate.place] = candidate
+        self.buffer.append(self.add(model, draw, self.charge(model, draw, is_prompt_paid), mass))
 
     def offer(self, draw: Draw, model: str = "") -> Candidate:
         """Buffer a candidate that costs nothing."""
-        candidate = self.state.add(draw, Charge(model=model), drawn=False)
-        self.buffer[candidate.place] = candidate
-        return candidate
+        self.buffer.append(self.state.add(draw, Charge(model=model), drawn=False))
+        return self.buffer[-1]
 
     def add(self, model: Model, draw: Draw, charge: Charge, mass: Mass | None = None) -> Candidate:
         """Record a draw, which counts as a generation."""

@@ -59,9 +59,6 @@ class Search:
     Once enough replies are accepted or a budget is spent, the policy's next step ends the policy.
     """
 
-    _trees: Trees | None = None
-    _side_checks: SideChecks | None = None
-
     def __init__(self, drawer: Drawer, turns: Turns | None, put_off: PutOff) -> None:
         self.prompt = drawer.first_prompt
         """What the next round asks. A policy or a part may change it."""
@@ -79,6 +76,8 @@ class Search:
         """Names the stream of draws. A policy that needs chance of its own can seed with it."""
         self._state, self._drawer, self._turns, self._put_off = drawer.state, drawer, turns, put_off
         self._drawing, self._verifying = asyncio.Lock(), asyncio.Lock()
+        self._trees: Trees | None = None
+        self._side_checks: SideChecks | None = None
         self._heard: dict[str, list[Verdict]] = {}
         """A noisy verifier's verdicts on each reply."""
 
@@ -148,7 +147,7 @@ class Search:
                 method = self._method(avoid_refuted, by_steps)
                 query = await self._begin_round(self.branches, prompt, suffix, temperature)
                 await self._drawer.round(query, self.branches, method)
-            return self._drawer.take()
+            return self._drawer.buffer.pop(0)
 
     async def draws(
         self,
@@ -172,7 +171,9 @@ class Search:
                 if not buffer:
                     state.stop(stops.OUT_OF_TIME)
             state.cut_short = len(buffer) < n
-            return [drawer.take() for _ in range(min(n, len(buffer)))]
+            taken = buffer[: max(n, 0)]
+            del buffer[: len(taken)]
+            return taken
 
     async def next_best(self) -> Candidate | None:
         """The likeliest reply not yet given whose answer may be open, by token probabilities.
@@ -182,7 +183,7 @@ class Search:
         async with self._drawing:
             self._state.step()
             if self._drawer.buffer:
-                return self._drawer.take()
+                return self._drawer.buffer.pop(0)
             query = await self._begin_round()
             with self._state.guard:
                 return await self._tree().next_best(query)
@@ -192,7 +193,7 @@ class Search:
 
         It gives the walk of the current prompt and temperature, as far as it has come.
         """
-        for candidate in list(self._drawer.buffer.values()):
+        for candidate in list(self._drawer.buffer):
             await self.verify(candidate)
         self._state.step()
         query = await self._begin_round()
@@ -386,12 +387,13 @@ class Search:
         """Begin a step that uses a candidate, and return the index of its event."""
         state = self._state
         state.step(needs_call)
-        known = state.draws.get(getattr(candidate, "place", -1))
-        if known is None or known.text != candidate.text:
+        index, buffer = getattr(candidate, "place", -1), self._drawer.buffer
+        if not (0 <= index < len(state.draws) and state.draws[index].text == candidate.text):
             raise TypeError("not a candidate of this search; `search.offer(text)` makes one")
-        self._drawer.buffer.pop(candidate.place, None)
-        state.belief.reached = max(state.belief.reached, candidate.place)
-        return candidate.place
+        if buffer and index >= buffer[0].place:
+            buffer[:] = [other for other in buffer if other.place != index]
+        state.belief.reached = max(state.belief.reached, index)
+        return index
 
     def _unused(self, candidate: Candidate, needs_call: bool = False) -> int:
         """As `_index`. An event holds one verdict or vote, so a second gets a new event."""
@@ -516,6 +518,7 @@ async def run_search(
 def _stop_reason(search: Search, in_run: bool, error: str | None) -> str:
     """A failure of the model, the key or a part ends this search alone, or else is raised."""
     state, fault = search._state, search._state.guard.error
+    state.guard.error = None  # its traceback would keep the whole search in memory
     is_refused = isinstance(fault, PromptRefused)
     if isinstance(fault, Spent):
         reason = str(fault)

@@ -70,7 +70,8 @@ class Ended(BaseException):
 class Guard:
     """Ends a search when the model, the key or a part raises, so that no policy can catch that."""
 
-    error: Exception | None = None
+    def __init__(self) -> None:
+        self.error: Exception | None = None
 
     def __enter__(self) -> None:
         pass
@@ -130,49 +131,50 @@ class State:
     """One search's events, with the refuted set, the belief and the leader as indexes over them.
 
     Each candidate adds an event. None is ever removed, and only its outcome is filled in later.
-    Under a shared total every search is in memory at once, so rare parts start as class defaults.
     """
-
-    calls = generations = tokens = 0
-    """What the search has spent: verifier calls, draws, and the tokens of its draws."""
-    stale = 0
-    """The draws since the last new answer."""
-    idle = 0
-    """The policy's steps since anything was spent."""
-    reason: str | None = None
-    """Why the search has stopped, once it has."""
-    cut_short = False
-    """Whether the latest step got fewer draws than it asked for."""
-    reprompted = False
-    """Whether the latest round asked more than the first prompt."""
-    promised: Ratchet | None = None
-    """The constraints that only the compliance is measured by."""
-    fields: dict[str, float] | None = None
-    """The confidence of each field, where the answer was chosen field by field."""
-    lead: Lead | None = None
-    """The answer that the search would give now."""
-    _votes: _Votes | None = None
-    _passed: _Passed | None = None
 
     def __init__(self, task: Task, budget: Budget, in_run: bool) -> None:
         self.task, self.budget = task, budget
         self.account, self.guard = Account(), Guard()
         self.clock = Clock(budget.seconds, in_run) if budget.seconds else None
         self.events: list[Event] = []
-        self.draws: dict[int, Draw] = {}
-        """The draw behind each event, by the event's index."""
+        self.draws: list[Draw] = []
+        """The draw behind each event."""
         self.notes: list[tuple[int, Commit] | Decision] = []
         """The commits and decisions that the policy and the parts recorded."""
+
+        self.calls = self.generations = self.tokens = 0
+        """What the search has spent: verifier calls, draws, and the tokens of its draws."""
+        self.stale = 0
+        """The draws since the last new answer."""
+        self.idle = 0
+        """The policy's steps since anything was spent."""
+        self.reason: str | None = None
+        """Why the search has stopped, once it has."""
+        self.cut_short = False
+        """Whether the latest step got fewer draws than it asked for."""
+        self.reprompted = False
+        """Whether the latest round asked more than the first prompt."""
+
         self.refuted = Refuted(task.new_reader(), budget.confirm)
-        topic = task.reader if task.refutes_replies else None
-        self.belief = Belief(self.refuted, topic, task.traits.errors)
-        self.accepted: dict[str, None] = {}
-        """The distinct replies that were accepted."""
+        self.promised: Ratchet | None = None
+        """The constraints that only the compliance is measured by."""
         self.dead_ends: list[int] = []
         """The indexes of the draws that are ruled out, in the order in which they were."""
         self._indexes: dict[str, list[int]] = {}
         """Where the events have each answer."""
+        topic = task.reader if task.refutes_replies else None
+        self.belief = Belief(self.refuted, topic, task.traits.errors)
+
+        self.lead: Lead | None = None
+        """The answer that the search would give now."""
+        self.fields: dict[str, float] | None = None
+        """The confidence of each field, where the answer was chosen field by field."""
         self._records: list[Lead] = []
+        self._accepted: dict[str, None] = {}
+        """The distinct replies that were accepted."""
+        self._votes: _Votes | None = None
+        self._passed: _Passed | None = None
 
     # When the search is over.
 
@@ -258,7 +260,7 @@ class State:
 
     def add_explored(self, charge: Charge) -> None:
         """Record tokens that belong to no candidate."""
-        self.events.append(Event("explored", None, "", drawn=False, **charge._asdict()))
+        self._append(Event("explored", None, "", drawn=False, **charge._asdict()), Draw(""))
 
     def weigh(self, answer: str | None, text: str, mass: Mass) -> None:
         """Record the mass of an undrawn reply. Masses under another prompt would not add up."""
@@ -284,7 +286,7 @@ class State:
     def _append(self, event: Event, draw: Draw) -> None:
         if event.answer is not None:
             self._indexes.setdefault(event.answer, []).append(len(self.events))
-        self.draws[len(self.events)] = draw
+        self.draws.append(draw)
         self.events.append(event)
 
     # Verdicts.
@@ -314,10 +316,10 @@ class State:
     def _accept(self, index: int, answer: str, chance: float) -> None:
         text = self.events[index].text
         self.belief.accept(answer)
-        if not self.accepted:  # where several replies are kept, the first is the answer
+        if not self._accepted:  # where several replies are kept, the first is the answer
             self.take_lead(index, chance)
-        self.accepted[text.strip()] = None
-        if len(self.accepted) >= (self.budget.keep or 1):
+        self._accepted[text.strip()] = None
+        if len(self._accepted) >= (self.budget.keep or 1):
             self.reason = stops.ACCEPTED
         else:  # it would be as useless again as a refuted reply
             self.refuted.replies[text] = None
@@ -364,7 +366,7 @@ class State:
 
     def count_votes(self) -> None:
         """Make the winner of the votes the leader, unless a verifier has passed a reply."""
-        if self._votes and not (self._passed or self.accepted):
+        if self._votes and not (self._passed or self._accepted):
             index = self._votes.leader
             chance = self.belief.confidence(self._votes.answers[index], self.events[index].text)
             self.take_lead(index, chance, self.belief.reached + 1)
@@ -393,7 +395,7 @@ class State:
             self.count_votes()
         self._fill_in_chances()
         lead, needed = self.lead, self.budget.needed
-        if (has_failed or reason in stops.UNFINISHED) and not self.accepted:
+        if (has_failed or reason in stops.UNFINISHED) and not self._accepted:
             return None, reason
         unsure = stops.MODEL_ERROR if has_erred else stops.ABSTAINED
         if lead is None:

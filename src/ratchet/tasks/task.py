@@ -3,8 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ratchet import answers
 from ratchet.answers import Key, Suited
@@ -16,12 +15,14 @@ from ratchet.tasks.schemas import kinds_of, loaded, schema_of, tools_of
 from ratchet.verifiers.fallible import Traits, traits_of
 from ratchet.verifiers.verdict import ACCEPTED, REFUTED, Verdict, Verifier, check
 
+T = TypeVar("T")
+
 
 class Suggested(int):
     """A token limit that ratchet set, and not the user. It is raised if it cuts a reply off."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Task:
     """A search sees the prompt, the key and the verifier's verdicts, and never the gold answer."""
 
@@ -67,6 +68,14 @@ class Task:
     """The row that it was read from, under the columns' own names."""
     _is_numbered: bool = field(default=False, repr=False)
     """Whether its id is only the number of its row, which changes when rows are added."""
+    form: Form | None = field(default=None, init=False, repr=False)
+    """What a reply must be, given a schema, tools or the key `json`."""
+    traits: Traits = field(init=False, repr=False)
+    """What searches need to know of its verifier."""
+    _turns: tuple[Message, ...] = field(default=(), init=False, repr=False)
+    _reader: Key | None = field(default=None, init=False, repr=False)
+    _gold: str | None = field(default=None, init=False, repr=False)
+    _for_votes: "Task | None" = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.messages:
@@ -78,34 +87,37 @@ class Task:
             raise InputError("a task's verify and grade, reward and step must be functions")
         self._take_key(self.key or UNNAMED)
         self._take_form()
-        object.__setattr__(self, "id", encodable(str(self.id) or self._own_id()))
+        self._set("traits", traits_of(self.verify))
+        self._set("id", encodable(str(self.id) or self._own_id()))
         if self.answer is not None:
             as_text = as_json if self.form and not isinstance(self.answer, str) else str
-            object.__setattr__(self, "answer", as_text(self.answer))
+            self._set("answer", as_text(self.answer))
+
+    def _set(self, name: str, value: T) -> T:
+        """Set a field, though the task is frozen."""
+        object.__setattr__(self, name, value)
+        return value
 
     def _take_form(self) -> None:
         """A schema says what one answer is, as a named key does."""
-        object.__setattr__(self, "schema", loaded(self.schema, schema_of))
-        object.__setattr__(self, "tools", loaded(self.tools or (), tools_of))
+        self._set("schema", loaded(self.schema, schema_of))
+        self._set("tools", loaded(self.tools or (), tools_of))
         if self.schema is not None and self._suited:
             self._take_key(answers.json)
-        if self.form and self.max_tokens is None:
-            object.__setattr__(self, "max_tokens", Suggested(FORM_TOKENS))
-
-    @cached_property
-    def form(self) -> Form | None:
-        """What a reply must be, given a schema, tools or the key `json`."""
-        if self.schema is None and not self.tools and self.key is not answers.json:
-            return None
-        schema, kind = ("", None) if self.schema is None else schema_of(self.schema)
-        return Form(schema, tools_of(self.tools), self.prefill, kind, kinds_of(self.tools))
+        if self.schema is not None or self.tools or self.key is answers.json:
+            schema, kind = ("", None) if self.schema is None else schema_of(self.schema)
+            self._set(
+                "form", Form(schema, tools_of(self.tools), self.prefill, kind, kinds_of(self.tools))
+            )
+            if self.max_tokens is None:
+                self._set("max_tokens", Suggested(FORM_TOKENS))
 
     def _take_key(self, key: Key | str) -> None:
         if isinstance(key, Suited):
-            object.__setattr__(self, "_suited", key)
+            self._set("_suited", key)
         elif self._suited and key is not self._suited.key:  # it was named in a copy
-            object.__setattr__(self, "_suited", None)
-        object.__setattr__(self, "key", answers.resolve(key))
+            self._set("_suited", None)
+        self._set("key", answers.resolve(key))
 
     def _take_conversation(self, turns: list[Message]) -> None:
         asked = last_asked(turns)
@@ -117,13 +129,13 @@ class Task:
         elif turns[-1].role == "assistant" and "tool_calls" not in turns[-1]:
             if self.prefill:
                 raise InputError("a task has both a prefill and a last assistant message; give one")
-            object.__setattr__(self, "prefill", turns.pop().content)
+            self._set("prefill", turns.pop().content)
         if (asked := last_asked(turns)) is None:
             raise InputError("a conversation must end with the user's message, or a tool's result")
         if self.prompt and self.prompt != turns[asked].content:
             raise InputError("a task has both a prompt and another last user message; give one")
-        object.__setattr__(self, "prompt", turns[asked].content)
-        object.__setattr__(self, "messages", copies(turns))
+        self._set("prompt", turns[asked].content)
+        self._set("_turns", tuple(messages_of(self._set("messages", copies(turns)))))
 
     def _own_id(self) -> str:
         """Different conversations often end in the same words."""
@@ -132,10 +144,10 @@ class Task:
         whole = self.transcript.encode(errors="replace")
         return f"{self.prompt} #{hashlib.blake2b(whole, digest_size=6).hexdigest()}"
 
-    @cached_property
+    @property
     def turns(self) -> tuple[Message, ...]:
         """Its conversation. Each message is a dict, and has its `role` and `content` as text."""
-        return tuple(messages_of(self.messages)) or (Message(role="user", content=self.prompt),)
+        return self._turns or (Message(role="user", content=self.prompt),)
 
     @property
     def earlier(self) -> tuple[Message, ...]:
@@ -158,11 +170,6 @@ class Task:
         """The whole conversation as one text, or the prompt if there is no more."""
         return transcript(self.turns)
 
-    @cached_property
-    def traits(self) -> Traits:
-        """What searches need to know of its verifier."""
-        return traits_of(self.verify)
-
     @property
     def refutes_replies(self) -> bool:
         """Whether its verifier may tell apart replies that its key merges, as no user named it."""
@@ -184,29 +191,33 @@ class Task:
         key = answers.resolve(self.key)
         return in_form(Verbatim(key), self) if self.refutes_replies else bound(key, self)
 
-    @cached_property
+    @property
     def for_votes(self) -> "Task":
         """As a policy that never verifies has it, so that the key merges the wordings."""
-        return replace(self, verify=None) if self.refutes_replies else self
+        if not self.refutes_replies:
+            return self
+        return self._for_votes or self._set("_for_votes", replace(self, verify=None))
 
-    @cached_property
+    @property
     def reader(self) -> Key:
         """The key for grading. One that remembers replies meets the gold answer first."""
+        if self._reader is not None:
+            return self._reader
         key = bound(answers.resolve(self.key), self)
         if self.answer is not None:
             key(self.answer)
-        return key
+        return self._set("_reader", key)
 
     @property
     def search_reader(self) -> Key:
         """For counting answers as a search would tell them apart."""
         return self.new_reader() if self.refutes_replies else self.reader
 
-    @cached_property
+    @property
     def gold(self) -> str | None:
         """The gold answer's key."""
-        if self.answer is None:
-            return None
+        if self.answer is None or self._gold is not None:
+            return self._gold
         if self.form and (fault := self.form.read(self.answer).fault):
             raise InputError(f"task {self.id:.60}: its gold answer is not valid: {fault}")
         gold = self.reader(self.answer)
@@ -214,7 +225,7 @@ class Task:
         # A regular expression is written for replies, and the gold answer is what it would find.
         if gold is None and not name.startswith("regex:"):
             raise InputError(f"task {self.id}: the {name} key finds no answer in {self.answer!r}")
-        return str(self.answer.strip() if gold is None else gold)
+        return self._set("_gold", str(self.answer.strip() if gold is None else gold))
 
     @property
     def fault(self) -> str | None:
