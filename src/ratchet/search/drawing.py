@@ -34,13 +34,16 @@ def charge_for(model: Model, usage: Usage) -> Charge:
     return Charge(usage.total, usage.prompt, model.name, cost)
 
 
-class _PrefixCache:
-    """The positions that a local model would have computed for one search alone.
+class _Meter:
+    """What one model's draws have taken in one search.
 
-    Every arm is charged by its own cache, whatever the engine happened to share among them.
+    A local model is charged for the positions that it would have computed for this search alone,
+    whatever the engine happened to share among the arms.
     """
 
     def __init__(self) -> None:
+        self.largest = 0
+        """The tokens of the largest draw, where they are limited."""
         self._root: Trie = {}
         self.prompts: dict[Tokens, Trie] = {}
 
@@ -77,9 +80,7 @@ class Drawer:
         self._blank = self._equal = self._useless = 0
         """The latest draws in a row with no answer; with one text; with none or a refuted one."""
         self._last_text: str | None = None
-        self._caches: dict[Model, _PrefixCache] = {}
-        self._largest: dict[Model, int] = {}
-        """The tokens of each model's largest draw."""
+        self._meters: dict[Model, _Meter] = {}
         self._greedy: dict[str, int] = {}
         """For each query at temperature 0, by its id, the index of its one reply."""
 
@@ -239,7 +240,8 @@ class Drawer:
         self._equal = self._equal + 1 if draw.text == self._last_text else 1
         self._last_text = draw.text
         if state.budget.tokens:
-            self._largest[model] = max(self._largest.get(model, 0), draw.usage.total)
+            meter = self._meter(model)
+            meter.largest = max(meter.largest, draw.usage.total)
         return candidate
 
     # What draws cost.
@@ -247,7 +249,7 @@ class Drawer:
     def charge(self, model: Model, draw: Draw, is_prompt_paid: bool = False) -> Charge:
         """Return what a draw costs this search. Draws of one request pay for its prompt once."""
         if draw.prompt_tokens:
-            return charge_for(model, self._cache(model).add(draw))
+            return charge_for(model, self._meter(model).add(draw))
         if draw.usage.total:
             return charge_for(model, draw.usage.without_prompt if is_prompt_paid else draw.usage)
         is_error = draw.finish == "error"
@@ -264,7 +266,7 @@ class Drawer:
         if not state.budget.tokens:
             return math.inf
         await model.tie_store()
-        (prompt, reply), largest = model.most(query), self._largest.get(model, 0)
+        (prompt, reply), largest = model.most(query), self._meter(model).largest
         left = state.tokens_left - pending
         state.account.allow(left if model.billed else math.inf)
         if isinstance(model, TreeModel):
@@ -290,7 +292,7 @@ class Drawer:
 
     def _is_new_prompt(self, model: TreeModel, query: Query) -> bool:
         """A local model computes a prompt once for a search."""
-        return model.prompt_of(query) not in self._cache(model).prompts
+        return model.prompt_of(query) not in self._meter(model).prompts
 
-    def _cache(self, model: Model) -> _PrefixCache:
-        return self._caches.get(model) or self._caches.setdefault(model, _PrefixCache())
+    def _meter(self, model: Model) -> _Meter:
+        return self._meters.get(model) or self._meters.setdefault(model, _Meter())
