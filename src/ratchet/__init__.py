@@ -13,3 +13,5 @@ __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 # onnxruntime reports its use to Microsoft unless this is set before it starts.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# On CUDA, mlx would multiply float32 as TF32, which has no more digits than float16.
+os.environ.setdefault("MLX_ENABLE_TF32", "0")
