@@ -26,7 +26,11 @@ FILLERS += [
     "def f(:\n",
     "²",
     "`",
+    ': "',
+    "\\boxed{",
 ]
+WORKING = "Since 0 < x[i], it's \\[ \\frac{a}{b} = 3 \\], and the answer is at least 3.\n"
+REASONED = {"in tags": "<think>{}</think>So 4.", "that a template opened": "{}</think>So 4."}
 
 
 def tasks(rows: int) -> pd.DataFrame:
@@ -92,6 +96,12 @@ def read_all(key: str, characters: int) -> None:
             rt.answers.resolve(key)(reply)
 
 
+def read_reasoned(layout: str, characters: int) -> None:
+    reply = layout.format(WORKING * (characters // len(WORKING)))
+    for _ in range(20):
+        rt.answers.number(reply)
+
+
 if __name__ == "__main__":
     print("| ten times the input | time | memory |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
@@ -105,3 +115,6 @@ if __name__ == "__main__":
     for key in (name.replace("_", "-") for name in rt.answers.BY_NAME if name != "exact"):
         short, long = (seconds(partial(read_all, key, n)) for n in (CHARACTERS, 10 * CHARACTERS))
         print(f"| the key {key} | {long / short:.1f}× | |", flush=True)
+    for name, layout in REASONED.items():
+        short, long = (seconds(partial(read_reasoned, layout, n)) for n in (100_000, 1_000_000))
+        print(f"| reasoning {name} | {long / short:.1f}× | |", flush=True)

@@ -208,11 +208,27 @@ def test_no_key_merges_two_different_numbers(key):
 
 @pytest.mark.parametrize("filler", [" ", "\n", "*", "1", "1,", "$", r"\(", "<answer>", "Answer: "])
 def test_a_long_degenerate_reply_is_read(filler):
-    """A key that took quadratic time would not end. benchmarks/readers.py has the ratios."""
-    padding = filler * (200_000 // len(filler))
+    """No key overflows a stack or a parser's limit. benchmarks/readers.py times their growth."""
+    padding = filler * (30_000 // len(filler))
     for key in ("number", "math", "choice", "boolean", "phrase", "text", "code"):
         for reply in (f"The answer is{padding}?", f"```python\n{padding}x"):
             assert isinstance(answers.resolve(key)(reply), str | None)
+
+
+def test_a_remembered_reply_is_read_afresh_with_other_options():
+    reply = "The answer is Paris, which is large"
+    read = [answers.phrase(reply, whole=whole) for whole in (False, True, False)]
+    assert read == ["paris", "paris, which is large", "paris"]
+
+
+@pytest.mark.parametrize("opening", ["<think>", ""])
+@pytest.mark.parametrize(
+    "aside", ['"</think>"', "'</think>'", "`</think>`", "a < b, x[1]", "it's 5\""]
+)
+def test_long_reasoning_ends_at_its_first_tag_outside_quotes(opening, aside):
+    reasoning = f"The answer is 1, as {aside} shows.\n" * 200
+    assert answers.number(f"{opening}{reasoning}</think>So 2.") == "2"
+    assert answers.number(f"<think>{reasoning}") is None
 
 
 def test_reported_cases(public):

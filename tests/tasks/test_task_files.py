@@ -117,6 +117,26 @@ def test_kinds_of_gold_answer(load, row, right, wrong):
     assert (bool(task.verdict(right)), bool(task.verdict(wrong))) == (True, False)
 
 
+@pytest.mark.parametrize(
+    ("key", "golds"),
+    [
+        (
+            "number",
+            ["+5", "12.", "-$1,250.50", "3/4", ".5", "1e-3", "3 million", "5 km/h", "1,2,3"],
+        ),
+        ("phrase", ["10:30", "1.2.3", "1/2/2020", "4k", "2^10", "5 pm", "4 or five"]),
+    ],
+)
+def test_which_gold_answers_are_numbers(key, golds):
+    for gold in golds:
+        assert rt.tasks.load([{"prompt": "?", "answer": gold}])[0].key.__name__ == key, gold
+
+
+def test_half_of_a_surrogate_pair_in_a_file_is_replaced(load):
+    (task,) = load({"prompt": "\ud83d \ud83d\U0001f600\udc00 \\ud83d"})
+    assert task.prompt == "\ufffd \ufffd\U0001f600\ufffd \\ud83d"
+
+
 def test_a_list_and_a_verifiers_target_are_not_taken_for_gold_answers(load):
     with pytest.raises(rt.InputError, match=":1: answer is a list"):
         load({"prompt": "Sort 2, 1.", "answer": [1, 2]})

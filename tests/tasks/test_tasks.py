@@ -84,7 +84,7 @@ def test_a_bad_file_gets_one_line_and_status_64(cli, write, name, content, messa
 
 
 def test_a_line_past_the_limit_is_refused(write, monkeypatch):
-    monkeypatch.setattr(records.text, "MAX_LINE", 1000)
+    monkeypatch.setattr(records.reading, "MAX_LINE", 1000)
     with pytest.raises(rt.InputError, match=r":2: a line is over"):
         rt.tasks.load(write("t.jsonl.gz", gzip.compress(b'{"prompt": "a"}\n' + b"x" * 10**6)))
 

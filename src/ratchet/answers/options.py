@@ -318,8 +318,8 @@ def _verdict_word(reply: str, judged: str, is_cut: bool) -> str | None:
         return "no" if conclusion["negated"] else "yes"
     if _VERDICT.search(text):
         return None
-    if not _BOTH.search(announced) and (words := _first_truth(announced)):
-        return words
+    if not _BOTH.search(announced) and (truth := _first_truth(announced)):
+        return truth
     opening = _first_truth(text, VERDICTS)
     is_contradicted = any(word[1].lower() != opening for word in alone)
     has_doubts = opening == "yes" and re.search(r"\b(?:however|but|wait)\b", text, re.I)

@@ -377,13 +377,8 @@ _APPRAISAL = re.compile(
 )
 _NEXT_QUESTION = re.compile(rf"\n[#\[ ]{{0,8}}{any_word('question')}(?: \d{{1,3}})?[:\]]")
 _LEAD_IN = re.compile(r"[\s:]*+(?:(?<=\n)[-*•] (?![\d$]))?")
-_BOX = regex.compile(
-    r"""(?sx) \\(?:boxed|fbox) [ ]? (?:
-        (?P<braced> \{ (?: [^{}\\]++ | \\. | (?&braced) )*+ \} )
-      | (?P<unclosed> \{ )
-      | (?=[ ]?[^\s{]) (?P<bare> [ ]?[^$\s]* )
-    ) | \\\\"""
-)
+_BOX = re.compile(r"\\\\|\\(?:boxed|fbox) ?(?:(?P<opens>\{)|(?= ?[^\s{])(?P<bare> ?[^$\s]*))")
+_BRACE = re.compile(r"\\.|[{}]")
 _BLANK = re.compile(r"(?:\s|\\[,; ]|\\q?quad|\\[hv]?phantom\{[^{}]*+\})*+")
 _ANSWER_TAG = re.compile(r"<(/?)(?:final_)?answer>", re.I)
 _FINAL = re.compile(rf"\bfinal answer|{CORRECTION.pattern}", re.I)
@@ -499,13 +494,20 @@ def line_after(pattern: re.Pattern[str], text: str) -> str | None:
 
 def _boxes(text: str) -> Iterator[tuple[int, str]]:
     """Yield the start and the content of each `\\boxed{…}` that is not empty."""
-    for box in _BOX.finditer(text):
-        if box["unclosed"]:
-            raise Unclear
-        if not _BLANK.fullmatch(
-            held := box["braced"][1:-1] if box["braced"] else box["bare"] or ""
-        ):
+    end = 0
+    while box := _BOX.search(text, end):
+        end = _closing_brace(text, box.end()) if box["opens"] else box.end()
+        if not _BLANK.fullmatch(held := box["bare"] or text[box.end() : end]):
             yield box.start(), held.strip()
+
+
+def _closing_brace(text: str, start: int) -> int:
+    """Return the position of the brace that closes the group which is open at `start`."""
+    depth = 1
+    for brace in _BRACE.finditer(text, start):
+        if not (depth := depth + (brace[0] == "{") - (brace[0] == "}")):
+            return brace.start()
+    raise Unclear
 
 
 def final_boxes(text: str) -> list[str]:

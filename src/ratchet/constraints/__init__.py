@@ -100,6 +100,7 @@ def _bound(written: str | float) -> Fraction:
     return Fraction(written)
 
 
+@lru_cache(256)
 def amount(answer: str) -> Fraction | None:
     """Return the value of an answer that is only a number, such as 1000 or $1,000."""
     if (value := value_of(answer)) is not None:

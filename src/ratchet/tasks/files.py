@@ -123,9 +123,7 @@ def _read(source: Source, limit: int | None, columns: Columns, template: str | N
         lists = [cell for cell in rows[0].fields.values() if isinstance(cell, list) and cell]
         lists = [items for items in lists if isinstance(items[0], dict)]
         if len(lists) == 1:
-            rows = [
-                row_of(name, f"item {number}", item) for number, item in enumerate(*lists, start=1)
-            ]
+            rows = [row_of(name, f"item {number}", item) for number, item in enumerate(lists[0], 1)]
     return list(columns.with_inner(rows))
 
 

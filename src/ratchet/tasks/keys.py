@@ -216,7 +216,8 @@ def fitted(key: Key, gold: str | None) -> Key:
     if key is answers.text:
         return _UNLABELLED
     if key is answers.phrase or key is answers.cased_phrase:
-        return _WHOLE[key] if EXPLANATION.search(cleaned(gold)) else key
+        is_long = EXPLANATION.search(cleaned(gold))
+        return named(name_of(key), partial(key, whole=True)) if is_long else key
     if key is answers.number or key is answers.math:
         answer = key(gold) or ""
         if unit := _unit_of(gold, answer):
@@ -260,7 +261,3 @@ def _without_variable(reply: str) -> str | None:
 
 _UNLABELLED = named("text", partial(answers.text, unlabelled=True))
 _VALUE_ALONE = named("math", partial(_without_variable))
-_WHOLE: dict[Key, Key] = {
-    key: named(key.__name__, partial(key, whole=True))
-    for key in (answers.phrase, answers.cased_phrase)
-}
