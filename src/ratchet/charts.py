@@ -8,7 +8,7 @@ import pandas as pd
 from ratchet.display import html, page
 from ratchet.display.charts import Chart, by_arm, intervals, lines
 from ratchet.errors import InputError
-from ratchet.experiment import charts
+from ratchet.experiment.compared import all_arms, curve_chart, rates_chart
 from ratchet.experiment.outcomes import Outcome, Outcomes
 from ratchet.stats import comparison
 
@@ -25,22 +25,22 @@ def _outcomes(runs: Any) -> Outcomes:
 
 
 def rates(runs: Any) -> Chart:
-    """Each arm's solve rate, with its interval. `runs` may be an A/B, or rows of `runs.frame`."""
+    """Draw each arm's solve rate and interval. `runs` may be an A/B, or rows of `runs.frame`."""
     outcomes = _outcomes(runs)
-    return charts.rates(outcomes.summary(), outcomes.arms, charts.all_arms(outcomes))
+    return rates_chart(outcomes.summary(), all_arms(outcomes))
 
 
 def curve(runs: Any, cost: str = "verifier_calls") -> Chart:
-    """Solve rate against `verifier_calls`, `generations`, `model_tokens` or `total_calls`.
+    """Draw solve rate against `verifier_calls`, `generations`, `model_tokens` or `total_calls`.
 
     An arm that never verifies has no place on the axis of calls, nor has one that walks the token
     tree on the axis of generations, so they are left out there.
     """
-    return charts.curve(_outcomes(runs), cost)
+    return curve_chart(_outcomes(runs), cost)
 
 
 def differences(runs: Any) -> Chart:
-    """The paired differences in `runs.comparisons`, with their intervals."""
+    """Draw the paired differences in `runs.comparisons`, with their intervals."""
     arms = _outcomes(runs).arms
     if not getattr(runs, "comparisons", None):
         raise InputError("a chart of differences takes runs or a study with arms to compare")
@@ -48,5 +48,5 @@ def differences(runs: Any) -> Chart:
 
 
 def key(meanings: Mapping[str, str]) -> page.Fragment:
-    """A legend that says what each arm is, such as `runs.key`, in the colours of `by_arm`."""
+    """Show a legend of what each arm is, such as `runs.key`, in the colours of `by_arm`."""
     return page.fragment(html.key(meanings), {"key": dict(meanings)})

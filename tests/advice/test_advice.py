@@ -11,8 +11,8 @@ from support.notebooks import likeliest
 from support.toys import by_prompt, products
 
 import ratchet as rt
-from ratchet.stats.beta_binomial import BetaBinomial
 from ratchet.stats.choosing import choose
+from ratchet.stats.estimators import BetaBinomial
 
 PRODUCTS = rt.tasks.multiplication((3, 1), 60)
 
@@ -32,7 +32,7 @@ def test_the_fit_finds_a_known_spread():
     for k in (1, 10, 100):
         assert fit.pass_at(k).value == pytest.approx(pass_at(0.3, 4, k), abs=0.015)
     for right in (0, 3, 10):
-        chances = fit.chances(10, right)
+        chances = fit.posterior(10, right)
         assert chances.weights @ chances.values == pytest.approx((0.3 + right) / 14.3, rel=0.06)
 
 

@@ -12,7 +12,7 @@ from support.toys import by_prompt, products
 
 import ratchet as rt
 from ratchet.display import svg, tables
-from ratchet.display.answer_charts import TREE_COLOURS
+from ratchet.display.charts import TREE_COLOURS
 from ratchet.display.labels import labels
 from ratchet.distributions.exact import Distribution, Reply
 

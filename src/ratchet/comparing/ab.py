@@ -7,15 +7,17 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ratchet.comparing.exclusion import LOW_COMPLIANCE, ExclusionStudy, roles
 from ratchet.display.result import records
-from ratchet.distributions.counting import count_answers, enumerate_answers
-from ratchet.distributions.forecast import Forecast
-from ratchet.distributions.prediction import ClosedForm, closed_form, predict
+from ratchet.distributions.exact import enumerate_answers, predict
+from ratchet.distributions.forecast import Forecast, Predicted, by_task
+from ratchet.distributions.peakedness import count_answers
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, PromptRefused, RunError, require_positive
 from ratchet.experiment.loop import Experiment, seeds_from
@@ -24,7 +26,6 @@ from ratchet.experiment.runs import Runs
 from ratchet.experiment.sharing import Stakes
 from ratchet.experiment.workers import map_tasks
 from ratchet.models.function import Generate, as_model
-from ratchet.policies import iid
 from ratchet.policies.choosing import can_run
 from ratchet.rounding import steady
 from ratchet.runtime.jobs import gather
@@ -33,6 +34,7 @@ from ratchet.search.limits import Budget, takes_limits
 from ratchet.stats.comparison import SMALLEST_EFFECT
 from ratchet.stats.estimators import pass_at
 from ratchet.stats.intervals import Z, mean_interval
+from ratchet.stats.theory import closed_form
 from ratchet.tasks import Source, as_tasks, is_family, load
 from ratchet.tasks.task import Task, task_list
 
@@ -47,46 +49,31 @@ LEAST_CALLS = 6
 """A smaller budget has the band and the pilot draws of this one, so that it is the same study."""
 
 
-def pilot_size(study_tasks: int | None) -> int:
-    """A fifth as many tasks as the study has, so that a small study does not wait on its pilot."""
-    return min(MOST_TASKS, max(LEAST_TASKS, study_tasks // 5)) if study_tasks else MOST_TASKS
+class _Piloted(NamedTuple):
+    """A row of a pilot: what best-of-N solved in one band at one temperature."""
+
+    band: str
+    temperature: float
+    calls: int
+    tasks: int
+    rate: float
+    low: float
+    high: float
+
+
+def _pilot_tasks(family: str, study_size: int | None) -> list[Task]:
+    """Return a fifth as many tasks as the study has, so that a small study does not wait."""
+    size = min(MOST_TASKS, max(LEAST_TASKS, study_size // 5)) if study_size else MOST_TASKS
+    return load(family, size, pilot=True)
 
 
 async def _rates(
-    task: Task, model: Model, heats: Sequence[float], calls: int, seed: int
+    task: Task, model: Model, temperatures: Sequence[float], calls: int, seed: int
 ) -> list[float]:
+    """Return one task's pass@calls at each temperature."""
     draws = DRAWS_PER_CALL * max(calls, LEAST_CALLS)
-    tallies = await gather(count_answers(task, model, draws, seed, heat) for heat in heats)
+    tallies = await gather(count_answers(task, model, draws, seed, t) for t in temperatures)
     return [pass_at(t.draws, t.solved, calls) or 0 for t in tallies]
-
-
-def run_pilot(
-    model: Model,
-    bands: Mapping[str, Sequence[Task]],
-    temperatures: Sequence[float],
-    calls: int,
-    seed: int,
-    executor: Executor | None,
-) -> pd.DataFrame:
-    """The i.i.d. solve rate of each band at each temperature. No other policy is looked at."""
-    job = partial(_rates, heats=temperatures, calls=calls, seed=seed)
-    rows = []
-    for band, tasks in bands.items():
-        rates = zip(*map_tasks(job, [model], tasks, f"pilot {band}", executor), strict=True)
-        rows += [
-            (band, t, calls, len(tasks), *mean_interval(r))
-            for t, r in zip(temperatures, rates, strict=True)
-        ]
-    return pd.DataFrame(rows, columns=[*SETTINGS, "tasks", "rate", "low", "high"])
-
-
-def best_temperature(pilot: pd.DataFrame) -> float:
-    return float(pilot["temperature"].iloc[pilot["rate"].map(steady).argmax()])
-
-
-def middle_band(pilot: pd.DataFrame) -> str:
-    """The band nearest to an even chance, and so furthest from both floor and ceiling."""
-    return str(pilot["band"].iloc[(pilot["rate"] - 0.5).abs().map(steady).argmin()])
 
 
 # The study.
@@ -103,7 +90,7 @@ class AB(ExclusionStudy):
     runs: Runs
     forecast: Forecast | None
     pilot: pd.DataFrame | None
-    """What `iid` solved on other tasks, for each `band` and `temperature` that was tried."""
+    """What best-of-N solved on other tasks, for each `band` and `temperature` that was tried."""
 
     @property
     def warning(self) -> str | None:
@@ -137,14 +124,15 @@ class AB(ExclusionStudy):
         return super().to_dict() | {n: None if t is None else records(t) for n, t in tables.items()}
 
 
-def _cause(form: ClosedForm | None, arm: Mapping[str, Any], within_bound: bool) -> str:
+def _cause(policy: str | None, arm: Mapping[str, Any], within_bound: bool) -> str:
+    """Say why an arm's rate may have missed its forecast."""
     if arm["gold_exclusions"] or arm["false_accepts"] or arm["undecided"]:
         return "soundness: the verifier and the gold answers disagree"
-    if form and form.if_obeyed:
+    if policy == "prompt":
         repeats = arm["compliance"] < LOW_COMPLIANCE
         how = "repeats refuted answers" if repeats else "changes its distribution"
         return f"compliance: told what to avoid, the model {how}"
-    if form and form.by_rank:
+    if policy == "best-first":
         return "support: the walk reached its limit before the order was certain"
     if within_bound:
         return "support: right answers may lie in the unexplored mass"
@@ -183,8 +171,8 @@ def ab(
     they are made for the default arms on a local model.
 
     With `total_calls` and any `stakes`, as in `rt.run`, the default arms are iid in turns, and then
-    best-first, or commonest where the model cannot rank, by chance and in turns. The first of those
-    two carries the verdict.
+    best-first, or commonest where the model cannot rank, by probability and in turns. The first of
+    those two carries the verdict.
     """
     require_positive(seeds=seeds, limit=limit)
     model, calls = as_model(model), Budget.of(**limits).calls
@@ -192,28 +180,46 @@ def ab(
     if arms is None and total_calls:
         ranking = "best-first" if can_run("best-first", model) else "commonest"
         arms = ["iid@turns", ranking, f"{ranking}@turns"]
-    named, tuned = _arms(model, arms)
+    elif arms is None:
+        arms = [name for name in ARMS if can_run(name, model)]
+    named, usual = named_arms(arms), model.sampling.temperature
+    tuned = [name for name, arm in named.items() if arm == Arm(TUNED)]
+    named |= dict.fromkeys(tuned, Arm("iid", temperature=usual))
     untuned = Experiment(model, named, None, total_calls, **limits)
     roles(untuned.plans, treatment, smallest)  # a bad name is refused before the pilot draws
     if pilot is not None and not tuned:
         logger.warning("pilot tasks serve only to tune %s, which is not among the arms", TUNED)
 
-    measure = partial(run_pilot, model, calls=calls, seed=seed, executor=executor)
-    measured, source = [], tasks if isinstance(tasks, str) else None
-    if source == "multiplication":
-        bands = {band: load(band, pilot_size(limit), pilot=True) for band in BANDS}
-        usual = [model.sampling.temperature]
-        measured.append(measure(bands, usual, calls=max(calls, LEAST_CALLS)))
-        source = middle_band(measured[0])
+    def measure(
+        band: str, some: Sequence[Task], temperatures: list[float], calls: int
+    ) -> list[_Piloted]:
+        """Return the solve rate of best-of-N at each temperature. No other policy is looked at."""
+        job = partial(_rates, temperatures=temperatures, calls=calls, seed=seed)
+        rates = np.transpose(map_tasks(job, [model], some, f"pilot {band}", executor))
+        return [
+            _Piloted(band, temperature, calls, len(some), *mean_interval(of_tasks))
+            for temperature, of_tasks in zip(temperatures, rates, strict=True)
+        ]
+
+    piloted, source = [], tasks if isinstance(tasks, str) else None
+    if source == "multiplication":  # take the band that is furthest from both floor and ceiling
+        for band in BANDS:
+            piloted += measure(band, _pilot_tasks(band, limit), [usual], max(calls, LEAST_CALLS))
+        source = min(piloted, key=lambda row: steady(abs(row.rate - 0.5))).band
     listed = task_list(as_tasks(source or tasks, limit), checkable=True)
     if tuned:
         if pilot is None and source and is_family(source):
-            pilot = load(source, pilot_size(limit), pilot=True)
-        pilot, listed = _hold_out(pilot, listed)
-        heats = sorted({*TEMPERATURES, model.sampling.temperature})
-        measured.append(measure({source or "pilot": pilot}, heats))
-        best = best_temperature(measured[-1])
-        named |= dict.fromkeys(tuned, Arm(iid, temperature=best))
+            pilot = _pilot_tasks(source, limit)
+        elif pilot is None:
+            pilot, listed = listed[: len(listed) // 5], listed[len(listed) // 5 :]
+        if not pilot or {t.transcript for t in pilot} & {t.transcript for t in listed}:
+            raise InputError(
+                f"{TUNED} needs pilot tasks other than the study's own, or at least 5 tasks"
+            )
+        tried = measure(source or "pilot", pilot, sorted({*TEMPERATURES, usual}), calls)
+        best = float(max(tried, key=lambda row: steady(row.rate)).temperature)
+        piloted += tried
+        named |= dict.fromkeys(tuned, Arm("iid", temperature=best))
 
     experiment = Experiment(model, named, None, total_calls, stakes, **limits)
     runs = experiment.run(listed, seeds_from(seed, seeds), executor)
@@ -226,27 +232,8 @@ def ab(
     foreseen = _forecast(experiment, listed, setup, executor) if forecast or is_usual else None
     if forecast and not foreseen:
         logger.warning("no forecast: it needs gold answers, a built-in policy and a plain budget")
-    pilots = pd.concat(measured).drop_duplicates(SETTINGS, ignore_index=True) if measured else None
+    pilots = pd.DataFrame(piloted).drop_duplicates(SETTINGS, ignore_index=True) if piloted else None
     return AB(runs, setup, experiment.plans, runs, foreseen, pilots)
-
-
-def _arms(model: Model, arms: Arms | None) -> tuple[dict[str, Arm], list[str]]:
-    """The arms by name, and the names of those whose temperature a pilot is to choose."""
-    if arms is None:
-        arms = [name for name in ARMS if can_run(name, model)]
-    named = named_arms(arms)
-    tuned = [name for name, arm in named.items() if arm == Arm(TUNED)]
-    return named | dict.fromkeys(tuned, Arm(iid, temperature=model.sampling.temperature)), tuned
-
-
-def _hold_out(pilot: Sequence[Task] | None, tasks: list[Task]) -> tuple[Sequence[Task], list[Task]]:
-    if pilot is None:
-        pilot, tasks = tasks[: len(tasks) // 5], tasks[len(tasks) // 5 :]
-    if not pilot or {t.transcript for t in pilot} & {t.transcript for t in tasks}:
-        raise InputError(
-            f"{TUNED} needs pilot tasks other than the study's own, or at least 5 tasks"
-        )
-    return pilot, tasks
 
 
 def _forecast(
@@ -258,12 +245,11 @@ def _forecast(
     if not (plans and all(task.gradable for task in tasks)):
         return None
     models = [experiment.models[p.name] for p in plans]
-    by_task = map_tasks(partial(_predictions, plans=plans), models, tasks, "forecasts", executor)
-    frames = [frame for each in by_task for frame in each]
-    return Forecast(pd.concat(frames, ignore_index=True), True, setup) if frames else None
+    found = map_tasks(partial(_predictions, plans=plans), models, tasks, "forecasts", executor)
+    return Forecast(by_task(chain(*found)), True, setup) if any(found) else None
 
 
-async def _predictions(task: Task, *models: Model, plans: list[Plan]) -> list[pd.DataFrame]:
+async def _predictions(task: Task, *models: Model, plans: list[Plan]) -> list[Predicted]:
     """Return each arm's forecast on one task. Arms with the same model share one distribution."""
     distinct = dict.fromkeys(models)
     try:
@@ -272,10 +258,11 @@ async def _predictions(task: Task, *models: Model, plans: list[Plan]) -> list[pd
         return []
     exact = dict(zip(distinct, found, strict=True))
     arms = zip(plans, models, strict=True)
-    return [predict(exact[model], p.policy, p.budget).assign(arm=p.name) for p, model in arms]
+    return [(task.id, p.name, predict(exact[model], p.policy, p.budget)) for p, model in arms]
 
 
 def _check_sampling(runs: Runs) -> None:
+    """Fail if every draw was an error, and warn if the model never varied its reply."""
     events = [event for receipt in runs.receipts for event in receipt.events]
     if events and all(event.outcome == "error" for event in events):
         raise RunError(f"every draw failed: {events[0].text}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pandas as pd
@@ -15,65 +15,55 @@ from ratchet.errors import InputError
 from ratchet.experiment.compared import Compared, design, spent
 from ratchet.experiment.plan import Plan
 from ratchet.experiment.tables import cost_tables
-from ratchet.policies import (
-    best_first,
-    commonest,
-    iid,
-    iid_cached,
-    prompt,
-    refine,
-    rejection,
-    reward_first,
-    stepwise,
-    tree,
-)
-from ratchet.policies.choosing import BUILT_IN, policy_of
+from ratchet.policies.choosing import BUILT_IN
 from ratchet.rounding import steady
-from ratchet.search.loop import PolicyFunction
 from ratchet.search.stops import OUT_OF_DRAWS
 from ratchet.stats.choosing import frontier, frontier_table
 from ratchet.stats.comparison import INCONCLUSIVE, SUPPORTED, Comparison, answer
 
-BASELINES = (iid, iid_cached)
-EXCLUDING = (tree, rejection, prompt)
-TREATMENTS = (*EXCLUDING, best_first, commonest, reward_first, stepwise, refine)
-RANKING = (best_first, commonest)
+BASELINES = ("iid", "iid-cached")
+EXCLUDING = ("tree", "rejection", "prompt")
+RANKING = ("best-first", "commonest")
+TREATMENTS = (*EXCLUDING, *RANKING, "reward-first", "stepwise", "refine")
 LOW_COMPLIANCE, LOW_HEADROOM = 0.9, 0.05
 NO_ANSWER = ["truncated", "unanswered", "errors", *WITHHELD]
 
 
+def _running(plans: Mapping[str, Plan], *policies: str) -> list[str]:
+    """Return the arms that run these built-in policies, in that order, but plain arms first."""
+    arms = [a for p in policies for a in plans if plans[a].policy.function is BUILT_IN[p].function]
+    return sorted(arms, key=lambda arm: not plans[arm].plain)
+
+
 def roles(plans: Mapping[str, Plan], treatment: str | None, smallest: float) -> dict[str, Any]:
-    """Which arms are set against which. It follows from the arms alone, before any draw.
+    """Decide which arms are set against which. It follows from the arms alone, before any draw.
 
     Unless one is named, a user's own policy carries the verdict, or else the first treatment.
-    Under a total of calls, one that ranks by chance goes first.
+    Under a total of calls, an arm that ranks by probability goes first.
     """
-
-    def running(*functions: PolicyFunction) -> list[str]:
-        """In the order of the functions, but plain arms before those with their own settings."""
-        arms = [arm for f in functions for arm in plans if plans[arm].policy.function is f]
-        return sorted(arms, key=lambda arm: not plans[arm].plain)
-
+    running = partial(_running, plans)
     if treatment is not None and treatment not in plans:
         raise InputError(f"the treatment {treatment!r} is not among the arms: {', '.join(plans)}")
     own = [arm for arm in plans if plans[arm].policy not in BUILT_IN.values()]
-    by_chance = [arm for arm in running(*RANKING) if plans[arm].shares_by_chance]
-    treatment = treatment or next(iter(own + by_chance + running(*TREATMENTS)), None)
+    ranked = [arm for arm in running(*RANKING) if plans[arm].shares_by_chance]
+    treatment = treatment or next(iter(own + ranked + running(*TREATMENTS)), None)
     baseline = next((arm for arm in running(*BASELINES) if arm != treatment), None)
     if baseline is None:
         return design(treatment, None, [], smallest)
-    alike = [arm for arm in running(iid_cached) if plans[arm].plain]  # it solves what iid solves
+    alike = [arm for arm in running("iid-cached") if plans[arm].plain]  # they solve what iid does
     others = [(arm, baseline) for arm in plans if arm not in (baseline, treatment, *alike)]
     if treatment:
-        others += [(treatment, arm) for arm in running(iid) if arm not in (baseline, treatment)]
-        rivals = running(*RANKING) if by_chance else running(best_first)
-        pairs = [(treatment, arm) if by_chance else (arm, treatment) for arm in rivals]
+        others += [(treatment, arm) for arm in running("iid") if arm not in (baseline, treatment)]
+        rivals = running(*RANKING) if ranked else running("best-first")
+        pairs = [(treatment, arm) if ranked else (arm, treatment) for arm in rivals]
         others += [(a, b) for a, b in pairs if a != b]
     return design(treatment, baseline, others, smallest)
 
 
 @dataclass(frozen=True, repr=False)
 class ExclusionStudy(Result):
+    """What an A/B and a replay share: the verdict, and the premises that explain a null."""
+
     outcomes: Compared
     setup: dict[str, Any]
     plans: Mapping[str, Plan]
@@ -88,12 +78,12 @@ class ExclusionStudy(Result):
         return records_by_arm(self.frame)
 
     def compare(self, a: str, b: str) -> Comparison:
-        """Any two arms, with no adjustment for other comparisons."""
+        """Compare any two arms, with no adjustment for other comparisons."""
         return self.outcomes.compare(a, b)
 
     @property
     def comparisons(self) -> list[Comparison]:
-        """The primary one is first, and stands alone; Holm's method binds the rest."""
+        """The primary comparison, and then the others with Holm's adjustment."""
         return self.outcomes.comparisons
 
     @property
@@ -108,7 +98,7 @@ class ExclusionStudy(Result):
     @property
     def _claimant(self) -> str:
         treatment = self.outcomes.treatment
-        if treatment and self.plans[treatment].policy.function not in EXCLUDING:
+        if treatment and treatment not in _running(self.plans, *EXCLUDING):
             return treatment
         return "excluding refuted answers"
 
@@ -129,70 +119,71 @@ class ExclusionStudy(Result):
         return pd.DataFrame(rows, columns=["premise", "measured", "holds"])
 
     def _premises(self) -> Iterator[tuple[str, str, bool | None]]:
-        treatment, baseline = self.outcomes.treatment, self.outcomes.baseline
-        arm = self.arms[treatment or self.outcomes.arms[0]]
-        searches = self.outcomes.frame[self.outcomes.frame["arm"] == treatment]
-        ran_out = searches["stop_reason"].isin(OUT_OF_DRAWS)
-        tolerated = 1 - LOW_COMPLIANCE
-        empty = ran_out & (searches[NO_ANSWER].sum(axis=1) > searches["excluded"])
-        starved = ran_out & ~empty
+        """Yield each premise's name, what was measured, and whether it holds."""
+        outcomes, tolerated = self.outcomes, 1 - LOW_COMPLIANCE
+        arm = self.arms[outcomes.treatment or outcomes.arms[0]]
+        searches = outcomes.frame[outcomes.frame["arm"] == outcomes.treatment]
+        ran_out, count = searches["stop_reason"].isin(OUT_OF_DRAWS), len(searches)
+        empty = (ran_out & (searches[NO_ANSWER].sum(axis=1) > searches["excluded"])).sum()
+        starved = ran_out.sum() - empty
 
-        if arm["policy_errors"]:
-            said = f"it raised in {arm['policy_errors']} of {len(searches)} searches"
-            yield "policy", said, False
+        if errors := arm["policy_errors"]:
+            yield "policy", f"it raised in {errors} of {count} searches", False
 
-        if empty.any():
+        if empty:
             counts = ", ".join(f"{name}: {arm[name]}" for name in NO_ANSWER if arm[name])
-            said = f"{empty.sum()} of {len(empty)} searches ran out on replies with no answer"
-            cure = "; raise the token limit" if arm["truncated"] else ""
-            yield "answers", f"{said}; {counts}{cure}", bool(empty.mean() <= tolerated)
+            hint = "; raise the token limit" if arm["truncated"] else ""
+            found = f"{empty} of {count} searches ran out on replies with no answer; {counts}{hint}"
+            yield "answers", found, bool(empty / count <= tolerated)
 
         if self.setup.get("graded", True):
             lost, fooled = arm["gold_exclusions"], arm["false_accepts"]
-            said = f"right answers excluded: {lost}; wrong ones accepted: {fooled}"
-            yield "soundness", said, not lost and not fooled
+            found = f"right answers excluded: {lost}; wrong ones accepted: {fooled}"
+            yield "soundness", found, not lost and not fooled
         else:
-            said = "not measured: the tasks have no gold answer or grader besides the verifier"
-            yield "soundness", said, None
+            found = "not measured: the tasks have no gold answer or grader besides the verifier"
+            yield "soundness", found, None
 
         # An excluded draw does no harm if it is rejected, as long as the generations last.
         enforced = searches["rejected"].sum() >= searches["excluded"].sum()
         obeyed = enforced or arm["compliance"] >= LOW_COMPLIANCE
-        said = (
+        found = (
             f"{arm['compliance']:.1%} of draws fell outside the excluded set; "
-            f"{starved.sum()} of {len(starved)} searches ran out of generations on redraws"
+            f"{starved} of {count} searches ran out of generations on redraws"
         )
-        yield "compliance", said, bool(obeyed and starved.sum() <= tolerated * len(starved))
+        yield "compliance", found, bool(obeyed and starved <= tolerated * count)
 
-        support, rate = self.outcomes.support, (self.arms[baseline] if baseline else arm)["rate"]
-        said = (
+        baseline, support = outcomes.baseline, outcomes.support
+        rate = (self.arms[baseline] if baseline else arm)["rate"]
+        found = (
             f"some arm drew a right answer on {support:.1%} of tasks (the oracle ceiling); "
             f"the baseline solves {rate:.1%}"
         )
-        yield "support", said, steady(support - rate) >= LOW_HEADROOM
+        yield "support", found, steady(support - rate) >= LOW_HEADROOM
 
         if (repeats := self.repeats) is not None:
-            said = f"{repeats:.1%} of {baseline}'s verifier calls went to an answer already checked"
-            yield "repetition", said, steady(repeats) >= LOW_HEADROOM
+            found = (
+                f"{repeats:.1%} of {baseline}'s verifier calls went to an answer already checked"
+            )
+            yield "repetition", found, steady(repeats) >= LOW_HEADROOM
 
     @property
     def repeats(self) -> float | None:
-        """The share of i.i.d.'s verifier calls that went to an answer already checked."""
+        """The share of best-of-N's verifier calls that went to an answer already checked."""
         baseline = self.outcomes.baseline
-        if baseline not in self.arms or self.plans[baseline].policy.function is not iid:
+        if baseline not in self.arms or baseline not in _running(self.plans, "iid"):
             return None
-        calls, distinct = (self.arms[baseline][name] for name in ("verifier_calls", "distinct"))
-        return float(1 - distinct / calls) if calls else 0.0
+        arm = self.arms[baseline]
+        return float(1 - arm["distinct"] / arm["verifier_calls"]) if arm["verifier_calls"] else 0.0
 
     @property
     def reason(self) -> str:
         if self.primary is None:
-            baselines = ", ".join(policy_of(f).name for f in BASELINES)
-            treatments = ", ".join(policy_of(f).name for f in TREATMENTS)
+            baselines, treatments = ", ".join(BASELINES), ", ".join(TREATMENTS)
             return f"missing arm: a verdict needs one of {baselines} and one of {treatments}"
         if self.verdict == SUPPORTED:
             return self.primary.reason
-        broken = [f"{name} ({said})" for name, said, holds in self._premises() if holds is False]
+        broken = [f"{name} ({what})" for name, what, holds in self._premises() if holds is False]
         cause = f"premises that failed: {'; '.join(broken)}" if broken else "no premise failed"
         return f"{self.primary.reason}; {cause}"
 
@@ -200,13 +191,15 @@ class ExclusionStudy(Result):
     def headline(self) -> str:
         if self.primary is None:
             return f"No verdict ({self.verdict}): {self.reason}."
-        said = f"{answer(self.verdict, self.primary.doubt)}: {self.outcomes.finding(self.primary)}"
+        finding = (
+            f"{answer(self.verdict, self.primary.doubt)}: {self.outcomes.finding(self.primary)}"
+        )
         ahead = [c.a for c in self.comparisons if c.b == self.primary.a and c.above and not c.void]
         if not ahead:
-            return said
+            return finding
         cheapest = min(ahead, key=lambda arm: steady(self.arms[arm]["model_tokens"]))
         arm = self.arms[cheapest]
-        return said + fill(
+        return finding + fill(
             " “{}” clearly solves more: {:.1%}, for {}.", cheapest, arm["rate"], spent(arm)
         )
 
@@ -225,7 +218,7 @@ class ExclusionStudy(Result):
 
     @property
     def _priced(self) -> pd.DataFrame:
-        """An arm that walks the tree draws little, so its tokens are counted in average replies."""
+        """The frame, with the tokens of an arm that walks the tree counted in average replies."""
         if self.frame.empty or not self.outcomes.frame["explored"].any():
             return self.frame
         paid = [self.outcomes.draws_paid(arm).mean() for arm in self.frame["arm"]]

@@ -9,7 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from itertools import product
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
@@ -22,8 +22,6 @@ from ratchet.runtime.jobs import gather, run
 from ratchet.runtime.threads import Workers
 from ratchet.stats.comparison import INCONCLUSIVE, Comparison, adjusted, compare
 from ratchet.verifiers.verdict import takes_task
-
-# One part of a user's system, and the runs of that system with it and without it.
 
 ASYNC_WIDTH = 8
 ARMS = ("intact", "lesioned")
@@ -61,84 +59,60 @@ class Lesion:
         object.__setattr__(self, "tasks", list(self.tasks))
 
 
-class _Attempt(NamedTuple):
-    output: Any
-    error: str | None = None
+_Attempts = dict[tuple[str, int], list[tuple[Any, Any, Any]]]
+"""The functions, tasks and outputs so far, by the task's label and the repeat."""
 
 
-class _Made(NamedTuple):
-    function: Callable[[Any], Any]
-    task: Any
-    attempt: _Attempt
+class _Raised(str):
+    """What went wrong in an attempt, in place of its output."""
 
 
-class _Bench:
-    """Measures lesions. Those with the same intact function and tasks share its attempts."""
+async def _attempt(lesion: Lesion, arm: str, earlier: _Attempts) -> list[tuple[Any, ...]]:
+    """Run and score one arm on every task, and return the rows. `earlier` outputs are reused."""
+    function, metric = getattr(lesion, arm), lesion.metric
+    width = lesion.concurrency or (ASYNC_WIDTH if inspect.iscoroutinefunction(function) else 1)
+    threads = Workers(width) if (lesion.concurrency or 1) > 1 else None
+    with_task = takes_task(metric)
+    work = list(product(enumerate(lesion.tasks), range(lesion.repeats)))
 
-    def __init__(self) -> None:
-        self._intact: dict[tuple[str, int], list[_Made]] = {}
-        """By the task's label and the repeat."""
+    async def call(callee: Callable[..., Any], *given: Any) -> Any:
+        try:
+            output = await threads.call(partial(callee, *given)) if threads else callee(*given)
+            return await output if inspect.isawaitable(output) else output
+        except (Exception, SystemExit) as error:
+            return _Raised(f"{type(error).__name__}: {error}")
 
-    def attempts(self, lesion: Lesion) -> pd.DataFrame:
-        rows = [row for arm in ARMS for row in run(self._rows(lesion, arm))]
-        attempts = pd.DataFrame(rows, columns=COLUMNS)
-        return attempts.fillna({"score": min(0, attempts["score"].min())})
+    async def row(index: int, task: Any, repeat: int) -> tuple[Any, ...]:
+        label = f"{index}: {getattr(task, 'id', task)}"[:80]
+        made = earlier.setdefault((label, repeat), [])
+        for other, its_task, output in made:  # noqa: B007 (the output is used after the loop)
+            if _same(other, function) and _same(its_task, task):
+                break
+        else:
+            output = await call(function, task)
+            made.append((function, task, output))
+        if not isinstance(output, _Raised):
+            output = await (call(metric, output, task) if with_task else call(metric, output))
+        bar.update()
+        if isinstance(output, _Raised):
+            return label, arm, repeat, math.nan, str(output)
+        if not math.isfinite(score := float(output)):
+            raise InputError("every score must be a finite number")
+        return label, arm, repeat, score, None
 
-    async def _rows(self, lesion: Lesion, arm: str) -> list[tuple[Any, ...]]:
-        function = getattr(lesion, arm)
-        width = lesion.concurrency or (ASYNC_WIDTH if inspect.iscoroutinefunction(function) else 1)
-        threads = Workers(width) if (lesion.concurrency or 1) > 1 else None
-        kept = self._intact if arm == "intact" else {}
-        work = list(product(enumerate(lesion.tasks), range(lesion.repeats)))
-
-        async def row(place: int, task: Any, repeat: int) -> tuple[Any, ...]:
-            label = f"{place}: {getattr(task, 'id', task)}"[:80]
-            earlier = kept.setdefault((label, repeat), [])
-            made = (
-                m.attempt for m in earlier if _same(m.function, function) and _same(m.task, task)
-            )
-            if (attempt := next(made, None)) is None:
-                attempt = await _attempt(partial(function, task), threads)
-                earlier.append(_Made(function, task, attempt))
-            score, error = await _score(lesion.metric, attempt, task, threads)
-            bar.update()
-            return label, arm, repeat, score, error
-
-        with progress.bar(f"{lesion.name}, {arm}", total=len(work)) as bar:
-            return await gather((row(at, task, repeat) for (at, task), repeat in work), width)
+    with progress.bar(f"{lesion.name}, {arm}", total=len(work)) as bar:
+        return await gather((row(index, task, repeat) for (index, task), repeat in work), width)
 
 
 def _same(a: Any, b: Any) -> bool:
-    """A method is a new object whenever it is named, and arrays have no plain equality."""
+    """Whether two things are equal. Arrays, which have no plain equality, must be one object."""
     with suppress(ValueError, TypeError, RuntimeError):
         return a is b or bool(a == b)
     return False
 
 
-async def _attempt(call: Callable[[], Any], threads: Workers | None) -> _Attempt:
-    try:
-        output = await threads.call(call) if threads else call()
-        return _Attempt(await output if inspect.isawaitable(output) else output)
-    except (Exception, SystemExit) as error:
-        return _Attempt(None, f"{type(error).__name__}: {error}")
-
-
-async def _score(
-    metric: Callable[..., Any], attempt: _Attempt, task: Any, threads: Workers | None
-) -> tuple[float, str | None]:
-    """The score, or else what went wrong."""
-    if attempt.error is None:
-        arguments = (attempt.output, task) if takes_task(metric) else (attempt.output,)
-        attempt = await _attempt(partial(metric, *arguments), threads)
-    if attempt.error is not None:
-        return math.nan, attempt.error
-    if not math.isfinite(score := float(attempt.output)):
-        raise InputError("every score must be a finite number")
-    return score, None
-
-
 def _failures(attempts: pd.DataFrame) -> str:
-    """An arm that never works is broken, and shows nothing about the part."""
+    """Say how many attempts raised. An arm that never works shows nothing, and is an error."""
     notes = []
     for arm, errors in attempts.groupby("arm")["error"]:
         failed = errors.dropna()
@@ -149,11 +123,6 @@ def _failures(attempts: pd.DataFrame) -> str:
                 f"{len(failed)} of {len(errors)} {arm} attempts raised, first {failed.iloc[0]}"
             )
     return "; ".join(notes)
-
-
-def _means(attempts: pd.DataFrame, arm: str) -> dict[str, float]:
-    by_task = attempts[attempts["arm"] == arm].groupby("task", sort=False)["score"]
-    return {str(task): fmean(scores) for task, scores in by_task}
 
 
 # The scorecard.
@@ -170,6 +139,8 @@ HELPS = "shown to help solve tasks"
 
 @dataclass(frozen=True)
 class Measured:
+    """One row of a scorecard."""
+
     name: str
     metric: str
     unmeasured: str | None = None
@@ -209,7 +180,7 @@ class Measured:
 
     @property
     def shows(self) -> str:
-        """What the headline says that it is."""
+        """What the headline says of the part."""
         if self.comparison is None:
             return "not measured"
         if self.finding == "load-bearing":
@@ -246,7 +217,7 @@ class Scorecard(Result):
     question = "Which parts earn their place?"
 
     def __getitem__(self, name: str) -> Measured:
-        """A condition, with its `by_task`, `flipped` and `attempts`."""
+        """Return one part's row, with its `by_task`, `flipped` and `attempts`."""
         return {row.name: row for row in self.rows}[name]
 
     @property
@@ -263,11 +234,11 @@ class Scorecard(Result):
         groups: dict[str, list[str]] = defaultdict(list, {HELPS: []})
         for row in self.rows:
             groups[row.shows].append(f"“{row.name}”")
-        said = [
+        clauses = [
             f"{listed(names) or 'none'} {'are' if len(names) > 1 else 'is'} {shown}"
             for shown, names in groups.items()
         ]
-        return f"Of {counted(len(self.rows), 'part')}, {'; '.join(said)}."
+        return f"Of {counted(len(self.rows), 'part')}, {'; '.join(clauses)}."
 
     @property
     def key(self) -> dict[str, str]:
@@ -322,29 +293,38 @@ class Scorecard(Result):
 
 
 def scorecard(lesions: Iterable[Lesion]) -> Scorecard:
-    """A part is load-bearing if its interval lies above zero, after Holm's adjustment."""
-    lesions, bench = list(lesions), _Bench()
+    """Measure each part of a system, by running its tasks with the part and without it.
+
+    A part is load-bearing if its interval lies above zero, after Holm's adjustment.
+    """
+    lesions = list(lesions)
     if others := [each for each in lesions if not isinstance(each, Lesion)]:
         raise InputError(f"a condition must be an rt.Lesion, not a {type(others[0]).__name__}")
     names = [lesion.name for lesion in lesions]
     if not names or len(set(names)) < len(names):
         raise InputError(f"a scorecard needs conditions with distinct names, not {names}")
-    rows = [_measured(lesion, bench) for lesion in lesions]
+    intact: _Attempts = {}  # parts with the same intact function and tasks share its attempts
+    rows = [_measured(lesion, intact) for lesion in lesions]
     family = iter(adjusted([row.comparison for row in rows if row.comparison]))
     rows = [replace(row, comparison=next(family)) if row.comparison else row for row in rows]
     return Scorecard(rows, {})
 
 
-def _measured(lesion: Lesion, bench: _Bench) -> Measured:
+def _measured(lesion: Lesion, shared: _Attempts) -> Measured:
     metric = getattr(lesion.metric, "__name__", "metric").replace("<lambda>", "metric")
     row = partial(Measured, lesion.name, metric)
     if lesion.budgets and lesion.budgets[0] != lesion.budgets[1]:  # so nothing is paid
         unequal = "unequal budgets: {:g} intact, {:g} lesioned".format(*lesion.budgets)
         return row("void", notes=unequal)
     try:
-        attempts = bench.attempts(lesion)
+        rows = run(_attempt(lesion, "intact", shared)) + run(_attempt(lesion, "lesioned", {}))
+        attempts = pd.DataFrame(rows, columns=COLUMNS)
+        attempts = attempts.fillna({"score": min(0, attempts["score"].min())})
         notes = _failures(attempts)
-        intact, lesioned = (_means(attempts, arm) for arm in ARMS)
+        intact, lesioned = (
+            {str(task): fmean(scores) for task, scores in own.groupby("task", sort=False)["score"]}
+            for _, own in attempts.groupby("arm")
+        )
         found = compare(intact, lesioned, ARMS, scale=None)
     except (Exception, SystemExit) as error:
         return row("failed", notes=f"{type(error).__name__}: {error}")

@@ -9,18 +9,16 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from ratchet.display import html
-from ratchet.display.labels import labels
+from ratchet.display.labels import colours, labels
 from ratchet.display.page import SCRIPT
-from ratchet.display.palette import colours
-from ratchet.display.tables import fill, three_digits
-from ratchet.draws.spending import money
+from ratchet.display.tables import fill
 from ratchet.errors import InputError
 from ratchet.search.receipt import SIDE_CHECKS, Event, Receipt
 from ratchet.tasks.task import Asked
 
 TITLE = "Every search, task by task"
 ROOM = 8_000_000
-"""Bytes. With the tables and the charts, a page then stays under 10 MB."""
+"""The most bytes of searches. With the tables and the charts, a page then stays under 10 MB."""
 FIRST_ARMS, NAME_LETTERS = 3, 120
 FLIPPED, DIFFERING = "flipped", "on which other arms differ"
 UNSOLVED, ALIKE, UNGRADED = "that no arm solves", "solved alike", "ungraded"
@@ -35,6 +33,8 @@ _BROWSER = Markup(
 
 
 class Graded(NamedTuple):
+    """One search, with its grade."""
+
     arm: str
     receipt: Receipt
     solved: bool | None
@@ -52,7 +52,7 @@ class Searches(NamedTuple):
 
 
 def browser(searches: Searches, tasks: Sequence[str] = (), room: int = ROOM) -> Markup:
-    """Named `tasks` are held whatever their size."""
+    """Return a browser of as many tasks as fit in `room`, or of the named `tasks`, in any case."""
     by_task: dict[str, list[Graded]] = {}
     for search in searches.graded:
         by_task.setdefault(search.receipt.task, []).append(search)
@@ -65,19 +65,26 @@ def browser(searches: Searches, tasks: Sequence[str] = (), room: int = ROOM) -> 
     kinds = {task: _kind(by_task[task], shown) for task in names}
     held: dict[str, str] = {}
     for task in sorted(names, key=lambda task: KINDS.index(kinds[task])):
-        entry = _as_json(_task(names[task], searches.asked.get(task), by_task[task], arms))
+        entry = _as_json(_packed(names[task], searches.asked.get(task), by_task[task], arms))
         if tasks or len(entry) < room:
             held[task], room = entry, room - len(entry) - 1
     about = [{"name": arm, "colour": painted[arm], "shown": arm in shown} for arm in arms]
     entries = ",".join(held[task] for task in names if task in held)
     data = Markup(f'{{"arms":{_as_json(about)},"tasks":[{entries}]}}')
+
     left_out = Counter(kinds[task] for task in names if task not in held)
-    notes = searches.note and html.note(searches.note), _omission(len(held), left_out)
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in left_out.items())
+    omission = counts and (
+        f"To keep the page small, {len(held):,} of {len(names):,} tasks are here, those on which "
+        f"the arms differ first. Left out: {counts}. The figures above count them all. In a "
+        'notebook, runs.browse("ID") shows any task.'
+    )
+    notes = map(html.note, filter(None, [searches.note, omission]))
     return html.join(*notes, _BROWSER.format(data), SCRIPT)
 
 
 def _kind(searches: list[Graded], shown: Sequence[str]) -> str:
-    """An ungraded search is in no rate, as in browser.js."""
+    """Return which of `KINDS` a task is. An ungraded search is in no rate, as in browser.js."""
     outcomes: dict[str, list[bool]] = {}
     for search in searches:
         if search.solved is not None:
@@ -92,33 +99,27 @@ def _kind(searches: list[Graded], shown: Sequence[str]) -> str:
     return ALIKE if any(rates.values()) else UNSOLVED
 
 
-def _omission(held: int, left_out: Counter[str]) -> Markup:
-    if not left_out:
-        return Markup()
-    kinds = ", ".join(f"{count:,} {kind}" for kind, count in left_out.items())
-    return html.note(
-        f"To keep the page small, {held:,} of {held + left_out.total():,} tasks are here, those on "
-        f"which the arms differ first. Left out: {kinds}. The figures above count them all. In a "
-        'notebook, runs.browse("ID") shows any task.'
-    )
-
-
-def _task(name: str, asked: Asked | None, searches: list[Graded], arms: list[str]) -> list[Any]:
-    """As `unpacked` in browser.js reads it. Each text is there once, and known by its place."""
-    places = {"": 0}
+def _packed(name: str, asked: Asked | None, searches: list[Graded], arms: list[str]) -> list[Any]:
+    """Pack one task for `unpacked` in browser.js. Each text is stored once, and used by index."""
+    indices = {"": 0}
 
     def text(value: str | None) -> int:
-        return places.setdefault(value or "", len(places))
+        return indices.setdefault(value or "", len(indices))
 
     def event(e: Event) -> list[int]:
-        reward = "" if e.reward is None else three_digits(e.reward)
-        texts = e.outcome, e.text, e.answer, e.feedback, reward, e.reasoning
-        return _trimmed([e.tokens, *map(text, texts)])
+        reward = "" if e.reward is None else fill("{:digits}", e.reward)
+        values = [
+            e.tokens,
+            *map(text, (e.outcome, e.text, e.answer, e.feedback, reward, e.reasoning)),
+        ]
+        while values and not values[-1]:
+            values.pop()
+        return values
 
     def search(arm: str, r: Receipt, solved: bool | None, cost: float | None) -> list[Any]:
         checks = {name.replace("_", " "): getattr(r, name) for name in SIDE_CHECKS}
         other = [f"{name} {count}" for name, count in checks.items() if count]
-        other += [f"money {money(cost)}"] if cost is not None and cost >= 0 else []
+        other += [fill("money {:money}", cost)] if cost is not None and cost >= 0 else []
         other += ["a tied vote"] * r.tied + ["judged and not verified"] * (r.status == "judged")
         if r.chance is not None and r.status != "verified":
             other.append(fill("chance {:.0%} ({})", r.chance, r.basis))
@@ -130,15 +131,9 @@ def _task(name: str, asked: Asked | None, searches: list[Graded], arms: list[str
     turns = [*(turn.shown for turn in asked.turns), ("assistant", asked.prefill)] if asked else []
     conversation = [[text(role), text(content)] for role, content in turns if content]
     packed = [text(name), text(asked and asked.gold), conversation, [search(*s) for s in searches]]
-    return [*packed, list(places)]
-
-
-def _trimmed(values: list[int]) -> list[int]:
-    while values and not values[-1]:
-        values.pop()
-    return values
+    return [*packed, list(indices)]
 
 
 def _as_json(value: Any) -> str:
-    """In ASCII, and with no "<" that could end the element that holds it."""
+    """Write JSON in ASCII, with no "<" that could end the element that holds it."""
     return json.dumps(value, separators=(",", ":")).replace("<", r"\u003c")

@@ -1,20 +1,25 @@
-"""The sizes of charts, and the kinds of chart that the others are made from."""
+"""Every kind of chart that a result shows, as functions from a frame to an Altair chart.
+
+A chart's `description` is its caption.
+"""
 
 import math
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import altair as alt
 import pandas as pd
 
-from ratchet.display.palette import BLUE, GREY, SHAPES, colours
+from ratchet.display.labels import BLUE, GREY, KINDS, RED, SHAPES, colours, label
 from ratchet.rounding import DECIMALS
 
 Chart = Any  # Altair's chart classes share no useful base
 
 WIDTH, HEIGHT = 330, 200
-"""Of the plot. With its axes, a chart then fits a phone at nearly its own size."""
+"""The size of a plot. With its axes, a chart then fits a phone at nearly its own size."""
+DASHED: dict[str, Any] = {"color": GREY, "strokeDash": [4, 3], "aria": False}
 AXIS_WIDTH, LETTER_WIDTH, LINE_HEIGHT = 45, 7, 15
 LINE_LETTERS = 24
 PERCENT = alt.Axis(format="%", tickCount=6)
@@ -38,6 +43,61 @@ CONFIG: dict[str, Any] = {
 }
 
 
+class Layers(alt.LayerChart):
+    """A layered chart that shows in a notebook with no network.
+
+    Altair's default renderer fetches scripts from the web. A renderer that the user chose stands.
+    """
+
+    def _repr_mimebundle_(self, *args: Any, **kwargs: Any) -> Any:
+        if alt.renderers.active != "default":
+            return super()._repr_mimebundle_(*args, **kwargs)
+        with alt.renderers.enable("ratchet"):
+            return super()._repr_mimebundle_(*args, **kwargs)
+
+
+def _layers(caption: str, *charts: Chart) -> Chart:
+    return Layers(layer=list(charts), description=caption)
+
+
+def _plot(frame: pd.DataFrame, digits: int, **channels: Any) -> Chart:
+    """Begin a chart of the usual size, with its figures rounded to `digits`."""
+    return alt.Chart(_rounded(frame, digits), width=WIDTH, height=HEIGHT).encode(**channels)
+
+
+def _rows(frame: pd.DataFrame, column: str, step: int, **y: Any) -> Chart:
+    """Begin a chart with a row for each name in `column`. It is as wide as the other charts."""
+    longest = max((len(line) for name in frame[column] for line in name.split("\n")), default=0)
+    width = WIDTH + AXIS_WIDTH - LETTER_WIDTH * longest
+    chart = alt.Chart(frame, width=width, height=alt.Step(step))
+    return chart.encode(y=alt.Y(f"{column}:N", title=None, **y))
+
+
+def _rounded(frame: pd.DataFrame, digits: int) -> pd.DataFrame:
+    """Round away the last bits first, or they would decide which way a half is rounded."""
+    return frame.round(DECIMALS).round(digits)
+
+
+def _whole_axis(least: float, most: float) -> alt.Axis:
+    """Return an axis of whole numbers. Left to itself, a short one has ticks between them."""
+    ticks = range(math.ceil(least), math.ceil(most) + 1)
+    if len(ticks) <= MOST_TICKS + 1:
+        return alt.Axis(values=list(ticks), format="d")
+    return alt.Axis(tickCount=MOST_TICKS, format="d")
+
+
+def _dots(base: Chart, size: int, **style: Any) -> Chart:
+    return base.mark_point(filled=True, size=size, opacity=1, **style)
+
+
+def _diagonal(x: alt.X, y: alt.Y, columns: list[str], top: float) -> Chart:
+    ends = pd.DataFrame(dict.fromkeys(columns, (0, top)))
+    return alt.Chart(ends).mark_line(**DASHED).encode(x=x, y=y)
+
+
+# Charts of arms.
+
+
 def by_arm(
     arms: Iterable[str], field: str = "arm", shown: Iterable[str] | None = None
 ) -> dict[str, Any]:
@@ -45,59 +105,20 @@ def by_arm(
 
     Given the same `arms`, each keeps its colour in every chart. The legend lists `shown`, or all.
     """
-    painted = colours(arms)
-    names, shapes = list(painted), [SHAPES[colour] for colour in painted.values()]
-    legend = _legend(names if shown is None else list(dict.fromkeys(shown)))
-    colour = alt.Color(f"{field}:N", legend=legend)
+    painted, legend = colours(arms), None
+    if listed := list(dict.fromkeys(painted if shown is None else shown)):
+        widest = max(len(str(name)) for name in listed) + SYMBOL_LETTERS
+        columns = max(1, LEGEND_LETTERS // widest)
+        legend = alt.Legend(title=None, orient="bottom", columns=columns, values=listed)
+    shapes = {arm: SHAPES[colour] for arm, colour in painted.items()}
     return {
-        "color": colour.scale(domain=names, range=list(painted.values())),
-        "shape": alt.Shape(f"{field}:N", legend=legend).scale(domain=names, range=shapes),
+        "color": alt.Color(f"{field}:N", legend=legend, scale=_scale(painted)),
+        "shape": alt.Shape(f"{field}:N", legend=legend, scale=_scale(shapes)),
     }
 
 
-def _legend(names: list[str]) -> alt.Legend | None:
-    if not names:
-        return None
-    widest = max(len(str(name)) for name in names) + SYMBOL_LETTERS
-    columns = max(1, LEGEND_LETTERS // widest)
-    return alt.Legend(title=None, orient="bottom", columns=columns, values=names)
-
-
-def whole(least: float, most: float) -> alt.Axis:
-    """An axis of whole numbers. Left to itself, a short one would have ticks between them."""
-    ticks = range(math.ceil(least), math.ceil(most) + 1)
-    if len(ticks) <= MOST_TICKS + 1:
-        return alt.Axis(values=list(ticks), format="d")
-    return alt.Axis(tickCount=MOST_TICKS, format="d")
-
-
-class _Offline:
-    """Altair's default renderer fetches scripts from the web. One that the user chose stands."""
-
-    def _repr_mimebundle_(self, *args: Any, **kwargs: Any) -> Any:
-        show = super()._repr_mimebundle_  # type: ignore[misc]
-        if alt.renderers.active != "default":
-            return show(*args, **kwargs)
-        with alt.renderers.enable("ratchet"):
-            return show(*args, **kwargs)
-
-
-class Single(_Offline, alt.Chart):
-    """A chart that shows in a notebook with no network."""
-
-
-class Layers(_Offline, alt.LayerChart):
-    """Layers that show in a notebook with no network."""
-
-
-def layers(*charts: Chart, caption: str) -> Chart:
-    return Layers(layer=list(charts), description=caption)
-
-
-def width_beside(names: Iterable[str]) -> int:
-    """Of a plot whose rows have these names, so that the whole is as wide as other charts."""
-    longest = max((len(line) for name in names for line in name.split("\n")), default=0)
-    return round(WIDTH + AXIS_WIDTH - LETTER_WIDTH * longest)
+def _scale(mapping: Mapping[str, str]) -> alt.Scale:
+    return alt.Scale(domain=list(mapping), range=list(mapping.values()))
 
 
 def lines(
@@ -117,16 +138,13 @@ def lines(
     if log:
         x = alt.X(f"{across}:Q", title=f"{x_title} (log scale)").scale(type="log", nice=False)
     else:
-        ticks = whole(frame[across].min(), frame[across].max())
-        x = alt.X(f"{across}:Q", title=x_title, axis=ticks)
-        x = x.scale(zero=False, nice=False, padding=8)
+        ticks = _whole_axis(frame[across].min(), frame[across].max())
+        x = alt.X(f"{across}:Q", title=x_title, axis=ticks).scale(zero=False, nice=False, padding=8)
     y = alt.Y(f"{up}:Q", title=y_title, axis=PERCENT if percent else alt.Axis())
-    frame = frame[["arm", across, up]]
     channels = by_arm([*arms, *frame["arm"]], shown=frame["arm"])
-    base = alt.Chart(rounded(frame, 4), width=WIDTH, height=HEIGHT).encode(x=x, y=y)
+    base = _plot(frame[["arm", across, up]], 4, x=x, y=y)
     line = base.mark_line(strokeWidth=1.5, aria=False).encode(color=channels["color"])
-    points = base.mark_point(filled=True, size=45, opacity=1).encode(**channels)
-    return layers(line, points, caption=caption)
+    return _layers(caption, line, _dots(base, 45).encode(**channels))
 
 
 def intervals(
@@ -142,43 +160,179 @@ def intervals(
 
     Its `arm` gives its colour among `arms`. The figures are multiplied by `scale`.
     """
-    frame = frame[["name", "arm", "estimate", "low", "high"]].replace(math.inf, math.nan).dropna()
+    figures = ["estimate", "low", "high"]
+    frame = frame[["name", "arm", *figures]].replace(math.inf, math.nan).dropna()
     if frame.empty:
         return None
-    channels = by_arm(arms, shown=frame["arm"] if legend else ())
-    scaled = {name: frame[name].astype(float) * scale for name in ("estimate", "low", "high")}
-    names = [textwrap.fill(name, LINE_LETTERS) for name in frame["name"]]
-    data = frame.assign(name=names, **rounded(pd.DataFrame(scaled), 6) + 0.0)
+    frame[figures] = _rounded(frame[figures].astype(float) * scale, 6) + 0.0
+    frame["name"] = names = [textwrap.fill(name, LINE_LETTERS) for name in frame["name"]]
     most_lines = max(name.count("\n") + 1 for name in names)
-    step = alt.Step(LINE_HEIGHT * most_lines + 6)
     in_lines = alt.Axis(labelExpr=r"split(datum.label, '\n')", labelLineHeight=LINE_HEIGHT)
-    base = alt.Chart(data, width=width_beside(names), height=step).encode(
-        y=alt.Y("name:N", sort=names, title=None, axis=in_lines)
-    )
+    base = _rows(frame, "name", LINE_HEIGHT * most_lines + 6, sort=names, axis=in_lines)
+    channels = by_arm(arms, shown=frame["arm"] if legend else ())
     rules = base.mark_rule(strokeWidth=2, aria=False).encode(
         x=alt.X("low:Q", title=title), x2="high:Q", color=channels["color"]
     )
-    dots = base.mark_point(filled=True, size=70, opacity=1).encode(
+    dots = _dots(base, 70).encode(
         x=alt.X("estimate:Q", title=title), tooltip=["low:Q", "high:Q"], **channels
     )
-    zero = alt.Chart(pd.DataFrame({"at": [0]})).mark_rule(color=GREY, strokeDash=[4, 3], aria=False)
-    return layers(zero.encode(x=alt.datum(0)), rules, dots, caption=caption)
+    zero = alt.Chart(pd.DataFrame({"at": [0]})).mark_rule(**DASHED).encode(x=alt.datum(0))
+    return _layers(caption, zero, rules, dots)
 
 
 def bars(counts: "pd.Series[int]", title: str, caption: str) -> Chart:
-    frame = counts.rename_axis("name").reset_index(name="count")
-    x = alt.X("count:Q", title=title, axis=whole(0, max(counts, default=1)))
-    chart = Single(
-        frame, description=caption, width=width_beside(frame["name"]), height=alt.Step(22)
+    """Draw a bar for each count, named by its index."""
+    base = _rows(counts.rename_axis("name").reset_index(name="count"), "name", 22, sort=None)
+    x = alt.X("count:Q", title=title, axis=_whole_axis(0, max(counts, default=1)))
+    return _layers(caption, base.mark_bar(color=BLUE).encode(x=x))
+
+
+# Charts of a calibration.
+
+ACROSS = {
+    "coverage": "tasks answered",
+    "cost": "money a task",
+    "model_tokens": "tokens a task",
+    "generations": "draws a task",
+}
+FEW_ANSWERS = 20
+"""Thresholds with fewer answers have intervals so wide that they would flatten the others."""
+
+
+def _error_bars(base: Chart) -> Chart:
+    return base.mark_rule(color=BLUE, opacity=0.35, aria=False).encode(y="low:Q", y2="high:Q")
+
+
+def error_against(frame: pd.DataFrame, across: str, target: float, chosen: float | None) -> Chart:
+    """Draw each threshold's error rate against one of `ACROSS`, and ring the `chosen` one."""
+    is_shown = frame["answers"] >= min(FEW_ANSWERS, frame["answers"].max())
+    axis = PERCENT if across == "coverage" else alt.Axis(tickCount=5)
+    x = alt.X(f"{across}:Q", title=ACROSS[across], axis=axis).scale(zero=False, padding=8)
+    y = alt.Y("error:Q", title="answers that are wrong", axis=PERCENT)
+    base = _plot(frame.loc[is_shown, ["threshold", across, "error", "low", "high"]], 6, x=x)
+    marks = [
+        _dots(base, 35, color=BLUE).encode(tooltip=["threshold:Q"]),
+        alt.Chart(pd.DataFrame({"error": [target]})).mark_rule(**DASHED),
+    ]
+    caption = (
+        f"Each dot is a threshold: wrong answers, with a 95% interval, against {ACROSS[across]}. "
+        "The dashed line is the rate asked for."
     )
-    return chart.mark_bar(color=BLUE).encode(x=x, y=alt.Y("name:N", sort=None, title=None))
+    if chosen is not None:
+        ringed = base.transform_filter(alt.datum.threshold == chosen)
+        marks.append(ringed.mark_point(size=160, color=RED))
+        caption += " The ring is the certified threshold."
+    return _layers(caption, *(mark.encode(y=y) for mark in marks), _error_bars(base))
 
 
-def diagonal(x: alt.X, y: alt.Y, columns: list[str], top: float) -> Chart:
-    ends = alt.Chart(pd.DataFrame({column: [0, top] for column in columns}))
-    return ends.mark_line(color=GREY, strokeDash=[4, 3], aria=False).encode(x=x, y=y)
+def reliability(frame: pd.DataFrame) -> Chart:
+    """Draw the share of `answers` that are right (`value`, `low`, `high`) against `chance`."""
+    x = alt.X("chance:Q", title="the model's own chance", axis=PERCENT)
+    y = alt.Y("value:Q", title="answers that are right", axis=PERCENT)
+    base = _plot(frame, 4, x=x)
+    return _layers(
+        "How often answers are right, by the chance that they had at the end, with 95% intervals. "
+        "Under the dashed line, the model is too sure.",
+        _diagonal(x, y, ["chance", "value"], 1),
+        _dots(base, 45, color=BLUE).encode(y=y, tooltip=["answers:Q"]),
+        _error_bars(base),
+    )
 
 
-def rounded(frame: pd.DataFrame, places: int) -> pd.DataFrame:
-    """Last bits go first, or they would decide which way a half is rounded."""
-    return frame.round(DECIMALS).round(places)
+# Charts of a model's answers.
+
+DEPTH, THINNEST, LABELLED = 8, 0.004, 0.075
+"""A token tree's most columns, and the least probability of a box that is drawn, and labelled."""
+NARROWEST, ON_END = 20, 270
+"""The least width of a column in pixels, and the angle of a label that stands on end."""
+TREE_COLOURS = {"right": "#8ecbee", "wrong": "#f6d48a", "answer": "#dcdcdc"}
+
+Path = tuple[tuple[str, ...], float, str]
+"""A reply's tokens, its probability, and its kind: right, wrong, or just an answer."""
+
+
+def answers(frame: pd.DataFrame, caption: str) -> Chart:
+    """Draw a bar for each `answer`, as long as its `probability`, in the colour of its `kind`."""
+    base = _rows(frame.round(4), "answer", 17, sort=None)
+    base = base.encode(x=alt.X("probability:Q", axis=PERCENT))
+    used = {kind: colour for kind, colour in KINDS.items() if kind in set(frame["kind"])}
+    by_kind = alt.Color("kind:N", scale=_scale(used)).legend(title=None, orient="top")
+    ticks = base.transform_filter("datum.kind == 'right'").mark_text(text="✓", dx=9, aria=False)
+    return _layers(caption, base.mark_bar().encode(color=by_kind), ticks)
+
+
+def distinct(frame: pd.DataFrame, caption: str) -> Chart:
+    """Draw `distinct` answers against `draws`, with a band from `low` to `high`."""
+    most = frame["draws"].max()
+    x = alt.X("draws:Q", axis=_whole_axis(0, most))
+    y = alt.Y("distinct:Q", title="distinct answers")
+    base = _plot(frame, 2, x=x)
+    band = base.encode(y=alt.Y("low:Q", title="distinct answers"), y2="high:Q")
+    return _layers(
+        caption,
+        _diagonal(x, y, ["draws", "distinct"], min(most, round(frame["high"].max() * 1.3, 2))),
+        band.mark_area(color=BLUE, opacity=0.15, aria=False),
+        base.mark_line(color=BLUE, point={"color": BLUE}).encode(y=y),
+    )
+
+
+def token_tree(paths: list[Path], caption: str, width: int | None = None) -> Chart:
+    """Draw a column for each position, with a box for each token as high as its probability."""
+    width, columns = width or WIDTH, ["depth", "y", "y2", "kind", "tooltip", "token"]
+    frame = _in_columns(pd.DataFrame(_boxes(paths), columns=columns), width)
+    texts = pd.DataFrame(map(_box_label, frame.itertuples()), frame.index, ["text", "angle"])
+    base = alt.Chart(frame.join(texts).round(4), width=width, height=HEIGHT)
+    x = alt.X("x:Q", title="tokens of the reply").axis(labels=False, ticks=False, grid=False)
+    boxes = base.mark_rect(stroke="white").encode(
+        x=x.scale(domain=[0, width], nice=False),
+        x2="x2:Q",
+        y=alt.Y("y:Q", title="probability", axis=PERCENT).scale(domain=[0, 1], reverse=True),
+        y2="y2:Q",
+        color=alt.Color("kind:N", legend=None, scale=_scale(TREE_COLOURS)),
+        description="tooltip:N",
+    )
+    centres = base.transform_calculate(x="(datum.x + datum.x2) / 2", y="(datum.y + datum.y2) / 2")
+    words = centres.mark_text(fontSize=12, aria=False).encode(
+        x="x:Q", y="y:Q", text="text:N", angle=alt.Angle("angle:Q", scale=None)
+    )
+    return _layers(caption, boxes, words)
+
+
+def _boxes(paths: list[Path], depth: int = 0, top: float = 0.0) -> Iterator[tuple[object, ...]]:
+    """Yield the boxes from `depth` on, for paths that share their earlier tokens."""
+    groups = defaultdict(list)
+    for path in paths:
+        if len(path[0]) > depth:
+            groups[path[0][depth]].append(path)
+    for piece, group in sorted(groups.items(), key=lambda item: -sum(p[1] for p in item[1])):
+        replies, masses, kinds = zip(*group, strict=True)
+        if (mass := sum(masses)) < THINNEST or depth == DEPTH:
+            break
+        tooltip = f"{label(''.join(replies[0][: depth + 1]), 60)}: {mass:.1%}"
+        token = "end" if piece.startswith("<|") or not piece else label(piece.replace(" ", "␣"))
+        yield depth, top, top + mass, "right" if "right" in kinds else kinds[0], tooltip, token
+        yield from _boxes(group, depth + 1, top)
+        top += mass
+
+
+def _in_columns(boxes: pd.DataFrame, width: int) -> pd.DataFrame:
+    """Give the boxes `x` and `x2`, so that a column fits each label that cannot stand on end.
+
+    The last columns are left out if there is no room for them.
+    """
+    mass, length = boxes["y2"] - boxes["y"], LETTER_WIDTH * boxes["token"].map(len)
+    must_lie = (mass >= LABELLED) & (length > HEIGHT * mass)
+    needed = length.where(must_lie, 0).clip(lower=NARROWEST).groupby(boxes["depth"]).max()
+    needed = needed[needed.cumsum() <= width]
+    widths = needed + (width - needed.sum()) / max(1, len(needed))
+    kept = boxes[boxes["depth"].isin(needed.index)]
+    right = kept["depth"].map(widths.cumsum())
+    return kept.assign(x=right - kept["depth"].map(widths), x2=right)
+
+
+def _box_label(box: Any) -> tuple[str, int]:
+    """Return a box's label and its angle. The probability is added if there is room for it."""
+    mass, room = box.y2 - box.y, round(box.x2 - box.x) // LETTER_WIDTH
+    with_mass = f"{box.token} · {mass:.0%}"
+    text = with_mass if len(with_mass) <= room else box.token
+    return text if mass >= LABELLED else "", 0 if len(text) <= room else ON_END

@@ -82,13 +82,13 @@ TERMS = {
 # The page itself.
 
 CARD = "ratchet"
-"""Names a `Card` in the metadata of a notebook's output."""
+"""The name of a `Card` in the metadata of a notebook's output."""
 LIBRARIES = ("ratchet-workbench", "mlx", "mlx-lm", "numpy", "pandas", "altair")
 _FILES = resources.files(__package__)
 _SCRIPT = _FILES.joinpath("browser.js").read_text("utf-8")
 STYLE = Markup(f"<style>{_FILES.joinpath('style.css').read_text('utf-8')}</style>")
 SCRIPT = Markup(f"<script>{_SCRIPT}</script>")
-"""It runs the browser of searches, and is the only one that a page allows."""
+"""The script of the browser of searches, which is the only one that a page allows."""
 
 _POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
@@ -120,7 +120,7 @@ class Card(TypedDict, total=False):
 
 
 class Fragment(Markup):
-    """Shows itself in a notebook."""
+    """A part of a page, which shows itself in a notebook."""
 
     card: Card
 
@@ -141,6 +141,7 @@ def fragment(body: Markup, card: Card | None = None) -> Fragment:
 
 
 def figure(card: Card) -> Markup:
+    """Return the card's chart with its caption, if it has one."""
     if "svg" not in card:
         return Markup()
     framed = Markup('<figure style="width:{}px">{}<figcaption>{}</figcaption></figure>')
@@ -148,13 +149,13 @@ def figure(card: Card) -> Markup:
 
 
 def scoped(body: Markup) -> Markup:
-    """Styled by `STYLE`. JupyterLab would typeset `$5 and $6` as mathematics."""
+    """Wrap a body so that `STYLE` applies, and JupyterLab does not typeset `$5 and $6`."""
     return Markup('<div class="ratchet mathjax_ignore">{}</div>').format(Markup(encodable(body)))
 
 
 def page(title: str, body: Markup, command: str = "", kind: str = "") -> str:
-    """It fetches nothing."""
-    installed = {d.name.lower().replace("_", "-"): d.version for d in metadata.distributions()}
+    """Return a whole page, which fetches nothing. `command` is quoted as the way to repeat it."""
+    installed = {name: d.version for name in LIBRARIES for d in metadata.distributions(name=name)}
     whole = _PAGE.format(
         policy=_POLICY,
         title=title,
@@ -162,8 +163,8 @@ def page(title: str, body: Markup, command: str = "", kind: str = "") -> str:
         kind=kind,
         body=body,
         glossary=html.fold(Markup("<h2>Glossary</h2>"), html.definitions(TERMS)),
-        made=Markup("Made by {}. ").format(html.code(command)) if command else "",
+        made=command and Markup("Made by <code>{}</code>. ").format(command),
         python=platform.python_version(),
-        versions=", ".join(f"{name} {installed[name]}" for name in LIBRARIES if name in installed),
+        versions=", ".join(f"{name} {version}" for name, version in installed.items()),
     )
     return encodable(whole)

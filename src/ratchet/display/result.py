@@ -1,19 +1,17 @@
-"""What every study returns, and its one layout."""
+"""`Result`: the data that every study returns, and the one page that shows it."""
 
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 from markupsafe import Markup
 
 from ratchet import display
-from ratchet.display import browser, html, page, tables
-from ratchet.display.browser import Searches
-from ratchet.display.page import Card, Fragment
-from ratchet.display.tables import counted
+from ratchet.display import browser, html, page
+from ratchet.display.tables import as_html, counted, layout_of
 from ratchet.errors import InputError
 from ratchet.records.writing import replacing
 from ratchet.tasks.misreading import MISREAD
@@ -32,7 +30,7 @@ class Result(ABC):
     @property
     @abstractmethod
     def question(self) -> str:
-        """What it answers."""
+        """The question that it answers."""
 
     @property
     @abstractmethod
@@ -51,7 +49,7 @@ class Result(ABC):
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return the plain values that `--json` prints."""
 
     @property
     def charts(self) -> Charts:
@@ -79,21 +77,20 @@ class Result(ABC):
         return {}
 
     @property
-    def searches(self) -> list[Searches]:
+    def searches(self) -> list[browser.Searches]:
         return []
 
-    def show(self, *sections: str, title: str | None = None) -> Fragment:
-        """Parts of its page, or all of it. `title` replaces their headings.
+    def show(self, *sections: str, title: str | None = None) -> page.Fragment:
+        """Show parts of its page, or all of it. `title` replaces their headings.
 
         A part is "summary", "searches", "setup", or the name of a table or a chart.
         """
-        layout = _Layout(self)
-        return page.fragment(layout.sections(sections, "h3", title), layout.card)
+        return page.fragment(*_lay_out(self, sections, "h3", title))
 
     def to_html(self, path: str | os.PathLike[str], command: str = "") -> None:
         """Write a page that opens offline. `command` is quoted as the way to repeat it."""
         heading = Markup("<h1>{}</h1>").format(self.question)
-        body = html.join(heading, _Layout(self).sections((), "h2"))
+        body = html.join(heading, _lay_out(self, (), "h2")[0])
         whole = page.page(self.question, body, command)
         with replacing(path) as file:
             file.write(whole)
@@ -106,7 +103,7 @@ class Result(ABC):
         source = source.replace("<lambda>", "a function")
         return f"Measured on {source}, with {counted(self.setup['tasks'], 'task')}."
 
-    def _in_notebook(self) -> Fragment:
+    def _in_notebook(self) -> page.Fragment:
         return self.show("summary")
 
     def _repr_html_(self) -> str:
@@ -121,7 +118,7 @@ class Result(ABC):
 
 
 def figure(result: Result, name: str | None = None) -> Chart:
-    """One of a result's `charts`, styled as on its page. By default the first."""
+    """Return one of a result's `charts`, styled as on its page. The default is the first."""
     if not isinstance(result, Result):
         raise InputError(f"a {type(result).__name__} has no charts; pass what a study returned")
     charts = result.charts
@@ -131,70 +128,73 @@ def figure(result: Result, name: str | None = None) -> Chart:
 
 
 def drawn(charts: Charts) -> Charts:
-    """Those that had data."""
+    """Return the charts that had data to draw."""
     return {name: chart for name, chart in charts.items() if chart is not None}
 
 
-class _Layout:
-    """The summary, each table under any chart of its name, the other charts, and the rest."""
+def _lay_out(
+    result: Result, names: Sequence[str], tag: str, title: str | None = None
+) -> tuple[Markup, page.Card]:
+    """Return the named sections, with headings of this `tag`, and the summary's card.
 
-    def __init__(self, result: Result) -> None:
-        self.result, self.tables, self.charts = result, result.tables, result.charts
-        self.card: Card = {}
+    A whole page has the summary, each table under any chart of its name, the other charts, the
+    searches and the setup.
+    """
+    tables, charts = result.tables, result.charts
+    offered = ["summary", *(tables | charts), "searches", "setup"]
+    if unknown := [name for name in names if name not in offered]:
+        raise InputError(f"no section {unknown[0]!r}; this result has: {', '.join(offered)}")
 
-    def sections(self, names: Sequence[str], tag: str, title: str | None = None) -> Markup:
-        offered = ["summary", *(self.tables | self.charts), "searches", "setup"]
-        if unknown := [name for name in names if name not in offered]:
-            raise InputError(f"no section {unknown[0]!r}; this result has: {', '.join(offered)}")
-        parts = []
-        for name in names or ["summary", *self.tables, "charts", "searches", "setup"]:
-            own_title, body, is_detail = self._section(name)
-            words = own_title if title is None else title
-            heading = Markup("<{0}>{1}</{0}>").format(tag, words)
-            if not (body and words):
-                parts.append(body)
-            elif is_detail and not names:
-                parts.append(html.fold(heading, body))
-            else:
-                parts.append(Markup("<section>{}\n{}</section>").format(heading, body))
-        return html.join(*parts)
+    def figures(*wanted: str) -> Markup:
+        return html.join(*(display.svg.figure(charts[name]) for name in wanted if name in charts))
 
-    def _section(self, name: str) -> tuple[str, Markup, bool]:
-        """Its title, its body, and whether it is a detail."""
+    parts, card = [], page.Card()
+    for name in names or ["summary", *tables, "charts", "searches", "setup"]:
+        is_detail = name == "setup"
         if name == "summary":
-            return "", html.join(*self._summary()), False
-        if name == "setup":
-            return "How this was made", html.provenance(self.result.setup), True
-        if name == "searches":
-            shown = self.result.searches
+            words, (body, card) = "", _summary(result, charts)
+        elif name == "setup":
+            words, body = "How this was made", html.provenance(result.setup)
+        elif name == "searches":
+            shown = result.searches
             browsers = (browser.browser(each, room=browser.ROOM // len(shown)) for each in shown)
-            return browser.TITLE, html.join(*browsers), False
-        if name == "charts":
-            others = [other for other in list(self.charts)[1:] if other not in self.tables]
-            return "More charts", html.join(*map(self._figure, others)), False
-        frame = self.tables.get(name, pd.DataFrame())
-        layout = tables.layout_of(frame)
-        return layout.title, html.join(self._figure(name), tables.as_html(frame)), layout.detail
+            words, body = browser.TITLE, html.join(*browsers)
+        elif name == "charts":
+            words, body = "More charts", figures(*(n for n in list(charts)[1:] if n not in tables))
+        else:
+            frame = tables.get(name, pd.DataFrame())
+            words, is_detail = layout_of(frame).title, layout_of(frame).detail
+            body = html.join(figures(name), as_html(frame))
 
-    def _figure(self, name: str) -> Markup:
-        return display.svg.figure(self.charts[name]) if name in self.charts else Markup()
+        words = words if title is None else title
+        if body and words:
+            heading = Markup("<{0}>{1}</{0}>").format(tag, words)
+            if is_detail and not names:
+                body = html.fold(heading, body)
+            else:
+                body = Markup("<section>{}\n{}</section>").format(heading, body)
+        parts.append(body)
+    return html.join(*parts), card
 
-    def _summary(self) -> Iterator[Markup]:
-        result, card = self.result, self.card
-        card.update({"answer": result.headline, "verdict": result.verdict or "", "key": result.key})
-        card["measured_on"] = result._measured_on
-        if self.charts:
-            card.update(display.svg.card_of(next(iter(self.charts.values()))))
-        if result.warning:
-            yield html.p(f"Warning: {result.warning}.", "red")
-        yield html.finding(card["answer"], card["verdict"])
-        yield page.figure(card)
-        yield html.key(card["key"])
-        yield from map(html.note, filter(None, [card["measured_on"], *result.notes]))
+
+def _summary(result: Result, charts: Charts) -> tuple[Markup, page.Card]:
+    """Return the warning, the headline, the first chart and the notes, and the same as a card."""
+    answer, verdict, measured_on = result.headline, result.verdict or "", result._measured_on
+    card = page.Card(answer=answer, verdict=verdict, key=result.key, measured_on=measured_on)
+    if charts:
+        card |= display.svg.card_of(next(iter(charts.values())))
+    body = html.join(
+        result.warning and html.p(f"Warning: {result.warning}.", "red"),
+        html.finding(answer, verdict),
+        page.figure(card),
+        html.key(result.key),
+        *map(html.note, filter(None, [measured_on, *result.notes])),
+    )
+    return body, card
 
 
 def records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
-    """Rows as plain values, with None for what is missing or infinite."""
+    """Return the rows as plain values, with None for what is missing or infinite."""
     finite = frame.replace(math.inf, math.nan)
     return finite.astype(object).where(finite.notna(), None).to_dict("records")
 

@@ -23,6 +23,7 @@ ElementTree.register_namespace("", SVG)
 
 
 def figure(chart: Chart) -> Markup:
+    """Draw a chart as a figure of a page, with its caption."""
     return page.figure(card_of(chart))
 
 
@@ -38,28 +39,18 @@ def render(spec: dict[str, Any]) -> tuple[dict[str, str], dict[str, Card]]:
 
 
 def _drawn(spec: dict[str, Any]) -> Card:
-    """A Vega-Lite chart, with its description as the caption."""
-    caption = spec.get("description", "")
-    root = _svg(spec, caption or "A chart")
-    drawn = ElementTree.tostring(root, encoding="unicode")
-    return {
-        "svg": drawn,
-        "width": round(MOST_ZOOM * float(root.attrib["width"])),
-        "caption": caption,
-    }
-
-
-def _svg(spec: dict[str, Any], alt_text: str) -> ElementTree.Element:
-    """Each mark's description becomes a `<title>`, which browsers show as a tooltip."""
+    """Draw a Vega-Lite chart. Each mark's description becomes a `<title>`, which is a tooltip."""
     root = ElementTree.fromstring(vl_convert.vegalite_to_svg(spec, config=CONFIG))
     for mark in list(root.iter()):
-        said = mark.attrib.pop("aria-label", None)
+        description = mark.attrib.pop("aria-label", None)
         for name in UNUSED:
             mark.attrib.pop(name, None)
         for name in {"d", "transform"} & set(mark.attrib):  # a hundredth of a pixel is enough
             mark.set(name, re.sub(r"(\.\d\d)\d+(?![\de])", r"\1", mark.attrib[name]))
-        if said and mark.tag != f"{{{SVG}}}g":
+        if description and mark.tag != f"{{{SVG}}}g":
             tooltip = ElementTree.SubElement(mark, f"{{{SVG}}}title")
-            tooltip.text = _LONG_SHARE.sub(lambda share: f"{float(share[0]):g}", said)
-    root.attrib |= {"role": "img", "aria-label": alt_text, "style": AS_WIDE_AS_ARIAL}
-    return root
+            tooltip.text = _LONG_SHARE.sub(lambda share: f"{float(share[0]):g}", description)
+    caption = spec.get("description", "")
+    root.attrib |= {"role": "img", "aria-label": caption or "A chart", "style": AS_WIDE_AS_ARIAL}
+    width = round(MOST_ZOOM * float(root.attrib["width"]))
+    return {"svg": ElementTree.tostring(root, "unicode"), "width": width, "caption": caption}

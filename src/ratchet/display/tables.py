@@ -1,10 +1,9 @@
-"""Figures and lists as a sentence says them, and as tables."""
+"""How figures are written, in sentences and in tables."""
 
 import math
 import re
 import string
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -16,13 +15,20 @@ from ratchet.display.html import LONG_TEXT, join, note, quotes
 from ratchet.draws.spending import money
 from ratchet.rounding import steady
 
-# Figures and lists as a sentence says them.
+# Figures and lists in a sentence.
 
 
 class _Figures(string.Formatter):
-    """Prints a number the same whatever its last bits, and zero with no minus sign."""
+    """Prints a number the same whatever its last bits, and zero with no minus sign.
+
+    Besides Python's own formats, it has `{:money}`, and `{:digits}` for three significant digits.
+    """
 
     def format_field(self, value: Any, format_spec: str) -> str:
+        if format_spec == "money":
+            return money(value)
+        if format_spec == "digits":
+            return three_digits(value)
         if isinstance(value, bool):
             return "yes" if value else "no"
         if not isinstance(value, float):
@@ -36,7 +42,7 @@ fill = _Figures().format
 
 
 def three_digits(value: float) -> str:
-    """With no exponent: 1670 rather than 1.67e+03."""
+    """Write three significant digits with no exponent: 1670 rather than 1.67e+03."""
     return np.format_float_positional(steady(value), 3, fractional=False, trim="-")
 
 
@@ -49,22 +55,14 @@ def counted(count: int, noun: str) -> str:
 
 
 def between(low: float, high: float) -> str:
-    """Bounds on a share, or one figure if they print alike."""
+    """Write the bounds on a share, or one figure if they print alike."""
     ends = dict.fromkeys(fill("{:.1%}", min(1.0, end)) for end in (low, high))
     return " to ".join(ends)
 
 
-def chance(share: float) -> str:
-    """Resampling never shows a certainty."""
-    return fill("{:.0%}", min(share, 0.99))
-
-
-def sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:]}."
-
-
-def points(share: float, low: float, high: float) -> str:
-    return fill("{:+.1f} ({:+.1f} to {:+.1f})", 100 * share, 100 * low, 100 * high)
+def points(share: float, low: float, high: float, form: str = "{} ({} to {})") -> str:
+    """Write a difference of shares and its interval in percentage points."""
+    return form.format(*(fill("{:+.1f}", 100 * x) for x in (share, low, high)))
 
 
 # Tables. One that is too wide for its screen shows each row as a block of labelled cells.
@@ -93,14 +91,6 @@ _HEADING = Markup('<th class="{}" style="min-width:{}ch">{}</th>')
 _CELL = Markup('<td class="{}" data-label="{}">{}</td>')
 
 
-class _Column(NamedTuple):
-    heading: str
-    cells: Sequence[str]
-    kind: str
-    letters: int
-    """Its least width."""
-
-
 class Layout(NamedTuple):
     """How a frame is shown, on a page and in a terminal."""
 
@@ -117,17 +107,15 @@ class Layout(NamedTuple):
 def table(
     frame: pd.DataFrame, title: str, columns: Mapping[str, Format] | None = None, **layout: Any
 ) -> pd.DataFrame:
-    """The same data, which now carries its `Layout`."""
+    """Return the same data with a `Layout` attached."""
     laid_out = frame.copy(deep=False)
     laid_out.attrs = {"layout": Layout(title, columns, **layout)}
     return laid_out
 
 
 def money_columns(frame: pd.DataFrame) -> dict[str, Format]:
-    def of(column: str, row: dict[Any, Any]) -> str:
-        return money(row[column])
-
-    return {heading: partial(of, name) for name, heading in MONEY.items() if name in frame}
+    """Return the headings and formats of the frame's columns of costs."""
+    return {heading: f"{{{name}:money}}" for name, heading in MONEY.items() if name in frame}
 
 
 def layout_of(frame: pd.DataFrame) -> Layout:
@@ -136,83 +124,79 @@ def layout_of(frame: pd.DataFrame) -> Layout:
 
 
 def cells(frame: pd.DataFrame, most_rows: int) -> dict[str, list[str]]:
-    """The text under each heading."""
+    """Return the texts under each heading. A cell that needs a missing value has a dash."""
     columns = layout_of(frame).columns or {name: itemgetter(name) for name in frame.columns}
-    rows = frame.head(most_rows).to_dict("records")
-    known = [{name: x for name, x in row.items() if not _is_missing(x)} for row in rows]
-    return {heading: [_cell(row, form) for row in known] for heading, form in columns.items()}
+    rows = [
+        {name: x for name, x in row.items() if not (pd.api.types.is_scalar(x) and pd.isna(x))}
+        for row in frame.head(most_rows).to_dict("records")
+    ]
+    return {heading: [_cell(row, form) for row in rows] for heading, form in columns.items()}
+
+
+def _cell(row: dict[Any, Any], form: Format) -> str:
+    try:
+        return fill("{}", form(row)) if callable(form) else fill(form, **row)
+    except KeyError:
+        return "–"
 
 
 def as_html(frame: pd.DataFrame) -> Markup:
+    """Return a frame as a table, by its `Layout`, or nothing if it is empty."""
     if frame.empty:
         return Markup()
-    layout, texts = layout_of(frame), cells(frame, MAX_ROWS)
-    shown = [_column(heading, texts[heading], heading in layout.prose) for heading in texts]
-    more = len(frame) > MAX_ROWS and note(f"The first {MAX_ROWS} of {len(frame):,} rows.")
-    return join(_laid_out(shown), more, layout.note and note(layout.note))
+    layout, headings, columns = layout_of(frame), Markup(), []
+    width = 0.0  # the style sheet compares this with the room that there is
+    for heading, texts in cells(frame, MAX_ROWS).items():
+        kind, letters = _measure(heading, texts)
+        width += LETTER_REM * letters + PADDING_REM
+        if max(map(len, texts)) > 2 * LONG_TEXT and heading not in layout.prose:
+            quoted = quotes(texts, whole=sum(map(len, texts)) <= MAX_LETTERS)
+            texts = [quoted[text] for text in texts]
+        headings += _HEADING.format(kind, letters, heading)
+        columns.append([_CELL.format(kind, heading, text) for text in texts])
+    rows = (Markup("<tr>{}</tr>").format(Markup().join(row)) for row in zip(*columns, strict=True))
+    return join(
+        _TABLE.format(width=width, headings=headings, rows=join(*rows)),
+        len(frame) > MAX_ROWS and note(f"The first {MAX_ROWS} of {len(frame):,} rows."),
+        layout.note and note(layout.note),
+    )
 
 
 def of_frame(frame: pd.DataFrame) -> Markup:
-    """Any frame. Its rows are labelled only by an index that has a meaning."""
+    """Return any frame as a table. Its index is shown unless it only numbers the rows."""
 
-    def heading(name: object) -> str:
-        levels = name if isinstance(name, tuple) else (name,)
-        return " ".join(str(level) for level in levels if level is not None)
-
-    def value_at(place: int) -> Format:
-        return lambda row: fill("{:.6g}" if isinstance(row[place], float) else "{!s}", row[place])
+    def value_at(index: int) -> Format:
+        return lambda row: fill("{:.6g}" if isinstance(row[index], float) else "{!s}", row[index])
 
     numbered = frame.index.name is None and pd.api.types.is_integer_dtype(frame.index)
     names = list(frame.columns) if numbered else [*frame.index.names, *frame.columns]
     flat = frame.set_axis(range(frame.shape[1]), axis="columns")
     flat = flat.reset_index(drop=numbered, allow_duplicates=True)
     columns: dict[str, Format] = {}
-    for place, name in enumerate(map(heading, names)):
-        columns[f"{name} ({place + 1})" if name in columns else name] = value_at(place)
+    for index, name in enumerate(names):
+        levels = name if isinstance(name, tuple) else (name,)
+        heading = " ".join(str(level) for level in levels if level is not None)
+        columns[f"{heading} ({index + 1})" if heading in columns else heading] = value_at(index)
     flat = flat.set_axis(range(len(names)), axis="columns")
     return as_html(table(flat, "", columns)) or note("No rows.")
 
 
-def _is_missing(value: Any) -> bool:
-    return pd.api.types.is_scalar(value) and bool(pd.isna(value))
-
-
-def _cell(row: dict[Any, Any], form: Format) -> str:
-    try:
-        value = form(row) if callable(form) else fill(form, **row)
-    except KeyError:
-        return "–"
-    return value if isinstance(value, str) else fill("{}", value)
-
-
-def _column(heading: str, texts: list[str], is_prose: bool) -> _Column:
+def _measure(heading: str, texts: list[str]) -> tuple[str, int]:
+    """Return a column's kind (number, short or long), and its least width in letters."""
     longest = max(map(len, texts))
-    words = [*heading.split(), *(word for text in texts for word in text.split())]
+    words = " ".join([heading, *texts]).split()
     letters = min(LONGEST_WORD, max(map(_letters, words), default=0))
     if longest < LONGEST_NUMBER and all(map(_is_number, texts)):
-        return _Column(heading, texts, "number", max(letters, *map(_letters, texts)))
-    if longest > 2 * LONG_TEXT and not is_prose:
-        quoted = quotes(texts, whole=sum(map(len, texts)) <= MAX_LETTERS)
-        texts = [quoted[text] for text in texts]
-    kind = "long" if longest > LONGEST_NUMBER else "short"
-    return _Column(heading, texts, kind, max(letters, min(longest, SHORT_LINE)))
+        return "number", max(letters, *map(_letters, texts))
+    return "long" if longest > LONGEST_NUMBER else "short", max(letters, min(longest, SHORT_LINE))
 
 
 def _is_number(text: str) -> bool:
-    """Such as "4.5 (2.6 to 6.7)" or "3 of 8", but not "135M factoring"."""
+    """Whether a text is like "4.5 (2.6 to 6.7)" or "3 of 8", and not like "135M factoring"."""
     return text[:1] in "0123456789+-–<" and not re.search(r"[^\W\d]{3}", text)
 
 
 def _letters(text: str) -> int:
-    """Capitals are wider than most letters, and m, w and the sign of a percentage wider still."""
+    """Return a text's width in letters. Capitals are wider, and m, w and % wider still."""
     capitals, widest = sum(map(str.isupper, text)), sum(map(text.count, "mw%"))
     return math.ceil(len(text) + capitals / 4 + widest / 3)
-
-
-def _laid_out(columns: list[_Column]) -> Markup:
-    """The style sheet compares the room that there is with the wrapper's font size."""
-    width = sum(LETTER_REM * column.letters + PADDING_REM for column in columns)
-    headings = Markup().join(_HEADING.format(c.kind, c.letters, c.heading) for c in columns)
-    by_column = [[_CELL.format(c.kind, c.heading, cell) for cell in c.cells] for c in columns]
-    rows = (Markup("<tr>{}</tr>").format(Markup().join(r)) for r in zip(*by_column, strict=True))
-    return _TABLE.format(width=width, headings=headings, rows=join(*rows))

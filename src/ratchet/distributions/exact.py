@@ -1,19 +1,42 @@
-"""A model's answer distribution, with bounds that hold wherever its unexplored mass lies."""
+"""A model's answer distribution, computed from the token tree rather than sampled.
 
+Its bounds hold wherever the unexplored mass lies.
+"""
+
+import logging
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
+import numpy as np
 import pandas as pd
 
 from ratchet import display
-from ratchet.display.labels import labels
-from ratchet.display.palette import kind_of
+from ratchet.answers.key import read
+from ratchet.display.labels import kind_of, labels
 from ratchet.display.result import Chart, Charts, Result, Tables
 from ratchet.display.tables import Format, between, counted, table
+from ratchet.draws.draw import Query
+from ratchet.draws.model import Model
+from ratchet.errors import InputError, require_positive
+from ratchet.experiment.grading import right_answers
+from ratchet.experiment.setup import describe
+from ratchet.experiment.workers import map_tasks
+from ratchet.models.function import as_model
+from ratchet.policies.policy import Policy
+from ratchet.runtime.jobs import gather
+from ratchet.sampler.ranking import needs_probabilities
+from ratchet.search.limits import Budget
+from ratchet.stats.theory import Array, Masses, closed_form, curve_of
+from ratchet.tasks.misreading import MANY, MISREAD, Misreadings, Read, key_warning, of_task
+from ratchet.tasks.task import Task, task_list
 
+MASS, POSITIONS = 0.99, 256
 BARS, REFUTATIONS = 12, 3
 QUESTION = "Which answers does the model give, and exactly how often?"
 BOUNDED = ("correct", "herfindahl", "entropy", "rank")
@@ -25,6 +48,8 @@ class Bounds(NamedTuple):
 
 
 class Reply(NamedTuple):
+    """One whole reply, as the texts of its tokens and as the key reads it."""
+
     pieces: tuple[str, ...]
     text: str
     answer: str | None
@@ -34,7 +59,7 @@ class Reply(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Distribution(Result):
-    """One task's answers, likeliest first. No probability is short by more than `unexplored`."""
+    """One task's answers, most probable first. No probability is short by over `unexplored`."""
 
     task: str
     prompt: str
@@ -50,13 +75,13 @@ class Distribution(Result):
     """log₂ of the number of possible replies."""
     setup: dict[str, Any] = field(default_factory=dict)
     draws: int = 0
-    """If not 0, its figures are shares of so many draws, and no bounds."""
+    """If it is not 0, the figures are shares of so many draws, and are not bounds."""
 
     question = QUESTION
 
     @property
     def correct(self) -> Bounds | None:
-        """p*, the mass of right answers."""
+        """The probability of a right answer, p*."""
         if self.right is None:
             return None
         known = sum(mass for answer, mass in self.answers.items() if answer in self.right)
@@ -68,7 +93,7 @@ class Distribution(Result):
 
     @property
     def rank(self) -> Bounds | None:
-        """Of the likeliest right answer. The upper bound is infinite if none was found."""
+        """The rank of the likeliest right answer. Its upper bound is infinite if none was found."""
         if self.right is None:
             return None
         best = max((self.answers[answer] for answer in self.right), default=0.0)
@@ -83,7 +108,7 @@ class Distribution(Result):
         return Bounds(low, high + int(spare / best))
 
     def _extremes(self) -> tuple[list[float], list[float], float]:
-        """Shares of answered mass: as known, with the unexplored put on top, and the unexplored."""
+        """Return shares of the answered mass: as known, at their most peaked, and unexplored."""
         total = sum(self.answers.values()) + self.unexplored or 1
         known = [mass / total for mass in self.answers.values()] or [0.0]
         rest = self.unexplored / total
@@ -91,31 +116,33 @@ class Distribution(Result):
 
     @property
     def herfindahl(self) -> Bounds:
-        """The chance that two answers agree."""
+        """The probability that two answers agree."""
         known, peaked, _ = self._extremes()
         return Bounds(sum(p * p for p in known), sum(p * p for p in peaked))
 
     @property
     def entropy(self) -> Bounds:
-        """In bits. The upper bound spreads the unexplored mass over every possible reply."""
+        """The entropy in bits. Its upper bound spreads the unexplored mass over every reply."""
         known, peaked, rest = self._extremes()
         low, high = (sum(-p * math.log2(p) for p in ps if p) for ps in (peaked, [*known, rest]))
         return Bounds(low, high + (rest and rest * self.bits))
 
-    def without(self, refuted: Iterable[str]) -> dict[str, float]:
-        """The law of the next draw, once these answers are refuted."""
+    def _after(self, refuted: Iterable[str]) -> "Distribution":
+        """Return the distribution with these answers' mass shared among the others."""
         gone = set(refuted)
         kept = {answer: mass for answer, mass in self.answers.items() if answer not in gone}
         left = sum(kept.values()) + self.unanswered + self.unexplored
-        return {answer: mass / left for answer, mass in kept.items() if left}
+        shares = {answer: mass / left for answer, mass in kept.items() if left}
+        return replace(self, answers=shares, unexplored=left and self.unexplored / left)
+
+    def without(self, refuted: Iterable[str]) -> dict[str, float]:
+        """Return the distribution of the next draw, once these answers are refuted."""
+        return self._after(refuted).answers
 
     def right_after(self, refuted: Iterable[str]) -> Bounds:
-        """The chance that the next draw is right, once these answers are refuted."""
-        gone = set(refuted)
-        kept = {answer: mass for answer, mass in self.answers.items() if answer not in gone}
-        left = sum(kept.values()) + self.unanswered + self.unexplored or 1
-        right = sum(mass for answer, mass in kept.items() if answer in (self.right or ()))
-        return Bounds(right / left, (right + self.unexplored) / left)
+        """Return the probability that the next draw is right, once these answers are refuted."""
+        after = self._after(refuted)
+        return after.correct or Bounds(0.0, after.unexplored)
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -132,11 +159,9 @@ class Distribution(Result):
         if not self.answers:
             return f"No reply has an answer; {covered}."
         answer, mass = next(iter(self.answers.items()))
-        shown = labels(self.answers, 60)[answer]
-        said = f"The model answers “{shown}” {between(mass, mass + self.unexplored)} of the time"
-        if self.correct is None:
-            return f"{said}."
-        return f"{said}, and is right {between(*self.correct)}."
+        shown, often = labels(self.answers, 60)[answer], between(mass, mass + self.unexplored)
+        right = f", and is right {between(*self.correct)}" if self.correct else ""
+        return f"The model answers “{shown}” {often} of the time{right}."
 
     @property
     def notes(self) -> list[str]:
@@ -150,14 +175,14 @@ class Distribution(Result):
     @property
     def charts(self) -> Charts:
         wrong = [answer for answer in self.answers if answer not in (self.right or ())]
-        refuted = (wrong[:count] for count in range(1, min(REFUTATIONS, len(wrong)) + 1))
-        after = {
-            f"tree after {len(gone)}": self.tree(gone) for gone in refuted if self.without(gone)
-        }
-        return {"likeliest": self.bars(), "tree": self.tree(), **after}
+        charts = {"likeliest": self.bars(), "tree": self.tree()}
+        for count, _ in enumerate(wrong[:REFUTATIONS], 1):
+            if self.without(wrong[:count]):
+                charts[f"tree after {count}"] = self.tree(wrong[:count])
+        return charts
 
     def bars(self) -> Chart:
-        """An Altair chart of the likeliest answers."""
+        """Return an Altair chart of the likeliest answers."""
         names = labels(list(self.answers)[:BARS])
         rows = [
             (f"{rank}. {name}", self.answers[answer], kind_of(answer, self.right))
@@ -171,10 +196,10 @@ class Distribution(Result):
                 f"The commonest answers in {self.draws} draws: sampled shares, not exact ones."
             )
         frame = pd.DataFrame(rows, columns=["answer", "probability", "kind"])
-        return display.answer_charts.bars(frame, caption)
+        return display.charts.answers(frame, caption)
 
     def tree(self, refuted: Sequence[str] = (), width: int | None = None) -> Chart:
-        """An Altair chart of the token tree. The mass of `refuted` answers goes to the others."""
+        """Return an Altair chart of the token tree, with the mass of `refuted` answers removed."""
         kept = [reply for reply in self.replies if reply.answer not in refuted]
         total = sum(reply.probability for reply in kept) + self.unexplored
         paths = [(r.pieces, r.probability / total, kind_of(r.answer, self.right)) for r in kept]
@@ -185,11 +210,9 @@ class Distribution(Result):
         )
         if refuted:
             caption = f"After refuting {', '.join(labels(refuted).values())}."
-        if refuted and self.right is not None:
-            caption += (
-                f" The next draw is right with probability {between(*self.right_after(refuted))}."
-            )
-        return display.answer_charts.token_tree(paths, caption, width)
+            if right := self._after(refuted).correct:
+                caption += f" The next draw is right with probability {between(*right)}."
+        return display.charts.token_tree(paths, caption, width)
 
     def to_dict(self) -> dict[str, Any]:
         found: dict[str, Any] = {"id": self.task}
@@ -220,53 +243,59 @@ class Distributions(Result):
         return self.items[index]
 
     def at(self, temperature: float) -> "Distributions":
+        """Return the distributions at one temperature."""
         return Distributions([d for d in self if d.temperature == temperature], self.setup)
 
     @property
     def frame(self) -> pd.DataFrame:
-        rows = []
-        for d in self:
-            row = {
+        return pd.DataFrame(
+            {
                 "task": d.task,
                 "temperature": d.temperature,
                 "answers": len(d.answers),
                 "unexplored": d.unexplored,
                 "positions": d.positions,
+                **{
+                    f"{name}_{end}": bound
+                    for name in BOUNDED
+                    for end, bound in zip(Bounds._fields, getattr(d, name) or (), strict=False)
+                },
             }
-            for name in BOUNDED:
-                if bounds := getattr(d, name):
-                    row |= {f"{name}_low": bounds.low, f"{name}_high": bounds.high}
-            rows.append(row)
-        return pd.DataFrame(rows)
+            for d in self
+        )
+
+    @property
+    def _first(self) -> "Distributions":
+        """The distributions at the first temperature, which the page describes."""
+        return self.at(self[0].temperature)
 
     @property
     def headline(self) -> str:
-        found = self.at(self[0].temperature)
+        found, right = self._first, ""
         top = fmean(max(d.answers.values(), default=0) for d in found)
-        unexplored = fmean(d.unexplored for d in found)
-        said = f"On {counted(len(found), 'task')}, the model gives its likeliest answer "
-        said += f"{between(top, top + unexplored)} of the time"
-        if any(d.correct is None for d in found):
-            return f"{said}."
-        right = found.frame[["correct_low", "correct_high"]].mean()
-        return f"{said}, and the right answer {between(*right)}."
+        often = between(top, top + fmean(d.unexplored for d in found))
+        if all(d.correct for d in found):
+            means = found.frame[["correct_low", "correct_high"]].mean()
+            right = f", and the right answer {between(*means)}"
+        tasks = counted(len(found), "task")
+        return f"On {tasks}, the model gives its likeliest answer {often} of the time{right}."
 
     @property
     def example(self) -> Distribution:
         """The first task on which a few refutations come before the right answer, if any."""
-        ranked = ((d, d.rank) for d in self.at(self[0].temperature))
+        ranked = ((d, d.rank) for d in self._first)
         near = (d for d, rank in ranked if rank and 1 < rank.low == rank.high <= REFUTATIONS + 1)
         return next(near, self[0])
 
     @property
     def notes(self) -> list[str]:
-        temperature = self[0].temperature
-        frame = self.at(temperature).frame
-        covered, positions = 1 - frame["unexplored"].mean(), frame["positions"].mean()
-        share = f"only {covered:.1%}" if covered < 0.5 else f"{covered:.1%}"
-        said = f"At temperature {temperature:g}, {positions:.0f} positions a task "
-        said += f"cover {share} of the mass."
-        return [said, f"The charts are of this task: {self.example.prompt}"]
+        unexplored, positions = self._first.frame[["unexplored", "positions"]].mean()
+        only = "only " if unexplored > 0.5 else ""
+        return [
+            f"At temperature {self[0].temperature:g}, {positions:.0f} positions a task cover "
+            f"{only}{1 - unexplored:.1%} of the mass.",
+            f"The charts are of this task: {self.example.prompt}",
+        ]
 
     @property
     def tables(self) -> Tables:
@@ -311,3 +340,160 @@ def _rank(row: dict[str, float]) -> str:
     if math.isinf(high):
         return f"{low:.0f} or more"
     return f"{low:.0f}" if low == high else f"{low:.0f} to {high:.0f}"
+
+
+# Walking the token tree.
+
+
+@overload
+def distribution(  # type: ignore[overload-overlap]
+    model: Model,
+    tasks: Task,
+    *,
+    mass: float = ...,
+    positions: int = ...,
+    executor: Executor | None = ...,
+) -> Distribution: ...
+@overload
+def distribution(
+    model: Model,
+    tasks: Task | Iterable[Task],
+    *,
+    mass: float = ...,
+    positions: int = ...,
+    temperatures: Sequence[float] | None = ...,
+    executor: Executor | None = ...,
+) -> Distributions: ...
+def distribution(
+    model: Model,
+    tasks: Task | Iterable[Task],
+    *,
+    mass: float = MASS,
+    positions: int = POSITIONS,
+    temperatures: Sequence[float] | None = None,
+    executor: Executor | None = None,
+) -> Distribution | Distributions:
+    """Walk the token tree, most probable prefix first, until `mass` is covered.
+
+    The walk also stops after the batch that brings it to `positions` positions of reply. Several
+    `temperatures` share their forward passes. One task at one temperature gives a `Distribution`.
+
+    A server must give top log-probabilities and continue a reply. Its masses are lower bounds.
+    """
+    require_positive(positions=positions)
+    if not 0 < mass <= 1:
+        raise InputError(f"mass must be above 0 and at most 1, not {mass}")
+    listed = task_list(tasks)
+    needs_probabilities(as_model(model), "an exact distribution")
+    heats = list(temperatures or [model.sampling.temperature])
+    job = partial(_at_each, temperatures=heats, mass=mass, positions=positions)
+    found = [d for each in map_tasks(job, [model], listed, "distributions", executor) for d in each]
+    by_id = {task.id: task for task in listed}
+    about_key = key_warning((misread_in(by_id[d.task], d) for d in found), fewest=MANY * len(found))
+    if about_key:
+        logging.getLogger("ratchet").warning("%s", about_key[MISREAD])
+    if isinstance(tasks, Task) and not temperatures:
+        return replace(found[0], setup=found[0].setup | about_key)
+    setup = describe(model, listed, mass=mass, positions=positions, temperatures=heats)
+    return Distributions(found, setup | about_key)
+
+
+def misread_in(task: Task, found: Distribution) -> Misreadings:
+    """Return the signs that the task's key misreads this distribution's replies."""
+    ended = (reply for reply in found.replies if reply.finish in ("stop", "settled"))
+    return of_task(task, (Read(reply.text, reply.answer, reply.probability) for reply in ended))
+
+
+async def _at_each(
+    task: Task, model: Model, temperatures: list[float], **limits: Any
+) -> list[Distribution]:
+    return await gather(enumerate_answers(model, task, heat, **limits) for heat in temperatures)
+
+
+async def enumerate_answers(
+    model: Model,
+    task: Task,
+    temperature: float | None,
+    mass: float = MASS,
+    positions: int = POSITIONS,
+    watch: Callable[[int, float], None] = lambda positions, covered: None,
+) -> Distribution:
+    """Walk one task's token tree. `watch` is told of the progress after each batch."""
+    query, key = model.query(task, temperature=temperature), task.search_reader
+    tree = needs_probabilities(model, "an exact distribution").exploration(query, key)
+    while not tree.finished and (mass == 1 or tree.covered < mass):
+        await tree.advance()
+        walked = tree.positions - tree.prompt_positions + 1
+        watch(walked, tree.covered)
+        if walked >= positions:
+            break
+    replies = (
+        Reply(
+            tree.pieces_of(path),
+            leaf.text,
+            read(key, leaf.text, leaf.finish),
+            leaf.probability or 0,
+            leaf.finish,
+        )
+        for path, leaf in tree.leaves.items()
+    )
+    return replace(
+        await of_replies(task, query, replies),
+        unexplored=tree.unexplored,
+        positions=tree.positions - tree.prompt_positions + 1,
+        bits=(query.sampling.max_tokens or 0) * math.log2(tree.vocabulary),
+        setup=describe(model, [task]),
+    )
+
+
+async def of_replies(task: Task, query: Query, found: Iterable[Reply]) -> Distribution:
+    """Return the distribution that these replies would make, if there were no others."""
+    replies = sorted(found, key=lambda reply: -reply.probability)
+    masses: dict[str, float] = defaultdict(float)
+    wording: dict[str, str] = {}
+    for reply in replies:
+        if reply.answer is not None:
+            masses[reply.answer] += reply.probability
+            wording.setdefault(reply.answer, reply.text)
+    # Never by the verifier: nothing is paid for a distribution.
+    right = await right_answers(task, wording) if task.gradable else None
+    return Distribution(
+        task=task.id,
+        prompt=task.prompt,
+        temperature=query.sampling.temperature,
+        answers=dict(sorted(masses.items(), key=lambda item: -item[1])),
+        unanswered=sum(reply.probability for reply in replies if reply.answer is None),
+        unexplored=0,
+        right=right,
+        replies=tuple(replies),
+    )
+
+
+def predict(d: Distribution, policy: Policy, budget: Budget) -> Array:
+    """Return a policy's `Curve` on one task, and two more rows that bound the exact rate.
+
+    The estimate takes unexplored mass as wrong answers that never repeat, and the upper bound takes
+    it as right.
+    """
+    is_ranked = closed_form(policy) == "best-first"
+    if is_ranked:  # an answer ranks by its likeliest reply, which is its first
+        by_reply: dict[str, float] = {}
+        for reply in d.replies:
+            if reply.answer is not None:
+                by_reply.setdefault(reply.answer, reply.probability)
+        d = replace(d, answers=by_reply or d.answers)
+    if (correct := d.correct) is None:
+        raise InputError(
+            f"task {d.task} has no gold answer; forecast from pilot draws (rt.peakedness)"
+        )
+    answers = [(mass, answer in (d.right or ())) for answer, mass in d.answers.items()]
+    curve = curve_of(policy, Masses(correct.low, d.unexplored, d.unanswered, answers), budget)
+    if is_ranked and d.rank:
+        calls = np.arange(1, budget.calls + 1)
+        low, high = calls >= d.rank.high, (calls >= d.rank.low) * (correct.high > 0)
+    else:
+        low, high = (
+            curve[0],
+            curve_of(policy, Masses(correct.high, 0, d.unanswered, answers), budget)[0],
+        )
+    return np.vstack([curve, low, np.maximum(high, curve[0])])

@@ -1,7 +1,7 @@
 """What each policy will solve and spend, worked out before any search is run."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -12,10 +12,8 @@ import pandas as pd
 from ratchet import display
 from ratchet.display.result import Charts, Result, Tables, records
 from ratchet.display.tables import RATE, counted, fill, listed, table
-from ratchet.distributions.counting import of_log
-from ratchet.distributions.exact import Distribution, Distributions
-from ratchet.distributions.peakedness import Peakedness
-from ratchet.distributions.prediction import predict, predict_from_draws, required_form
+from ratchet.distributions.exact import Distribution, Distributions, predict
+from ratchet.distributions.peakedness import Peakedness, of_log
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment.plan import split
 from ratchet.experiment.setup import about_policies
@@ -24,13 +22,15 @@ from ratchet.logs.log import Log
 from ratchet.policies.choosing import Named, policy_of
 from ratchet.policies.policy import Policy
 from ratchet.search.limits import Budget
-from ratchet.stats.beta_binomial import BetaBinomial
 from ratchet.stats.choosing import frontier, frontier_table
 from ratchet.stats.comparison import SMALLEST_EFFECT
+from ratchet.stats.estimators import BetaBinomial
 from ratchet.stats.intervals import Estimate, mean_interval, tasks_needed
-from ratchet.stats.theory import Array
+from ratchet.stats.theory import Array, Curve, Masses, curve_of
 
 ARMS = ("iid", "iid-cached", "rejection", "tree", "vote")
+UNSEEN, MOST_UNSEEN = 0.5, 2.0
+"""Draws' worth of wrong answers that a pilot is taken to have missed, besides those seen once."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,7 +45,7 @@ class Forecast(Result):
     question = "What will each policy solve, and at what cost?"
 
     def pass_at(self, k: int) -> Estimate:
-        """From pilot draws, pass@k for any k, with `value`, `low` and `high`."""
+        """Return pass@k for any k from pilot draws, with `value`, `low` and `high`."""
         require_positive(k=k)
         if self._fit is None:
             raise InputError("pass@k is forecast from a pilot or a log; here, read the arm iid")
@@ -81,16 +81,16 @@ class Forecast(Result):
         return np.asarray(last.loc[last["arm"] == arm, "rate"])
 
     def gains(self, arm: str = "tree", baseline: str = "iid") -> Array:
-        """For each task, at the full budget."""
+        """Return each task's forecast gain at the full budget."""
         return self._rates(arm) - self._rates(baseline)
 
     def variance(self, arm: str = "tree", baseline: str = "iid", seeds: int = 1) -> float:
-        """Of a task's observed gain. It takes the arms' luck as independent, and so errs high."""
+        """Return the variance of a task's gain. It errs high, as it takes arms as independent."""
         a, b = self._rates(arm), self._rates(baseline)
         return float(np.var(a - b) + np.mean(a * (1 - a) + b * (1 - b)) / seeds)
 
     def tasks_needed(self, arm: str = "tree", baseline: str = "iid", seeds: int = 1) -> int:
-        """For 80% power at the forecast effect, or at 2 points if that is larger."""
+        """Return the tasks for 80% power at the forecast effect, or at 2 points if larger."""
         effect = max(abs(float(self.gains(arm, baseline).mean())), SMALLEST_EFFECT)
         return tasks_needed(effect, self.variance(arm, baseline, seeds))
 
@@ -144,7 +144,9 @@ def forecast(
     arms: str | Sequence[Named] | None = None,
     pool: int | None = None,
 ) -> Forecast:
-    """From what `rt.distribution` returns, or the draws of `rt.peakedness`, `rt.replay` or a log.
+    """Forecast what each policy will solve and spend, with no search.
+
+    `source` is what `rt.distribution`, `rt.peakedness` or `rt.replay` returns, or a log.
 
     `arms` may also name best-first, commonest and adaptive-vote. `prompt` has no forecast of its
     own, since it changes the distribution. If asked for, it is forecast as if the model obeyed it.
@@ -164,33 +166,66 @@ def forecast(
             raise InputError(
                 "these draws have no verdicts; give their tasks a gold answer or verifier"
             )
-        fit = BetaBinomial(
-            Counter((task.graded, task.solved) for task in source.tasks if task.graded)
-        )
-        by_task = pd.concat(_from_pilot(source, fit, policies, budget), ignore_index=True)
-        return Forecast(by_task, False, setup, fit)
+        fit = BetaBinomial(Counter((t.graded, t.solved) for t in source.tasks if t.graded))
+        return Forecast(by_task(_from_pilot(source, fit, policies, budget)), False, setup, fit)
 
     found = [source] if isinstance(source, Distribution) else source.items
     if len({d.temperature for d in found}) > 1:
         raise InputError("a forecast is for one temperature; pick it with .at(temperature)")
-    frames = [predict(d, p, budget).assign(arm=p.name) for d in found for p in policies]
-    return Forecast(pd.concat(frames, ignore_index=True), all(d.positions for d in found), setup)
+    curves = ((d.task, p.name, predict(d, p, budget)) for d in found for p in policies)
+    return Forecast(by_task(curves), all(d.positions for d in found), setup)
+
+
+Predicted = tuple[str, str, Array]
+"""A task, an arm, and the rows of its `Curve` with the two bounds on its rate."""
+
+
+def by_task(curves: Iterable[Predicted]) -> pd.DataFrame:
+    """Return a frame with a row for each task, arm and budget of calls."""
+    rows = [
+        (task, calls, *figures, arm)
+        for task, arm, curve in curves
+        for calls, figures in enumerate(curve.T.tolist(), 1)
+    ]
+    return pd.DataFrame(rows, columns=["task", "calls", *Curve._fields, "low", "high", "arm"])
 
 
 def _from_pilot(
     pilot: Peakedness, fit: BetaBinomial, policies: list[Policy], budget: Budget
-) -> Iterator[pd.DataFrame]:
-    """Tasks with the same counts are worked out once."""
-    chances = cache(fit.chances)
+) -> Iterator[Predicted]:
+    """Average each task's curves over the possible masses of its right answer.
 
-    @cache
-    def curve(policy: Policy, draws: int, solved: int, blank: int, *wrong: int) -> pd.DataFrame:
-        odds = chances(draws, solved)
-        return predict_from_draws(wrong, blank, draws, odds, required_form(policy), budget)
+    Wrong answers seen once stand for those not yet seen (Good–Turing), which never repeat. The low
+    bound has more of those, and the high bound takes it that every wrong answer has been seen.
+    """
+    posterior_of = cache(fit.posterior)
 
-    for task in pilot.tasks:
-        if not task.graded:
-            continue
-        for policy in policies:
-            frame = curve(policy, task.graded, task.solved, task.no_answer, *sorted(task.wrong))
-            yield frame.assign(task=task.id, arm=policy.name)[["task", *frame, "arm"]]
+    @cache  # tasks with the same counts are worked out once
+    def predicted(policy: Policy, draws: int, solved: int, blank: int, *wrong: int) -> Array:
+        posterior = posterior_of(draws, solved)
+
+        def mean_curve(weights: Array, known: Sequence[int], unseen: float) -> Array:
+            curves = []
+            for correct in posterior.values:
+                each = (1 - correct) / (sum(known) + unseen + blank)  # the mass of a wrong draw
+                answers = sorted(
+                    [(correct, True), *((n * each, False) for n in known)], reverse=True
+                )
+                ahead = int(unseen * each / correct) if correct < 1 / draws else 0
+                masses = Masses(correct, unseen * each, blank * each, answers, ahead)
+                curves.append(curve_of(policy, masses, budget))
+            return np.asarray(sum(map(np.multiply, weights, curves)))
+
+        repeated, once = [count for count in wrong if count > 1], wrong.count(1)
+        mean = mean_curve(posterior.weights, repeated, once + UNSEEN)
+        low = mean_curve(posterior.low, repeated, once + MOST_UNSEEN)
+        high = mean_curve(posterior.high, wrong, 0 if wrong else UNSEEN)
+        return np.vstack([mean, np.minimum(low, mean)[0], np.maximum(high, mean)[0]])
+
+    for t in pilot.tasks:
+        for policy in policies if t.graded else ():
+            yield (
+                t.id,
+                policy.name,
+                predicted(policy, t.graded, t.solved, t.no_answer, *sorted(t.wrong)),
+            )

@@ -1,35 +1,55 @@
-"""How often a model repeats itself."""
+"""How often a model repeats itself, by counting the answers in new draws or in a log."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ratchet import display
+from ratchet.answers.key import read
 from ratchet.display.result import Chart, Charts, Result, Tables, records
 from ratchet.display.tables import fill, table
-from ratchet.distributions.exact import Distribution, Distributions
+from ratchet.distributions import exact
+from ratchet.draws.draw import Draw
+from ratchet.draws.model import Model
+from ratchet.errors import InputError, PromptRefused, RunError, require_positive, warn_once
+from ratchet.experiment.grading import graded_answers
+from ratchet.experiment.loop import run
+from ratchet.experiment.runs import Runs
+from ratchet.experiment.setup import describe
+from ratchet.experiment.workers import map_tasks
+from ratchet.logs.labelling import Logged
+from ratchet.logs.log import Log
+from ratchet.models.function import Generate, as_model
+from ratchet.policies.choosing import policy_of
 from ratchet.rounding import steady
+from ratchet.runtime.jobs import gather
+from ratchet.sampler.tree_model import TreeModel
+from ratchet.search.limits import Budget
 from ratchet.stats import estimators
 from ratchet.stats.intervals import Estimate, mean_interval
-from ratchet.tasks.misreading import Misreadings
+from ratchet.tasks.misreading import Misreadings, Read, key_warning, of_task
+from ratchet.tasks.task import Task, task_list
 
-BEST_OF = 8
+BEST_OF, CHECK_SEEDS = 8, 4
 SIZES = (1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 100, 256, 1024)
 
 
 class AnswerCounts(NamedTuple):
-    """One task's draws."""
+    """The counts of the answers in one task's draws."""
 
     id: str
     counts: dict[str, int]
     draws: int
     right: frozenset[str] | None
     solved: int
-    """Draws that were right."""
+    """The number of draws that were right."""
     truncated: int = 0
     errors: int = 0
     identical: bool = False
@@ -43,18 +63,18 @@ class AnswerCounts(NamedTuple):
 
     @property
     def no_answer(self) -> int:
-        """Draws that have no answer, including the truncated ones and the errors."""
+        """The number of draws with no answer, including the truncated ones and the errors."""
         return self.draws - sum(self.counts.values())
 
     @property
     def graded(self) -> int:
-        """Draws that are known to be right or not."""
+        """The number of draws that are known to be right or not."""
         return self.draws - sum(self.counts[answer] for answer in self.ungraded)
 
 
 @dataclass(frozen=True, repr=False)
 class Peakedness(Result):
-    """Indices are over the draws that have an answer, and are averaged over tasks."""
+    """How often draws agree. Each index is over the draws with an answer, averaged over tasks."""
 
     tasks: list[AnswerCounts]
     """For each task: its `id`, the `counts` of its answers, and the `right` ones."""
@@ -66,12 +86,12 @@ class Peakedness(Result):
 
     @cached_property
     def herfindahl(self) -> Estimate | None:
-        """The chance that two draws agree, with `value`, `low` and `high`."""
+        """The probability that two draws agree, with `value`, `low` and `high`."""
         return _average(estimators.herfindahl(t.counts.values()) for t in self.tasks)
 
     @cached_property
     def plug_in(self) -> Estimate | None:
-        """The same with a draw counted as agreeing with itself, so it runs high."""
+        """The same index with a draw counted as agreeing with itself, so it runs high."""
         return _average(estimators.plug_in_herfindahl(t.counts.values()) for t in self.tasks)
 
     @cached_property
@@ -90,18 +110,18 @@ class Peakedness(Result):
 
     @cached_property
     def draws(self) -> int:
-        """The fewest that any task has."""
+        """The fewest draws that any task has."""
         return min(t.draws for t in self.tasks)
 
     def distinct(self, draws: int) -> Estimate:
-        """Expected distinct answers in this many draws. Beyond `self.draws` it extrapolates."""
+        """Return the expected distinct answers in so many draws, extrapolated past `self.draws`."""
         values: list[float] = []
         for (drawn, counts), tasks in self._shapes.items():
             values += [estimators.distinct_at(counts, drawn, draws)] * tasks
         return mean_interval(values, min(1, *values), draws + (draws == 1) * 1e-9)
 
     def pass_at(self, k: int) -> float | None:
-        """No value if any task has fewer than k draws."""
+        """Return the unbiased pass@k, or None if any task has fewer than k draws."""
         if k > self.draws or not self._solves:
             return None
         groups = self._solves.items()
@@ -109,7 +129,7 @@ class Peakedness(Result):
         return sum(rates) / self._solves.total()
 
     def waste(self, calls: int) -> float | None:
-        """The share of best-of-N's calls that repeat a refuted answer. It needs verdicts."""
+        """Return the share of best-of-N's calls that repeat a refuted answer, given verdicts."""
         if calls > self.draws or self._solves is None:
             return None
         shapes = Counter(
@@ -127,6 +147,7 @@ class Peakedness(Result):
 
     @property
     def about_draws(self) -> str | None:
+        """A warning, if the draws never vary or some could not be graded."""
         if self.draws > 1 and all(t.identical for t in self.tasks):
             return (
                 "every draw of each task is the same text, so the model may not be sampling; "
@@ -137,15 +158,15 @@ class Peakedness(Result):
         return None
 
     @property
-    def estimated(self) -> Distributions:
-        """Wrong answers seen once stand for the mass not yet seen (Good–Turing)."""
+    def estimated(self) -> exact.Distributions:
+        """The counts as distributions. Wrong answers seen once stand for the unseen mass."""
         found = []
         for t in self.tasks:
             kept = {a: c / t.draws for a, c in t.counts.items() if c > 1 or a in (t.right or ())}
             unseen = (len(t.counts) - len(kept)) / t.draws
             unanswered = 1 - sum(t.counts.values()) / t.draws
-            found.append(Distribution(t.id, "", 0, kept, unanswered, unseen, t.right))
-        return Distributions(found, self.setup)
+            found.append(exact.Distribution(t.id, "", 0, kept, unanswered, unseen, t.right))
+        return exact.Distributions(found, self.setup)
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -169,16 +190,20 @@ class Peakedness(Result):
         n, index = min(BEST_OF, self.draws), self.herfindahl
         if index is None:
             return "No task has two draws with an answer, so there is no peakedness to measure."
-        said = fill(
-            "Two draws on a task give the same answer {0.value:.0%} of the time (95% interval "
-            "{0.low:.0%} to {0.high:.0%}), so {1} draws hold {2:.1f} different answers",
-            index,
+        waste = self.waste(n)
+        wasted = (
+            ""
+            if waste is None
+            else fill(", and {:.0%} of the checks go to one already found wrong", waste)
+        )
+        return fill(
+            "Two draws on a task give the same answer {:.0%} of the time (95% interval {:.0%} to "
+            "{:.0%}), so {} draws hold {:.1f} different answers{}.",
+            *index,
             n,
             self.distinct(n).value,
+            wasted,
         )
-        if (waste := self.waste(n)) is None:
-            return f"{said}."
-        return said + fill(", and {:.0%} of the checks go to one already found wrong.", waste)
 
     @property
     def tables(self) -> Tables:
@@ -233,6 +258,7 @@ class Peakedness(Result):
         return {"distinct": self.rarefaction()}
 
     def rarefaction(self) -> Chart:
+        """Return an Altair chart of distinct answers against draws."""
         sizes = [*(size for size in SIZES if size < self.draws), self.draws]
         rows = [(size, *self.distinct(size)) for size in sizes]
         frame = pd.DataFrame(rows, columns=["draws", "distinct", "low", "high"])
@@ -240,7 +266,7 @@ class Peakedness(Result):
             "Distinct answers against draws, with a 95% interval over tasks. "
             "The dashed line has no repeats."
         )
-        return display.answer_charts.distinct(frame, caption)
+        return display.charts.distinct(frame, caption)
 
     def to_dict(self) -> dict[str, Any]:
         index, wrong = self.herfindahl, self.among_wrong
@@ -261,3 +287,114 @@ class Peakedness(Result):
 def _average(values: Iterable[float | None]) -> Estimate | None:
     known = [value for value in values if value is not None]
     return mean_interval(known) if known else None
+
+
+# Counting.
+
+
+def peakedness(
+    model: Model | Generate,
+    tasks: Task | Iterable[Task],
+    *,
+    draws: int = 32,
+    seed: int = 0,
+    predict: int | None = None,
+    executor: Executor | None = None,
+) -> Peakedness:
+    """Draw each task many times, and count the answers.
+
+    With `predict`, these draws alone predict how many distinct answers each policy will verify
+    in that many calls, and searches under other seeds then check the prediction.
+    """
+    require_positive(draws=draws, predict=predict)
+    model, listed = as_model(model), task_list(tasks, checkable=predict is not None)
+    if len(model.entries) > 1:
+        raise InputError(f"peakedness is that of one model, and not of {model.described}")
+    job = partial(count_answers, draws=draws, seed=seed)
+    tallies = map_tasks(job, [model], listed, "peakedness", executor)
+    if all(t.errors == t.draws for t in tallies):
+        raise RunError("every draw failed; run `ratchet check` to see why")
+    setup = describe(model, listed, draws=draws, seed=seed)
+    found = Peakedness(tallies, setup | key_warning(t.misread for t in tallies))
+    if found.warning:
+        logging.getLogger("ratchet").warning("%s", found.warning)
+    if predict is None:
+        return found
+    arms = "iid,rejection,tree" if isinstance(model, TreeModel) else "iid,rejection"
+    runs = run(
+        model, listed, arms, calls=predict, seeds=CHECK_SEEDS, seed=seed + 1, executor=executor
+    )
+    return replace(found, prediction=_prediction(found, runs, predict))
+
+
+def _prediction(pilot: Peakedness, runs: Runs, calls: int) -> pd.DataFrame:
+    """Set the distinct answers that the pilot predicts beside those that the runs verified."""
+    rows, budget, estimated = [], Budget.of(calls=calls), pilot.estimated
+    for arm in runs.arms:
+        # Best-of-N meets a new answer exactly when iid-cached makes a call.
+        policy = policy_of("iid-cached" if arm == "iid" else arm)
+        _, predicted, *_ = np.transpose(
+            [exact.predict(d, policy, budget)[:, -1] for d in estimated]
+        )
+        observed = runs.by_task(arm)["distinct"]
+        _, low, high = mean_interval(observed - predicted, 1 - calls - 1e-9, calls - 1)
+        rows.append((arm, calls, predicted.mean(), observed.mean(), low, high, low <= 0 <= high))
+    columns = ["arm", "calls", "predicted", "observed", "gap_low", "gap_high", "agrees"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+async def count_answers(
+    task: Task, model: Model, draws: int, seed: int, temperature: float | None = None
+) -> AnswerCounts:
+    """Draw one task so many times, and count and grade the answers."""
+    query = model.query(task, temperature=temperature)
+    try:
+        drawn = await gather(model.draw(query, seed, index) for index in range(draws))
+    except PromptRefused as error:
+        warn_once(f"task {task.id!r:.60} has only errors: {error}")
+        drawn = [Draw(str(error), "error")] * draws
+    replies = Counter((draw.text, draw.finish) for draw in drawn)
+    samples = {
+        Logged(text, read(task.search_reader, text, finish), finish, None, None): times
+        for (text, finish), times in replies.items()
+    }
+    wording: dict[Any, str] = {}
+    for sample in samples:
+        if sample.answer is not None:
+            wording.setdefault(sample.answer, sample.text)
+    truths: dict[Any, Any] = await graded_answers(task, wording) if task.checkable else {}
+    graded = {s._replace(correct=truths.get(s.answer)): times for s, times in samples.items()}
+    ended = (Read(s.text, s.answer, times) for s, times in samples.items() if s.finish == "stop")
+    return _tally(task.id, graded, task.checkable)._replace(misread=of_task(task, ended))
+
+
+def of_log(log: Log, setup: dict[str, Any]) -> Peakedness:
+    """Count a log's answers. Tasks and tied answers are sorted, so the rows' order is no matter."""
+    tallies = []
+    for task, samples in sorted(log.tasks.items()):
+        by_answer = sorted(Counter(samples).items(), key=lambda item: item[0].answer or "")
+        tallies.append(_tally(task, dict(by_answer), log.verifier is not None))
+    return Peakedness(tallies, setup)
+
+
+def _tally(task: str, samples: dict[Logged, int], is_graded: bool) -> AnswerCounts:
+    """Count the answers of one task, given how often each distinct sample came."""
+    counts, unanswered = Counter[str](), Counter[str]()
+    for sample, times in samples.items():
+        if sample.answer is None:
+            unanswered[sample.finish] += times
+        else:
+            counts[sample.answer] += times
+    right = counts.keys() & {sample.answer for sample in samples if sample.correct}
+    decided = {sample.answer for sample in samples if sample.correct is not None}
+    return AnswerCounts(
+        task,
+        dict(counts.most_common()),
+        draws=sum(samples.values()),
+        right=frozenset(right) if is_graded else None,
+        solved=sum(times for sample, times in samples.items() if sample.correct),
+        truncated=unanswered["length"],
+        errors=unanswered["error"],
+        identical=len({sample.text for sample in samples}) == 1,
+        ungraded=frozenset(counts.keys() - decided if is_graded else ()),
+    )

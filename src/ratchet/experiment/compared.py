@@ -4,15 +4,14 @@ import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import pandas as pd
 
-from ratchet.display.browser import Searches
-from ratchet.display.result import Charts, Result, Tables, drawn, records_by_arm
+from ratchet import display
+from ratchet.display.result import Chart, Charts, Result, Tables, drawn, records_by_arm
 from ratchet.display.tables import MONEY, counted, fill
-from ratchet.draws.spending import money
-from ratchet.experiment import charts
+from ratchet.errors import InputError
 from ratchet.experiment.outcomes import Outcomes, Within
 from ratchet.experiment.plan import SAMPLING, TOTAL_CALLS, Plan
 from ratchet.experiment.setup import about_arms
@@ -21,81 +20,16 @@ from ratchet.experiment.tables import cost_tables, flip_table
 from ratchet.rounding import steady
 from ratchet.search.stops import UNFINISHED
 from ratchet.stats import comparison
-from ratchet.stats.comparison import (
-    SMALLEST_EFFECT,
-    Comparison,
-    adjusted,
-    allowing_for_unknown,
-    answer,
-)
+from ratchet.stats.comparison import SMALLEST_EFFECT, SPENT, Comparison, Details, Side, adjusted
 from ratchet.stats.no_worse import NoWorse, gated
-from ratchet.stats.sides import SPENT, Scores, Side
 from ratchet.tasks.guessing import options_in
 from ratchet.tasks.misreading import KEY_DECIDES
 from ratchet.tasks.task import Task
 
-# When two arms can be compared.
-
-TOLERATED = 0.1
-GUESSABLE = "tasks whose options an arm can exhaust"
-
-Setup = Mapping[str, Any]
-
-
-def guessable(plans: Mapping[str, Plan], tasks: Sequence[Task]) -> dict[str, Any]:
-    """For a run's setup: the arms with calls enough to try every option of many tasks."""
-    options = list(filter(None, map(options_in, tasks)))
-    verifying = {arm: _calls(plan, tasks) for arm, plan in plans.items() if plan.policy.verifies}
-    counts = {arm: sum(few <= calls for few in options) for arm, calls in verifying.items()}
-    many = {arm: count for arm, count in counts.items() if count > TOLERATED * len(tasks)}
-    return {GUESSABLE: many} if many else {}
-
-
-def _calls(plan: Plan, tasks: Sequence[Task]) -> float:
-    """For each task."""
-    return min(plan.budget.calls, (plan.total_calls or math.inf) / len(tasks))
-
-
-def calls_allowed(arm: Setup) -> str:
-    """From an arm's settings."""
-    if TOTAL_CALLS not in arm:
-        return counted(arm["calls"], "verifier call")
-    cap = f" ({arm['calls']:,} a task at most)" if arm["calls"] else ""
-    return f"a total of {counted(arm[TOTAL_CALLS], 'verifier call')}{cap}"
-
-
-def exhaustible(setup: Setup, arm: str) -> str | None:
-    """A warning, for one of those arms."""
-    if not (tasks := setup.get(GUESSABLE, {}).get(arm)):
-        return None
-    return (
-        f"{calls_allowed(setup['arms'][arm])} can try every option of {tasks} of the "
-        f"{setup['tasks']} tasks, so a guesser would solve them; to judge a model or a prompt, "
-        "use calls=1 (--calls 1)"
-    )
-
-
-def why_void(a: tuple[Setup, str], b: tuple[Setup, str], names: tuple[str, str]) -> str | None:
-    """Unequal calls allow no verdict. Nor do calls enough to guess, between models or prompts."""
-    first, second = (setup["arms"][arm] for setup, arm in (a, b))
-    totals = first.get(TOTAL_CALLS), second.get(TOTAL_CALLS)
-    if totals[0] != totals[1]:
-        return f"{names[0]} may make {calls_allowed(first)}, and {names[1]} {calls_allowed(second)}"
-    if first["calls"] != second["calls"] and not any(totals):
-        return f"{names[0]} may make {calls_allowed(first)}, and {names[1]} {second['calls']}"
-    return (exhaustible(*a) or exhaustible(*b)) if _asks(*a) != _asks(*b) else None
-
-
-def _asks(setup: Setup, arm: str) -> dict[str, Any]:
-    settings = {"model": setup.get("model"), **setup["arms"][arm]}
-    return {name: settings.get(name) for name in ("model", "prompt", *SAMPLING)}
-
-
-# The comparison of a run's arms.
-
 NO_WORSE, STOPPED_OF = "no worse by", "stopped early, of tasks"
 PARTIAL = "partial, of tasks"
 CURVES = {"calls": "verifier_calls", "generations": "generations", "tokens": "model_tokens"}
+GUESSABLE, TOLERATED = "tasks whose options an arm can exhaust", 0.1
 
 
 def design(
@@ -104,17 +38,18 @@ def design(
     others: Sequence[tuple[str, str]] = (),
     smallest: float = SMALLEST_EFFECT,
 ) -> dict[str, Any]:
-    """For a setup: the comparison that carries the verdict, and those that Holm's method binds."""
-    pairs = [list(pair) for pair in others]
+    """Return a setup's entries for the comparison with the verdict, and for the adjusted ones."""
     return {
         "treatment": treatment,
         "baseline": baseline,
-        "other comparisons": pairs,
+        "other comparisons": list(map(list, others)),
         "smallest effect": smallest,
     }
 
 
 class Compared(Outcomes, Result):
+    """A table of outcomes, with the comparisons of its arms and the page that shows them."""
+
     def __init__(
         self,
         frame: pd.DataFrame,
@@ -152,9 +87,23 @@ class Compared(Outcomes, Result):
         return ()
 
     def side(self, arm: str, within: Within | None = None) -> "ArmSide":
-        solved = self._solved(arm, within)
-        scores = {task: x for task, x in self._scores(solved).items() if task not in self._repeated}
-        return ArmSide(scores, runs=self, arm=arm, outcomes=solved)
+        """Return an arm as one side of a comparison."""
+        return self._side(arm, self._solved(arm, within))
+
+    def _side(self, arm: str, outcomes: pd.Series) -> "ArmSide":
+        scores = {t: x for t, x in self._scores(outcomes).items() if t not in self._repeated}
+        is_unknown = self.rows_of(arm)["unobserved"] | outcomes.isna()
+        displaced = self.displaced(arm)
+        return ArmSide(
+            scores,
+            unknown=int(is_unknown.sum()),
+            displaced={}
+            if displaced is None
+            else dict(zip(displaced.index, displaced, strict=True)),
+            runs=self,
+            arm=arm,
+            outcomes=outcomes,
+        )
 
     def compare(
         self,
@@ -165,7 +114,9 @@ class Compared(Outcomes, Result):
         within: Within | None = None,
         no_worse: float | None = None,
     ) -> Comparison:
-        """Arm `a` less arm `b` on the same tasks. The `smallest` useful effect is 2 points.
+        """Compare arm `a` with arm `b` on the same tasks.
+
+        The `smallest` useful effect is 2 points by default.
 
         `within=("generations", 6)` cuts both arms off at that cost. Without it, arms with unequal
         budgets of calls get no verdict. Nor do unfinished ones, or models and prompts whose calls
@@ -180,15 +131,15 @@ class Compared(Outcomes, Result):
             *sides, (a, b), smallest, at_equal_cost=within is not None, no_worse=no_worse
         )
 
+    def _share_tasks(self, a: str, b: str) -> bool:
+        """Whether any task was graded in both arms."""
+        return bool(self.arms and self.scores(a).keys() & self.scores(b).keys())
+
     @cached_property
     def comparisons(self) -> list[Comparison]:
         """Each arm against the first, with Holm's adjustment. An A/B has its own pairs."""
-        baseline = self.baseline
-        if baseline is None or not self.arms:
-            return []
-        graded = {arm: self.scores(arm).keys() for arm in self.arms}
-        pairs = self.setup.get("other comparisons", [(arm, baseline) for arm in self.arms[1:]])
-        others = [self.compare(a, b) for a, b in pairs if graded[a] & graded[b]]
+        pairs = self.setup.get("other comparisons", [(arm, self.baseline) for arm in self.arms[1:]])
+        others = [self.compare(a, b) for a, b in pairs if b and self._share_tasks(a, b)]
         if self.primary is None:
             return adjusted(others)
         return [self.primary, *adjusted([self.primary, *others])[1:]]
@@ -196,15 +147,14 @@ class Compared(Outcomes, Result):
     @cached_property
     def primary(self) -> Comparison | None:
         """The treatment against the baseline. It was fixed beforehand, so it is not adjusted."""
-        if not (self.treatment and self.baseline and self.arms):
-            return None
-        if not self.scores(self.treatment).keys() & self.scores(self.baseline).keys():
-            return None
-        return self.compare(self.treatment, self.baseline, no_worse=self.setup.get(NO_WORSE))
+        a, b = self.treatment, self.baseline
+        if a and b and self._share_tasks(a, b):
+            return self.compare(a, b, no_worse=self.setup.get(NO_WORSE))
+        return None
 
     @property
     def verdict(self) -> str | None:
-        """That of `primary`, if there is one."""
+        """The verdict of `primary`, if there is one."""
         return None if self.primary is None else self.primary.verdict
 
     @property
@@ -213,31 +163,27 @@ class Compared(Outcomes, Result):
 
     @property
     def headline(self) -> str:
-        if isinstance(self.primary, NoWorse):
-            return self.primary.headline
-        if self.primary:
-            return (
-                f"{answer(self.primary.verdict, self.primary.doubt)}: {self.finding(self.primary)}"
-            )
-        arms = records_by_arm(self.summary())
-        rates = {name: arm["rate"] for name, arm in arms.items() if arm["rate"] is not None}
-        tasks = counted(self.task_count, "task")
-        if not rates:
-            return f"On {tasks}, no search could be graded."
+        primary = self.primary
+        if isinstance(primary, NoWorse):
+            return primary.headline
+        if primary:
+            return f"{comparison.answer(primary.verdict, primary.doubt)}: {self.finding(primary)}"
+        arms, tasks = records_by_arm(self.summary()), counted(self.task_count, "task")
         if not self.comparisons:
-            each = (
-                fill("“{}” {}, for {} a task", a, _does(arms[a]), spent(arms[a])) for a in rates
+            each = "; ".join(
+                _does(name, arm) for name, arm in arms.items() if arm["rate"] is not None
             )
-            return f"On {tasks}, {'; '.join(each)}."
+            return f"On {tasks}, {each or 'no search could be graded'}."
         best = max(self.comparisons, key=lambda c: (c.mean_a, -steady(arms[c.a]["verifier_calls"])))
         gap = "a clear gap" if best.above or best.below else "no clear gap"
         gap = "no fair comparison" if best.void else gap
         return f"On {tasks}, {best.contrast}: {gap}. {self._costs(best)}"
 
     def finding(self, found: Comparison, with_costs: bool = True) -> str:
+        """Say what a comparison of two of these arms found, and what each arm spent."""
         calls = calls_allowed(self.setup["arms"][found.a])
-        said = f"in {calls} on {counted(found.tasks, 'task')}, {found.contrast}."
-        return f"{said} {self._costs(found)}" if with_costs else said
+        sentence = f"in {calls} on {counted(found.tasks, 'task')}, {found.contrast}."
+        return f"{sentence} {self._costs(found)}" if with_costs else sentence
 
     def _costs(self, found: Comparison) -> str:
         arms = records_by_arm(self.summary())
@@ -252,9 +198,7 @@ class Compared(Outcomes, Result):
         if isinstance(self.primary, NoWorse):
             return self.primary.tables | cost_tables(self.summary())
         which = "every row but the first" if self.primary else "every row"
-        compared = comparison.comparison_table(
-            self.comparisons, "Paired comparisons", adjusted=which
-        )
+        compared = comparison.comparison_table(self.comparisons, "Paired comparisons", which)
         flips = flip_table([self.primary] if self.primary else self.comparisons)
         return {**cost_tables(self.summary()), "comparisons": compared, "flips": flips}
 
@@ -262,9 +206,9 @@ class Compared(Outcomes, Result):
     def charts(self) -> Charts:
         if not self.arms:
             return {}
-        found = {"rates": charts.rates(self.summary(), self.arms, self.arms)}
+        found = {"rates": rates_chart(self.summary(), self.arms)}
         curves = {"calls": "total_calls"} if self._frame["turn"].notna().any() else CURVES
-        found |= {name: charts.curve(self, cost) for name, cost in curves.items()}
+        found |= {name: curve_chart(self, cost) for name, cost in curves.items()}
         return drawn(found | {"comparisons": comparison.differences(self.comparisons, self.arms)})
 
     def to_dict(self) -> dict[str, Any]:
@@ -277,94 +221,112 @@ class Compared(Outcomes, Result):
         }
 
 
-def _does(arm: Mapping[str, Any]) -> str:
-    if not arm["abstained"]:
-        return fill("solves {rate:.1%}", **arm)
-    return fill("solves {rate:.1%}, errs on {wrong:.1%} and abstains on {abstained:.1%}", **arm)
+def _does(name: str, arm: Mapping[str, Any]) -> str:
+    abstains = ", errs on {wrong:.1%} and abstains on {abstained:.1%}" if arm["abstained"] else ""
+    return f"“{name}” solves {fill('{rate:.1%}' + abstains, **arm)}, for {spent(arm)} a task"
 
 
 def spent(arm: Mapping[str, Any]) -> str:
-    """An arm's calls, if any, and the best measure that there is of its drawing."""
+    """Say what an arm spent: its calls, if any, and its cost, or else its tokens or its draws."""
     if arm.get("cost") is not None:
-        drawing = f"{money(arm['cost'])} in money"
-    elif arm["model_tokens"]:
-        drawing = fill("{:.0f} tokens", arm["model_tokens"])
+        drawing = "{cost:money} in money"
     else:
-        drawing = fill("{:.1f} draws", arm["generations"])
-    if not arm["verifier_calls"]:
-        return drawing
-    return fill("{:.1f} calls and {}", arm["verifier_calls"], drawing)
+        drawing = "{model_tokens:.0f} tokens" if arm["model_tokens"] else "{generations:.1f} draws"
+    calls = "{verifier_calls:.1f} calls and " if arm["verifier_calls"] else ""
+    return fill(calls + drawing, **arm)
+
+
+# Charts of arms. Each is None where there is nothing to draw.
+
+
+def all_arms(outcomes: Outcomes) -> list[str]:
+    """Return the arms of the whole run, which some rows of its frame remember for their colours."""
+    return [*outcomes.frame.attrs.get("arms", ()), *outcomes.arms]
+
+
+def rates_chart(summary: pd.DataFrame, arms: Iterable[str]) -> Chart:
+    """Draw each arm's solve rate with its interval, in its colour among `arms`."""
+    frame = summary.assign(name=summary["arm"], estimate=summary["rate"])
+    caption = "The share of tasks that each arm solves, with its 95% interval."
+    return display.charts.intervals(frame, "tasks solved (%)", caption, arms)
+
+
+def curve_chart(outcomes: Outcomes, cost: str) -> Chart:
+    """Draw the solve rate against a cost, for the arms that pay it."""
+    frame, rows = outcomes.curve(cost), outcomes.frame
+    if cost == "total_calls":
+        title = "verifier calls on all tasks"
+        caption = "The share of tasks solved as each arm spent its total of calls."
+        is_paying = rows["verifier_calls"] > 0
+    else:
+        words = cost.replace("_", " ")
+        title = f"{words} spent on a task"
+        caption = f"The share of tasks solved against {words} spent, within the budget of calls."
+        walking = rows["arm"][(rows["explored"] > 0) & (cost == "generations")]
+        is_paying = (rows[cost] > 0) & ~rows["arm"].isin(walking)
+    paying = set(rows["arm"][is_paying])
+    left_out = [arm for arm in outcomes.arms if arm not in paying]
+    if left_out and cost != "total_calls":
+        caption += f" Left out, since they pay in other ways: {', '.join(left_out)}."
+    if (shown := frame[frame["arm"].isin(paying)]).empty:
+        return None
+    titles, log = {cost: title, "rate": "tasks solved"}, cost == "model_tokens"
+    return display.charts.lines(shown, titles, caption, all_arms(outcomes), log=log)
+
+
+# An arm as one side of a comparison.
 
 
 @dataclass(frozen=True, kw_only=True)
 class ArmSide(Side):
+    """One arm of some runs."""
+
     runs: Compared = field(repr=False)
     arm: str
     outcomes: pd.Series = field(repr=False, compare=False)
-    """Each search's, from which the scores come."""
+    """Whether each search solved its task. The scores come from these."""
 
     @property
-    def _is_unknown(self) -> pd.Series:
-        return self.runs.rows_of(self.arm)["unobserved"] | self.outcomes.isna()
-
-    @property
-    def unknown(self) -> int:
-        return int(self._is_unknown.sum())
-
-    def assuming(self, score: float, tasks: Iterable[str]) -> Self:
-        scores = self.runs._scores(self.outcomes.mask(self._is_unknown, bool(score)))
-        return replace(self, scores={task: scores.get(task, score) for task in tasks})
-
-    @cached_property
-    def unless_wrong(self) -> Self:
-        """The same side, where only a wrong answer is a failure, and giving none is not."""
-        outcomes = self.outcomes.mask(self.outcomes.notna(), ~self.runs.rows_of(self.arm)["wrong"])
-        return replace(self, scores=self.runs._scores(outcomes), outcomes=outcomes).on(
-            [*self.scores]
-        )
-
-    def arms_beside(self) -> Sequence[str]:
-        return () if self.source else self.runs.arms
-
-    def about(self) -> str:
-        where = f"Arm {self.arm} of {self.source}. " if self.source not in ("", "runs") else ""
-        return where + self.runs.key[self.arm]
-
-    def warning(self) -> str | None:
-        return self.runs.warning
-
-    def notes(self) -> list[str]:
-        return self.runs.notes
-
-    def settings(self) -> dict[str, Any]:
-        """The arm's own stand over its model's."""
-        own = dict(self.runs.setup["arms"][self.arm])
-        model = dict(own.pop("model", self.runs.setup.get("model", {})))
-        return {"model": model.pop("name", None), **model, **own}
-
-    def setup(self) -> dict[str, Any]:
-        ungraded = int(self.runs.rows_of(self.arm)["ungraded"].sum())
-        return super().setup() | {"arm": self.arm, "ungraded": ungraded}
-
-    def costs(self) -> dict[str, Any]:
-        summary = records_by_arm(self.runs.summary())[self.arm]
-        tasks = self.runs.by_task(self.arm)
-        means = {name: tasks[name].mean(skipna=False) for name in SPENT}
-        paid = {name: summary[name] for name in MONEY if name in summary}
-        return {"rate": summary["rate"], **means, **paid}
-
-    def searches(self) -> Searches | None:
-        for shown in self.runs.searches:
-            return shown._replace(graded=[each for each in shown.graded if each.arm == self.arm])
-        return None
-
-    def displaced(self) -> Scores:
-        displaced = self.runs.displaced(self.arm)
-        return {} if displaced is None else dict(zip(displaced.index, displaced, strict=True))
+    def rows(self) -> pd.DataFrame:
+        return self.runs.rows_of(self.arm)
 
     @property
     def unfinished(self) -> int:
-        return int(self.runs.rows_of(self.arm)["stop_reason"].isin(UNFINISHED).sum())
+        return int(self.rows["stop_reason"].isin(UNFINISHED).sum())
+
+    def on(self, tasks: Iterable[str], assumed: float | None = None) -> Self:
+        if assumed is None:
+            return super().on(tasks)
+        is_unknown = self.rows["unobserved"] | self.outcomes.isna()
+        scores = self.runs._scores(self.outcomes.mask(is_unknown, bool(assumed)))
+        return replace(self, scores={task: scores.get(task, assumed) for task in tasks})
+
+    @cached_property
+    def unless_wrong(self) -> "ArmSide":
+        """The same side, where only a wrong answer is a failure, and giving none is not."""
+        outcomes = self.outcomes.mask(self.outcomes.notna(), ~self.rows["wrong"])
+        return replace(self.runs._side(self.arm, outcomes), source=self.source)
+
+    @cached_property
+    def details(self) -> Details:
+        runs, arm, source = self.runs, self.arm, self.source
+        own = dict(runs.setup["arms"][arm])
+        model = dict(own.pop("model", runs.setup.get("model", {})))
+        settings = {"model": model.pop("name", None), **model, **own}
+        ungraded = int(self.rows["ungraded"].sum())
+        summary = records_by_arm(runs.summary())[arm]
+        paid = {name: summary[name] for name in MONEY if name in summary}
+        where = f"Arm {arm} of {source}. " if source not in ("", "runs") else ""
+        return Details(
+            where + runs.key[arm],
+            runs.warning,
+            {"source": source or None, "ungraded": ungraded, **settings, "arm": arm},
+            settings,
+            {"rate": summary["rate"], **runs.by_task(arm)[SPENT].mean(skipna=False), **paid},
+            runs.notes,
+            () if source else runs.arms,
+            [s._replace(graded=[g for g in s.graded if g.arm == arm]) for s in runs.searches],
+        )
 
 
 def compare_sides(
@@ -386,12 +348,31 @@ def compare_sides(
         found = comparison.compare(a, b, names, smallest, **how)
         return found if margin is None else gated(found, margin, stopped.get(STOPPED_OF))
 
-    found = replace(allowing_for_unknown(judge, a, b), void=_void(arms, names, at_equal_cost))
+    def allowing_for_unknown(a: Side, b: Side) -> Any:
+        """Compare them with an interval that holds however unknown outcomes would have gone."""
+        if not (both := [task for task in a.scores if task in b.scores]):
+            raise InputError(
+                "no task could be graded on both sides; give gold answers or a verifier"
+            )
+        found = judge(a.on(both), b.on(both))
+        if not (a.unknown or b.unknown):
+            return found
+        either = {**a.scores, **b.scores}
+        cases = found, *(judge(a.on(either, x), b.on(either, 1 - x)) for x in (0, 1))
+        low, high, p = (
+            min(c.low for c in cases),
+            max(c.high for c in cases),
+            max(c.p for c in cases),
+        )
+        return replace(found, low=low, high=high, p=p, p_adjusted=p, extremes=cases[1:])
+
+    found = allowing_for_unknown(a, b)
     if margin is not None and len(arms) == 2 and _may_guess_more(*arms):
-        on_wrong = allowing_for_unknown(judge, *(side.unless_wrong for side in arms))
+        on_wrong = allowing_for_unknown(*(side.unless_wrong for side in arms))
         lost = found.lost if on_wrong else tuple(dict.fromkeys(found.lost + on_wrong.lost))
         found = replace(found, on_wrong=on_wrong, lost=lost)
-    return cast(Comparison, found)
+    checked: Comparison = replace(found, void=_why_void(arms, names, at_equal_cost))
+    return checked
 
 
 def _may_guess_more(new: ArmSide, old: ArmSide) -> bool:
@@ -400,14 +381,57 @@ def _may_guess_more(new: ArmSide, old: ArmSide) -> bool:
     return bool(may_err and (old.unknown or old.unless_wrong.scores != old.scores))
 
 
-def _void(arms: Sequence[ArmSide], names: tuple[str, str], at_equal_cost: bool) -> str | None:
+# When two arms cannot be compared.
+
+
+def _why_void(arms: Sequence[ArmSide], names: tuple[str, str], at_equal_cost: bool) -> str | None:
+    """Say why these arms allow no verdict, if they do not."""
     if any(side.runs.partial for side in arms):
         return "the run was stopped before its end"
     if unfinished := sum(side.unfinished for side in arms):
         return f"{unfinished} searches are unfinished"
-    if of_key := next(filter(None, (side.runs.setup.get(KEY_DECIDES) for side in arms)), None):
-        return str(of_key)
+    setups = [side.runs.setup for side in arms]
+    for setup in setups:
+        if of_key := setup.get(KEY_DECIDES):
+            return str(of_key)
     if at_equal_cost or len(arms) < 2:
         return None
-    first, second = ((side.runs.setup, side.arm) for side in arms)
-    return why_void(first, second, names)
+    a, b = ({"model": s.runs.setup.get("model")} | s.runs.setup["arms"][s.arm] for s in arms)
+    if a.get(TOTAL_CALLS) != b.get(TOTAL_CALLS):
+        return f"{names[0]} may make {calls_allowed(a)}, and {names[1]} {calls_allowed(b)}"
+    if a["calls"] != b["calls"] and not a.get(TOTAL_CALLS):
+        return f"{names[0]} may make {calls_allowed(a)}, and {names[1]} {b['calls']}"
+    if all(a.get(name) == b.get(name) for name in ("model", "prompt", *SAMPLING)):
+        return None
+    # Between models or prompts, calls that are enough to guess allow no verdict either.
+    return exhaustible(setups[0], arms[0].arm) or exhaustible(setups[1], arms[1].arm)
+
+
+def guessable(plans: Mapping[str, Plan], tasks: Sequence[Task]) -> dict[str, Any]:
+    """Return a setup's entry for the arms with calls enough to try every option of many tasks."""
+    options, many = list(filter(None, map(options_in, tasks))), {}
+    for arm, plan in plans.items():
+        calls = min(plan.budget.calls, (plan.total_calls or math.inf) / len(tasks))
+        count = sum(few <= calls for few in options)
+        if plan.policy.verifies and count > TOLERATED * len(tasks):
+            many[arm] = count
+    return {GUESSABLE: many} if many else {}
+
+
+def calls_allowed(arm: Mapping[str, Any]) -> str:
+    """Say how many verifier calls an arm's settings allow."""
+    if TOTAL_CALLS not in arm:
+        return counted(arm["calls"], "verifier call")
+    cap = f" ({arm['calls']:,} a task at most)" if arm["calls"] else ""
+    return f"a total of {counted(arm[TOTAL_CALLS], 'verifier call')}{cap}"
+
+
+def exhaustible(setup: Mapping[str, Any], arm: str) -> str | None:
+    """Return a warning, if this arm has calls enough to try every option of many tasks."""
+    if not (tasks := setup.get(GUESSABLE, {}).get(arm)):
+        return None
+    return (
+        f"{calls_allowed(setup['arms'][arm])} can try every option of {tasks} of the "
+        f"{setup['tasks']} tasks, so a guesser would solve them; to judge a model or a prompt, "
+        "use calls=1 (--calls 1)"
+    )

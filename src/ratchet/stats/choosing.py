@@ -1,4 +1,4 @@
-"""Which arm gives most for the money: as a verifier call's price rises, and with what chance."""
+"""Which arm gives most for the money: at given prices, and as a verifier call's price rises."""
 
 import math
 from collections.abc import Sequence
@@ -10,8 +10,6 @@ from ratchet.display.tables import Format, table, three_digits
 from ratchet.rounding import significant
 from ratchet.stats.intervals import Array, bounds
 
-# Ranks arms by value for money, with the chance that each is the best.
-
 RESAMPLES, CHUNK = 4000, 100
 PRIOR = 0.5
 """The share of a task that each row of a prior weighs, so that a few tasks leave some doubt."""
@@ -21,28 +19,31 @@ _significant = np.vectorize(significant, otypes=[float])
 
 
 def choose(arms: Sequence[str], solved: Array, costs: Array, worth: float | None) -> pd.DataFrame:
-    """`solved` and `costs` have a row for each task and a column for each arm.
+    """Rank the arms by value for money, with the probability (`chance`) that each is the best.
 
-    An arm is judged by its cost for a solved task, or given that task's `worth`, by its net gain.
-    Chances come from a Bayesian bootstrap over tasks. Arms that tie are all counted as best.
+    `solved` and `costs` have a row for each task and a column for each arm. An arm is judged by its
+    cost for a solved task, or given that task's `worth`, by its net gain. The probabilities come
+    from a Bayesian bootstrap over tasks, in which arms that tie all count as best.
     """
-    rate, cost = solved.mean(axis=0), costs.mean(axis=0)
-    per_solved, observed = _judged(rate, cost, None), _judged(rate, cost, worth)
-    judged = _judged(*_resampled(solved, costs), worth)
-    loss = judged if worth is None else -judged
+    rate, cost, sign = solved.mean(axis=0), costs.mean(axis=0), 1 if worth is None else -1
+    observed = _judged(rate, cost, worth)
+    rates, spent = _resampled(solved, costs)
+    loss = sign * _judged(rates, spent, worth)
     least = loss.min(axis=1, keepdims=True)
-    intervals = [_interval(*arm, worth) for arm in zip(solved.T, costs.T, strict=True)]
-    low, high = np.transpose(intervals)
-
-    columns = {"arm": arms, "rate": rate, "cost": cost, "cost_per_solved": per_solved}
-    frame = pd.DataFrame(columns | ({} if worth is None else {"net": observed}))
-    frame = frame.assign(low=low, high=high, chance=(loss <= least + TIE * abs(least)).mean(axis=0))
-    score = observed if worth is None else -observed
-    order = np.lexsort([-_significant(rate), _significant(score)])
+    low, high = np.transpose(
+        [_interval(*arm, worth) for arm in zip(solved.T, costs.T, strict=True)]
+    )
+    frame = pd.DataFrame(
+        {"arm": arms, "rate": rate, "cost": cost, "cost_per_solved": _judged(rate, cost, None)}
+        | ({} if worth is None else {"net": observed})
+        | {"low": low, "high": high, "chance": (loss <= least + TIE * abs(least)).mean(axis=0)}
+    )
+    order = np.lexsort(_significant([-rate, sign * observed]))
     return frame.iloc[order].reset_index(drop=True)
 
 
 def _judged(rate: Array, cost: Array, worth: float | None) -> Array:
+    """Return the net gain for a task, or with no `worth`, the cost for a solved task."""
     if worth is not None:
         return worth * rate - cost
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -50,30 +51,27 @@ def _judged(rate: Array, cost: Array, worth: float | None) -> Array:
 
 
 def _interval(solved: Array, costs: Array, worth: float | None) -> tuple[float, float]:
-    """Of one arm alone, with Jeffreys' prior. At none or all solved, it reaches the estimate."""
-    rows = _significant(np.column_stack([solved, costs]))
-    prior = np.array([[0, costs.mean()], [1, costs.mean()]])
-    rates, spent = _bootstrap(rows, prior).T
-    estimate = float(_judged(solved.mean(), costs.mean(), worth))
+    """Return the interval of one arm alone, with Jeffreys' prior."""
+    cost, rows = costs.mean(), _significant(np.column_stack([solved, costs]))
+    rates, spent = _bootstrap(rows, np.array([[0, cost], [1, cost]])).T
+    estimate = float(_judged(solved.mean(), cost, worth))
     return bounds(estimate, _judged(rates, spent, worth))
 
 
-def _resampled(solved: Array, costs: Array) -> tuple[Array, Array]:
-    """Each arm's rate and cost in each resample. Arms that did the same stay the same.
+def _resampled(solved: Array, costs: Array) -> list[Array]:
+    """Return each arm's rate and cost in each resample. Arms that did the same stay the same.
 
     The prior has a task for each arm, which it alone solves.
     """
-    arms = solved.shape[1]
     both = _significant(np.hstack([solved, costs]))
-    kinds = np.unique(np.vstack([both[:, :arms], both[:, arms:]]), axis=1, return_inverse=True)[1]
+    _, kinds = np.unique(np.vstack(np.hsplit(both, 2)), axis=1, return_inverse=True)
     alone = np.unique(kinds)[:, None] == kinds.ravel()
     prior = np.hstack([alone, np.tile(costs.mean(axis=0), (len(alone), 1))])
-    means = _bootstrap(both, prior)
-    return means[:, :arms], means[:, arms:]
+    return np.hsplit(_bootstrap(both, prior), 2)
 
 
 def _bootstrap(tasks: Array, prior: Array) -> Array:
-    """The columns' means in each resample of the tasks and the prior's rows."""
+    """Return the columns' means in each resample of the tasks and the prior's rows."""
     rows, counts = np.unique(tasks, axis=0, return_counts=True)
     rows, weights = np.vstack([rows, prior]), [*counts, *[PRIOR] * len(prior)]
     stream = np.random.default_rng(0)
@@ -84,10 +82,11 @@ def _bootstrap(tasks: Array, prior: Array) -> Array:
 
 
 def frontier(arms: pd.DataFrame) -> pd.DataFrame:
-    """With a call priced at r generations, an arm pays (generations + r · calls) / rate a solve.
+    """Return the `arm` that pays least for a solved task while a call costs `r_from` to `r_to`.
 
-    Those are straight lines in r, and this is their lower envelope: the best arm from `r_from` to
-    `r_to`. A vote is left out, since its answer is not verified.
+    With a call priced at r generations, an arm pays (generations + r · calls) / rate a solve. Those
+    are straight lines in r, and this is their lower envelope. A vote is left out, since its answer
+    is not verified.
     """
     lines = {
         row["arm"]: (row["generations"] / row["rate"], row["verifier_calls"] / row["rate"])
@@ -111,7 +110,7 @@ def frontier(arms: pd.DataFrame) -> pd.DataFrame:
 
 
 def break_even(arms: pd.DataFrame, arm: str, baseline: str) -> float:
-    """The lowest price of a call, in generations, at which `arm` pays less for each solve."""
+    """Return the lowest price of a call, in generations, at which `arm` pays less a solve."""
     spans = frontier(arms[arms["arm"].isin([arm, baseline])])
     return float(min(spans.loc[spans["arm"] == arm, "r_from"], default=math.inf))
 
@@ -122,7 +121,7 @@ def frontier_table(spans: pd.DataFrame) -> pd.DataFrame:
 
     columns: dict[str, Format] = {
         "best value": "{arm}",
-        "from a call worth, in draws": lambda row: three_digits(row["r_from"]),
+        "from a call worth, in draws": "{r_from:digits}",
         "to": end,
     }
     return table(spans, "The best value, at each price of a verifier call", columns)

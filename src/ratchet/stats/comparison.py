@@ -1,11 +1,12 @@
 """The one paired comparison, and the one verdict rule, for welcome and unwelcome results."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import compress
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -13,16 +14,16 @@ import pandas as pd
 from ratchet import display
 from ratchet.display.browser import Searches
 from ratchet.display.result import Chart, Charts, Result, Tables, records
-from ratchet.display.tables import Format, counted, fill, listed, points, table
+from ratchet.display.tables import Format, counted, fill, listed, money_columns, points, table
 from ratchet.errors import InputError
 from ratchet.rounding import steady
 from ratchet.stats import intervals, paired
-from ratchet.stats.sides import RATES, Scale, Scores, Side, cost_tables, searches_of
+from ratchet.stats.paired import RATES, Scale
 
 SUPPORTED, REFUTED, INCONCLUSIVE = "SUPPORTED", "REFUTED", "INCONCLUSIVE"
 SMALLEST_EFFECT = 0.02
-C = TypeVar("C", bound="Comparison")
 FLOOR, CEILING = 0.10, 0.90
+SPENT = ["verifier_calls", "generations", "prompt_tokens", "reply_tokens", "reasoning_tokens"]
 
 ANSWERS = {
     SUPPORTED: "yes",
@@ -33,17 +34,59 @@ ANSWERS = {
     "void": "no fair comparison was made",
     "unobserved": "too many searches were lost to tell",
 }
-"""In plain words, for each verdict and for some of the doubts."""
+"""Each verdict, and some of the doubts, in plain words."""
 
 
 def answer(verdict: str, doubt: str = "") -> str:
-    """How a headline begins."""
+    """Return the words with which a headline begins."""
     return f"{ANSWERS.get(doubt, ANSWERS[verdict]).capitalize()} ({verdict})"
 
 
 def has_room(baseline: float) -> bool:
     """Whether a baseline's rate is clear of both the floor and the ceiling."""
     return FLOOR < steady(baseline) < CEILING
+
+
+Scores = Mapping[str, float]
+"""Each task's score, averaged over its seeds."""
+
+
+class Details(NamedTuple):
+    """What a comparison's page says of one side."""
+
+    about: str
+    warning: str | None
+    setup: dict[str, Any]
+    settings: Mapping[str, Any] = {}
+    costs: Mapping[str, Any] = {}
+    """Its `rate`, and what it spent for a task."""
+    notes: Sequence[str] = ()
+    arms: Sequence[str] = ()
+    """All the arms of the run that it is from, so that each keeps its colour."""
+    searches: Sequence[Searches] = ()
+
+
+@dataclass(frozen=True)
+class Side:
+    """One side of a comparison. This class has bare scores, and an arm of a run has more."""
+
+    scores: Scores
+    source: str = ""
+    """The file that it came from."""
+    unknown: int = 0
+    """How many of its outcomes were not observed, or could not be graded."""
+    displaced: Scores = field(default_factory=dict)
+    """Where tasks share a budget, what each one's calls would have solved among the others."""
+
+    def on(self, tasks: Iterable[str], assumed: float | None = None) -> Self:
+        """Return this side on these tasks, and if given, with each unknown outcome as `assumed`."""
+        return replace(self, scores={task: self.scores.get(task, assumed or 0) for task in tasks})
+
+    @cached_property
+    def details(self) -> Details:
+        warning = f"{self.unknown} rows of {self.source} have no verdict, and are left out"
+        setup = {"source": self.source or None, "ungraded": self.unknown}
+        return Details(self.source, warning if self.unknown else None, setup)
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,7 +119,7 @@ class Comparison(Result):
     scale: tuple[float, float] = RATES
     """The lowest and the highest score, to which the floor and the ceiling refer."""
     extremes: tuple["Comparison", ...] = field(default=(), compare=False)
-    """The same, had every unknown outcome gone against A, and had every one gone for it."""
+    """The same comparison, had every unknown outcome gone against A, and had each gone for it."""
 
     @property
     def null(self) -> str:
@@ -84,7 +127,7 @@ class Comparison(Result):
 
     @property
     def above(self) -> bool:
-        """The interval lies above zero, and stays there once other comparisons are allowed for."""
+        """Whether the interval lies above zero, once other comparisons are allowed for."""
         return self.low > 0 and self._survives
 
     @property
@@ -97,12 +140,12 @@ class Comparison(Result):
 
     @property
     def matches(self) -> bool:
-        """The whole interval lies within the smallest useful effect, either way."""
+        """Whether the whole interval lies within the smallest useful effect, either way."""
         return -self.smallest < self.low and self.high < self.smallest
 
     @property
     def tasks_needed(self) -> int:
-        """To resolve the observed effect, or the smallest useful one if that is larger."""
+        """How many tasks resolve the observed effect, or the smallest useful one if larger."""
         effect = max(abs(self.delta), self.smallest)
         spread = max(self.variance, self.tasks * ((self.high - self.low) / 2 / intervals.Z) ** 2)
         return max(self.tasks + 1, intervals.tasks_needed(effect, spread))
@@ -118,15 +161,16 @@ class Comparison(Result):
 
     @property
     def reason(self) -> str:
-        _, doubt, said = self._judge()
-        return f"{doubt}: {said}" if doubt else said
+        return ": ".join(filter(None, self._judge()[1:]))
 
     @property
     def effect(self) -> str:
         if not self.rates:
             return f"{self.delta:+.3g} (95% interval {self.low:+.3g} to {self.high:+.3g})"
-        delta, low, high = (fill("{:+.1f}", 100 * x) for x in (self.delta, self.low, self.high))
-        return f"{delta} points (95% interval {low} to {high})"
+        return points(self.delta, self.low, self.high, "{} points (95% interval {} to {})")
+
+    def _in_units(self, amount: float) -> str:
+        return f"{100 * amount:.3g} points" if self.rates else f"{amount:.3g}"
 
     def _judge(self) -> tuple[str, str, str]:
         """Return the verdict, any doubt, and the reason."""
@@ -134,42 +178,37 @@ class Comparison(Result):
         if self.void:
             return INCONCLUSIVE, "void", f"{self.void}; {found}"
         judged = self._by_interval(found)
-        if any(extreme.verdict != judged[0] for extreme in self.extremes):
-            lost = " and ".join(f"{s.unknown:,} of {name}" for name, s in self._named if s.unknown)
-            said = (
-                f"searches that were not observed or not graded ({lost}) could change the verdict, "
-                "so run again from the store, which draws only what failed"
-            )
-            return INCONCLUSIVE, "unobserved", f"{said}; {found}"
-        return judged
+        if all(extreme.verdict == judged[0] for extreme in self.extremes):
+            return judged
+        named = zip((self.a, self.b), self.sides, strict=True)
+        lost = " and ".join(f"{side.unknown:,} of {name}" for name, side in named if side.unknown)
+        reason = (
+            f"searches that were not observed or not graded ({lost}) could change the verdict, "
+            f"so run again from the store, which draws only what failed; {found}"
+        )
+        return INCONCLUSIVE, "unobserved", reason
 
     def _by_interval(self, found: str) -> tuple[str, str, str]:
+        """Apply the verdict rule to the interval. `found` states the difference."""
         if self.above:
             return SUPPORTED, "", f"{found}, above zero"
         if self.below:
             return REFUTED, "", f"{found}, below zero"
         spans_zero = self.low <= 0 <= self.high
-        edges = (each._edge() for each in (self, *self.extremes))
-        if spans_zero and (edge := next(filter(None, edges), None)):
-            return INCONCLUSIVE, edge[0], f"{edge[1]}; {found}"
+        for case in (self, *self.extremes):
+            lowest, highest = case.scale
+            share = (case.mean_b - lowest) / (highest - lowest)
+            if spans_zero and not has_room(share):
+                edge, better = ("floor", "easier") if share < 0.5 else ("ceiling", "harder")
+                does = f"scores {case.mean_b:.3g} on a scale from {lowest:.3g} to {highest:.3g}"
+                does = f"solves {case.mean_b:.0%}" if case.scale == RATES else does
+                return INCONCLUSIVE, edge, f"{self.b} {does}, so use {better} tasks; {found}"
         if self.low <= 0 and self.high < self.smallest:
-            useful = f"{100 * self.smallest:.3g} points" if self.rates else f"{self.smallest:.3g}"
+            useful = self._in_units(self.smallest)
             return REFUTED, "", f"{found}, which rules out the smallest useful gain of {useful}"
         why = "which spans zero" if spans_zero else "but not after Holm's adjustment"
         advice = f"about {self.tasks_needed:,} tasks would settle it"
         return INCONCLUSIVE, "unresolved", f"{found}, {why}; {advice}"
-
-    def _edge(self) -> tuple[str, str] | None:
-        """The floor or the ceiling, if the baseline is at one, and what to do about it."""
-        lowest, highest = self.scale
-        share = (self.mean_b - lowest) / (highest - lowest)
-        if has_room(share):
-            return None
-        edge, cure = ("floor", "easier") if share < 0.5 else ("ceiling", "harder")
-        if self.scale == RATES:
-            return edge, f"{self.b} solves {self.mean_b:.0%}, so use {cure} tasks"
-        scores = f"{self.mean_b:.3g} on a scale from {lowest:.3g} to {highest:.3g}"
-        return edge, f"{self.b} scores {scores}, so use {cure} tasks"
 
     @property
     def question(self) -> str:
@@ -188,33 +227,35 @@ class Comparison(Result):
         return f"{answer(self.verdict, self.doubt)}: on {tasks}, {self.contrast}."
 
     @property
+    def _details(self) -> tuple[Details, Details]:
+        return self.sides[0].details, self.sides[1].details
+
+    @property
     def notes(self) -> list[str]:
+        a, b = self._details
         why = [] if self.verdict == SUPPORTED else [f"Why: {self.reason}."]
-        bills = dict.fromkeys(note for side in self.sides for note in side.notes())
-        return [*why, f"Null hypothesis: {self.null}.", *bills]
+        return [*why, f"Null hypothesis: {self.null}.", *_distinct(*a.notes, *b.notes)]
 
     @property
     def warning(self) -> str | None:
-        return "; ".join(dict.fromkeys(filter(None, (s.warning() for s in self.sides)))) or None
+        a, b = self._details
+        return "; ".join(_distinct(a.warning, b.warning)) or None
 
     @property
     def key(self) -> dict[str, str]:
         # The runs' other arms are listed with no text, so that each arm keeps its colour.
-        others = dict.fromkeys((arm for side in self.sides for arm in side.arms_beside()), "")
-        return others | {name: side.about() for name, side in self._named}
+        a, b = self._details
+        return dict.fromkeys([*a.arms, *b.arms], "") | {self.a: a.about, self.b: b.about}
 
-    @cached_property
+    @property
     def setup(self) -> dict[str, Any]:  # type: ignore[override]
-        return {label: side.setup() for label, side in zip("AB", self.sides, strict=True)}
+        a, b = self._details
+        return {"A": a.setup, "B": b.setup}
 
     @property
     def _measured_on(self) -> str:
-        models = dict.fromkeys(filter(None, (side.settings().get("model") for side in self.sides)))
-        return f"Measured on {listed(list(models))}." if models else ""
-
-    @property
-    def _named(self) -> list[tuple[str, Side]]:
-        return list(zip((self.a, self.b), self.sides, strict=True))
+        models = listed(_distinct(*(side.settings.get("model") for side in self._details)))
+        return models and f"Measured on {models}."
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -233,14 +274,27 @@ class Comparison(Result):
 
     @property
     def tables(self) -> Tables:
+        a, b = self._details
+        named = (self.a, a), (self.b, b)
+        costs = pd.DataFrame({"arm": name, **side.costs} for name, side in named if side.costs)
+        spent = {name.replace("_", " "): f"{{{name}:.1f}}" for name in SPENT}
+        columns = {"arm": "{arm}", "solved": "{rate:.1%}", **spent, **money_columns(costs)}
+        differing = [
+            (name, str(a.settings.get(name, "–")), str(b.settings.get(name, "–")))
+            for name in {**a.settings, **b.settings}
+            if a.settings and b.settings and a.settings.get(name) != b.settings.get(name)
+        ]
+        settings = pd.DataFrame(differing, columns=["setting", "A", "B"])
+        headings = {"setting": "{setting}", self.a: "{A}", self.b: "{B}"}
+        sides = ("A", "B") if (self.a, self.b) == ("A", "B") else (f"A: {self.a}", f"B: {self.b}")
         form = ".0%" if self.rates else ".3g"
-        a, b = self.a, self.b
-        if (a, b) != ("A", "B"):
-            a, b = f"A: {a}", f"B: {b}"
-        scores = {"task": "{task}", a: f"{{A:{form}}}", b: f"{{B:{form}}}"}
+        scores = {"task": "{task}", sides[0]: f"{{A:{form}}}", sides[1]: f"{{B:{form}}}"}
         return {
             "comparisons": comparison_table([self], "The comparison"),
-            **cost_tables(self._named),
+            "costs": table(
+                costs, "What each solved, and what it cost", columns, note="Means for a task."
+            ),
+            "settings": table(settings, "Settings that differ", headings),
             "flips": table(self.flips, "Flipped tasks", scores),
         }
 
@@ -250,7 +304,15 @@ class Comparison(Result):
 
     @property
     def searches(self) -> list[Searches]:
-        return searches_of(self._named)
+        # Both sides are in one browser, under the names that the comparison gives them.
+        a, b = self._details
+        graded = [
+            search._replace(arm=name)
+            for name, side in ((self.a, a), (self.b, b))
+            for shown in side.searches
+            for search in shown.graded
+        ]
+        return [shown._replace(graded=graded, first=()) for shown in a.searches or b.searches]
 
     @property
     def figures(self) -> dict[str, Any]:
@@ -260,14 +322,16 @@ class Comparison(Result):
         return {name: getattr(self, name) for name in names}
 
     def to_dict(self) -> dict[str, Any]:
-        costs = records(cost_tables(self._named)["costs"])
+        costs = records(self.tables["costs"])
         return self.figures | {"costs": costs, "warning": self.warning, "setup": self.setup}
 
 
-def comparison_table(
-    comparisons: Sequence[Comparison], title: str, adjusted: str = ""
-) -> pd.DataFrame:
-    """`adjusted` says which rows have Holm's adjustment."""
+def _distinct(*texts: str | None) -> list[str]:
+    return list(dict.fromkeys(filter(None, texts)))
+
+
+def comparison_table(comparisons: Sequence[Comparison], title: str, holm: str = "") -> pd.DataFrame:
+    """Return a table with a row for each comparison. `holm` says which rows are adjusted."""
     frame = pd.DataFrame(
         c.figures | {"up": len(c.gained), "down": len(c.lost)} for c in comparisons
     )
@@ -284,7 +348,7 @@ def comparison_table(
         "tasks up": "{up}",
         "down": "{down}",
     }
-    holm = f", with Holm's adjustment on {adjusted}" if adjusted else ""
+    holm = holm and f", with Holm's adjustment on {holm}"
     note = (
         "p is the chance of so large a difference by luck alone. Tasks up and down are those on "
         f"which the first arm did better, and worse. Method: {comparisons[0].method}{holm}."
@@ -293,6 +357,7 @@ def comparison_table(
 
 
 def differences(comparisons: Sequence[Comparison], arms: Iterable[str]) -> Chart:
+    """Draw each difference with its interval, in the colour of its first arm among `arms`."""
     rows = [(f"{c.a} − {c.b}", c.a, c.delta, c.low, c.high) for c in comparisons]
     frame = pd.DataFrame(rows, columns=["name", "arm", "estimate", "low", "high"])
     caption = "Differences on the same tasks, with 95% intervals."
@@ -308,80 +373,57 @@ def compare(
     smallest: float | None = None,
     scale: Scale | None = RATES,
 ) -> Comparison:
-    """Everything is worked out in shares of the `scale`, so that no verdict depends on units.
+    """Compare two sides' scores in shares of the `scale`, so that no verdict depends on units.
 
     With no scale, it is the range of the scores. `smallest` is in the scores' own units, and by
     default 2% of the scale.
     """
-    side_a, side_b = (side if isinstance(side, Side) else Side(side) for side in (first, second))
-    a, b = side_a.scores, side_b.scores
-    if not a or a.keys() != b.keys():
-        odd = sorted(map(str, a.keys() ^ b.keys()))
-        raise InputError(
-            f"a paired comparison needs the same tasks in both arms; unpaired: {odd[:5]}"
-        )
+    a, b = (side if isinstance(side, Side) else Side(side) for side in (first, second))
+    scores, displaced = pair(a, b)
     if smallest is not None and not 0 < smallest < math.inf:
         raise InputError(f"the smallest useful effect must be above 0, not {smallest}")
-    scores = np.array([(a[task], b[task]) for task in a], float).T
-    if not np.isfinite(scores).all():
-        raise InputError("every score must be a finite number")
     scale = scale or Scale.of(scores)
-    x, y = scale.shares(scores)
-    differences = scale.shares_apart(*scores)
-    if np.isin([x, y], (0, 1)).all():
-        found = paired.of_outcomes(x, y)
-    else:
-        found = paired.of_differences(differences)
-    of_a, of_b = side_a.displaced(), side_b.displaced()
-    if of_a or of_b:
-        displaced = np.array([of_a.get(task, 0) - of_b.get(task, 0) for task in a])
-        found = paired.sharing_a_budget(found, differences, displaced)
+    shares, gaps = scale.shares(scores), scale.shares_apart(*scores)
+    is_binary = np.isin(shares, (0, 1)).all()
+    found = paired.of_outcomes(*shares) if is_binary else paired.of_differences(gaps)
+    if a.displaced or b.displaced:
+        found = paired.sharing_a_budget(found, gaps, displaced)
+    mean_a, mean_b = (scale.steady(fmean(side)) for side in scores)
     delta, low, high = (scale.steady(share * scale.span) for share in found.estimate)
-    variance = steady(np.sort(differences).var(ddof=1)) if len(x) > 1 else 0.0
+    variance = steady(np.sort(gaps).var(ddof=1)) if len(gaps) > 1 else 0.0
     return Comparison(
         *names,
-        tasks=len(x),
-        mean_a=scale.steady(fmean(scores[0])),
-        mean_b=scale.steady(fmean(scores[1])),
-        delta=delta,
-        low=low,
-        high=high,
+        len(gaps),
+        mean_a,
+        mean_b,
+        delta,
+        low,
+        high,
         p=found.p,
         p_adjusted=found.p,
         method=found.method,
-        gained=tuple(task for task, d in zip(a, differences, strict=True) if d > 0),
-        lost=tuple(task for task, d in zip(a, differences, strict=True) if d < 0),
+        gained=tuple(compress(a.scores, gaps > 0)),
+        lost=tuple(compress(a.scores, gaps < 0)),
         variance=variance * scale.span**2,
-        sides=(side_a, side_b),
+        sides=(a, b),
         smallest=smallest or scale.steady(SMALLEST_EFFECT * scale.span),
         rates=scale.lowest >= 0 and scale.highest <= 1,
         scale=scale,
     )
 
 
-def graded_in_both(a: Side, b: Side) -> tuple[Side, Side]:
-    """A task that could not be graded on one side is left out of both."""
-    if not (tasks := [task for task in a.scores if task in b.scores]):
-        raise InputError("no task could be graded on both sides; give gold answers or a verifier")
-    return a.on(tasks), b.on(tasks)
-
-
-def allowing_for_unknown(judge: Callable[[Side, Side], C], a: Side, b: Side) -> C:
-    """Compare two sides, with an interval that holds however unknown outcomes would have gone.
-
-    A task that neither side could grade is no part of the comparison.
-    """
-    found = judge(*graded_in_both(a, b))
-    if not (a.unknown or b.unknown):
-        return found
-    tasks = [*{**a.scores, **b.scores}]
-    extremes = tuple(judge(a.assuming(x, tasks), b.assuming(1 - x, tasks)) for x in (0, 1))
-    cases = found, *extremes
-    low, high, p = min(c.low for c in cases), max(c.high for c in cases), max(c.p for c in cases)
-    return replace(found, low=low, high=high, p=p, p_adjusted=p, extremes=extremes)
+def pair(a: Side, b: Side) -> tuple[intervals.Array, intervals.Array]:
+    """Return the two sides' scores as two rows, and what A displaced less what B did, by task."""
+    if not a.scores or a.scores.keys() != b.scores.keys():
+        odd = sorted(map(str, a.scores.keys() ^ b.scores.keys()))[:5]
+        raise InputError(f"a paired comparison needs the same tasks in both arms; unpaired: {odd}")
+    scores = np.array([(score, b.scores[task]) for task, score in a.scores.items()], float).T
+    if not np.isfinite(scores).all():
+        raise InputError("every score must be a finite number")
+    return scores, np.array([a.displaced.get(t, 0) - b.displaced.get(t, 0) for t in a.scores])
 
 
 def adjusted(comparisons: Sequence[Comparison]) -> list[Comparison]:
-    """The same comparisons, judged as one family by Holm's method."""
+    """Return the same comparisons, judged as one family by Holm's method."""
     p_values = intervals.holm([comparison.p for comparison in comparisons])
     return [replace(c, p_adjusted=p) for c, p in zip(comparisons, p_values, strict=True)]

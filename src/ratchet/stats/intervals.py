@@ -21,46 +21,22 @@ Array = NDArray[np.float64]
 
 
 class Estimate(NamedTuple):
+    """A value, with its 95% interval."""
+
     value: float
     low: float
     high: float
 
 
 def wilson(successes: float, n: int) -> Estimate:
+    """Return a rate with Wilson's interval."""
     centre = (successes + Z**2 / 2) / (n + Z**2)
     half = Z * math.sqrt(successes * (n - successes) / n + Z**2 / 4) / (n + Z**2)
     return Estimate(successes / n, max(0, centre - half), min(1, centre + half))
 
 
-def newcombe(both: int, only_a: int, only_b: int, neither: int) -> Estimate:
-    """Newcombe's method 10 for a difference of paired rates, A − B."""
-    n = both + only_a + only_b + neither
-    a, b = wilson(both + only_a, n), wilson(both + only_b, n)
-    margins = (both + only_a) * (only_b + neither) * (both + only_b) * (only_a + neither)
-    cross: float = both * neither - only_a * only_b
-    cross = max(cross - n / 2, 0) if cross > 0 else cross
-    phi = cross / math.sqrt(margins) if margins else 0
-
-    def reach(x: float, y: float) -> float:
-        return math.sqrt(max(0, x * x - 2 * phi * x * y + y * y))
-
-    delta = (only_a - only_b) / n
-    below, above = (
-        reach(a.value - a.low, b.high - b.value),
-        reach(a.high - a.value, b.value - b.low),
-    )
-    return Estimate(delta, delta - below, delta + above)
-
-
-def mcnemar_mid_p(only_a: int, only_b: int) -> float:
-    n, fewer = only_a + only_b, min(only_a, only_b)
-    logs = math.lgamma(n + 1) - n * math.log(2)
-    terms = [math.exp(logs - math.lgamma(k + 1) - math.lgamma(n - k + 1)) for k in range(fewer + 1)]
-    return min(1.0, 2 * sum(terms) - terms[-1])
-
-
 def resampled_means(values: ArrayLike, low: float, high: float) -> Array:
-    """A Bayesian bootstrap of the mean, with half a task of prior weight at each possible extreme.
+    """Return a Bayesian bootstrap of the mean, with half a task of prior at each extreme.
 
     The plain bootstrap cannot imagine an outcome that it has not seen: it gives constant data an
     interval of no width, and covers too seldom near a boundary. The prior mends both.
@@ -71,33 +47,33 @@ def resampled_means(values: ArrayLike, low: float, high: float) -> Array:
 
 
 def levels(data: Array, span: float) -> tuple[Array, NDArray[np.intp]]:
-    """The distinct scores in rising order, and how many tasks have each.
+    """Return the distinct scores in rising order, and how many tasks have each.
 
     The counts decide the whole seeded resample, so a last bit must never move a task to another.
     """
     data = np.sort(data)
     starts = np.flatnonzero(np.diff(data, prepend=-np.inf) > SAME_LEVEL * span)
     if len(starts) > MAX_LEVELS:  # pool close neighbours at their mean, to bound the work
-        places = MAX_LEVELS * (data - data[0]) / (data[-1] - data[0])
-        bins = np.floor(places + MAX_LEVELS * SAME_LEVEL).clip(max=MAX_LEVELS - 1)
+        positions = MAX_LEVELS * (data - data[0]) / (data[-1] - data[0])
+        bins = np.floor(positions + MAX_LEVELS * SAME_LEVEL).clip(max=MAX_LEVELS - 1)
         starts = np.flatnonzero(np.diff(bins, prepend=-1))
     counts = np.diff(starts, append=len(data))
     return np.add.reduceat(data, starts) / counts, counts
 
 
 def bounds(value: float, means: Array) -> tuple[float, float]:
-    """The middle 95% of the resamples, widened to hold the value. Unrounded, so for any scale."""
+    """Return the middle 95% of the resamples, widened to hold the value, and not rounded."""
     low, high = np.quantile(means, [ALPHA / 2, 1 - ALPHA / 2])
     return min(value, low), max(value, high)
 
 
 def interval(value: float, means: Array) -> Estimate:
-    low, high = bounds(value, means)
-    return Estimate(steady(value), steady(low), steady(high))
+    """Return a value with the interval of its resampled means."""
+    return Estimate(*map(steady, (value, *bounds(value, means))))
 
 
 def mean_interval(values: ArrayLike, low: float = 0.0, high: float = 1.0) -> Estimate:
-    """The mean over tasks of a score that lies between `low` and `high`, with its 95% interval."""
+    """Return the mean over tasks of a score from `low` to `high`, with its 95% interval."""
     data = np.asarray(values, float)
     rounded = data.round(DECIMALS)
     if (low, high) == (0, 1) and np.isin(rounded, (0, 1)).all():
@@ -106,6 +82,7 @@ def mean_interval(values: ArrayLike, low: float = 0.0, high: float = 1.0) -> Est
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
+    """Return the p-values after Holm's adjustment for several comparisons."""
     adjusted, floor = [0.0] * len(p_values), 0.0
     for rank, index in enumerate(np.argsort(p_values, kind="stable")):
         floor = adjusted[index] = min(1.0, max(floor, (len(p_values) - rank) * p_values[index]))
@@ -113,12 +90,12 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def tasks_needed(effect: float, variance: float, power: float = 0.8) -> int:
-    """Tasks that resolve an effect, given the variance of the per-task differences."""
+    """Return how many tasks resolve an effect, given the variance of a task's difference."""
     return max(1, math.ceil((Z + NormalDist().inv_cdf(power)) ** 2 * variance / effect**2))
 
 
 def tasks_to_plan(effect: float, variance: float, comparisons: int, power: float = 0.8) -> int:
-    """The tasks that resolve `effect` in one of several `comparisons` of solve rates.
+    """Return how many tasks resolve `effect` in one of several `comparisons` of solve rates.
 
     `variance` is that of a task's paired difference. It allows for Holm's strictest level, and for
     the interval's prior, whose weight at an extreme is half a chi-squared variable over the number
@@ -132,7 +109,7 @@ def tasks_to_plan(effect: float, variance: float, comparisons: int, power: float
 
 
 def allowing_for(estimate: Estimate, scores: ArrayLike, displaced: ArrayLike) -> Estimate:
-    """The interval of a mean of `scores`, where tasks share a budget and so are not independent.
+    """Widen the interval of a mean of `scores`, for tasks that share a budget.
 
     A task adds its own score to the run's, less what its calls `displaced` among the others. The
     variance of that is the first-order variance of a whole run. The interval never narrows.
@@ -140,7 +117,5 @@ def allowing_for(estimate: Estimate, scores: ArrayLike, displaced: ArrayLike) ->
     own = np.asarray(scores, float)
     extra = max(0.0, float((own - np.asarray(displaced, float)).var() - own.var())) / len(own)
     value, low, high = estimate
-    below, above = (
-        math.hypot(reach, Z * math.sqrt(extra)) for reach in (value - low, high - value)
-    )
+    below, above = np.hypot([value - low, high - value], Z * math.sqrt(extra))
     return Estimate(value, steady(value - below), steady(value + above))

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 
@@ -13,10 +12,9 @@ from ratchet.display.result import Tables
 from ratchet.display.tables import counted, fill, table
 from ratchet.errors import InputError
 from ratchet.rounding import steady
-from ratchet.stats import intervals
-from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SUPPORTED, Comparison, answer
-from ratchet.stats.intervals import ALPHA, Array, Z
-from ratchet.stats.sides import RATES, Scale
+from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SUPPORTED, Comparison, answer, pair
+from ratchet.stats.intervals import ALPHA, Array, Estimate, Z, allowing_for
+from ratchet.stats.paired import RATES, Scale
 
 # Intervals for a mean of paired differences in [-1, 1] that hold away from zero, at a margin.
 #
@@ -29,15 +27,17 @@ STAKES = np.array([0.01, 0.03, 0.06, 0.1, 0.2, 0.35, 0.5, 0.7, 0.85, 0.95, 0.99]
 
 
 class Differences:
+    """Paired differences from -1 to 1, with two tests of whether their mean is above a null."""
+
     def __init__(self, differences: Array) -> None:
         self.values, self.counts = np.unique(differences, return_counts=True)
         self.tasks = len(differences)
         self.mean = float(self.values @ self.counts) / self.tasks
 
     def z_above(self, null: float) -> float:
-        """The score statistic for a mean above `null`. On outcomes of 0 and 1 it is Tango's.
+        """Return the score statistic for a mean above `null`, which on 0 and 1 is Tango's.
 
-        Its variance is that of the likeliest law with that mean, which may put mass on -1.
+        Its variance is that of the likeliest distribution with that mean, which may have mass at -1.
         """
         gaps = self.values - null
         tilt = _root(lambda t: float(self.counts @ (gaps / (1 + t * gaps))), 0, 1 / (1 + null))
@@ -46,29 +46,23 @@ class Differences:
         return (self.mean - null) / math.sqrt(variance / self.tasks) if variance else 0.0
 
     def log_wealth_above(self, null: float) -> float:
-        """Of bets that the mean is above `null` (Waudby-Smith and Ramdas).
+        """Return the log wealth of bets that the mean is above `null` (Waudby-Smith and Ramdas).
 
-        If it is not, the wealth reaches 1/α with chance α at most, however long one watches.
+        If it is not, the wealth reaches 1/α with probability α at most, however long one watches.
         """
         returns = 1 + np.outer(STAKES, (self.values - null) / (1 + null))
         return float(np.logaddexp.reduce(np.log(returns) @ self.counts) - math.log(len(STAKES)))
 
     def excess_above(self, null: float, is_watched: bool) -> float:
-        """It is positive where a mean of `null` or less is ruled out."""
+        """Return a figure that is positive where a mean of `null` or less is ruled out."""
         if is_watched:
             return self.log_wealth_above(null) - math.log(2 / ALPHA)
         return self.z_above(null) - Z
 
 
 def margin_interval(differences: Array, is_watched: bool = False) -> tuple[float, float]:
-    """At 95%. One that `is_watched` holds after every task at once, and is wider."""
+    """Return the mean's 95% interval. One that `is_watched` holds after every task at once."""
     return _lowest(differences, is_watched), 0.0 - _lowest(-differences, is_watched)
-
-
-def z_from(differences: Array, null: float) -> float:
-    """How far their mean is from `null`, on either side."""
-    side = 1 if differences.mean() >= null else -1
-    return Differences(side * differences).z_above(side * null)
 
 
 def _lowest(differences: Array, is_watched: bool) -> float:
@@ -79,7 +73,7 @@ def _lowest(differences: Array, is_watched: bool) -> float:
 
 
 def _root(falling: Callable[[float], float], low: float, high: float) -> float:
-    """Where it passes zero, or the end that is nearest to that. Neither end is tried."""
+    """Return where a function passes zero, or else the nearest end. Neither end is tried."""
     for _ in range(HALVINGS):
         middle = (low + high) / 2
         low, high = (middle, high) if falling(middle) > 0 else (low, middle)
@@ -95,7 +89,7 @@ LISTED, BRIEF = 50, 240
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class NoWorse(Comparison):
-    """It is true only where a loss of more than `no_worse` is ruled out, so it can be asserted."""
+    """A gate, which is true only where a loss of more than `no_worse` is ruled out."""
 
     no_worse: float
     tasks_to_settle: int
@@ -113,12 +107,12 @@ class NoWorse(Comparison):
 
     @property
     def tasks_needed(self) -> int:
-        """To settle it, if the tasks to come are like these."""
+        """How many tasks would settle it, if the tasks to come are like these."""
         return self.tasks_to_settle
 
     @property
     def _margin(self) -> str:
-        return f"{100 * self.no_worse:.3g} points" if self.rates else f"{self.no_worse:.3g}"
+        return self._in_units(self.no_worse)
 
     @property
     def _wrong_answers(self) -> str:
@@ -164,20 +158,20 @@ class NoWorse(Comparison):
 
     @property
     def notes(self) -> list[str]:
-        said = [f"Why: {self.reason}."] if self else []
-        said += super().notes
+        notes = [f"Why: {self.reason}."] if self else []
+        notes += super().notes
         if self.above and self.a == "A":
-            said.append("A is the change that is judged. If your change is B, swap them.")
+            notes.append("A is the change that is judged. If your change is B, swap them.")
         if self.stopped_of:
-            said.append(
+            notes.append(
                 "Tasks came in a random order, and the interval allows for the stop. The rates, "
                 "and the size of the difference, may lean towards the verdict."
             )
-        return said
+        return notes
 
     @property
     def tables(self) -> Tables:
-        """The p-value of no difference is left out, since that is not the question."""
+        """The tasks that broke and were mended, the costs and the settings. There is no p-value."""
         form = ".0%" if self.rates else ".3g"
         columns = {"task": "{task}", f"{self.b} ": f"{{B:{form}}}", f"{self.a} ": f"{{A:{form}}}"}
         flips, tables = self.flips, super().tables
@@ -185,58 +179,58 @@ class NoWorse(Comparison):
         return {
             "broke": table(flips[broke], "Tasks that broke", columns),
             "mended": table(flips[~broke], "Tasks that were mended", columns, detail=True),
-            **{name: tables[name] for name in ("costs", "settings")},
+            "costs": tables["costs"],
+            "settings": tables["settings"],
         }
 
     @property
     def report(self) -> str:
-        """For an assert's message: why, and the tasks that broke."""
+        """The reason and the tasks that broke, for an assert's message."""
         names = [f"  {task!r:.200}" for task in self.lost[:LISTED]]
         more = [f"  and {len(self.lost) - LISTED:,} more"] * (len(self.lost) > LISTED)
         broke = f"{counted(len(self.lost), 'task')} broke{':' * bool(self.lost)}"
         return "\n".join([f"{self.verdict}: {self.reason}", broke, *names, *more])
 
     def __repr__(self) -> str:
-        said = f"<{self.verdict}{f' ({self.doubt})' * bool(self.doubt)}: {self.effect}"
+        text = f"<{self.verdict}{f' ({self.doubt})' * bool(self.doubt)}: {self.effect}"
         if self.doubt == "unresolved":
-            said += f", needs {self.tasks_needed:,} tasks"
-        said += f"; {len(self.lost):,} of {self.tasks:,} broke"
-        for place, task in enumerate(self.lost):
-            name = f"{', ' if place else ': '}{task!r:.60}"
-            if len(said + name) > BRIEF - len(", …>"):
-                return f"{said}, …>"
-            said += name
-        return f"{said}>"
+            text += f", needs {self.tasks_needed:,} tasks"
+        text += f"; {len(self.lost):,} of {self.tasks:,} broke"
+        for index, task in enumerate(self.lost):
+            name = f"{', ' if index else ': '}{task!r:.60}"
+            if len(text + name) > BRIEF - len(", …>"):
+                return f"{text}, …>"
+            text += name
+        return f"{text}>"
 
 
 def require_margin(no_worse: float, span: float = 1.0) -> None:
+    """Refuse a margin that is not within the span of the scores."""
     if not (isinstance(no_worse, Real) and 0 < float(no_worse) < span):
         example = ", as 0.03 is 3 points" * (span == 1)
         raise InputError(f"no_worse must be above 0 and below {span:g}{example}, not {no_worse!r}")
 
 
 def gated(found: Comparison, no_worse: float, stopped_of: int | None = None) -> NoWorse:
+    """Turn a comparison into a gate. `stopped_of` is given if its run stopped early."""
     scale = RATES if found.rates else Scale(*found.scale)
     require_margin(no_worse, scale.span)
-    a, b = (found.frame[side].to_numpy(float) for side in "AB")
-    differences, is_watched = scale.shares_apart(a, b), stopped_of is not None
-    estimate = intervals.Estimate(differences.mean(), *margin_interval(differences, is_watched))
-    of_a, of_b = (side.displaced() for side in found.sides)
-    if of_a or of_b:
-        displaced = [of_a.get(task, 0) - of_b.get(task, 0) for task in found.sides[0].scores]
-        estimate = intervals.allowing_for(estimate, differences, displaced)
-    low, high = (scale.steady(share * scale.span) for share in estimate[1:])
-
-    own: dict[str, Any] = {each.name: getattr(found, each.name) for each in fields(Comparison)}
-    own |= {"low": low, "high": high, "scale": scale}
-    own["method"] = "a confidence sequence, by betting" if is_watched else "a paired score interval"
-    needed = _tasks_to_settle(z_from(differences, -no_worse / scale.span), found.tasks)
-    return NoWorse(**own, no_worse=float(no_worse), tasks_to_settle=needed, stopped_of=stopped_of)
+    scores, displaced = pair(*found.sides)
+    gaps, is_watched = scale.shares_apart(*scores), stopped_of is not None
+    estimate = Estimate(gaps.mean(), *margin_interval(gaps, is_watched))
+    _, low, high = (scale.steady(x * scale.span) for x in allowing_for(estimate, gaps, displaced))
+    method = "a confidence sequence, by betting" if is_watched else "a paired score interval"
+    found = replace(found, low=low, high=high, scale=scale, method=method)
+    needed = _tasks_to_settle(gaps, -no_worse / scale.span)
+    return NoWorse(
+        **vars(found), no_worse=float(no_worse), tasks_to_settle=needed, stopped_of=stopped_of
+    )
 
 
-def _tasks_to_settle(z: float, tasks: int) -> int:
-    """The statistic grows with the square root of the tasks."""
-    wanted = Z + NormalDist().inv_cdf(POWER)
+def _tasks_to_settle(gaps: Array, null: float) -> int:
+    """Return how many tasks would tell the mean from `null`, since z grows with their root."""
+    side, tasks = 1 if gaps.mean() >= null else -1, len(gaps)
+    z, wanted = Differences(side * gaps).z_above(side * null), Z + NormalDist().inv_cdf(POWER)
     if z <= wanted * math.sqrt(tasks / MOST_TASKS):
         return MOST_TASKS
     return max(tasks + 1, math.ceil(round(tasks * (wanted / z) ** 2, 6)))

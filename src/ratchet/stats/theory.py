@@ -1,17 +1,26 @@
-"""Exact success and cost of i.i.d. sampling and of exclusion on a known distribution.
+"""What each policy solves and spends on a known distribution of answers, at budgets 1…calls.
 
 `correct` is the mass of right answers and `wrong` the mass of each wrong one. `tail` is wrong mass
 spread so thin that it never repeats. Whatever is left over holds no answer: it costs generations,
-but is never verified or excluded. Every function gives one value for each budget 1…calls.
+but is never verified or excluded. Votes are simulated, and the other figures are exact.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ratchet.errors import InputError
+from ratchet.policies.choosing import BUILT_IN
+from ratchet.policies.policy import Policy
+from ratchet.policies.voting import safe_leads
+from ratchet.search.limits import POOL, Budget
+from ratchet.search.stops import FREE_BLANK_DRAWS
 
 Array = NDArray[np.floating[Any]]
 MAX_COUNTED = 1024
@@ -19,6 +28,8 @@ MAX_COUNTED = 1024
 
 
 class Curve(NamedTuple):
+    """The solve rate and the mean costs, at each budget of verifier calls."""
+
     rate: Array
     verifier_calls: Array
     generations: Array
@@ -69,6 +80,7 @@ def exclusion(correct: float, wrong: Sequence[float], calls: int, tail: float = 
 
 
 def _convolve(table: Array, silent: Array, heard: Array) -> Array:
+    """Add one more clock to the distribution of how many have rung."""
     out = table * silent
     out[1:] += table[:-1] * heard
     return out
@@ -77,7 +89,7 @@ def _convolve(table: Array, silent: Array, heard: Array) -> Array:
 def rejection(
     correct: float, wrong: Sequence[float], calls: int, generations: int | None, tail: float = 0.0
 ) -> Curve:
-    """Exclusion by redrawing, under a budget of generations too."""
+    """Return the figures of exclusion by redrawing, under a budget of generations too."""
     if generations is None or generations > MAX_COUNTED:
         return exclusion(correct, wrong, calls, tail)
     alive = _unsolved(correct, wrong, calls, generations, tail)  # [n, k]
@@ -88,18 +100,8 @@ def rejection(
     return Curve(rate, rate + np.cumsum(1 - rate - np.cumsum(alive[-1])), draws)
 
 
-def cached_calls(correct: float, wrong: Sequence[float], calls: int, tail: float = 0.0) -> Array:
-    """Verifier calls of best-of-N that remembers verdicts. Masses are shares of answered draws."""
-    stay = np.arange(calls)[:, None]
-    masses = np.array([*wrong, correct], float)
-    absent = np.clip(1 - correct - np.array([*wrong, 0.0]), 0, 1) ** stay
-    return np.cumsum(absent @ masses + tail * (1 - correct) ** stay[:, 0])
-
-
 def _unsolved(correct: float, wrong: Sequence[float], calls: int, draws: int, tail: float) -> Array:
-    """P(n draws hold nothing right and exactly k distinct wrong answers), for n ≤ draws, k
-    < calls."""
-    n = np.arange(draws + 1)
+    """Return P(n draws hold nothing right and exactly k distinct wrong answers), by n and k."""
     total = max(0.0, 1 - correct - tail - sum(wrong))  # the mass taken in so far; first, no answer
     table = np.zeros((draws + 1, calls))  # given that every draw falls in that mass
     table[:, 0] = 1
@@ -114,15 +116,14 @@ def _unsolved(correct: float, wrong: Sequence[float], calls: int, draws: int, ta
                 table[hits:, hits:] += np.diag(split, -hits)[:, None] * before[:-hits, :-hits]
         else:
             table[:, 1:] += np.tril(split, -1) @ before[:, :-1]
-    return table * (1 - correct) ** n[:, None]
+    return table * (1 - correct) ** np.arange(draws + 1)[:, None]
 
 
 def _binomial(draws: int, share: float) -> Array:
-    n = np.arange(draws + 1)
+    """Return P(all but m of n draws fall in this share of the mass), by n and m."""
     hits, ways = _log_ways(draws)
-    logs = ways + hits * math.log(share) + n * math.log(max(1 - share, 1e-300))
-    result: Array = np.exp(logs)
-    return result
+    misses = np.arange(draws + 1) * math.log(max(1 - share, 1e-300))
+    return np.asarray(np.exp(ways + hits * math.log(share) + misses))
 
 
 @lru_cache(4)
@@ -132,3 +133,167 @@ def _log_ways(draws: int) -> tuple[Array, Array]:
     hits = np.maximum(n[:, None] - n, 0)
     ways = factorial[:, None] - factorial - factorial[hits]
     return hits.astype(float), np.where(n[:, None] >= n, ways, -np.inf)
+
+
+# The built-in policies.
+
+SIMULATED = 2000
+
+
+class Masses(NamedTuple):
+    """One task's answer distribution, as far as a forecast needs it."""
+
+    correct: float
+    tail: float
+    """Wrong mass that never repeats."""
+    unanswered: float
+    answers: list[tuple[float, bool]]
+    """Each known answer's mass and whether it is right, likeliest first."""
+    ahead: int = 0
+    """Wrong answers in the tail that may be likelier than the right one."""
+
+    @property
+    def wrong(self) -> list[float]:
+        return [mass for mass, right in self.answers if not right]
+
+    @property
+    def answered(self) -> float:
+        return min(1.0, self.correct + sum(self.wrong) + self.tail)
+
+
+def _independent(masses: Masses, budget: Budget) -> Curve:
+    limit = budget.generations if masses.unanswered > 1e-3 else None
+    return iid(masses.correct, budget.calls, masses.answered, limit)
+
+
+def _cached(masses: Masses, budget: Budget) -> Curve:
+    """Best-of-N that remembers verdicts makes a call only for an answer that is new."""
+    plain, earlier = _independent(masses, budget), np.arange(budget.calls)[:, None]
+    correct, wrong = masses.correct / masses.answered, np.array(masses.wrong) / masses.answered
+    is_new = np.clip(1 - correct - wrong, 0, 1) ** earlier @ wrong
+    never_repeated = (correct + masses.tail / masses.answered) * (1 - correct) ** earlier[:, 0]
+    calls = np.cumsum(is_new + never_repeated)
+    return plain._replace(verifier_calls=np.minimum(calls, plain.verifier_calls))
+
+
+def _redrawn(masses: Masses, budget: Budget) -> Curve:
+    return rejection(masses.correct, masses.wrong, budget.calls, budget.generations, masses.tail)
+
+
+def _pruned(masses: Masses, budget: Budget) -> Curve:
+    """The token tree never gives a refuted answer, so only a reply with none is drawn again."""
+    if masses.unanswered > 0.5:
+        return _redrawn(masses, budget)
+    exact = exclusion(masses.correct, masses.wrong, budget.calls, masses.tail)
+    wasted = masses.unanswered * exact.generations if masses.unanswered else 0
+    return exact._replace(generations=np.minimum(exact.verifier_calls + wasted, budget.generations))
+
+
+def _ranked(masses: Masses, budget: Budget) -> Curve:
+    """Answers are verified in order of probability, so there is no luck."""
+    budgets = np.arange(1, budget.calls + 1)
+    order = [right for _, right in masses.answers]
+    rank = order.index(True) + 1 + masses.ahead if any(order) else budget.calls + 1
+    most = min(rank, budget.calls if masses.tail else len(order))
+    spent = 1.0 * np.minimum(budgets, most)
+    return Curve(1.0 * (budgets >= rank), spent, spent)
+
+
+def _simulated(masses: Masses, draws: int) -> tuple[NDArray[np.intp], int]:
+    """Return rows of numbered answers, and how many of the first numbers are right.
+
+    A draw with no answer is -1.
+    """
+    right = [mass for mass, is_right in masses.answers if is_right] or [0.0]
+    others = right[1:]
+    listed = [masses.correct - sum(others), *others, *masses.wrong]
+    p = np.array([*listed, masses.tail, *filter(None, [masses.unanswered])]).clip(0)
+    drawn = np.random.default_rng(0).choice(len(p), (SIMULATED, draws), p=p / p.sum())
+    never_repeated = len(p) + np.arange(draws)
+    answers = np.select([drawn == len(listed), drawn > len(listed)], [never_repeated, -1], drawn)
+    return answers, len(right)
+
+
+def _voting(masses: Masses, budget: Budget, safe: Iterable[float]) -> Curve:
+    """Simulate a vote that stops once the leader has a `safe` count for the runner-up's.
+
+    A tie goes to the answer seen first, which by symmetry is any of them alike.
+    """
+    votes, right = _simulated(masses, budget.calls)
+    needed, rows = np.fromiter(safe, float, budget.calls // 2 + 1), np.arange(SIMULATED)
+    tally = np.zeros_like(votes)  # each answer's count, at the index of its first vote
+    voting, won = np.ones(SIMULATED, bool), np.zeros(SIMULATED, bool)
+    spent, curve = 0.0, []
+    for n, vote in enumerate(votes.T):
+        spent += voting.mean()
+        tally[rows, (votes[:, : n + 1] == vote[:, None]).argmax(axis=1)] += vote >= 0
+        leader = votes[rows, tally.argmax(axis=1)]
+        won = np.where(voting, (leader >= 0) & (leader < right), won)
+        second, first = np.sort(np.pad(tally, ((0, 0), (1, 0))))[:, -2:].T
+        voting &= first < needed[second]
+        curve.append((won.mean(), 0.0, min(spent, budget.generations)))
+    return Curve(*np.array(curve).T)
+
+
+def _plurality(masses: Masses, budget: Budget) -> Curve:
+    full = _voting(masses, budget, repeat(math.inf))
+    return full._replace(rate=full.rate[full.generations.astype(int) - 1])
+
+
+def _commonest(masses: Masses, budget: Budget) -> Curve:
+    """Each answer is verified where it first came: in the pool by its count, and then in turn."""
+    draws = min(budget.generations, MAX_COUNTED)
+    pool = min(budget.pool or POOL, draws)
+    answers, right = _simulated(masses, draws)
+    kinds = answers.max() + 2
+    names = answers + 1 + kinds * np.arange(len(answers))[:, None]  # no two rows share one
+    indices = np.broadcast_to(np.arange(draws), answers.shape)
+    first = np.full(kinds * len(answers), draws)
+    np.minimum.at(first, names, indices)
+    counts = np.bincount(names[:, :pool].ravel(), minlength=len(first))[names]
+    is_new = (first[names] == indices) & (answers >= 0)
+    order = np.argsort(np.where(is_new, -counts, 1), kind="stable")[:, : budget.calls]
+
+    verified = np.take_along_axis(is_new, order, 1)
+    solved = np.logical_or.accumulate(verified & (np.take_along_axis(answers, order, 1) < right), 1)
+    going = np.pad(~solved[:, :-1], ((0, 0), (1, 0)), constant_values=True)
+    reached = np.where(verified, np.maximum(order + 1, pool), draws) * going
+    curve = solved, np.cumsum(verified & going, 1), np.maximum.accumulate(reached, 1)
+    short = budget.calls - order.shape[1]  # where there are fewer generations than calls
+    return Curve(*(np.pad(each.mean(axis=0), (0, short), "edge") for each in curve))
+
+
+Formula = Callable[[Masses, Budget], Curve]
+_FAILING_FAST: dict[str, Formula] = {
+    "iid": _independent,
+    "iid-cached": _cached,
+    "rejection": _redrawn,
+    "tree": _pruned,
+    "prompt": _pruned,  # as if the model did as it was told
+}
+"""The policies that give up if none of their first draws has an answer."""
+_FORMULAS: dict[str, Formula] = _FAILING_FAST | {
+    "best-first": _ranked,
+    "commonest": _commonest,
+    "vote": _plurality,
+    "adaptive-vote": lambda masses, budget: _voting(masses, budget, safe_leads()),
+}
+
+
+def closed_form(policy: Policy) -> str | None:
+    """Return the name of the built-in policy that this is, if it can be forecast."""
+    return next((name for name in _FORMULAS if BUILT_IN[name].function is policy.function), None)
+
+
+def curve_of(policy: Policy, masses: Masses, budget: Budget) -> Array:
+    """Return a policy's `Curve` on one task, as three rows."""
+    if (name := closed_form(policy)) is None:
+        raise InputError(
+            f"{policy.name} has no closed form; run it on pilot tasks or an rt.TableModel instead"
+        )
+    name = name if masses.answered else "iid"  # with no answers, every policy fares alike
+    curve = np.array(_FORMULAS[name](masses, budget))
+    blank, left = (1 - masses.answered) ** FREE_BLANK_DRAWS, budget.generations - FREE_BLANK_DRAWS
+    if name in _FAILING_FAST and budget.gives_up and blank >= 1e-9 and left >= 1:
+        curve -= blank * np.array(_FORMULAS[name](masses, replace(budget, generations=left)))
+    return curve

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from ratchet.stats.certifying import (
+from ratchet.confidence import (
     THRESHOLDS,
     certified,
     fewest_answers,
