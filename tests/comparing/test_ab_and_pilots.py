@@ -3,7 +3,7 @@ import re
 
 import pytest
 from support.places import ROOT
-from support.toys import products
+from support.toys import products, questions
 
 import ratchet as rt
 
@@ -126,6 +126,12 @@ def test_check_finds_each_fault():
     }
     assert "verdicts repeat" in problems(MODEL, verified_by(lambda reply: next(flips)))
     assert problems(rt.TableModel({"1" * 30: 1, "no": 1}), TASKS) == {"truncated", "unanswered"}
+
+
+def test_check_draws_on_each_of_the_first_four_tasks():
+    asked = []
+    rt.check(lambda prompt: asked.append(prompt) or "1", questions(9), draws=2)
+    assert sorted(asked) == sorted(2 * ["q0", "q1", "q2", "q3"])
 
 
 @pytest.mark.parametrize(

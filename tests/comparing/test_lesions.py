@@ -59,6 +59,11 @@ def test_an_arm_that_always_raises_proves_nothing():
     assert (card["part"].finding, card.all_load_bearing) == ("failed", False)
 
 
+def test_a_part_with_no_tasks_fails_and_says_why():
+    row = rt.scorecard([rt.Lesion("part", bool, bool, [], float)])["part"]
+    assert row.finding == "failed" and "needs the same tasks" in row.notes
+
+
 def test_tasks_run_side_by_side():
     threads, jobs = threading.Barrier(4, timeout=10), asyncio.Barrier(4)
 

@@ -28,8 +28,13 @@ def uneven():
 
 
 @pytest.fixture(scope="module")
-def sure():
-    return rt.calibrate(rt.run(uneven(), questions(400), "vote"))
+def votes():
+    return rt.run(uneven(), questions(400), "vote")
+
+
+@pytest.fixture(scope="module")
+def sure(votes):
+    return rt.calibrate(votes)
 
 
 def test_it_holds_on_other_tasks_and_draws_less(sure):
@@ -57,16 +62,17 @@ ARMS = {
 }
 
 
-@pytest.mark.parametrize("error", [0.15, 0.3])
 @pytest.mark.parametrize("arm", ARMS)
-def test_used_on_its_own_draws_it_gives_just_what_it_counted(arm, error):
+def test_used_on_its_own_draws_it_gives_just_what_it_counted(arm):
     model, tasks = rt.load(uneven()), questions(120)
-    found = rt.calibrate(rt.run(model, tasks, {arm: ARMS[arm]}), error=error)
-    (row,) = found.frame.query("threshold == @found.threshold").itertuples()
-    used = rt.run(model, tasks, {arm: replace(ARMS[arm], sure=found)}).frame
-    assert (used["answer"].notna().sum(), used["wrong"].sum()) == (row.answers, row.wrong)
-    assert used["generations"].mean() <= row.generations + 1e-9
-    assert used["verifier_calls"].mean() == pytest.approx(row.verifier_calls)
+    runs = rt.run(model, tasks, {arm: ARMS[arm]})
+    for error in (0.15, 0.3):
+        found = rt.calibrate(runs, error=error)
+        (row,) = found.frame.query("threshold == @found.threshold").itertuples()
+        used = rt.run(model, tasks, {arm: replace(ARMS[arm], sure=found)}).frame
+        assert (used["answer"].notna().sum(), used["wrong"].sum()) == (row.answers, row.wrong)
+        assert used["generations"].mean() <= row.generations + 1e-9
+        assert used["verifier_calls"].mean() == pytest.approx(row.verifier_calls)
 
 
 def test_too_few_labels_say_how_many_more_and_a_bad_model_that_none_will_do():
@@ -132,8 +138,8 @@ def test_runs_that_cannot_certify_are_refused(sure):
             rt.calibrate(runs)
 
 
-def test_saved_runs_and_a_saved_calibration_give_the_same(sure, tmp_path):
-    rt.run(uneven(), questions(400), "vote").save(tmp_path / "runs.jsonl")
+def test_saved_runs_and_a_saved_calibration_give_the_same(votes, sure, tmp_path):
+    votes.save(tmp_path / "runs.jsonl")
     sure.save(tmp_path / "sure.json")
     of_runs = rt.calibrate(rt.read_runs(tmp_path / "runs.jsonl"))
     for again in (of_runs, rt.read_calibration(tmp_path / "sure.json")):
@@ -165,15 +171,14 @@ def test_a_damaged_file_is_refused_by_its_name(write, change, message):
         rt.read_calibration(write("bad.json", json.dumps(whole)))
 
 
-def test_a_replay_calibrates_the_model_of_that_name(write):
+def test_a_replay_calibrates_the_model_of_that_name(write, sure):
     knows = uneven()
     rows = [
         {"task": n, "text": knows(f"q{n}"), "answer": "1"} for n in range(400) for _ in range(6)
     ]
     log = rt.read_log(write("log.jsonl", rows), name="knows")
     found = rt.calibrate(rt.replay(log, arms="iid,vote", order="logged"))
-    live = rt.calibrate(rt.run(uneven(), questions(400), "vote"))
-    assert found.frame.equals(live.frame) and found.threshold == live.threshold
+    assert found.frame.equals(sure.frame) and found.threshold == sure.threshold
     assert rt.solve(uneven(), questions(1, start=3)[0], sure=found).calibrated
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from bs4 import BeautifulSoup
 from playwright.sync_api import expect
-from support.browsing import PHONE, layout_faults, opened, unfold
+from support.browsing import PHONE, layout_faults, unfold
 from support.every_result import PREAMBLE
 from support.toys import by_prompt, products
 
@@ -20,20 +20,20 @@ TICKS_OF_CALLS = """() => [...document.querySelectorAll("figure svg text")]
   .map(ticks => ticks.map(tick => tick.textContent))"""
 
 
-def page_of(browser, result, folder, **options):
+def page_of(visit, result, folder, **options):
     result.to_html(folder / "page.html")
-    page, faults = opened(browser, folder / "page.html", **options)
+    page, faults = visit(folder / "page.html", **options)
     assert faults == []
     return page
 
 
-def test_picking_a_task_shows_each_arms_draws_verdicts_and_costs(browser, tmp_path):
+def test_picking_a_task_shows_each_arms_draws_verdicts_and_costs(visit, tmp_path):
     def verify(reply):
         return reply == "0" or rt.Verdict("refuted", f"{reply} is too high")
 
     tasks = [rt.Task(p, id=f"task {p}", answer="0", verify=verify) for p in REPLIES]
     rt.run(by_prompt(REPLIES), tasks, "iid,rejection", calls=3).save(tmp_path / "runs.jsonl")
-    page = page_of(browser, rt.read_runs(tmp_path / "runs.jsonl"), tmp_path)
+    page = page_of(visit, rt.read_runs(tmp_path / "runs.jsonl"), tmp_path)
     page.get_by_role("button", name="task b").click()
     iid, rejection = page.locator(".search").all()
     assert iid.bounding_box()["y"] == rejection.bounding_box()["y"]
@@ -63,20 +63,20 @@ def test_picking_a_task_shows_each_arms_draws_verdicts_and_costs(browser, tmp_pa
     expect(page.get_by_role("status")).to_have_text("No task matches.")
 
 
-def test_an_ungraded_search_is_listed_as_neither_solved_nor_failed(browser, tmp_path):
+def test_an_ungraded_search_is_listed_as_neither_solved_nor_failed(visit, tmp_path):
     def grade(reply, task):
         return {"right": True, "wrong": False}.get(task.id)
 
     names = "right", "wrong", "unknown"
     tasks = [rt.Task(name, verify=lambda reply: True, grade=grade) for name in names]
-    page = page_of(browser, rt.run(rt.TableModel({"7": 1}), tasks, ["iid"]), tmp_path)
+    page = page_of(visit, rt.run(rt.TableModel({"7": 1}), tasks, ["iid"]), tmp_path)
     scores = page.locator(".tasks button > span")
     expect(scores).to_have_text(["iid 1/1", "iid 0/1", "iid ungraded"])
     page.get_by_label("Show").select_option("never solved")
     expect(page.locator(".tasks samp")).to_have_text(["wrong"])
 
 
-def test_a_task_opens_on_a_seed_where_the_arms_differ_with_its_replies_whole(browser, tmp_path):
+def test_a_task_opens_on_a_seed_where_the_arms_differ_with_its_replies_whole(visit, tmp_path):
     reply = f"{PREAMBLE * 20}\n\nSo it is 7."
 
     async def lucky(search):
@@ -88,7 +88,7 @@ def test_a_task_opens_on_a_seed_where_the_arms_differ_with_its_replies_whole(bro
 
     task = rt.Task("?", answer="7", key="number")
     runs = rt.run(lambda prompt: reply, task, [idle, lucky], seeds=4)
-    page = page_of(browser, runs, tmp_path, viewport=PHONE)
+    page = page_of(visit, runs, tmp_path, viewport=PHONE)
     expect(page.get_by_label("Seed")).to_have_value("2: the arms differ")
     whole = page.locator(".search .quote pre")
     expect(whole).to_be_hidden()
@@ -114,8 +114,8 @@ def many():
     return rt.Runs(*zip(*copies, strict=True), few.setup)
 
 
-def test_a_page_of_10000_tasks_is_small_and_says_what_it_left_out(browser, many, tmp_path):
-    page = page_of(browser, many, tmp_path)
+def test_a_page_of_10000_tasks_is_small_and_says_what_it_left_out(visit, many, tmp_path):
+    page = page_of(visit, many, tmp_path)
     assert 5e6 < (tmp_path / "page.html").stat().st_size < 10e6
     held = int(page.get_by_role("status").text_content().split()[-1].replace(",", ""))
     said = page.get_by_text("To keep the page small").text_content()
@@ -138,18 +138,18 @@ def test_a_task_that_was_left_out_can_be_named(many):
         many.browse("task x")
 
 
-def test_a_log_that_counts_no_tokens_shows_no_count_of_them(browser, tmp_path, write):
+def test_a_log_that_counts_no_tokens_shows_no_count_of_them(visit, tmp_path, write):
     log = write("log.csv", "task,text,correct\na,1,false\na,2,false\n")
-    page = page_of(browser, rt.replay(log, calls=2), tmp_path)
+    page = page_of(visit, rt.replay(log, calls=2), tmp_path)
     search = page.locator(".search").first
     expect(search).to_contain_text("2 calls, 2 draws")
     expect(search).not_to_contain_text("token")
 
 
-def test_ticking_an_arm_keeps_the_task_and_the_seed(browser, tmp_path):
+def test_ticking_an_arm_keeps_the_task_and_the_seed(visit, tmp_path):
     tasks = [rt.Task(p, id=f"task {p}", answer="0") for p in REPLIES]
     runs = rt.run(rt.TableModel({"0": 1, "1": 3}), tasks, "iid,rejection", calls=2, seeds=3)
-    page = page_of(browser, runs, tmp_path)
+    page = page_of(visit, runs, tmp_path)
     page.get_by_role("button", name="task d").click()
     page.get_by_label("Seed").select_option("2")
     page.get_by_role("checkbox", name="iid").uncheck()
@@ -158,19 +158,19 @@ def test_ticking_an_arm_keeps_the_task_and_the_seed(browser, tmp_path):
     expect(page.get_by_label("Seed")).to_have_value("2")
 
 
-def test_finding_ignores_outer_spaces_and_our_own_words(browser, tmp_path):
+def test_finding_ignores_outer_spaces_and_our_own_words(visit, tmp_path):
     tasks = [rt.Task(prompt, answer="0") for prompt in ("a user asks", "a plum", "a pear")]
-    page = page_of(browser, rt.run(lambda prompt: "1", tasks, "iid"), tmp_path)
+    page = page_of(visit, rt.run(lambda prompt: "1", tasks, "iid"), tmp_path)
     for typed, found in {"plum ": ["a plum"], "user": ["a user asks"], "refuted": []}.items():
         page.get_by_label("Find").fill(typed)
         expect(page.locator(".tasks samp")).to_have_text(found)
 
 
-def test_a_replay_opens_on_a_flipped_task_with_its_right_sample(browser, tmp_path, write):
+def test_a_replay_opens_on_a_flipped_task_with_its_right_sample(visit, tmp_path, write):
     texts = ["1"] * 300 + [str(n) for n in range(2, 60)] * 2 + ["0"]
     rows = [{"task": "rare", "text": text, "correct": text == "0"} for text in texts]
     rows += [{"task": f"easy {n}", "text": "0", "correct": True} for n in range(30)]
-    page = page_of(browser, rt.replay(write("log.jsonl", rows), calls=20), tmp_path)
+    page = page_of(visit, rt.replay(write("log.jsonl", rows), calls=20), tmp_path)
     expect(page.get_by_role("status")).to_have_text("Task 1 of 31")
     iid, rejection = page.locator(".search").all()
     expect(iid).to_contain_text("Not solved")
@@ -178,7 +178,7 @@ def test_a_replay_opens_on_a_flipped_task_with_its_right_sample(browser, tmp_pat
 
 
 @pytest.mark.parametrize("calls", [1, 2, 3])
-def test_a_short_axis_has_each_whole_tick_once(browser, calls, tmp_path, write):
+def test_a_short_axis_has_each_whole_tick_once(visit, calls, tmp_path, write):
     model, tasks = rt.TableModel(products), rt.tasks.multiplication((3, 1), 6)
     samples = [{"task": t, "text": x, "correct": x == "0"} for t in "abc" for x in "11120"]
     results = [
@@ -188,7 +188,7 @@ def test_a_short_axis_has_each_whole_tick_once(browser, calls, tmp_path, write):
         rt.forecast(rt.distribution(model, tasks), calls=calls),
     ]
     for result in results:
-        page = page_of(browser, result, tmp_path, viewport=PHONE)
+        page = page_of(visit, result, tmp_path, viewport=PHONE)
         unfold(page)
         assert layout_faults(page.locator("html")) == []
         axes = page.evaluate(TICKS_OF_CALLS)
@@ -196,4 +196,3 @@ def test_a_short_axis_has_each_whole_tick_once(browser, calls, tmp_path, write):
         for ticks in axes:
             first = int(ticks[0])
             assert ticks == [str(first + step) for step in range(len(ticks))]
-        page.close()

@@ -23,6 +23,16 @@ SCREENS = pytest.mark.parametrize("screen", [PHONE, DESK], ids=["phone", "desk"]
 BY_COLOUR = ["color-contrast", "link-in-text-block"]
 LIGHTNESS = """e => ["backgroundColor", "color"].map(
   name => getComputedStyle(e)[name].match(/\\d+/g).slice(0, 3).reduce((a, b) => a + +b, 0) / 765)"""
+# Rows and entries that differ only in their words look alike to axe-core, so two of a kind will do.
+DROP_REPEATS = """() => {
+  const seen = new Map();
+  for (const part of document.querySelectorAll("tbody > tr, li, dl > div")) {
+    const kind = part.outerHTML.replace(/>\\s*[^<\\s][^<]*/g, ">x");
+    const kinds = seen.get(part.parentNode) ?? new Map();
+    seen.set(part.parentNode, kinds.set(kind, (kinds.get(kind) ?? 0) + 1));
+    if (kinds.get(kind) > 2) part.remove();
+  }
+}"""
 
 
 def report(name):
@@ -40,6 +50,7 @@ def assert_reads_well(page, faults):
     page.emulate_media(color_scheme="dark")
     assert layout_faults(page.locator("html")) == []
     drop_the_unread(page)
+    page.evaluate(DROP_REPEATS)
     for theme, lighter_ink, rules in (("dark", 1, None), ("light", -1, BY_COLOUR)):
         page.emulate_media(color_scheme=theme)
         paper, ink = page.locator("body").evaluate(LIGHTNESS)
@@ -47,7 +58,6 @@ def assert_reads_well(page, faults):
         if page.viewport_size == PHONE:
             assert serious_faults(page, rules=rules) == []
     assert faults == []
-    page.close()
 
 
 def assert_opens_with_the_answer(page):
@@ -59,8 +69,8 @@ def assert_opens_with_the_answer(page):
 
 @SCREENS
 @pytest.mark.parametrize("name", ["index", *SHIPPED])
-def test_a_shipped_page_reads_well(browser, name, screen):
-    page, faults = opened(browser, report(name), viewport=screen)
+def test_a_shipped_page_reads_well(visit, name, screen):
+    page, faults = visit(report(name), viewport=screen)
     if name != "index":
         assert_opens_with_the_answer(page)
     described = (
@@ -71,10 +81,10 @@ def test_a_shipped_page_reads_well(browser, name, screen):
 
 
 @SCREENS
-def test_the_page_of_each_kind_of_result_reads_well(browser, screen, own_pages, subtests):
+def test_the_page_of_each_kind_of_result_reads_well(visit, screen, own_pages, subtests):
     for path in own_pages:
         with subtests.test(path.stem):
-            page, faults = opened(browser, path, viewport=screen)
+            page, faults = visit(path, viewport=screen)
             assert_opens_with_the_answer(page)
             assert_reads_well(page, faults)
 
@@ -87,20 +97,21 @@ def own_pages(tmp_path_factory):
     return sorted(folder.glob("*.html"))
 
 
-def test_the_checks_can_fail(browser, tmp_path):
+def test_the_checks_can_fail(visit, tmp_path):
     chart = '<text x="80" y="20" font-size="12">cut off at the edge</text>' * 2
     (tmp_path / "bad.html").write_text(
         f'<figure><svg viewBox="0 0 100 50" width="100">{chart}</svg></figure>'
         '<div style="overflow:auto"><p style="width:900px;color:#eee">wide and faint</p></div>'
     )
-    page, _ = opened(browser, tmp_path / "bad.html", viewport=PHONE)
+    page, _ = visit(tmp_path / "bad.html", viewport=PHONE)
     found = " ".join(layout_faults(page.locator("html")))
     assert all(fault in found for fault in ("wide and faint", "clipped", "overlaps"))
+    page.evaluate(DROP_REPEATS)
     assert "color-contrast" in [fault for fault, *_ in serious_faults(page)]
 
 
-def test_the_index_says_what_ratchet_is_and_each_finding_in_brief(browser):
-    page, _ = opened(browser, report("index"), viewport=PHONE)
+def test_the_index_says_what_ratchet_is_and_each_finding_in_brief(visit):
+    page, _ = visit(report("index"), viewport=PHONE)
     groups = page.locator("section > h2").all_text_contents()
     assert groups[0] == "The main findings" and len(groups) == 5
     assert page.locator("figure").count() == page.locator("section:first-of-type article").count()
@@ -113,16 +124,16 @@ def test_the_index_says_what_ratchet_is_and_each_finding_in_brief(browser):
     assert page.locator("article .finding + .note").count() == len(SHIPPED)  # measured on what
 
 
-def test_the_index_prints_on_two_pages_at_most_with_the_arms_names(browser):
-    page, _ = opened(browser, report("index"), viewport={"width": 720, "height": 1000})
+def test_the_index_prints_on_two_pages_at_most_with_the_arms_names(visit):
+    page, _ = visit(report("index"), viewport={"width": 720, "height": 1000})
     page.emulate_media(media="print")
     for arm in ("ranking by chance", "iid"):
         expect(page.locator("dt").get_by_text(arm, exact=True).first).to_be_visible()
     assert 1 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 2
 
 
-def test_a_phone_shows_each_verdict_and_cost_with_its_label(browser):
-    page, _ = opened(browser, report("ab"), viewport=PHONE)
+def test_a_phone_shows_each_verdict_and_cost_with_its_label(visit):
+    page, _ = visit(report("ab"), viewport=PHONE)
     for heading in ("verdict", "verifier calls", "model tokens"):
         cell = page.locator(f"td[data-label='{heading}']").first
         cell.evaluate("cell => scrollTo(0, scrollY + cell.getBoundingClientRect().top - 100)")
@@ -131,8 +142,8 @@ def test_a_phone_shows_each_verdict_and_cost_with_its_label(browser):
 
 
 @pytest.mark.parametrize("name", SHIPPED)
-def test_paper_is_light_and_has_the_folded_sections_but_no_code(browser, name):
-    page, _ = opened(browser, report(name), viewport={"width": 720, "height": 1000})
+def test_paper_is_light_and_has_the_folded_sections_but_no_code(visit, name):
+    page, _ = visit(report(name), viewport={"width": 720, "height": 1000})
     folded, code = page.locator(".fold > .cell").last, page.locator("details.code").first
     expect(folded).to_be_hidden()
     expect(code.locator("pre")).to_be_hidden()
@@ -144,8 +155,8 @@ def test_paper_is_light_and_has_the_folded_sections_but_no_code(browser, name):
 
 
 @pytest.mark.parametrize("name", ["ab", "evidence", "commitment", "capability", "replay"])
-def test_a_reviewer_can_open_a_flipped_task(browser, name):
-    page, _ = opened(browser, report(name), viewport=PHONE)
+def test_a_reviewer_can_open_a_flipped_task(visit, name):
+    page, _ = visit(report(name), viewport=PHONE)
     unfold(page)
     searches = page.locator(".searches").first
     for outcome in (".good", ".red"):  # one arm solved the task that is open, and another did not

@@ -123,7 +123,8 @@ def test_mistakes_are_refused_before_any_draw(how, cause):
         rt.run(pytest.fail, questions(3), "iid,rejection", **how)
 
 
-def test_a_bare_assert_lists_the_tasks_that_broke(write):
+def test_a_bare_assert_lists_the_tasks_that_broke(write, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     new = "{f'q{n}': n % 2 for n in range(400)}"
     compared = f"rt.compare({new}, {{f'q{{n}}': 1 for n in range(400)}}, no_worse=0.03)"
     path = write("test_gate.py", f"import ratchet as rt\ndef test_it():\n    assert {compared}\n")

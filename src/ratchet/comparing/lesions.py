@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from itertools import product
-from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -322,8 +321,8 @@ def _measured(lesion: Lesion, shared: _Attempts) -> Measured:
         attempts = attempts.fillna({"score": min(0, attempts["score"].min())})
         notes = _failures(attempts)
         intact, lesioned = (
-            {str(task): fmean(scores) for task, scores in own.groupby("task", sort=False)["score"]}
-            for _, own in attempts.groupby("arm")
+            attempts[attempts["arm"] == arm].groupby("task", sort=False)["score"].mean().to_dict()
+            for arm in ARMS
         )
         found = compare(intact, lesioned, ARMS, scale=None)
     except (Exception, SystemExit) as error:

@@ -385,8 +385,8 @@ def distribution(
         raise InputError(f"mass must be above 0 and at most 1, not {mass}")
     listed = task_list(tasks)
     needs_probabilities(as_model(model), "an exact distribution")
-    heats = list(temperatures or [model.sampling.temperature])
-    job = partial(_at_each, temperatures=heats, mass=mass, positions=positions)
+    chosen = list(temperatures or [model.sampling.temperature])
+    job = partial(_at_each, temperatures=chosen, mass=mass, positions=positions)
     found = [d for each in map_tasks(job, [model], listed, "distributions", executor) for d in each]
     by_id = {task.id: task for task in listed}
     about_key = key_warning((misread_in(by_id[d.task], d) for d in found), fewest=MANY * len(found))
@@ -394,7 +394,7 @@ def distribution(
         logging.getLogger("ratchet").warning("%s", about_key[MISREAD])
     if isinstance(tasks, Task) and not temperatures:
         return replace(found[0], setup=found[0].setup | about_key)
-    setup = describe(model, listed, mass=mass, positions=positions, temperatures=heats)
+    setup = describe(model, listed, mass=mass, positions=positions, temperatures=chosen)
     return Distributions(found, setup | about_key)
 
 
@@ -407,7 +407,7 @@ def misread_in(task: Task, found: Distribution) -> Misreadings:
 async def _at_each(
     task: Task, model: Model, temperatures: list[float], **limits: Any
 ) -> list[Distribution]:
-    return await gather(enumerate_answers(model, task, heat, **limits) for heat in temperatures)
+    return await gather(enumerate_answers(model, task, each, **limits) for each in temperatures)
 
 
 async def enumerate_answers(

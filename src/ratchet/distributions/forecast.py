@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -57,7 +57,7 @@ class Forecast(Result):
         rows = [(k, *self.pass_at(k)) for k in ks]
         return pd.DataFrame(rows, columns=["k", "rate", "low", "high"])
 
-    @property
+    @cached_property
     def frame(self) -> pd.DataFrame:
         """Each arm at each budget. From pilot draws, the bounds allow for sampling error too."""
         groups = self.by_task.drop(columns="task").groupby(["arm", "calls"], sort=False)

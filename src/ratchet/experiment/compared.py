@@ -60,6 +60,7 @@ class Compared(Outcomes, Result):
         super().__init__(frame, alike, weights)
         self.setup = setup
         """The model, the tasks and each arm's settings."""
+        self._sides: dict[str, ArmSide] = {}
 
     @property
     def partial(self) -> bool:
@@ -88,7 +89,11 @@ class Compared(Outcomes, Result):
 
     def side(self, arm: str, within: Within | None = None) -> "ArmSide":
         """Return an arm as one side of a comparison."""
-        return self._side(arm, self._solved(arm, within))
+        if within:
+            return self._side(arm, self._solved(arm, within))
+        if arm not in self._sides:
+            self._sides[arm] = self._side(arm, self._solved(arm, None))
+        return self._sides[arm]
 
     def _side(self, arm: str, outcomes: pd.Series) -> "ArmSide":
         scores = {t: x for t, x in self._scores(outcomes).items() if t not in self._repeated}
@@ -132,8 +137,8 @@ class Compared(Outcomes, Result):
         )
 
     def _share_tasks(self, a: str, b: str) -> bool:
-        """Whether any task was graded in both arms."""
-        return bool(self.arms and self.scores(a).keys() & self.scores(b).keys())
+        """Whether any task has a score in both arms."""
+        return bool(self.arms and self.side(a).scores.keys() & self.side(b).scores.keys())
 
     @cached_property
     def comparisons(self) -> list[Comparison]:

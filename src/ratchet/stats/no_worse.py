@@ -37,7 +37,7 @@ class Differences:
     def z_above(self, null: float) -> float:
         """Return the score statistic for a mean above `null`, which on 0 and 1 is Tango's.
 
-        Its variance is that of the likeliest distribution with that mean, which may have mass at -1.
+        Its variance is that of the likeliest distribution with that mean, which may include -1.
         """
         gaps = self.values - null
         tilt = _root(lambda t: float(self.counts @ (gaps / (1 + t * gaps))), 0, 1 / (1 + null))
