@@ -12,7 +12,7 @@ from bs4 import BeautifulSoup
 from nbformat import v4
 from support.places import ROOT
 
-from ratchet.build.parameters import defaults, value_of
+from ratchet.build.notebook import Notebook, value_of
 from ratchet.errors import InputError
 
 PARAMETERS = 'calls = 2\nnote = "a = b # c"\nstore = "../reports/draws/study"\n'
@@ -194,7 +194,8 @@ def test_a_mistake_is_refused_before_anything_runs(checkout, words, message):
 
 def test_a_typed_value_takes_the_type_of_its_default(tmp_path, monkeypatch):
     cell = "a: int = 1\nb = [0.5,\n 1.0]  # two\nc = None\nd = False\ne = ''\nf = max(1, 2)"
-    known = defaults(notebook("", ("parameters", cell), "g = 1"))
+    nbformat.write(notebook("", ("parameters", cell), "g = 1"), tmp_path / "n.ipynb")
+    known = Notebook(tmp_path / "n.ipynb").defaults
     assert known == {"a": 1, "b": [0.5, 1.0], "c": None, "d": False, "e": "", "f": None}
 
     monkeypatch.chdir(tmp_path)

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 from support.chat_server import asked, completion
 
+from ratchet.cli.flags import build_parser
 from ratchet.cli.inputs import model_of, other_model
-from ratchet.cli.parser import build_parser
 
 
 def knows(body):
@@ -151,7 +151,8 @@ def test_mistakes_are_named(cli, words, message):
     assert status == 64 and message in error
 
 
-def test_another_model_does_not_get_the_default_models_prices(monkeypatch):
-    monkeypatch.setattr("ratchet.cli.inputs.load", lambda name, **settings: settings["prices"])
-    options = build_parser().parse_args(["versus", "--prices", "1,2", "--b-model", "other"])
-    assert (model_of(options), other_model(options, None)) == ("1,2", None)
+def test_another_model_does_not_get_the_default_models_prices(mock_server):
+    typed = f"versus --server {mock_server.url} --model m --prices 1,2 --b-model other"
+    options = build_parser().parse_args(typed.split())
+    model = model_of(options)
+    assert model.prices and other_model(options, model).prices is None

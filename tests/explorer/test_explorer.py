@@ -16,7 +16,7 @@ from support.toys import orderings
 
 import ratchet as rt
 from ratchet.distributions.exact import Distribution
-from ratchet.explorer.reading import Reading, Verdicts
+from ratchet.explorer.reading import Reading
 
 TABLE = {"41": 0.5, "42": 0.2, "43": 0.3}
 TASK = rt.Task("6 * 7?", answer="42")
@@ -51,7 +51,7 @@ def press_enter(explorer):
 
 
 def judge(explorer, answer, action):
-    rows = explorer._bars.widget.children
+    rows = explorer._bars.children
     (own,) = (each for each in rows if f"<samp>{answer}</samp>" in each.children[-1].value)
     one(own, w.Button, action).click()
 
@@ -193,7 +193,7 @@ def test_best_first_goes_by_replies_where_the_bars_go_by_answers():
 
 def test_unexplored_mass_gives_both_bounds():
     found = Distribution("t", "?", 1, {"1": 0.5, "0": 0.1}, 0, 0.4, frozenset("0"))
-    said = " ".join(Reading(found, Verdicts().adding("1", False)).sentences(calls=2, limit=9))
+    said = " ".join(Reading(found, [("1", False)]).sentences(calls=2, limit=9))
     # Of the half that is left, a fifth is known to be right, and the rest may be.
     assert "right with probability 20.0% to 100.0%" in said
     assert "exclusion solves 36.0% to 100.0%, and iid (best-of-N) 19.0% to 75.0%" in said
@@ -201,7 +201,7 @@ def test_unexplored_mass_gives_both_bounds():
 
 def test_the_bounds_of_one_call_are_those_of_the_next_draw():
     found = Distribution("t", "?", 1, {"1": 0.5, "2": 0.2, "0": 0.1}, 0, 0.2, frozenset("0"))
-    said = " ".join(Reading(found, Verdicts().adding("1", False)).sentences(calls=1, limit=9))
+    said = " ".join(Reading(found, [("1", False)]).sentences(calls=1, limit=9))
     assert "probability 20.0% to 60.0%. In 1 more call, exclusion solves 20.0% to 60.0%" in said
 
 
@@ -241,7 +241,7 @@ def test_replies_too_many_to_list_are_sampled_and_said_to_be():
     draws = explorer.frame["probability"] * 16
     assert explorer.frame["sampled"].all() and draws.tolist() == pytest.approx(draws.round())
     assert draws.sum() == pytest.approx(16) and "sampled shares" in explorer.chart.description
-    bars = widgets(explorer._bars.widget, w.HTML)
+    bars = widgets(explorer._bars, w.HTML)
     names = [re.search("<samp>(.*?)</samp>", bar.value) for bar in bars]
     assert len({name[1] for name in names if name}) == 8
 

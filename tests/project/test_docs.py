@@ -8,7 +8,7 @@ from support.chat_server import anthropic_message
 from support.examples import BLOCK, run_examples
 from support.places import ROOT, free_port
 
-from ratchet.cli.parser import build_parser
+from ratchet.cli.flags import build_parser
 
 PAGES = [
     path

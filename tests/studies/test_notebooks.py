@@ -3,7 +3,6 @@
 import ast
 import re
 
-import nbformat
 import pandas as pd
 import pytest
 from studies.setup import PARAMETERS
@@ -12,7 +11,7 @@ from support.places import ROOT, SHIPPED
 from support.toys import assert_holm, by_prompt, orderings, products
 
 import ratchet as rt
-from ratchet.build.parameters import defaults
+from ratchet.build.notebook import Notebook
 
 NOTEBOOKS = [*SHIPPED, "explore"]
 
@@ -36,19 +35,19 @@ def test_a_notebook_uses_only_public_names(name):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/studies/*.py")), ids=lambda p: p.name)
 def test_a_notebooks_module_uses_only_public_names(path):
-    source = path.read_text()
+    """But for the folder in which the shipped tables of results lie."""
+    source = path.read_text().replace("from ratchet.build import HOME", "")
     for module, names in re.findall(r"^ *from (ratchet\S*) import (.*)", source, re.M):
         public = rt if module == "ratchet" else getattr(rt, module.removeprefix("ratchet."))
         assert set(names.split(", ")) <= set(public.__all__)
     for first, second in re.findall(r"\brt\.(\w+)(?:\.(\w+))?", source):
-        assert first in rt.__all__ or first == "__file__"
+        assert first in rt.__all__
         assert not second or first[0].isupper() or second in getattr(rt, first).__all__
 
 
 @pytest.mark.parametrize("name", [name for name in SHIPPED if name not in ("theorem", "replay")])
 def test_a_notebook_that_draws_starts_with_the_shared_parameters(name):
-    notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", as_version=4)
-    assert list(defaults(notebook))[:11] == PARAMETERS.split()
+    assert list(Notebook(ROOT / "notebooks" / f"{name}.ipynb").defaults)[:11] == PARAMETERS.split()
 
 
 @pytest.mark.parametrize(

@@ -1,120 +1,89 @@
-"""One function for each command."""
+"""Runs a command: what each one does, how its result is shown and saved, and its exit status."""
 
+import json
+import os
+import sys
+import textwrap
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterable
-from concurrent.futures import Executor
-from dataclasses import replace
+from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 import ratchet as rt
-from ratchet.cli.flags import share
-from ratchet.cli.inputs import (
-    are_logs,
-    log_of,
-    logged_model,
-    logs_in,
-    model_of,
-    models_in,
-    other_model,
-    reviews_the_unsure,
-    side_checks_of,
-    stakes_in,
-    tasks_of,
-    typed_text,
-)
-from ratchet.cli.solutions import solutions
+from ratchet.cli import flags, inputs
+from ratchet.cli.inputs import call, given, typed_text
+from ratchet.cli.solutions import Solutions, solutions
+from ratchet.display.labels import labels
 from ratchet.display.result import Result
-from ratchet.errors import InputError
+from ratchet.display.tables import cells, layout_of
+from ratchet.errors import LEFT_TO_DO, STATUS, InputError, RunError, printable
 from ratchet.experiment.compared import design
 from ratchet.experiment.plan import named_arms
 from ratchet.experiment.saved import is_saved
 from ratchet.logs.playback import Playback
 from ratchet.models.function import as_model
 from ratchet.policies.choosing import able_to_verify, policy_for, suited_to
+from ratchet.records.writing import prepare_output, replacing, runs_as_formula
 from ratchet.replaying.logged_runs import run_logs
-from ratchet.runtime.jobs import run
-from ratchet.runtime.user_code import load_object
-from ratchet.sampler.ranking import can_rank
+from ratchet.runtime.user_code import load_function, load_object
 from ratchet.sampler.tree_model import TreeModel
-from ratchet.search import limits
+from ratchet.search.limits import LIMITS
+from ratchet.search.stops import UNFINISHED
 from ratchet.tasks import is_family
 
-LIMITS = " ".join(limits.LIMITS)
-SHARING = "total_calls stakes"
-TOTALS = f"{SHARING} total_tokens total_seconds total_cost"
-PILOT_DRAWS = 32
-
-Command = Callable[[Namespace, Executor | None], Result]
+# What each command does.
 
 
-def _pick(options: Namespace, names: str) -> dict[str, Any]:
-    picked = {name: getattr(options, name) for name in names.split()}
-    if "stakes" in picked:
-        picked["stakes"] = stakes_in(options)
-    if "sure" in picked:
-        picked["sure"] = _sure(options)
-    return picked
+def _model_and_tasks(options: Namespace) -> tuple[Any, list[rt.Task]]:
+    """Load the tasks first, so that a bad file is reported before any model is downloaded."""
+    options.task_columns = options.task_columns or options.columns  # there is no log to have them
+    tasks = inputs.tasks_of(options)
+    return inputs.models_in(options) if options.among else inputs.model_of(options), tasks
 
 
-def _sure(options: Namespace) -> object:
-    """A share, or a calibration's file."""
-    try:
-        return options.sure and share(options.sure)
-    except ArgumentTypeError:
-        return rt.read_calibration(options.sure)
+def _study(options: Namespace) -> Any:
+    """Call the function that has the command's name, on the model and the tasks."""
+    return call(getattr(rt, options.command), options, *_model_and_tasks(options))
 
 
-def _live(study: Callable[..., Result], names: str) -> Command:
-    """Tasks are read first, so that a bad file is reported before anything is downloaded."""
-
-    def command(options: Namespace, executor: Executor | None) -> Result:
-        tasks, settings = tasks_of(options), _pick(options, names)
-        if executor:
-            settings["executor"] = executor
-        return study(model_of(options), tasks, **settings)
-
-    return command
+def _solve(options: Namespace) -> Any:
+    return solutions(
+        *_model_and_tasks(options),
+        policy=options.policy,
+        queue=options.queue,
+        review=options.review if inputs.reviews_abstentions(options) else None,
+        **inputs.arguments_for(rt.run, options),
+    )
 
 
-def _solve(options: Namespace, executor: Executor | None) -> Result:
-    tasks, settings = tasks_of(options), _pick(options, f"{LIMITS} {TOTALS} policy queue seed")
-    sheet = options.review if reviews_the_unsure(options) else None
-    return solutions(model_of(options), tasks, executor=executor, review=sheet, **settings)
+def _ab(options: Namespace) -> Any:
+    """A family that no flag changes is passed by its name, so that a pilot can use the family."""
+    changes = "key prefill verifier verifier_command judge run_code template task_columns"
+    changes += " reward step review schema tools"
+    is_changed = any(given(options, *changes.split()).values()) or options.refutes == "reply"
+    model, tasks = _model_and_tasks(options)
+    is_plain_family = is_family(options.tasks) and not is_changed
+    return call(rt.ab, options, model, options.tasks if is_plain_family else tasks)
 
 
-def _ab(options: Namespace, executor: Executor | None) -> Result:
-    of_tasks = "key prefill verifier verifier_command judge run_code template task_columns"
-    of_tasks += " reward step review schema tools"
-    changed = any(_pick(options, of_tasks).values()) or options.refutes == "reply"
-    listed = tasks_of(options)  # bad tasks are reported before anything is downloaded
-    tasks = options.tasks if is_family(options.tasks) and not changed else listed
-    settings = _pick(options, f"{LIMITS} {SHARING} seeds arms treatment seed limit")
-    return rt.ab(model_of(options), tasks, executor=executor, **settings)
-
-
-def _versus(options: Namespace, executor: Executor | None) -> Result:
-    if all(value is None for name, value in vars(options).items() if name[:2] in ("a_", "b_")):
+def _versus(options: Namespace) -> Any:
+    if not given(options, "a_prompt", *flags.OtherSide.__annotations__):
         raise InputError(
             "say how B differs from A, as with --b-model, --b-prompt or --b-temperature"
         )
-    tasks, model = tasks_of(options), model_of(options)
-    other = other_model(options, model)
-    both_local = isinstance(model, TreeModel) and isinstance(other or model, TreeModel)
-    local = "best-first" if options.total_calls else "tree"
-    settings = _pick(options, f"{LIMITS} {TOTALS} seeds seed no_worse stop_early")
-    suited = suited_to(settings, tasks[0].verify)
-    policy = options.policy or suited or (local if both_local else "rejection")
-    has_verifier = not all(task.verifier_kind.startswith("oracle") for task in tasks)
-    if not (
-        has_verifier
-        or suited
-        or options.calls
-        or options.total_calls
-        or options.policy
-        or options.b_policy
-    ):
+    model, tasks = _model_and_tasks(options)
+    other = inputs.other_model(options, model)
+    policy = options.policy or suited_to(vars(options), tasks[0].verify)
+    only_gold = all(task.verifier_kind.startswith("oracle") for task in tasks)
+    if only_gold and not (policy or given(options, "calls", "total_calls", "b_policy")):
         # The gold answer would pick the right draw, which no user of either side could do.
-        settings |= {"calls": 1, "generations": options.generations or 1}
+        options.calls, options.generations = 1, options.generations or 1
+    # The default policy must be one that both sides can run.
+    weaker = other if other and isinstance(model, TreeModel) else model
+    policy = policy or policy_for(weaker, None, bool(options.total_calls))
     arms = {
         "A": rt.Arm(policy, prompt=typed_text(options.a_prompt)),
         "B": rt.Arm(
@@ -124,97 +93,82 @@ def _versus(options: Namespace, executor: Executor | None) -> Result:
             temperature=options.b_temperature,
         ),
     }
-    runs = rt.run(model, tasks, arms, executor=executor, **settings)
+    runs = call(rt.run, options, model, tasks, arms)
     runs.setup |= design(treatment="A", baseline="B")
     return runs.compare("A", "B", no_worse=options.no_worse)
 
 
-def _forecast(options: Namespace, executor: Executor | None) -> Result:
-    tasks, model = tasks_of(options), model_of(options)
-    settings = _pick(options, "calls arms pool")
+def _forecast(options: Namespace) -> Any:
+    """Forecast from exact distributions where those can be had, and otherwise from a pilot."""
+    model, tasks = _model_and_tasks(options)
     gradable = all(task.gradable for task in tasks)
-    if gradable and not options.draws and run(can_rank(model)):
-        found = rt.distribution(model, tasks, executor=executor)
+    if gradable and not options.draws and rt.can_run("best-first", model):
+        found = call(rt.distribution, options, model, tasks)
         if isinstance(model, TreeModel) or found.frame["unexplored"].mean() < 0.5:
-            return rt.forecast(found, **settings)
-    draws = options.draws or PILOT_DRAWS
-    pilot = rt.peakedness(model, tasks, draws=draws, seed=options.seed, executor=executor)
-    return rt.forecast(pilot, **settings)
+            return call(rt.forecast, options, found)
+    return call(rt.forecast, options, call(rt.peakedness, options, model, tasks))
 
 
-def _replay(options: Namespace, _: Executor | None) -> Result:
-    checks = side_checks_of(options)
-    settings = _pick(options, f"calls {SHARING} order arms treatment seed pool sure lead")
-    replayed: Result = rt.replay(logged_model(options), **checks, **settings)
-    return replayed
+def _calibrate(options: Namespace) -> Any:
+    return call(rt.calibrate, options, _saved_runs(options) or _calibration_runs(options))
 
 
-def _calibrate(options: Namespace, _: Executor | None) -> Result:
-    wanted = _pick(options, "error arm")
-    if options.log and is_saved(options.log):
-        return rt.calibrate(rt.read_runs(options.log), **wanted)
-    arm = rt.Arm(options.policy, **_pick(options, LIMITS))
-    if options.log or are_logs(options.cascade, options):
-        model = as_model(logged_model(options))
-        arms = named_arms([replace(arm, policy=arm.policy or _unverified(options) or "surest")])
-        return rt.calibrate(run_logs(model, arms, options.order, options.seed, 1), **wanted)
+def _saved_runs(options: Namespace) -> rt.Runs | None:
+    return rt.read_runs(options.log) if options.log and is_saved(options.log) else None
+
+
+def _calibration_runs(options: Namespace) -> rt.Runs:
+    """Run the policy that is to be calibrated. By default it votes, unless a verifier is named."""
+    policy, limits = options.policy, given(options, *LIMITS)
+    if not policy and (options.lead or not inputs.names_a_verifier(options)):
+        policy = "adaptive-vote" if options.lead or options.sure else "vote"
+    if options.log or inputs.entries_are_logs(options):
+        arms = named_arms([rt.Arm(policy or "surest", **limits)])
+        return run_logs(
+            as_model(inputs.logged_model(options)), arms, options.order, options.seed, 1
+        )
     if not options.tasks:
         raise InputError("give a log, saved runs, or labelled --tasks")
-    options.task_columns = options.task_columns or options.columns
-    tasks, model = tasks_of(options), model_of(options)
-    named = arm.policy or _unverified(options) or suited_to({}, tasks[0].verify)
-    arms = named_arms([replace(arm, policy=policy_for(model, named))])
-    return rt.calibrate(rt.run(model, tasks, arms, seed=options.seed), **wanted)
+    model, tasks = _model_and_tasks(options)
+    policy = policy_for(model, policy or suited_to({}, tasks[0].verify))
+    return rt.run(model, tasks, [rt.Arm(policy, **limits)], seed=options.seed)
 
 
-def _unverified(options: Namespace) -> str | None:
-    """The vote to calibrate, unless a verifier is named."""
-    if options.lead or not (options.verifier or options.verifier_command or options.judge):
-        return "adaptive-vote" if options.lead or options.sure else "vote"
-    return None
-
-
-def _advise_on_models(options: Namespace) -> Any:
-    if options.log or options.model:
-        raise InputError("--among names all the models or logs, so give no other")
-    settings = _pick(options, "draw_price worth margin calls seed")
-    if are_logs(options.among, options):
-        return rt.advise(logs_in(options.among, options), **settings)
-    options.task_columns = options.task_columns or options.columns
-    tasks = tasks_of(options)
-    return rt.advise(models_in(options.among, options), tasks, **settings)
-
-
-def _advise(options: Namespace, _: Executor | None) -> Any:
+def _advise(options: Namespace) -> Any:
     if options.draw_price and len(options.draw_price) == 1:
         (options.draw_price,) = options.draw_price
     if options.among:
-        return _advise_on_models(options)
-    has_price = options.judge_prices or options.verifier_price or (options.judge and options.prices)
-    if options.call_price is None and not (has_price or (options.log and is_saved(options.log))):
-        raise InputError("give --call-price to choose a policy, or --among to choose a cascade")
-    prices = _pick(options, "call_price draw_price reward_price step_price run_price worth")
-    settings, checks = _pick(options, "calls pool seed"), side_checks_of(options)
-    if options.log and is_saved(options.log):
+        if options.log or options.model:
+            raise InputError("--among names all the models or logs, so give no other")
+        if inputs.entries_are_logs(options):
+            return call(rt.advise, options, inputs.logs_in(options))
+        return _study(options)
+    if runs := _saved_runs(options):
         named = [name.strip() for name in (options.arms or "").split(",") if name.strip()]
-        return rt.advise(rt.read_runs(options.log), arms=named or None, **prices)
+        return call(rt.advise, options, runs, arms=named)
+    return call(rt.advise, options, _advice_pilot(options), arms=None)
+
+
+def _advice_pilot(options: Namespace) -> Any:
+    """Run the policies that are to be priced, on a log or on a model."""
+    has_price = options.judge_prices or options.verifier_price or (options.judge and options.prices)
+    if options.call_price is None and not has_price:
+        raise InputError("give --call-price to choose a policy, or --among to choose a cascade")
     if options.draw_price is None and (options.log or not options.prices):
         raise InputError("give --draw-price" + ("" if options.log else ", or the model's --prices"))
+    checks = given(options, "reward", "step")
     if options.log:
-        log = log_of(options)
-        given = [*checks, *["reward"] * log.has_rewards]
-        arms = options.arms or [p for p in able_to_verify(Playback(), given) if not p.live]
-        replayed = rt.replay(log, arms=arms, order=options.order, **checks, **settings)
-        return rt.advise(replayed, **prices)
+        log = inputs.log_of(options)
+        able = able_to_verify(Playback(), [*checks, *["reward"] * log.has_rewards])
+        return call(rt.replay, options, log, arms=options.arms or [p for p in able if not p.live])
     if not options.tasks:
         raise InputError("give a log, or --tasks for a pilot")
-    options.task_columns = options.task_columns or options.columns
-    tasks, model = tasks_of(options), model_of(options)
+    model, tasks = _model_and_tasks(options)
     arms = options.arms or able_to_verify(model, checks, options.false_accept is not None)
-    return rt.advise(rt.run(model, tasks, arms, **settings), **prices)
+    return call(rt.run, options, model, tasks, arms)
 
 
-def _ablate(options: Namespace, _: Executor | None) -> Result:
+def _ablate(options: Namespace) -> Any:
     if ":" not in (options.conditions or ""):
         raise InputError(
             "give your parts as --conditions file.py:name; for ratchet's own parts, run "
@@ -225,17 +179,194 @@ def _ablate(options: Namespace, _: Executor | None) -> Result:
     return rt.scorecard(found if isinstance(found, Iterable) else [found])
 
 
-COMMANDS: dict[str, Command] = {
+ACTIONS: dict[str, Callable[[Namespace], Any]] = {
     "solve": _solve,
     "versus": _versus,
-    "check": _live(rt.check, "draws calls seeds labelled"),
-    "peakedness": _live(rt.peakedness, "draws seed predict"),
-    "distribution": _live(rt.distribution, "mass positions temperatures"),
+    "check": _study,
+    "peakedness": _study,
+    "distribution": _study,
     "forecast": _forecast,
     "ab": _ab,
-    "replay": _replay,
+    "replay": lambda options: call(rt.replay, options, inputs.logged_model(options)),
     "advise": _advise,
     "calibrate": _calibrate,
-    "compare": lambda o, _: rt.compare(o.a, o.b, arms=o.arms, no_worse=o.no_worse),
+    "compare": lambda options: call(rt.compare, options, options.a, options.b),
     "ablate": _ablate,
 }
+
+
+# What happens around every command.
+
+SEARCHING = ("solve", "versus", "ab")
+INPUTS = "tasks log verdicts inputs a b review stakes sure schema tools"
+OUTPUTS = "save sft pairs csv out html"  # the page is last, since a chart may crash
+
+
+def execute(options: Namespace, command_line: str) -> int:
+    """Run a command, show and write its result, and return its exit status."""
+    if options.review and options.command not in SEARCHING:
+        raise InputError(f"--review works with {', '.join(SEARCHING)}, which can wait for a person")
+    files = _output_files(options)
+    try:
+        # A user's verifier may print, and standard output is for the result.
+        with redirect_stdout(sys.stderr), ExitStack() as stack:
+            if options.scheduler:
+                client = stack.enter_context(_dask_client(options.scheduler))
+                options.executor = client.get_executor(pure=False)
+            _load_values(options)
+            result = ACTIONS[options.command](options)
+    except BaseException as error:
+        if (runs := getattr(error, "runs", None)) and options.command in SEARCHING:
+            partial = Solutions(runs) if options.command == "solve" else runs
+            try:
+                _deliver(partial, files, options, command_line)
+            except RunError as unwritten:  # it must not hide why the run stopped
+                print("ratchet:", printable(unwritten), file=sys.stderr)
+        raise
+    _deliver(result, files, options, command_line)
+    return _exit_status(result, options.command)
+
+
+def _dask_client(scheduler: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError('--scheduler needs an extra: pip install ".[dask]"') from None
+    try:
+        return Client(scheduler, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise RunError(f"no Dask scheduler at {scheduler}: {error}") from None
+
+
+def _load_values(options: Namespace) -> None:
+    """Replace the flags that name functions and files with what Python's arguments take."""
+    options.reward = load_function(options.reward) if options.reward else None
+    options.step = load_function(options.step) if options.step else None
+    try:
+        options.sure = options.sure and flags.share(options.sure)
+    except ArgumentTypeError:
+        options.sure = rt.read_calibration(options.sure)
+    if options.stakes is not None:
+        options.stakes = inputs.stakes_in(options)
+
+
+def _exit_status(result: Any, command: str) -> int:
+    if command in SEARCHING:
+        runs = _runs_behind(result)
+        is_unfinished = runs.frame["stop_reason"].isin(UNFINISHED).any()
+        if runs.waiting or (command == "solve" and is_unfinished):
+            return LEFT_TO_DO
+    match command:
+        case "check" if result.failed:
+            raise RunError(result.headline)
+        case "calibrate":
+            return int(result.threshold is None)
+        case "ablate":
+            return int(not result.all_load_bearing)
+        case "ab" | "versus" | "compare":
+            return STATUS[result.verdict]
+    return 0
+
+
+def _runs_behind(result: Any) -> Any:
+    """Return the runs behind a comparison, an A/B or solutions, and any other result as it is."""
+    behind = getattr(result, "sides", [result])[0]
+    return getattr(behind, "runs", behind)
+
+
+def _output_files(options: Namespace) -> dict[str, Path]:
+    """Check the outputs before the run, so that its result is not lost to a bad name."""
+
+    def paths(names: str) -> dict[str, Path]:
+        return {flag: Path(x) for flag, x in given(options, *names.split()).items() if x}
+
+    files = paths(OUTPUTS)
+    read = {path.resolve() for path in (*paths(INPUTS).values(), *inputs.entry_paths(options))}
+    if len({path.resolve() for path in files.values()}) < len(files):
+        raise InputError("two outputs name the same file")
+    for flag, path in files.items():
+        prepare_output(flag, path, read)
+    return files
+
+
+def _deliver(result: Any, files: dict[str, Path], options: Namespace, command_line: str) -> None:
+    """Show a result, and write its files. A file that fails does not cost the others."""
+    try:
+        print(_as_json(result) if options.json else _as_text(result), flush=True)
+    except BrokenPipeError:  # a reader that has seen enough, such as `head`, is no failure
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit would flush again
+    failures = []
+    for flag, path in files.items():
+        try:
+            match flag:
+                case "save":
+                    (result if options.command == "calibrate" else _runs_behind(result)).save(path)
+                case "sft" | "pairs":
+                    rows = call(_runs_behind(result).export, options, flag, path)
+                    count = f"{rows:,} row{'s' * (rows != 1)}"
+                    print(f"ratchet: wrote {count} to {path}", file=sys.stderr)
+                case "csv":
+                    with replacing(path, "utf-8-sig") as file:
+                        result.frame.map(_cell).rename(columns=_cell).to_csv(file, index=False)
+                case "out":
+                    with replacing(path) as file:
+                        print(_as_json(result), file=file)
+                case "html":
+                    result.to_html(path, command_line)
+        except BrokenPipeError:
+            continue
+        except (OSError, RunError) as error:
+            failures.append(str(error))
+    if failures:
+        raise RunError("; ".join(failures))
+
+
+# A result as terminal text, as JSON and as CSV. A model's text stays text in each.
+
+MOST_ROWS, CELL_WIDTH, LINE_WIDTH = 40, 60, 100
+
+
+def _as_text(result: Result) -> str:
+    headline, *notes = (
+        textwrap.fill(printable(text), LINE_WIDTH, break_on_hyphens=False)  # as in best-first
+        for text in (result.headline, *result.notes)
+    )
+    frames = (each for each in result.tables.values() if len(each) and not layout_of(each).detail)
+    return "\n\n".join([f"{printable(result.question)}\n{headline}", *notes, *map(_table, frames)])
+
+
+def _table(frame: pd.DataFrame) -> str:
+    """Format a table. Its columns of sentences go under it, since they would not fit."""
+    layout, columns = layout_of(frame), cells(frame, MOST_ROWS)
+    prose = [columns.pop(heading) for heading in layout.prose]
+    brief = {heading: _shortened(texts) for heading, texts in columns.items()}
+    lines = [f"{layout.title}:"]
+    if len(brief) > 1:
+        lines.append(pd.DataFrame(brief).to_string(index=False))
+    if len(frame) > MOST_ROWS:
+        lines.append(f"… and {len(frame) - MOST_ROWS:,} more rows (see --csv or --json)")
+    for name, *texts in zip(next(iter(brief.values())), *prose, strict=True) if prose else ():
+        sentences = printable("\n".join(filter(None, texts)))
+        lines.append(textwrap.indent(f"{name}: {sentences}", "    ")[4:])
+    return "\n".join(lines)
+
+
+def _shortened(texts: list[str]) -> list[str]:
+    lines = [printable(text).replace("\n", "\\n") for text in texts]
+    short = labels(lines, CELL_WIDTH)
+    return [short[line] for line in lines]
+
+
+def _as_json(result: Result) -> str:
+    """Return strict JSON: null for NaN and the infinities, and 0.0 for -0.0."""
+    loose = json.dumps(result.to_dict(), default=lambda number: number.item())
+    plain = json.loads(loose, parse_constant=lambda _: None, parse_float=lambda x: float(x) + 0.0)
+    return json.dumps(plain)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, float):
+        return value + 0.0
+    return f"'{value}" if isinstance(value, str) and runs_as_formula(value) else value

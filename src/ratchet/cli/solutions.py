@@ -1,13 +1,12 @@
-"""One search on each of several tasks."""
+"""The result of `ratchet solve`: one search on each of several tasks."""
 
-from collections.abc import Iterable
-from concurrent.futures import Executor
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
+import ratchet as rt
 from ratchet import display
 from ratchet.answers.key import WITHHELD
 from ratchet.display.browser import Searches
@@ -16,16 +15,14 @@ from ratchet.display.tables import Format, money_columns, table
 from ratchet.draws.model import Model
 from ratchet.draws.spending import money
 from ratchet.experiment.compared import spent
-from ratchet.experiment.loop import run
 from ratchet.experiment.outcomes import FAULTS
-from ratchet.experiment.plan import Arm
-from ratchet.experiment.runs import Runs, field_tables
+from ratchet.experiment.runs import field_tables
 from ratchet.policies.choosing import policy_for, suited_to
-from ratchet.search.receipt import SIDE_CHECKS, Receipt
-from ratchet.tasks.task import Task, task_list
+from ratchet.search.receipt import SIDE_CHECKS
 from ratchet.verifiers.review import review_in
 
-SAID = {
+VERIFIED = "a verified"
+FAULT_NAMES = {
     "ungraded": "ungraded",
     "tied": "tied votes",
     "truncated": "replies cut off",
@@ -36,46 +33,62 @@ SAID = {
 }
 
 
-@dataclass(frozen=True, repr=False)
+def solutions(
+    model: Model,
+    tasks: list[rt.Task],
+    *,
+    policy: str | None,
+    queue: str = "chance",
+    review: str | None = None,
+    **settings: Any,
+) -> "Solutions":
+    """Search each task once. Searches that abstain go to the sheet `review`."""
+    verify = tasks[0].verify
+    shares_calls = bool(settings.get("total_calls") or review_in(verify))
+    chosen = policy_for(model, policy or suited_to(settings, verify), shares_calls)
+    runs = rt.run(model, tasks, [rt.Arm(chosen, queue=queue)], **settings)
+    return Solutions(runs.review(review) if review else runs)
+
+
 class Solutions(Result):
-    runs: Runs
-    setup: dict[str, Any]
+    """Runs of one arm and one seed, shown as answers and not as rates."""
+
+    def __init__(self, runs: rt.Runs) -> None:
+        self.runs, self.receipts, self.setup = runs, runs.receipts, runs.setup
+        (self._summary,) = records(runs.summary())
+        self._kind = _kind_of_answer(runs.receipts)
+        frame = runs.frame
+        is_failed = frame["answer"].notna() & frame["solved"].eq(False).fillna(False)
+        self._faults = {name: int(frame[name].sum()) for name in FAULTS} | {
+            "failed_grading": int(is_failed.sum()),
+            "tied": sum(receipt.tied for receipt in runs.receipts),
+        }
+        self._money = {}
+        """The whole cost, and the cost for a solved task, if prices were given."""
+        if (cost := self._summary.get("cost")) is not None:
+            each = self._summary["cost_per_solved"]
+            self._money = {"cost": cost * len(frame), "cost_per_solved": each}
 
     @property
     def question(self) -> str:
-        return f"Which tasks have {'a verified' if self._kind == 'a verified' else 'an'} answer?"
-
-    @property
-    def _kind(self) -> str:
-        if any(receipt.judged for receipt in self.receipts):
-            return "a judged, unverified"
-        if any(receipt.votes for receipt in self.receipts):
-            is_first = all(r.form and not r.fields and r.count("voted") <= 1 for r in self.receipts)
-            return "a valid, unverified" if is_first else "a voted, unverified"
-        return "a verified"
-
-    @property
-    def receipts(self) -> list[Receipt]:
-        return self.runs.receipts
+        return f"Which tasks have {VERIFIED if self._kind == VERIFIED else 'an'} answer?"
 
     @property
     def warning(self) -> str | None:
         return self.runs.warning
 
-    @cached_property
-    def _money(self) -> dict[str, float | None]:
-        """The whole cost, and the cost for a solved task, if prices were given."""
-        if "cost" not in self.runs.frame:
-            return {}
-        (arm,) = records(self.runs.summary())
-        if arm["cost"] is None:
-            return {}
-        return {"cost": arm["cost"] * len(self.receipts), "cost_per_solved": arm["cost_per_solved"]}
+    @property
+    def key(self) -> dict[str, str]:
+        return self.runs.key
+
+    @property
+    def searches(self) -> list[Searches]:
+        return self.runs.searches
 
     @property
     def frame(self) -> pd.DataFrame:
         """The runs' `answers`, and then each search's ending and costs."""
-        answers: pd.DataFrame = self.runs.answers
+        answers = self.runs.answers
         return answers.join(self._searches.drop(columns=answers.columns, errors="ignore"))
 
     @cached_property
@@ -89,31 +102,29 @@ class Solutions(Result):
 
     @property
     def tables(self) -> Tables:
+        """The answers, with only the columns that say something about this run."""
         frame = self._searches
-        columns: dict[str, Format] = {
-            "task": "{id}",
-            "answer": "{answer}",
-            "ended": "{stop_reason}",
-        }
-        costs = ["verifier_calls", "generations", "model_tokens"]
-        if_any = ["rejected", *SIDE_CHECKS, "judge_tokens", "tied", "error"]
-        used = [*costs, *(name for name in if_any if frame[name].any())]
-        columns |= {name.replace("_", " "): f"{{{name}}}" for name in used}
-        shares = {"share of votes": "share_of_votes", "mass ruled out": "ruled_out"}
-        columns |= {title: f"{{{name}:.0%}}" for title, name in shares.items() if frame[name].any()}
-        columns |= {"leader": "{leader}"} if self.runs.frame["abstained"].any() else {}
-        columns |= {"chance": "{chance:.0%}"} if self._kind != "a verified" else {}
-        columns |= {"in doubt": lambda row: ", ".join(row["doubtful"])} if self._has_doubts else {}
-        columns |= {"solved": "{solved}"} if self._counts["failed_grading"] else {}
+        columns: dict[str, Format] = {"task": "{id}", "answer": "{answer}"}
+        columns["ended"] = "{stop_reason}"
+        costs = "verifier_calls", "generations", "model_tokens"
+        for name in (*costs, "rejected", *SIDE_CHECKS, "judge_tokens", "tied", "error"):
+            if name in costs or frame[name].any():
+                columns[name.replace("_", " ")] = f"{{{name}}}"
+        for heading, form, is_useful in (
+            ("share of votes", "{share_of_votes:.0%}", frame["share_of_votes"].any()),
+            ("mass ruled out", "{ruled_out:.0%}", frame["ruled_out"].any()),
+            ("leader", "{leader}", self.runs.frame["abstained"].any()),
+            ("chance", "{chance:.0%}", self._kind != VERIFIED),
+            ("in doubt", _doubtful_fields, any(receipt.doubtful for receipt in self.receipts)),
+            ("solved", "{solved}", self._faults["failed_grading"]),
+        ):
+            if is_useful:
+                columns[heading] = form
         tables = {"answers": table(frame, "The answers", columns | money_columns(frame))}
-        if len(self.receipts) == 1:
+        if len(frame) == 1:
             events = self.receipts[0].frame[["outcome", "answer", "text", "tokens", "feedback"]]
             tables["receipt"] = table(events, "Receipt")
         return tables | field_tables(self.runs.by_field)
-
-    @property
-    def _has_doubts(self) -> bool:
-        return any(receipt.doubtful for receipt in self.receipts)
 
     @property
     def charts(self) -> Charts:
@@ -122,103 +133,72 @@ class Solutions(Result):
         return {"endings": display.charts.bars(endings, "searches", caption)}
 
     @property
-    def key(self) -> dict[str, str]:
-        return self.runs.key
-
-    @property
     def notes(self) -> list[str]:
-        said = []
+        notes = []
         if any(receipt.calibrated for receipt in self.receipts):
-            said.append("An answer's chance is calibrated: so many were right on labelled tasks.")
+            notes.append("An answer's chance is calibrated: so many were right on labelled tasks.")
         unsure = (r for r in self.receipts if r.chance is not None and r.status != "verified")
         if others := [receipt for receipt in unsure if not receipt.calibrated]:
-            which = "Any other" if said else "A"
             verdicts = ", with the verdicts" * any(r.verifier_calls for r in others)
-            said.append(
-                f"{which} chance is only the model's own view{verdicts}, and may be far too high; "
-                "`ratchet calibrate` measures it."
+            notes.append(
+                f"{'Any other' if notes else 'A'} chance is only the model's own view{verdicts}, "
+                "and may be far too high; `ratchet calibrate` measures it."
             )
-        return [*said, *self.runs.notes]
-
-    @property
-    def searches(self) -> list[Searches]:
-        return self.runs.searches
+        return notes + self.runs.notes
 
     @property
     def headline(self) -> str:
-        found = sum(r.answer is not None for r in self.receipts)
-        have = "has" if found == 1 else "have"
-        (arm,) = records(self.runs.summary())
-        first = f"{found} of {len(self.receipts)} tasks {have} {self._kind} answer"
-        said = [
-            f"{'Partial results: ' * self.runs.partial}{first}, for {spent(arm)} a task.",
-            *self._faults(),
-        ]
-        if abstained := int(self.runs.frame["abstained"].sum()):
-            said.append(f"It abstained on {abstained:,}.")
-        checked = sum(receipt.status == "verified" for receipt in self.receipts)
-        if checked and self._kind != "a verified":
-            said.append(f"A person verified {checked:,} of the answers.")
-        said += [
-            f"Waiting for a verdict in {sheet}: {n:,}." for sheet, n in self.runs.waiting.items()
-        ]
-        if (cost := self._money.get("cost")) is not None:
-            what = "The draws and the judge" if "judge_cost" in self.runs.frame else "The draws"
-            each = self._money["cost_per_solved"]
+        return " ".join(self._sentences())
+
+    def _sentences(self) -> Iterator[str]:
+        runs, faults = self.runs, self._faults
+        found = sum(receipt.answer is not None for receipt in runs.receipts)
+        if runs.partial:
+            yield "Partial results:"
+        yield f"{found} of {len(runs.receipts)} tasks {'has' if found == 1 else 'have'}"
+        yield f"{self._kind} answer, for {spent(self._summary)} a task."
+        if failed := faults["failed_grading"]:
+            yield f"Grading failed {failed:,} of these."
+        counts = faults | {"withheld": sum(faults[name] for name in WITHHELD)}
+        if listed := [f"{what}: {counts[n]:,}" for n, what in FAULT_NAMES.items() if counts[n]]:
+            yield f"{'; '.join(listed).capitalize()}."
+        if abstained := runs.frame["abstained"].sum():
+            yield f"It abstained on {abstained:,}."
+        checked = sum(receipt.status == "verified" for receipt in runs.receipts)
+        if checked and self._kind != VERIFIED:
+            yield f"A person verified {checked:,} of the answers."
+        for sheet, rows in runs.waiting.items():
+            yield f"Waiting for a verdict in {sheet}: {rows:,}."
+        if self._money:
+            cost, each = self._money.values()
+            what = "The draws and the judge" if "judge_cost" in runs.frame else "The draws"
             a_task = "" if each is None else f", or {money(each)} for each solved task"
-            said.append(f"{what} cost {money(cost)} in all{a_task}.")
+            yield f"{what} cost {money(cost)} in all{a_task}."
             whole = cost + (self.setup.get("grading cost") or 0)
-            if (paid := self.runs.paid) and money(paid.cost) != money(whole):
-                why = "with unfinished tasks" if self.runs.partial else "and reused the other draws"
-                said.append(f"This call paid {money(paid.cost)}, {why}.")
-        return " ".join(said)
-
-    @cached_property
-    def _counts(self) -> dict[str, int]:
-        frame = self.runs.frame
-        counts = {name: int(frame[name].sum()) for name in FAULTS}
-        is_failed = frame["answer"].notna() & frame["solved"].eq(False).fillna(False)
-        tied = sum(receipt.tied for receipt in self.receipts)
-        return counts | {"failed_grading": int(is_failed.sum()), "tied": tied}
-
-    def _faults(self) -> list[str]:
-        counts = self._counts | {"withheld": sum(self._counts[name] for name in WITHHELD)}
-        said = []
-        if failed := counts["failed_grading"]:
-            said.append(f"Grading failed {failed:,} of these.")
-        if listed := [f"{what}: {counts[name]:,}" for name, what in SAID.items() if counts[name]]:
-            said.append(f"{'; '.join(listed).capitalize()}.")
-        return said
+            if runs.paid and money(runs.paid.cost) != money(whole):
+                why = "with unfinished tasks" if runs.partial else "and reused the other draws"
+                yield f"This call paid {money(runs.paid.cost)}, {why}."
 
     def to_dict(self) -> dict[str, Any]:
         solved = records(self.runs.frame[["solved"]])
-        tasks = [r.to_dict() | grade for r, grade in zip(self.receipts, solved, strict=True)]
         return {
-            "tasks": tasks,
+            "tasks": [r.to_dict() | grade for r, grade in zip(self.receipts, solved, strict=True)],
             **self._money,
             **({"by_field": by_field} if (by_field := records(self.runs.by_field)) else {}),
-            "faults": self._counts,
+            "faults": self._faults,
             "warning": self.warning,
             "setup": self.setup,
         }
 
 
-def solutions(
-    model: Model,
-    tasks: Iterable[Task],
-    *,
-    policy: str | None,
-    seed: int,
-    queue: str = Arm.queue,
-    executor: Executor | None = None,
-    review: str | None = None,
-    **budgets: Any,
-) -> Solutions:
-    """Searches that abstain go to the sheet `review`."""
-    listed = task_list(tasks)
-    shares_calls = bool(budgets.get("total_calls") or review_in(listed[0].verify))
-    named = policy or suited_to(budgets, listed[0].verify)
-    chosen = Arm(policy_for(model, named, shares_calls), queue=queue)
-    runs = run(model, listed, [chosen], seed=seed, executor=executor, **budgets)
-    runs = runs.review(review) if review else runs
-    return Solutions(runs, runs.setup)
+def _kind_of_answer(receipts: list[rt.Receipt]) -> str:
+    if any(receipt.judged for receipt in receipts):
+        return "a judged, unverified"
+    if any(receipt.votes for receipt in receipts):
+        is_first = all(r.form and not r.fields and r.count("voted") <= 1 for r in receipts)
+        return "a valid, unverified" if is_first else "a voted, unverified"
+    return VERIFIED
+
+
+def _doubtful_fields(row: dict[str, Any]) -> str:
+    return ", ".join(row["doubtful"])

@@ -1,70 +1,298 @@
-"""The explorer's controls, and what each of them does."""
+"""The explorer's widgets: the form of a task, the work in the background, and the controls."""
 
+import asyncio
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from dataclasses import replace
 from functools import partial
+from threading import RLock
 from typing import Any
 
 import ipywidgets as w
 import pandas as pd
 from IPython.core.getipython import get_ipython
-from markupsafe import Markup
 
-from ratchet.answers import resolve
+from ratchet import answers
 from ratchet.answers.key import name_of
 from ratchet.display import html, svg
-from ratchet.display.charts import Chart
 from ratchet.display.labels import labels
 from ratchet.display.page import STYLE, scoped
 from ratchet.distributions.counting import misread_in
 from ratchet.distributions.exact import Distribution
+from ratchet.draws.draw import DEFAULT_MAX_TOKENS
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, RunError
-from ratchet.explorer.form import Form, control, row
-from ratchet.explorer.reading import Bars, Reading, Verdicts
-from ratchet.explorer.work import Work, answers_of, next_best
+from ratchet.explorer.reading import Progress, Reading, Verdicts, answers_of, next_best
+from ratchet.runtime.jobs import Job, on_shared_loop
+from ratchet.runtime.threads import background_loop
+from ratchet.tasks.keys import suited_key
 from ratchet.tasks.misreading import MANY, MISREAD, key_warning
 from ratchet.tasks.task import Task
 from ratchet.verifiers.fallible import Errors
 
+Action = Callable[[], object]
+
+
+def row(*widgets: Any) -> Any:
+    """Make a row that wraps on a narrow screen."""
+    return w.HBox(widgets, layout={"flex_flow": "row wrap"})
+
+
+def filling(least: str) -> dict[str, str]:
+    """Return the layout of a widget that takes the rest of a row, or else a row of its own."""
+    return {"flex": f"1 1 {least}", "width": "auto", "min_width": "0"}
+
+
+def control(kind: Any, name: str, width: str, changed: Action | None, **settings: Any) -> Any:
+    """Make a labelled field that calls `changed` when its value changes."""
+    layout, style = {"width": width, "max_width": "98%"}, {"description_width": "initial"}
+    field = kind(description=name, layout=layout, style=style, **settings)
+    if changed:
+        field.observe(lambda _: changed(), "value")
+    return field
+
+
+def button(name: str, clicked: Action, **settings: Any) -> Any:
+    made = w.Button(description=name, **settings)
+    made.on_click(lambda _: clicked())
+    return made
+
+
+def styled(*parts: object) -> str:
+    """Return the value of an HTML widget that shows these parts in ratchet's style."""
+    return str(scoped(html.join(*parts)))
+
+
+# The task on show, with everything that decides its answers in view and open to change.
+
+AUTOMATIC = "automatic"
+KEYS = [name for name in answers.__all__ if name != "pattern"]
+ROLES = ["system", "user", "assistant"]
+TYPED_TOKENS, MOST_TOKENS, MOST_LINES = 128, 1_000_000, 8
+
+Turns = list[tuple[str, str]]
+
+
+class Form(w.VBox):
+    """A task's conversation, token limit, key, gold answer and stop strings."""
+
+    def __init__(self, model: Model, on_edit: Action) -> None:
+        self._model, self._on_edit, edited = model, on_edit, self._edited
+        self._messages = w.VBox()
+        self.limit = control(
+            w.BoundedIntText, "Token limit", "10rem", edited, min=1, max=MOST_TOKENS
+        )
+        self._key = control(
+            w.Dropdown, "Key", "11rem", edited, tooltip="How a reply's answer is read"
+        )
+        self._gold = control(w.Text, "Gold answer", "15rem", edited, placeholder="if you know it")
+        self._stops = control(w.Checkbox, "", "auto", edited, indent=False)
+        add = button("Add a message", self._add_message)
+        super().__init__([self._messages, row(self.limit, self._key, self._gold, self._stops, add)])
+
+    def fill(self, task: Task | None, prompt: str = "") -> None:
+        """Show a task, or else a prompt. The model's own limit and stop strings come first."""
+        self._listed, self._is_filling = task, True
+        own = task.max_tokens if task else TYPED_TOKENS
+        self.limit.value = self._model.sampling.max_tokens or own or DEFAULT_MAX_TOKENS
+        turns = _turns(task) if task else [("user", prompt)]
+        self._messages.children = [self._message(*turn) for turn in turns]
+        key = _key_name(task) if task else AUTOMATIC
+        self._key.options = list(dict.fromkeys([AUTOMATIC, *KEYS, key]))
+        self._key.value = key
+        self._gold.value = (task and task.answer) or ""
+        stops = self._model.query(task or Task("?")).sampling.stop or ()
+        self._stops.description = f"Stop at {' or '.join(map(repr, stops))}"
+        self._stops.value, self._stops.layout.display = True, None if stops else "none"
+        self._is_filling, self._has_listed_gold = False, True
+
+    def unchanged(self) -> Task | None:
+        """Return the task that filled the form, if the form still asks and expects the same."""
+        task = self._listed
+        is_same = task and self._typed() == _turns(task) and self._gold.value == (task.answer or "")
+        return task if is_same else None
+
+    def task(self) -> Task:
+        """Return the task in the form. Once edited, it has no name, verifier or grader."""
+        listed, gold, key = self._listed, self._gold.value.strip() or None, self._key.value
+        if not (messages := [{"role": role, "content": text} for role, text in self._typed()]):
+            raise InputError("there is no prompt; type one")
+        kept = {name: getattr(listed, name) for name in ("stop", "schema", "tools") if listed}
+        task = self.unchanged() or Task(messages=messages, answer=gold, **kept)
+        if key == AUTOMATIC:
+            key = suited_key([gold]).key
+        elif listed and key == _key_name(listed):
+            key = listed.key
+        stop = task.stop if self._stops.value else ()
+        return replace(task, key=key, max_tokens=self.limit.value, stop=stop)
+
+    def model(self, temperature: float) -> Model:
+        """Return the model with only what differs set, since a server may refuse a setting."""
+        own, changes = self._model.sampling, dict[str, Any]()
+        if temperature != own.temperature:
+            changes["temperature"] = temperature
+        if own.max_tokens not in (None, self.limit.value):
+            changes["max_tokens"] = self.limit.value
+        if own.stop and not self._stops.value:
+            changes["stop"] = ()
+        return self._model.using(**changes)
+
+    def _typed(self) -> Turns:
+        fields = (message.children for message in self._messages.children)
+        return [(role.value, text.value) for role, text in fields if text.value.strip()]
+
+    def _message(self, role: str, content: str) -> Any:
+        who = control(w.Dropdown, "", "6.5rem", self._edited, options=ROLES, value=role)
+        lines = min(MOST_LINES, 2 + content.count("\n"))
+        hint = "Left out if empty. A last message of the assistant's starts the reply."
+        text = w.Textarea(content, placeholder=hint, rows=lines, layout=filling("12rem"))
+        text.observe(self._edited, "value")
+        return row(who, text)
+
+    def _add_message(self) -> None:
+        last_role = self._messages.children[-1].children[0].value
+        self._messages.children += (
+            self._message("assistant" if last_role == "user" else "user", ""),
+        )
+
+    def _edited(self, change: object = None) -> None:
+        """Drop a listed gold answer when its question is first edited, and report the edit."""
+        if self._is_filling:
+            return
+        task = self._listed
+        if task and self._has_listed_gold and _questions(self._typed()) != _questions(_turns(task)):
+            self._has_listed_gold = False
+            if self._gold.value == task.answer:
+                self._gold.value = ""
+        self._on_edit()
+
+
+def _key_name(task: Task) -> str:
+    return name_of(answers.resolve(task.key))
+
+
+def _questions(turns: Turns) -> list[str]:
+    """Return the user's turns. Another system prompt or prefill leaves the gold answer right."""
+    return [text for role, text in turns if role == "user"]
+
+
+def _turns(task: Task) -> Turns:
+    """Return turns as they can be typed: a call as its JSON, and a tool's result as the user's."""
+    shown = (turn.shown for turn in task.turns)
+    turns = [(role if role in ROLES else "user", text) for role, text in shown]
+    return turns + [("assistant", task.prefill)] * bool(task.prefill)
+
+
+# One job at a time, on a thread of its own, so that the notebook and its Stop button stay live.
+
+TICK_SECONDS = 0.5
+
+
+class Work:
+    """The job under way. Once it is cancelled or replaced, it gives no progress and no result."""
+
+    def __init__(self) -> None:
+        self.lock = RLock()
+        """Held while a result is shown."""
+        self.stop = w.Button(description="Stop", disabled=True)
+        self.bar = w.FloatProgress(max=1, layout={"display": "none", "width": "8rem"})
+        self.status = w.HTML(layout=filling("14rem"))
+        self._job: Future[None] | None = None
+
+    def start(
+        self,
+        make: Callable[[Progress], Job[Any]],
+        done: Callable[[Any], None],
+        failed: Callable[[Exception], None],
+    ) -> None:
+        began, latest = time.monotonic(), ("", 0.0)
+
+        def progress(doing: str, share: float) -> None:
+            nonlocal latest
+            latest = doing, share
+            with self.lock:
+                if self._job is job:
+                    self.bar.value = share
+                    self.say(f"{doing} ({time.monotonic() - began:.0f} s)…")
+
+        async def watch() -> None:
+            running = asyncio.create_task(on_shared_loop(make(progress)))
+            try:
+                while not (await asyncio.wait([running], timeout=TICK_SECONDS))[0]:
+                    progress(*latest)
+            finally:
+                running.cancel()
+            with self.lock:
+                if self._job is job:
+                    self.cancel()
+                    try:
+                        done(running.result())
+                    except Exception as error:
+                        failed(error)
+
+        with self.lock:
+            self.cancel()
+            self.stop.disabled, self.bar.layout.display = False, None
+            self._job = job = asyncio.run_coroutine_threadsafe(watch(), background_loop("explorer"))
+
+    def cancel(self) -> None:
+        with self.lock:
+            if self._job:
+                self._job.cancel()
+            self._job, self.stop.disabled, self.bar.layout.display = None, True, "none"
+            self.status.value, self.bar.value = "", 0
+
+    @property
+    def is_going(self) -> bool:
+        with self.lock:
+            return self._job is not None and not self._job.done()
+
+    def say(self, text: str, kind: str = "") -> None:
+        self.status.value = styled(html.p(text, f"status {kind}"))
+
+    def finish(self) -> None:
+        """Wait for the job, and for any that follows from it."""
+        while self.is_going:
+            wait(filter(None, [self._job]), TICK_SECONDS)
+
+
 # What needs Jupyter's own messages: Enter in a field, and the ways to stop work.
 
-SAME_KEY_PRESS = 0.5
-"""Seconds."""
+KEY_PRESS_SECONDS = 0.5
 
 
-def on_enter(field: Any, entered: Callable[[], None]) -> None:
-    """A text field gives its value when it loses the focus too, which is no wish to send it.
+def on_enter(field: Any, entered: Action) -> None:
+    """Call `entered` on Enter, and not when the field only loses the focus.
 
-    Enter has a message of its own, which comes just before the value.
+    Both send the field's value. Enter has a message of its own, which comes just before it.
     """
-    pressed = float("-inf")
+    deadline = 0.0
 
     def on_message(widget: object, content: dict[str, Any], buffers: object) -> None:
-        nonlocal pressed
+        nonlocal deadline
         if content.get("event") == "submit":
             entered()
-            pressed = time.monotonic()
+            deadline = time.monotonic() + KEY_PRESS_SECONDS
 
     def on_value(change: Any) -> None:
-        nonlocal pressed
-        if change["new"] and time.monotonic() - pressed < SAME_KEY_PRESS:
-            pressed = float("-inf")
+        nonlocal deadline
+        if change.new and time.monotonic() < deadline:
+            deadline = 0
             entered()
 
     field.on_msg(on_message)
     field.observe(on_value, "value")
 
 
-def on_click_at_once(button: Any, clicked: Callable[[], None]) -> None:
-    """A click would wait behind every cell of a Run All.
+def on_click_at_once(widget: Any, clicked: Action) -> None:
+    """Call `clicked` as soon as a click arrives, and not after every cell of a Run All.
 
     ipykernel 7 shows each message to its comm on arrival, to be routed, so it is heeded there.
     With another kernel it is heeded in its turn.
     """
     heeded = 0
-    route = getattr(button.comm, "_reply_subshell_for", None)
+    route = getattr(widget.comm, "_reply_subshell_for", None)
 
     def on_arrival(data: Any, subshell: str | None) -> Any:
         nonlocal heeded
@@ -81,12 +309,12 @@ def on_click_at_once(button: Any, clicked: Callable[[], None]) -> None:
             clicked()
 
     if route:
-        button.comm._reply_subshell_for = on_arrival
-    button.on_click(in_turn)
+        widget.comm._reply_subshell_for = on_arrival
+    widget.on_click(in_turn)
 
 
-def on_rerun_or_interrupt(stop: Callable[[], None]) -> Callable[[], None]:
-    """Calls `stop` when this cell is run again, or any is interrupted. Returns its undoing."""
+def on_rerun_or_interrupt(stop: Action) -> Action:
+    """Call `stop` when this cell is run again, or any is interrupted. Return how to undo that."""
     shell: Any = get_ipython()
     if not hasattr(shell, "get_parent"):
         return lambda: None
@@ -100,129 +328,117 @@ def on_rerun_or_interrupt(stop: Callable[[], None]) -> Callable[[], None]:
         if isinstance(getattr(result, "error_in_exec", None), KeyboardInterrupt):
             stop()
 
-    hooks = {"pre_run_cell": before, "post_run_cell": after}
-    for event, hook in hooks.items():
-        shell.events.register(event, hook)
+    def undo() -> None:
+        shell.events.unregister("pre_run_cell", before)
+        shell.events.unregister("post_run_cell", after)
 
-    def end() -> None:
-        while hooks:
-            shell.events.unregister(*hooks.popitem())
-
-    return end
+    shell.events.register("pre_run_cell", before)
+    shell.events.register("post_run_cell", after)
+    return undo
 
 
-# The widget itself.
+# The explorer itself.
 
 DRAWS, MOST_DRAWS = 16, 1024
-SOUND, FALLIBLE = "sound", "fallible"
 TREE_WIDTH = 260
 """Less than a report's, since JupyterLab's own bars take a third of a phone's width."""
 
 
 class Explorer(w.VBox):
     def __init__(self, model: Model, tasks: list[Task], temperatures: Sequence[float]) -> None:
-        self._work, self._form = Work(), Form(model, on_edit=self._edited)
+        self._work = work = Work()
+        self._form = Form(model, self._edited)
         self._reading: Reading | None = None
-        self._verdicts = Verdicts()
+        self._verdicts: Verdicts = ()
         """They outlast a change of temperature, a stop and a retry."""
-        self._make_controls(tasks, temperatures, model.sampling.temperature)
-        self._make_verifier()
+
+        hint = "Type a prompt, and press Enter"
+        self._typed = control(
+            w.Text, "Ask", "28rem", None, placeholder=hint, continuous_update=False
+        )
+        names = labels((task.id for task in tasks), 60)
+        options = [*((names[task.id], task) for task in tasks), ("your own", "")]
+        self._listed = control(w.Dropdown, "Task", "16rem", None, options=options, index=0)
+        own = model.sampling.temperature
+        self._temperature = control(
+            w.SelectionSlider,
+            "Temperature",
+            "17rem",
+            self._explore,
+            options=sorted({*temperatures, own}),
+            value=own,
+            continuous_update=False,
+        )
+        count = partial(control, w.BoundedIntText, min=1)
+        self._calls = count("Calls", "7rem", self._refresh, value=6, max=64)
+        self._draws = count("Draws, if sampled", "12rem", self._edited, value=DRAWS, max=MOST_DRAWS)
+        kinds = "sound", "fallible"
+        self._verifier = control(w.Dropdown, "Verifier", "11rem", self._refresh, options=kinds)
+        rate = partial(control, w.BoundedFloatText, changed=self._refresh, value=10, max=49)
+        self._rates = row(rate("False refutations, %", "13rem"), rate("False accepts, %", "12rem"))
+        self._run = button("Run", self._explore, button_style="primary")
         self._outlook, self._next = w.HTML(), w.HTML(layout={"min_height": "1.8rem"})
-        self._bars = Bars(self._judged)
-        self._tree = w.HTML(layout={"max_width": "98%"})
+        self._bars, self._tree = (
+            w.VBox(layout=filling("22rem")),
+            w.HTML(layout={"max_width": "98%"}),
+        )
+        forget = button("Clear the verdicts", partial(self._judge, ()))
         super().__init__(
             [
                 w.HTML(str(STYLE), layout={"display": "none"}),
                 row(self._typed, self._listed),
-                self._form.widget,
-                row(self._heat, self._calls, self._draws),
-                row(self._verifier, self._rates, self._forget),
-                row(self._run, self._work.stop, self._work.bar, self._work.status),
+                self._form,
+                row(self._temperature, self._calls, self._draws),
+                row(self._verifier, self._rates, forget),
+                row(self._run, work.stop, work.bar, work.status),
                 self._outlook,
                 self._next,
-                row(self._bars.widget, self._tree),
+                row(self._bars, self._tree),
             ]
         )
-        self._unhook = on_rerun_or_interrupt(self._stopped)
+        on_enter(self._typed, self._asked)
+        self._listed.observe(self._picked, "index")
+        on_click_at_once(work.stop, self._stop)
+        self._unhook = on_rerun_or_interrupt(self._stop)
         self._view_count = 0  # so that the browser keeps it up to date
-        self.observe(lambda views: None if views["new"] else self._stopped(), "_view_count")
+        self.observe(lambda views: None if views.new else self._stop(), "_view_count")
+        self._refresh()
         self._picked()
 
     def close(self) -> None:
-        """Its work ends with it."""
+        """Close the widget, and end its work."""
         if self.comm is not None:
-            self._stopped()
+            self._stop()
             self._unhook()
         super().close()
 
     @property
     def task(self) -> Task:
-        """The one in the form, with its key, gold answer and token limit."""
+        """The task in the form, with its key, gold answer and token limit."""
         return self._form.task()
 
     @property
     def frame(self) -> pd.DataFrame:
         """A row for each answer: its `probability`, that in the `next_draw`, and its `chance`."""
-        return self._finished().frame
+        return self._finished().frame()
 
     @property
-    def chart(self) -> Chart:
-        """Of the answers that are not refuted."""
+    def chart(self) -> Any:
+        """An Altair chart of the answers that are not refuted."""
         return self._finished().left.bars()
 
     def _finished(self) -> Reading:
         try:
             self._work.finish()
         except KeyboardInterrupt:
-            self._stopped()
+            self._stop()
             raise
         if self._reading is None:
             raise RunError(f"the explorer shows no answers: {self._why_none}")
         return self._reading
 
-    def _make_controls(self, tasks: list[Task], temperatures: Sequence[float], own: float) -> None:
-        hint = "Type a prompt, and press Enter"
-        self._typed = control(w.Text, "Ask", "28rem", placeholder=hint, continuous_update=False)
-        names = labels((task.id for task in tasks), 60)
-        options = [*((names[task.id], task) for task in tasks), ("your own", "")]
-        self._listed = control(w.Dropdown, "Task", "16rem", options=options, index=0)
-        self._heat = control(
-            w.SelectionSlider,
-            "Temperature",
-            "17rem",
-            options=sorted({*temperatures, own}),
-            value=own,
-            continuous_update=False,
-        )
-        self._calls = control(w.BoundedIntText, "Calls", "7rem", value=6, min=1, max=64)
-        self._draws = control(
-            w.BoundedIntText, "Draws, if sampled", "12rem", value=DRAWS, min=1, max=MOST_DRAWS
-        )
-        self._run = w.Button(description="Run", button_style="primary")
-
-        on_enter(self._typed, self._asked)
-        self._listed.observe(self._picked, "index")
-        self._heat.observe(lambda _: self._explore(), "value")
-        self._calls.observe(lambda _: self._judged(self._verdicts), "value")
-        self._draws.observe(lambda _: self._edited(), "value")
-        self._run.on_click(lambda _: self._explore())
-        on_click_at_once(self._work.stop, self._stopped)
-
-    def _make_verifier(self) -> None:
-        self._verifier = control(w.Dropdown, "Verifier", "11rem", options=[SOUND, FALLIBLE])
-        percent = {"value": 10, "min": 0, "max": 49}
-        self._false_refute = control(w.BoundedFloatText, "False refutations, %", "13rem", **percent)
-        self._false_accept = control(w.BoundedFloatText, "False accepts, %", "12rem", **percent)
-        self._rates = row(self._false_refute, self._false_accept)
-        self._rates.layout.display = "none"
-        self._forget = w.Button(description="Clear the verdicts")
-
-        for field in (self._verifier, self._false_refute, self._false_accept):
-            field.observe(lambda _: self._verifier_changed(), "value")
-        self._forget.on_click(lambda _: self._judged(replace(self._verdicts, given=())))
-
     def _picked(self, change: object = None) -> None:
-        self._forget_verdicts()
+        self._verdicts = ()
         self._form.fill(self._listed.value or None)
         if self._listed.value:
             self._explore()
@@ -232,25 +448,20 @@ class Explorer(w.VBox):
     def _asked(self) -> None:
         if prompt := self._typed.value.strip():
             self._typed.value = ""
-            self._call_it_your_own()
-            self._forget_verdicts()
             self._form.fill(None, prompt)
+            self._edited()
             self._explore()
 
     def _edited(self) -> None:
-        if not self._form.is_as_listed:
-            self._call_it_your_own()
-        self._forget_verdicts()
+        if not self._form.unchanged():  # it becomes "your own", and the form stays as it is
+            self._listed.unobserve(self._picked, "index")
+            self._listed.value = ""
+            self._listed.observe(self._picked, "index")
+        self._verdicts = ()
         self._clear("Press Run to see the answers.")
 
-    def _call_it_your_own(self) -> None:
-        """The form stays as it is."""
-        self._listed.unobserve(self._picked, "index")
-        self._listed.value = ""
-        self._listed.observe(self._picked, "index")
-
-    def _stopped(self) -> None:
-        """Answers that are on show are whole, and stay: only best-first was still at work."""
+    def _stop(self) -> None:
+        """Stop the work. Answers that are on show are whole, and stay."""
         with self._work.lock:
             if not self._work.is_going:
                 return
@@ -260,14 +471,14 @@ class Explorer(w.VBox):
                 self._work.cancel()
                 self._work.say("Stopped.")
 
-    def _clear(self, why: str, button: str = "Run", kind: str = "") -> None:
-        """What was found must never stand under another task, or under an error."""
+    def _clear(self, why: str, action: str = "Run", kind: str = "") -> None:
+        """Remove the answers, which must never stand under another task or under an error."""
         with self._work.lock:
             self._work.cancel()
             self._work.say(why, kind)
-            self._reading, self._why_none, self._run.description = None, why, button
+            self._reading, self._why_none, self._run.description = None, why, action
             self._outlook.value = self._next.value = self._tree.value = ""
-            self._bars.show(None)
+            self._set_bars([])
 
     def _failed(self, error: Exception) -> None:
         self._clear(f"Failed: {_cause(error)}", "Retry", "red")
@@ -275,60 +486,83 @@ class Explorer(w.VBox):
     def _explore(self) -> None:
         self._clear("")
         try:
-            self._subject = self._form.model(self._heat.value), self._form.task()
+            self._subject = self._form.model(self._temperature.value), self._form.task()
         except InputError as error:
-            self._failed(error)
-            return
+            return self._failed(error)
         asking = partial(answers_of, *self._subject, self._draws.value)
         self._work.start(asking, self._show, self._failed)
 
-    def _verifier_changed(self) -> None:
-        is_fallible = self._verifier.value == FALLIBLE
-        self._rates.layout.display = None if is_fallible else "none"
-        rates = [field.value / 100 for field in (self._false_refute, self._false_accept)]
-        errors = Errors(rates[0], rates[1], steady=0) if is_fallible and any(rates) else None
-        self._judged(replace(self._verdicts, errors=errors))
+    def _judge(self, verdicts: Verdicts) -> None:
+        self._verdicts = verdicts
+        self._refresh()
 
-    def _forget_verdicts(self) -> None:
-        self._verdicts = replace(self._verdicts, given=())
-
-    def _judged(self, verdicts: Verdicts) -> None:
+    def _refresh(self) -> None:
+        """Show the same answers again, after a change of verdicts, verifier or calls."""
+        self._rates.layout.display = "none" if self._verifier.value == "sound" else None
         with self._work.lock:
-            self._verdicts = verdicts
-            if self._reading is not None:
+            if self._reading:
                 self._show(self._reading.found)
 
+    def _errors(self) -> Errors | None:
+        false_refute, false_accept = (field.value / 100 for field in self._rates.children)
+        errs = self._verifier.value == "fallible" and (false_refute or false_accept)
+        return Errors(false_refute, false_accept, steady=0) if errs else None
+
     def _show(self, found: Distribution) -> None:
-        self._reading = reading = Reading(found, self._verdicts)
+        self._reading = reading = Reading(found, self._verdicts, self._errors())
         task, calls = self._subject[1], self._calls.value
         doubt = key_warning([misread_in(task, found)], MANY, "under Key, above").get(MISREAD)
-        said = " ".join(reading.sentences(calls, self._form.limit.value))
-        how = (
-            f"Answers are read with the key {name_of(resolve(task.key))}. Each bar is an answer's "
-            "chance of being right, in the model's own view and uncalibrated. Give verdicts to "
-            "move them, and open a bar to read its replies."
+        self._outlook.value = styled(
+            doubt and html.p(f"Warning: {doubt}.", "red"),
+            html.p(" ".join(reading.sentences(calls, self._form.limit.value))),
+            html.note(
+                f"Answers are read with the key {_key_name(task)}. Each bar is an answer's chance "
+                "of being right, in the model's own view and uncalibrated. Give verdicts to move "
+                "them, and open a bar to read its replies."
+            ),
         )
-        warning = doubt and html.p(f"Warning: {doubt}.", "red")
-        self._outlook.value = str(scoped(html.join(warning, html.p(said), html.note(how))))
         self._next.value = ""
-        self._bars.show(reading)
+        self._set_bars([self._bar(reading, *each) for each in reading.bars()])
         if not found.draws:
-            tree = found.tree(reading.refuted, TREE_WIDTH)
-            self._tree.value = str(scoped(svg.figure(tree)))
-        if self._verdicts.errors or any(self._verdicts.last.values()):
+            self._tree.value = styled(svg.figure(found.tree(reading.refuted, TREE_WIDTH)))
+        if reading.errors or reading.is_accepted:
             self._work.cancel()
         else:
             ranking = partial(next_best, *self._subject, reading.refuted, calls)
             self._work.start(ranking, self._show_next, self._show_no_next)
 
+    def _bar(self, reading: Reading, answer: str | None, bar: str) -> Any:
+        """Make a bar's row, with the buttons that give its answer a verdict."""
+        given, outcomes = reading.verdicts, dict[str, Verdicts]()
+        if answer in reading.settled:
+            outcomes = {"Restore": [each for each in given if each[0] != answer]}
+        elif answer is not None:
+            outcomes = {"Refute": [*given, (answer, False)], "Accept": [*given, (answer, True)]}
+        size = {"width": "5rem", "flex": "none"}
+        buttons = [
+            button(name, partial(self._judge, verdicts), tooltip=name, layout=size)
+            for name, verdicts in outcomes.items()
+        ]
+        while len(buttons) < 2:  # so that the bars stay in line
+            buttons.append(w.Button(layout=size | {"visibility": "hidden"}))
+        return row(*buttons, w.HTML(styled(bar), layout=filling("10rem")))
+
+    def _set_bars(self, rows: list[Any]) -> None:
+        """Replace the bars. A widget that is not closed stays in the kernel and in the browser."""
+        old, self._bars.children = self._bars.children, rows
+        for each in old:
+            for widget in (*each.children, each):
+                widget.close()
+
     def _show_next(self, answer: str | None) -> None:
-        said = Markup("best-first would find no new answer to verify.")
-        if answer is not None:
-            said = html.join("best-first would verify this next:", html.quotes([answer])[answer])
-        self._next.value = str(scoped(said))
+        if answer is None:
+            self._next.value = styled("best-first would find no new answer to verify.")
+        else:
+            quoted = html.quotes([answer])[answer]
+            self._next.value = styled("best-first would verify this next:", quoted)
 
     def _show_no_next(self, error: Exception) -> None:
-        self._next.value = str(scoped(html.note(f"best-first cannot be run: {_cause(error)}")))
+        self._next.value = styled(html.note(f"best-first cannot be run: {_cause(error)}"))
 
 
 def _cause(error: Exception) -> str:
