@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import nbformat
 import pytest
@@ -12,6 +13,7 @@ from bs4 import BeautifulSoup
 from nbformat import v4
 from support.places import ROOT
 
+from ratchet.build import reports
 from ratchet.build.notebook import Notebook, value_of
 from ratchet.errors import InputError
 
@@ -66,6 +68,20 @@ def checkout(tmp_path):
     return Checkout(tmp_path)
 
 
+@pytest.fixture
+def build(checkout, in_shared_kernel, monkeypatch, capsys):
+    """Does in this process what `make` would, for a test in which `make` is not the point."""
+    monkeypatch.chdir(checkout.folder)
+
+    def run(target, *settings):
+        words = {"reports": [], "check-reports": ["--check"]}
+        monkeypatch.setattr(sys, "argv", ["", *words.get(target, [target.removeprefix("report-")])])
+        with patch.dict(os.environ, ((reports.GIVEN + each).split("=") for each in settings)):
+            return reports.main(), capsys.readouterr().err
+
+    return run
+
+
 def test_a_users_notebook_becomes_a_page_and_a_card(checkout):
     checkout.add(
         "my study",
@@ -92,14 +108,14 @@ def test_a_users_notebook_becomes_a_page_and_a_card(checkout):
     assert "My caption" not in index  # only a verdict cell's chart goes with its answer
 
 
-def test_other_runs_get_their_own_page_and_draws(checkout, mock_server):
+def test_other_runs_get_their_own_page_and_draws(checkout, build, mock_server):
     study = f"""
 import ratchet as rt
 model = rt.load("m", server="{mock_server.url}", store=store)
 print("note:", note)
 rt.run(model, rt.Task("?", answer="x"), "iid", calls=calls)"""
     checkout.add("study", "# Why?", ("parameters", PARAMETERS), study)
-    assert checkout.make("reports", "SHIP=1")[0] == 0
+    assert build("reports", "SHIP=1")[0] == 0
     shipped = checkout.shipped()
     assert len(mock_server.requests) == 2 and any(path.suffix == ".gz" for path in shipped)
     assert "On 1 task, “iid” solves 0.0%" in checkout.page("index")
@@ -110,17 +126,17 @@ rt.run(model, rt.Task("?", answer="x"), "iid", calls=calls)"""
     assert "note: it's $5; `ls`" in checkout.page("local/study-*")
 
     checkout.add("study", "# Why?", ("parameters", PARAMETERS.replace("2", "3")), study)
-    status, said = checkout.make("reports")
+    status, said = build("reports")
     assert (status, "reports/local/study.html" in said, len(mock_server.requests)) == (0, True, 3)
 
-    assert checkout.make("report-study", "FRESH=1")[0] == 0
+    assert build("report-study", "FRESH=1")[0] == 0
     assert len(mock_server.requests) == 6 and checkout.shipped() == shipped
 
 
-def test_an_optional_section_with_nothing_to_show_is_left_out(checkout):
+def test_an_optional_section_with_nothing_to_show_is_left_out(checkout, build):
     sections = [("optional", "## Empty\n\nProse."), "x = 1", ("optional", "## Full"), "x"]
     checkout.add("study", "# Why?", *sections, "## Plain", "y = 2", ("status", "12345"))
-    assert checkout.make("reports")[0] == 0
+    assert build("reports")[0] == 0
     page = BeautifulSoup(checkout.page("study"), "html.parser")
     assert [h2.text for h2 in page.select("h2")] == ["Full", "Plain", "Glossary"]
     assert "Prose" not in page.text and "12345" not in page.text
@@ -145,17 +161,17 @@ def test_make_runs_a_shipped_notebook_on_a_server_and_writes_no_secret(checkout,
     assert [path for path in files if b"hush" in path.read_bytes()] == []
 
 
-def test_a_failure_keeps_the_old_page_and_a_changed_figure_is_stale(checkout):
+def test_a_failure_keeps_the_old_page_and_a_changed_figure_is_stale(checkout, build):
     figure = checkout.folder / "notebooks/figure.txt"
     checkout.add("study", "# Why?", "1 / float(open('figure.txt').read())")
     figure.write_text("4")
-    assert (checkout.make("reports")[0], checkout.make("check-reports")[0]) == (0, 0)
+    assert (build("reports")[0], build("check-reports")[0]) == (0, 0)
     shipped = checkout.shipped()
     figure.write_text("4.001")
     status, said = checkout.make("check-reports")
     assert status and "stale pages or draws: study.html" in said
     figure.write_text("0")
-    status, said = checkout.make("reports", "SHIP=1")
+    status, said = build("reports", "SHIP=1")
     assert status and "ZeroDivisionError" in said
     assert checkout.page("study").encode() in shipped.values()
 
@@ -185,9 +201,9 @@ print("met:", met)"""
         ("report-stdy", "no stdy.ipynb; it has study"),
     ],
 )
-def test_a_mistake_is_refused_before_anything_runs(checkout, words, message):
+def test_a_mistake_is_refused_before_anything_runs(checkout, build, words, message):
     checkout.add("study", "# Why?", ("parameters", PARAMETERS))
-    status, said = checkout.make(*words.split())
+    status, said = build(*words.split())
     assert status and message in said
     assert not list(checkout.folder.glob("reports/**/*.html"))
 

@@ -9,9 +9,11 @@ import shutil
 import subprocess
 import sys
 
+import nbformat
 import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
+from nbformat import v4
 from support.chat_server import asked, completion
 from support.places import ROOT, SHIPPED
 
@@ -33,12 +35,25 @@ def wheel(tmp_path_factory):
     return folder / "site"
 
 
+@pytest.fixture(scope="module")
+def kernel_variables(wheel):
+    return {"PYTHONPATH": str(wheel), "MY_KEY": KEY}
+
+
 @pytest.fixture
-def ratchet(wheel, tmp_path):
-    """Runs the installed command in an empty folder."""
+def ratchet(wheel, cli, monkeypatch, in_shared_kernel):
+    """Runs the command in this process, on the wheel's notebooks and in a kernel of the wheel."""
+    monkeypatch.setenv("MY_KEY", KEY)
+    monkeypatch.setattr("ratchet.cli.SHIPPED", wheel / "ratchet/notebooks")
+    return cli
+
+
+@pytest.fixture
+def installed(kernel_variables, tmp_path):
+    """Runs the installed command in an empty folder, with a process and a kernel of its own."""
 
     def run(*words):
-        env = os.environ | {"PYTHONPATH": str(wheel), "MY_KEY": KEY}
+        env = os.environ | kernel_variables
         command = [sys.executable, "-m", "ratchet", *map(str, words)]
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
         return done.returncode, done.stdout, done.stderr
@@ -180,11 +195,11 @@ def test_the_pilots_passes_follow_the_closed_forms(ratchet, served, write, tmp_p
 
 
 def test_a_total_holds_over_all_of_a_reports_runs_and_starts(
-    ratchet, served, mock_server, write, tmp_path
+    ratchet, installed, served, mock_server, write, tmp_path
 ):
     words = ["report", "budget", *served, "--tasks", sums(write, 8), "--max-tokens", 4]
-    for _ in range(2):
-        status, _, err = ratchet(*words, "--total-cost", 1.2)
+    for start in (installed, ratchet):  # two processes, which share only the store
+        status, _, err = start(*words, "--total-cost", 1.2)
         assert (status, "a larger total goes on" in err) == (75, True), err
         assert 0.5 < bill_of(mock_server) <= 1.2 and not (tmp_path / "budget.html").exists()
     assert ratchet(*words, "--total-cost", 99)[0] in (0, 1, 2)
@@ -258,16 +273,13 @@ def test_the_theorem_on_a_case_of_ones_own(ratchet):
     assert (status, "sum to at most 1, not 1.2" in err) == (64, True)
 
 
-def test_a_copy_can_be_edited_and_run(ratchet, served, write, tmp_path):
-    listed = [line.split()[0] for line in ratchet("report", "--list")[1].splitlines()]
+def test_a_copy_can_be_edited_and_run(ratchet, installed, served, write, tmp_path):
+    listed = [line.split()[0] for line in installed("report", "--list")[1].splitlines()]
     assert set(listed) == {*SHIPPED, "explore"}
-    assert (ratchet("report", "pilot", "--copy")[0], ratchet("report", "pilot", "--copy")[0]) == (
-        0,
-        64,
-    )
+    assert [installed("report", "pilot", "--copy")[0] for _ in range(2)] == [0, 64]
     module = tmp_path / "studies/setup.py"
     module.write_text(module.read_text().replace("Measured on", "Tried on"))
-    status, out, err = ratchet("report", "pilot.ipynb", *served, "--tasks", sums(write, 4))
+    status, out, err = installed("report", "pilot.ipynb", *served, "--tasks", sums(write, 4))
     assert (status, "Tried on m" in out, (tmp_path / ".ratchet").is_dir()) == (0, True, True), err
     assert "Measured on m" in ratchet("report", "pilot", *served, "--tasks", "sums.csv")[1]
 
@@ -287,6 +299,12 @@ def test_a_copy_can_be_edited_and_run(ratchet, served, write, tmp_path):
 def test_a_mistake_is_refused_before_anything_runs(cli, tmp_path, words, message):
     status, _, err = cli("report", *words.split())
     assert (status, message in err, KEY in err, list(tmp_path.iterdir())) == (64, True, False, [])
+
+
+def test_any_subclass_of_our_errors_is_told_as_one_line(ratchet, tmp_path):
+    code = "import ratchet as rt\nclass Mine(rt.InputError): ...\nraise Mine('no such thing')"
+    nbformat.write(v4.new_notebook(cells=[v4.new_code_cell(code)]), tmp_path / "mine.ipynb")
+    assert ratchet("report", "mine.ipynb") == (64, "", "ratchet: mine: no such thing\n")
 
 
 def test_without_the_extra_it_says_what_to_install(cli, monkeypatch):
