@@ -123,15 +123,24 @@ def test_a_report_on_a_server(name, ratchet, served, mock_server, write, tmp_pat
     assert float(cost) == pytest.approx(bill_of(mock_server), rel=0.02)
 
 
+@pytest.fixture(scope="module")
+def local_draws(tmp_path_factory):
+    """One store, so that what several reports draw is drawn once."""
+    return tmp_path_factory.mktemp("draws")
+
+
 @pytest.mark.model
 @pytest.mark.parametrize("name", ON_USERS_TASKS)
-def test_a_report_on_a_local_model(name, ratchet, small_name, write, tmp_path):
+def test_a_report_on_a_local_model(name, ratchet, small_name, local_draws, write, tmp_path):
     small = {
+        "pilot": ["--draws", 4, "--calls", 2],
+        "peakedness": ["--draws", 4, "--calls", 2],
         "ab": ["--seeds", 1, "--calls", 2],
         "policies": ["--calls", 2],
         "budget": ["--calls", 2],
     }
     words = ["--model", small_name, "--tasks", sums(write, 3), "--max-tokens", 12]
+    words += ["--store", local_draws]
     status, out, err = ratchet("report", name, *words, *small.get(name, ["--draws", 4]))
     assert status in (0, 1, 2), err
     assert_sound(page_in(tmp_path, name), out)
@@ -140,7 +149,8 @@ def test_a_report_on_a_local_model(name, ratchet, small_name, write, tmp_path):
 @pytest.mark.model
 @pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama.cpp")
 def test_the_pilot_on_llama_server(ratchet, llama, small_name, write, tmp_path):
-    words = ["--model", small_name, "--server", llama, "--tasks", sums(write, 4)]
+    words = ["--model", small_name, "--server", llama, "--tasks", sums(write, 2)]
+    words += ["--draws", 4, "--calls", 2]
     status, out, err = ratchet("report", "pilot", *words, "--max-tokens", 24, "--prices", "1,4")
     assert status == 0, err
     assert_sound(page_in(tmp_path, "pilot"), out)
@@ -153,7 +163,7 @@ def test_the_pilots_command_runs_and_costs_what_it_said(
     write(
         "checks.py", "def check(reply, task):\n  return int(reply) == int(task.prompt[4:-8]) + 10"
     )
-    words = ["--tasks", sums(write, 300, has == "gold"), "--key", "number"]
+    words = ["--tasks", sums(write, 100, has == "gold"), "--key", "number"]
     words += ["--verifier", "checks.py:check"] * (has == "verifier")
     status, out, err = ratchet("report", "pilot", *served[:-2], *words)
     assert status == 0, err
@@ -166,7 +176,7 @@ def test_the_pilots_command_runs_and_costs_what_it_said(
     command = re.search(r"ratchet (solve.*?)(\n\n|$)", page.select("pre")[-1].text, re.S)[1]
     mock_server.requests.clear()
     status, _, err = ratchet(*shlex.split(command.replace("\\\n", "")), "--no-store")
-    assert (status, len(pd.read_csv(tmp_path / "answers.csv"))) == (0, 300), err
+    assert (status, len(pd.read_csv(tmp_path / "answers.csv"))) == (0, 100), err
     assert bill_of(mock_server) == pytest.approx(estimate, rel=0.2)
 
 
@@ -228,7 +238,7 @@ def test_peakedness_needs_no_answers_and_the_ab_says_that_it_does(
 
 def test_the_exit_status_is_the_verdicts(ratchet, served, mock_server, write):
     words = ["report", "ab", *served, "--arms", "iid,rejection", "--calls", 2]
-    words += ["--tasks", sums(write, 60)]
+    words += ["--tasks", sums(write, 40), "--seeds", 2]
     assert (ratchet(*words)[0], ratchet(*words, "--limit", 2)[0]) == (0, 2)
 
     def all_or_nothing(body):

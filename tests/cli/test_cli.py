@@ -1,10 +1,16 @@
 import csv
+import inspect
+import re
 import subprocess
 import sys
+from typing import get_type_hints
 
 import pytest
 
 import ratchet as rt
+from ratchet.cli import main
+from ratchet.cli.flags import COMMANDS, build_parser, flag_of
+from ratchet.cli.inputs import arguments_for
 
 
 @pytest.mark.parametrize(
@@ -71,3 +77,24 @@ def test_a_reply_stays_text_in_csv_and_in_the_terminal(cli, mock_server, write, 
     with (tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
         assert next(csv.DictReader(file))["reply"].startswith("'=1+1")
     assert cli(*words, "--json")[1]["tasks"][0]["stop_reason"] == "accepted"  # despite the print
+
+
+@pytest.mark.parametrize(
+    "command", ["check", "peakedness", "distribution", "forecast", "ab", "replay", "advise"]
+)
+def test_a_flags_default_is_that_of_its_argument(command):
+    options = build_parser().parse_args([command])
+    for function in getattr(rt, command), rt.load, rt.tasks.load, rt.read_log:
+        parameters = inspect.signature(function).parameters
+        for name, default in arguments_for(function, options).items():
+            assert name == "store" or default == parameters[name].default, name
+
+
+def test_every_flag_is_in_its_commands_help(capsys):
+    for command in COMMANDS:
+        with pytest.raises(SystemExit):
+            main([command.__name__.lower(), "--help"])
+        shown = capsys.readouterr().out
+        for name, kind in get_type_hints(command, include_extras=True).items():
+            assert flag_of(name) in shown or "nargs" in str(kind), name
+        assert "example:" in shown and not re.search(r"\$(MODEL|[a-z])", shown)

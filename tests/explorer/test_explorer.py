@@ -174,6 +174,8 @@ def test_an_edited_question_loses_its_gold_answer_and_its_name():
 
 def test_no_listed_task_of_the_shipped_explorer_loads_the_model(monkeypatch):
     monkeypatch.setattr("ratchet.models.local.model.download", None)
+    monkeypatch.setattr(Distribution, "tree", lambda *_: None)  # 60 charts, and none needs a model
+    monkeypatch.setattr("ratchet.display.svg.figure", lambda _: "")
     model = rt.load(
         "HuggingFaceTB/SmolLM2-360M-Instruct", store=ROOT / "reports/draws/distribution"
     )

@@ -29,26 +29,38 @@ FLAGS = [
 ]
 PATIENCE = 180_000
 DOLLARS = "Is it $5 and $6?"
+ONLY_NOTEBOOK = """async path => {
+  for (const widget of [...jupyterapp.shell.widgets("main")]) widget.dispose();
+  await jupyterapp.serviceManager.sessions.shutdownAll();
+  const panel = await jupyterapp.commands.execute("docmanager:open", {path});
+  await Promise.all([panel.revealed, panel.sessionContext.ready]);
+  await panel.sessionContext.session.kernel.info;
+  jupyterapp.shell.activateById(panel.id);
+}"""
 
 
 class Lab:
+    """One page of JupyterLab for all the tests, since it is slow to load."""
+
     def __init__(self, browser, folder, url):
-        self.browser, self.folder, self.url = browser, folder, url
+        self.folder, self.page = folder, browser.new_page()
+        self.page.set_default_timeout(PATIENCE)
+        self.page.route(lambda asked: not asked.startswith(url), lambda route: route.abort())
+        self.page.goto(f"{url}/lab?token=t")
+        self.page.locator(".jp-Launcher").wait_for()
+        self.page.locator("#jupyterlab-splash").wait_for(state="detached")
 
     def open(self, name, *cells):
-        """A notebook with these cells, or else one that is there already."""
+        """A notebook with these cells, or else one that is there already, with a new kernel."""
         if cells:
             kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
             notebook = v4.new_notebook(cells=list(map(v4.new_code_cell, cells)), metadata=kernel)
             nbformat.write(notebook, self.folder / "notebooks" / f"{name}.ipynb")
-        for context in self.browser.contexts:
-            context.close()
-        page = self.browser.new_page(viewport={"width": 1280, "height": 2400})
-        page.set_default_timeout(PATIENCE)
-        page.route(lambda url: not url.startswith(self.url), lambda route: route.abort())
-        page.goto(f"{self.url}/lab/workspaces/{name}/tree/notebooks/{name}.ipynb?token=t")
-        page.get_by_text("| Idle").wait_for()
-        return page
+        self.page.set_viewport_size({"width": 1280, "height": 2400})
+        self.page.evaluate(ONLY_NOTEBOOK, f"notebooks/{name}.ipynb")
+        self.page.locator(".jp-NotebookPanel .jp-Cell").first.wait_for()
+        self.page.get_by_text("| Idle").wait_for()
+        return self.page
 
 
 def command(page, name, **arguments):
@@ -93,7 +105,7 @@ def lab(browser, tmp_path_factory):
 
 def test_a_progress_bar_shows_and_leaves_nothing_to_save(lab):
     slow = "import time, ratchet as rt\ntasks = [rt.Task(f'q{n}', answer='1') for n in range(40)]"
-    run = "runs = rt.run(lambda prompt: time.sleep(1) or '1', tasks, 'iid')\nprint('all', 'done')"
+    run = "runs = rt.run(lambda prompt: time.sleep(0.1) or '1', tasks, 'iid')\nprint('all', 'done')"
     page = lab.open("progress", slow, run)
     command(page, "notebook:run-all-cells")
     sees(page, "/40 [")
@@ -212,7 +224,7 @@ def test_the_explorer_on_a_real_llama_server(lab, smol, llama):
 
 def test_long_work_shows_its_progress_and_leaves_no_red_strip(lab):
     page = lab.open(
-        "progress",
+        "strip",
         "import asyncio, ratchet as rt\nasync def slow(prompt):\n    await asyncio.sleep(4)\n"
         "    return '7'\nrt.run(slow, rt.Task('?', answer='7'), 'iid')",
     )

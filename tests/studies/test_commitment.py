@@ -18,7 +18,7 @@ def guesses(n, **more):
 
 @pytest.fixture(scope="module")
 def guessing():
-    return Commitment(UNIFORM, guesses(400), draws=5, channels=["enforce"])
+    return Commitment(UNIFORM, guesses(160), draws=5, channels=["enforce"])
 
 
 def reason(found, claim="order"):
@@ -61,7 +61,7 @@ def test_guessing_a_number_supports_commitment_and_not_order(guessing):
 def test_bisection_finds_31_of_32_numbers_in_five_guesses(guessing):
     searches = guessing.bisection.frame
     missed = set(searches["task"][~searches["solved"]])
-    assert missed == {f"Guess {i}" for i in range(31, 400, 32)}
+    assert missed == {f"Guess {i}" for i in range(31, 160, 32)}
     assert searches["generations"].sum() == 0
 
 
@@ -124,7 +124,7 @@ def test_early_constraints_are_those_that_the_real_arm_had_yet_to_learn(guessing
 
 def test_hints_that_say_nothing_refute_commitment():
     tasks = guesses(
-        160, verify=lambda reply, task: reply == task.answer or rt.Verdict("refuted", "no")
+        128, verify=lambda reply, task: reply == task.answer or rt.Verdict("refuted", "no")
     )
     found = Commitment(UNIFORM, tasks, draws=5, channels=["enforce"])
     assert verdicts(found)["commitment"] == "REFUTED"

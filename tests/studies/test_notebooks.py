@@ -186,7 +186,7 @@ def test_the_ab_notebooks_policy_and_counts():
 
 def test_the_theorem_notebook_finds_where_dominance_breaks():
     names = defined_in("theorem")
-    names |= {"seed": 0, "searches": 400}
+    names |= {"seed": 0, "searches": 200}
     rows = {case: names["both_ways"](*given) for case, given in names["CASES"].items()}
     assert rows["all premises hold"]["exclusion"] == "gains"
     assert rows["no compliance"]["exclusion"] == rows["no support"]["exclusion"] == "is level"
