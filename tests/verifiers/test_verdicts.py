@@ -4,8 +4,8 @@ import pytest
 from support.toys import by_prompt
 
 import ratchet as rt
+from ratchet.cli.flags import build_parser
 from ratchet.cli.inputs import tasks_of
-from ratchet.cli.parser import build_parser
 
 SLOPPY, SOUND = "Guess: 4", "2 + 2 = 4"
 

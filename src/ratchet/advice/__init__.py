@@ -18,14 +18,14 @@ from ratchet.distributions.forecast import Forecast
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, require_above_zero, require_positive
 from ratchet.experiment.compared import rates_chart
-from ratchet.experiment.loop import Experiment, seeds_from
-from ratchet.experiment.plan import Arm
+from ratchet.experiment.config import about_policies
+from ratchet.experiment.run import Experiment, seeds_from
 from ratchet.experiment.runs import Runs
-from ratchet.experiment.setup import about_policies
-from ratchet.logs.together import logs_in, shared_tasks
+from ratchet.logs.model import logs_in, shared_tasks
 from ratchet.models.cascade import Cascade
 from ratchet.models.function import as_model
-from ratchet.replaying.logged_runs import shuffles_for
+from ratchet.plan import Arm
+from ratchet.replaying.playing import shuffles_for
 from ratchet.rounding import significant, steady
 from ratchet.search.limits import CALLS
 from ratchet.search.receipt import SIDE_CHECKS, Receipt
@@ -34,7 +34,7 @@ from ratchet.stats.choosing import choose
 from ratchet.stats.intervals import Estimate, mean_interval
 from ratchet.tasks import Source, as_tasks
 from ratchet.tasks.task import Task, task_list
-from ratchet.verifiers.fallible import only_judges
+from ratchet.verifiers.fallible import traits_of
 
 
 def advise(
@@ -470,7 +470,7 @@ def _tasks(models: Sequence[Model], given: Source | None) -> list[Task]:
         raise InputError("give labelled tasks for the pilot, as in advise([cheap, dear], tasks)")
     else:
         listed = task_list(as_tasks(given), checkable=True)
-    if any(only_judges(task.verify) and not task.gradable for task in listed):
+    if any(task.traits.only_judges and not task.gradable for task in listed):
         raise InputError(
             "a judge's verdicts are no labels; give the tasks gold answers, or a grade"
         )

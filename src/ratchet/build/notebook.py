@@ -24,7 +24,7 @@ from ratchet.build import OUR_ERRORS
 from ratchet.display import html
 from ratchet.display.page import CARD, STYLE, Card, page
 from ratchet.errors import STATUS, InputError, RunError
-from ratchet.models.server.credentials import base_url, key_in
+from ratchet.models.server.endpoint import base_url, key_in
 from ratchet.records.writing import replacing
 
 KERNEL_FLAGS = [

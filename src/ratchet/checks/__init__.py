@@ -11,27 +11,27 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ratchet.answers.figures import spell, value_of
-from ratchet.answers.key import WITHHELD, name_of, read
+from ratchet.answers import WITHHELD, name_of, read
+from ratchet.answers.numbers import spell, value_of
 from ratchet.display.result import Result, Tables
 from ratchet.display.tables import counted, fill, table
 from ratchet.draws.draw import Draw, Query
 from ratchet.draws.model import Model
 from ratchet.draws.spending import Prices, money
-from ratchet.draws.totals import Tab, usage_of
+from ratchet.draws.totals import Account, usage_of
 from ratchet.errors import require_positive
+from ratchet.experiment.config import describe
 from ratchet.experiment.grading import truths_of
-from ratchet.experiment.setup import describe
 from ratchet.models.function import Generate, as_model
-from ratchet.models.server.branches import ServerModel
+from ratchet.models.server.model import ServerModel
 from ratchet.runtime.jobs import gather, run
+from ratchet.search.diagnostics import MIXED_HINT, saving_in
 from ratchet.search.limits import GENERATIONS_PER_CALL
-from ratchet.search.trouble import MIXED_CURE, saving_in
 from ratchet.stats.intervals import Estimate, mean_interval, wilson
-from ratchet.tasks.guessing import options_in
+from ratchet.tasks.golds import options_in
 from ratchet.tasks.misreading import MISREAD, Read, key_warning, of_task
 from ratchet.tasks.task import Task, task_list
-from ratchet.verifiers.fallible import Errors, errors_of, only_judges
+from ratchet.verifiers.fallible import Errors, traits_of
 from ratchet.verifiers.verdict import Verdict, check_async, opinion
 
 TASKS, GOLDS = 4, 20
@@ -120,13 +120,15 @@ def check(
 
     verdicts: list[Verdict] = []
     verify, start = listed[0].verify, time.perf_counter()
-    with (usage := Tab()).in_force(), model.verdicts.in_force():
+    with (usage := Account()).in_force(), model.verdicts.in_force():
         tried = list(_try_verifier(listed[:GOLDS], drawn, verdicts))
         a_call = (time.perf_counter() - start) / (len(verdicts) or 1)
         erred = [found for found in tried if found.check in MAY_ERR and found.status == "problem"]
         known = [t for t in listed if t.verify is not None and t.gradable and t.grade != t.verify]
-        cases = run(_cases(model, known[:labelled], drawn, bool(erred) or only_judges(verify)))
-    if declared := errors_of(verify):  # a verifier that is declared to err may do so
+        cases = run(
+            _cases(model, known[:labelled], drawn, bool(erred) or traits_of(verify).only_judges)
+        )
+    if declared := traits_of(verify).errors:  # a verifier that is declared to err may do so
         tried = [_note(f.check, f.detail.partition(";")[0]) if f in erred else f for f in tried]
     measured, error_rates = _error_rates(cases, declared) if known else ([], {})
 
@@ -228,7 +230,7 @@ class _Trial:
         )
 
     def bill(
-        self, tasks: Sequence[Task], judging: Tab, calls: int, seeds: int
+        self, tasks: Sequence[Task], judging: Account, calls: int, seeds: int
     ) -> Iterator[Finding]:
         """Estimate what a run costs, if anything in it may be paid for."""
         if isinstance(self.model, ServerModel) or self.model.prices or judging.judged.money:
@@ -312,7 +314,7 @@ def _try_verifier(
             ask(task, text)
     mixed = sum({"accepted", "refuted"} <= outcomes for outcomes in by_answer.values())
     detail = f"{mixed} of {len(by_answer)} answers were both accepted and refuted"
-    yield _verdict("one verdict an answer", mixed, detail, MIXED_CURE)
+    yield _verdict("one verdict an answer", mixed, detail, MIXED_HINT)
 
     causes = [verdict.feedback for verdict in verdicts if verdict.decision is None]
     detail = f"{len(causes)} of {len(verdicts)} checks"
@@ -326,7 +328,7 @@ def _try_verifier(
         [[(d.text, decided[t, d.text]) for d in drawn[t] if (t, d.text) in decided]] for t in drawn
     ]
     if tasks[0].refutes_replies and (saving := saving_in(searches, name_of(tasks[0].key))):
-        yield _note("wordings", f"on these draws, {saving}; {saving.cure}")
+        yield _note("wordings", f"on these draws, {saving}; {saving.hint}")
 
 
 def _wrong_reply(task: Task) -> str:

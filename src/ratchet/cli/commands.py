@@ -21,13 +21,13 @@ from ratchet.display.result import Result
 from ratchet.display.tables import cells, layout_of
 from ratchet.errors import LEFT_TO_DO, STATUS, InputError, RunError, printable
 from ratchet.experiment.compared import design
-from ratchet.experiment.plan import named_arms
 from ratchet.experiment.saved import is_saved
-from ratchet.logs.playback import Playback
+from ratchet.logs.model import Playback
 from ratchet.models.function import as_model
+from ratchet.plan import named_arms
 from ratchet.policies.choosing import able_to_verify, policy_for, suited_to
 from ratchet.records.writing import prepare_output, replacing, runs_as_formula
-from ratchet.replaying.logged_runs import run_logs
+from ratchet.replaying.playing import run_logs
 from ratchet.runtime.user_code import load_function, load_object
 from ratchet.sampler.tree_model import TreeModel
 from ratchet.search.limits import LIMITS

@@ -15,12 +15,12 @@ import ratchet as rt
 from ratchet.cli import flags
 from ratchet.draws.model import Model
 from ratchet.errors import InputError
-from ratchet.logs.log import Log
-from ratchet.models.server.branches import ServerModel
-from ratchet.models.server.credentials import key_in
+from ratchet.logs.model import Log
+from ratchet.models.server.endpoint import key_in
+from ratchet.models.server.model import ServerModel
 from ratchet.records import read_rows
+from ratchet.records.reading import NoHeader
 from ratchet.records.row import LIKE_THOUSANDS, Row
-from ratchet.records.text import NoHeader
 from ratchet.runtime.user_code import load_function
 from ratchet.tasks import is_family
 from ratchet.tasks.files import ROLES

@@ -8,7 +8,7 @@ import pandas as pd
 
 import ratchet as rt
 from ratchet import display
-from ratchet.answers.key import WITHHELD
+from ratchet.answers import WITHHELD
 from ratchet.display.browser import Searches
 from ratchet.display.result import Charts, Result, Tables, records
 from ratchet.display.tables import Format, money_columns, table
@@ -19,7 +19,6 @@ from ratchet.experiment.outcomes import FAULTS
 from ratchet.experiment.runs import field_tables
 from ratchet.policies.choosing import policy_for, suited_to
 from ratchet.search.receipt import SIDE_CHECKS
-from ratchet.verifiers.review import review_in
 
 VERIFIED = "a verified"
 FAULT_NAMES = {
@@ -44,7 +43,7 @@ def solutions(
 ) -> "Solutions":
     """Search each task once. Searches that abstain go to the sheet `review`."""
     verify = tasks[0].verify
-    shares_calls = bool(settings.get("total_calls") or review_in(verify))
+    shares_calls = bool(settings.get("total_calls") or traits_of(verify).review)
     chosen = policy_for(model, policy or suited_to(settings, verify), shares_calls)
     runs = rt.run(model, tasks, [rt.Arm(chosen, queue=queue)], **settings)
     return Solutions(runs.review(review) if review else runs)

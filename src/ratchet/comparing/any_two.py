@@ -10,11 +10,11 @@ from typing import Any
 
 from ratchet.errors import InputError, encodable
 from ratchet.experiment.compared import NO_WORSE, compare_sides
-from ratchet.experiment.one_task import new_and_old
+from ratchet.experiment.gate import new_and_old
 from ratchet.experiment.runs import Runs, read_runs
 from ratchet.experiment.saved import is_saved
 from ratchet.logs.general import ROLES, agreed
-from ratchet.logs.log import read_log
+from ratchet.logs.reading import read_log
 from ratchet.records import read_rows
 from ratchet.stats.comparison import Comparison, Side
 from ratchet.stats.paired import RATES

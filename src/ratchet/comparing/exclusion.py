@@ -7,14 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from ratchet.answers.key import WITHHELD
+from ratchet.answers import WITHHELD
 from ratchet.display.browser import Searches
 from ratchet.display.result import Charts, Result, Tables, records, records_by_arm
 from ratchet.display.tables import fill, table
 from ratchet.errors import InputError
 from ratchet.experiment.compared import Compared, design, spent
-from ratchet.experiment.plan import Plan
 from ratchet.experiment.tables import cost_tables
+from ratchet.plan import Plan
 from ratchet.policies.choosing import BUILT_IN
 from ratchet.rounding import steady
 from ratchet.search.stops import OUT_OF_DRAWS

@@ -22,12 +22,12 @@ from ratchet.display.tables import Format, counted, fill, money_columns, table
 from ratchet.errors import InputError, require_version
 from ratchet.experiment.compared import spent
 from ratchet.experiment.grading import Grade
-from ratchet.experiment.plan import TOTAL_CALLS
 from ratchet.experiment.runs import ONLY_JUDGED, Runs
-from ratchet.logs.labelling import FEW_REPEATS
-from ratchet.records.text import numbered_lines, parse_json
+from ratchet.logs.reading import FEW_REPEATS
+from ratchet.plan import TOTAL_CALLS
+from ratchet.records.reading import numbered_lines, parse_json
 from ratchet.records.writing import replacing
-from ratchet.replaying.logged_runs import RAN_OUT, run_logs
+from ratchet.replaying.playing import RAN_OUT, run_logs
 from ratchet.replaying.replay import Replay
 from ratchet.rounding import steady
 from ratchet.search.certificate import UNCHECKED, Certificate, Conditions, SavedConditions

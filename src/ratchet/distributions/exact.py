@@ -17,15 +17,15 @@ import numpy as np
 import pandas as pd
 
 from ratchet import display
-from ratchet.answers.key import read
+from ratchet.answers import read
 from ratchet.display.labels import kind_of, labels
 from ratchet.display.result import Chart, Charts, Result, Tables
 from ratchet.display.tables import Format, between, counted, table
 from ratchet.draws.draw import Query
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, require_positive
+from ratchet.experiment.config import describe
 from ratchet.experiment.grading import right_answers
-from ratchet.experiment.setup import describe
 from ratchet.experiment.workers import map_tasks
 from ratchet.models.function import as_model
 from ratchet.policies.policy import Policy

@@ -15,10 +15,10 @@ from ratchet.display.tables import RATE, counted, fill, listed, table
 from ratchet.distributions.exact import Distribution, Distributions, predict
 from ratchet.distributions.peakedness import Peakedness, of_log
 from ratchet.errors import InputError, require_positive
-from ratchet.experiment.plan import split
-from ratchet.experiment.setup import about_policies
+from ratchet.experiment.config import about_policies
 from ratchet.experiment.tables import SPENT
-from ratchet.logs.log import Log
+from ratchet.logs.model import Log
+from ratchet.plan import split
 from ratchet.policies.choosing import Named, policy_of
 from ratchet.policies.policy import Policy
 from ratchet.search.limits import Budget

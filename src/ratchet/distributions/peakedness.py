@@ -12,20 +12,19 @@ import numpy as np
 import pandas as pd
 
 from ratchet import display
-from ratchet.answers.key import read
+from ratchet.answers import read
 from ratchet.display.result import Chart, Charts, Result, Tables, records
 from ratchet.display.tables import fill, table
 from ratchet.distributions import exact
 from ratchet.draws.draw import Draw
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, PromptRefused, RunError, require_positive, warn_once
+from ratchet.experiment.config import describe
 from ratchet.experiment.grading import graded_answers
-from ratchet.experiment.loop import run
+from ratchet.experiment.run import run
 from ratchet.experiment.runs import Runs
-from ratchet.experiment.setup import describe
 from ratchet.experiment.workers import map_tasks
-from ratchet.logs.labelling import Logged
-from ratchet.logs.log import Log
+from ratchet.logs.model import Log, Logged
 from ratchet.models.function import Generate, as_model
 from ratchet.policies.choosing import policy_of
 from ratchet.rounding import steady

@@ -7,21 +7,23 @@ from dataclasses import replace
 import pandas as pd
 from markupsafe import Markup
 
-from ratchet.answers import exact
-from ratchet.answers.key import read
+from ratchet.answers import exact, read
 from ratchet.display import html
-from ratchet.display.labels import label, labels
-from ratchet.display.palette import KINDS, kind_of
+from ratchet.display.labels import KINDS, kind_of, label, labels
 from ratchet.display.tables import between, counted
-from ratchet.distributions.counting import POSITIONS, enumerate_answers, of_replies
-from ratchet.distributions.exact import Distribution, Reply
+from ratchet.distributions.exact import (
+    POSITIONS,
+    Distribution,
+    Reply,
+    enumerate_answers,
+    of_replies,
+)
 from ratchet.draws.draw import Draw
 from ratchet.draws.model import Model
 from ratchet.errors import RunError
 from ratchet.runtime.jobs import gather
 from ratchet.sampler.ranking import can_rank
-from ratchet.search.belief import Belief
-from ratchet.search.refuted import Refuted
+from ratchet.search.belief import Belief, Refuted
 from ratchet.solving import asolve
 from ratchet.stats import theory
 from ratchet.stats.intervals import wilson

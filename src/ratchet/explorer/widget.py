@@ -14,12 +14,11 @@ import pandas as pd
 from IPython.core.getipython import get_ipython
 
 from ratchet import answers
-from ratchet.answers.key import name_of
+from ratchet.answers import name_of
 from ratchet.display import html, svg
 from ratchet.display.labels import labels
 from ratchet.display.page import STYLE, scoped
-from ratchet.distributions.counting import misread_in
-from ratchet.distributions.exact import Distribution
+from ratchet.distributions.exact import Distribution, misread_in
 from ratchet.draws.draw import DEFAULT_MAX_TOKENS
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, RunError

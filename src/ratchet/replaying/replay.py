@@ -16,9 +16,8 @@ from ratchet.comparing.exclusion import ExclusionStudy, roles
 from ratchet.display.browser import Searches
 from ratchet.display.result import Charts, Tables, records
 from ratchet.display.tables import table, three_digits
-from ratchet.distributions.counting import of_log
 from ratchet.distributions.exact import Distributions
-from ratchet.distributions.peakedness import Peakedness
+from ratchet.distributions.peakedness import Peakedness, of_log
 from ratchet.draws.model import Model
 from ratchet.draws.store_files import stored_models
 from ratchet.errors import InputError

@@ -1,2 +1,0 @@
-# MOVED
-from ratchet.advice import advise  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from ratchet.checks import check  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from ratchet.checks import Findings  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from ratchet.cli.flags import build_parser  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from ratchet.confidence import calibrate  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from ratchet.confidence import Calibration, read_calibration  # noqa: F401

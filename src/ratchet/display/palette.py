@@ -1,2 +1,0 @@
-# MOVED
-from ratchet.display.labels import KINDS, kind_of  # noqa: F401
