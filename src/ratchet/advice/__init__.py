@@ -34,7 +34,6 @@ from ratchet.stats.choosing import choose
 from ratchet.stats.intervals import Estimate, mean_interval
 from ratchet.tasks import Source, as_tasks
 from ratchet.tasks.task import Task, task_list
-from ratchet.verifiers.fallible import traits_of
 
 
 def advise(

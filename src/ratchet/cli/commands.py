@@ -25,7 +25,7 @@ from ratchet.experiment.saved import is_saved
 from ratchet.logs.model import Playback
 from ratchet.models.function import as_model
 from ratchet.plan import named_arms
-from ratchet.policies.choosing import able_to_verify, policy_for, suited_to
+from ratchet.policies.choosing import able_to_verify, default_policy, policy_of
 from ratchet.records.writing import prepare_output, replacing, runs_as_formula
 from ratchet.replaying.playing import run_logs
 from ratchet.runtime.user_code import load_function, load_object
@@ -76,14 +76,16 @@ def _versus(options: Namespace) -> Any:
         )
     model, tasks = _model_and_tasks(options)
     other = inputs.other_model(options, model)
-    policy = options.policy or suited_to(vars(options), tasks[0].verify)
     only_gold = all(task.verifier_kind.startswith("oracle") for task in tasks)
-    if only_gold and not (policy or given(options, "calls", "total_calls", "b_policy")):
+    if only_gold and not given(
+        options, "calls", "total_calls", "policy", "b_policy", "sure", "lead"
+    ):
         # The gold answer would pick the right draw, which no user of either side could do.
         options.calls, options.generations = 1, options.generations or 1
     # The default policy must be one that both sides can run.
     weaker = other if other and isinstance(model, TreeModel) else model
-    policy = policy or policy_for(weaker, None, bool(options.total_calls))
+    usual = default_policy(weaker, vars(options), tasks[0].verify, bool(options.total_calls))
+    policy = options.policy or usual
     arms = {
         "A": rt.Arm(policy, prompt=typed_text(options.a_prompt)),
         "B": rt.Arm(
@@ -130,7 +132,7 @@ def _calibration_runs(options: Namespace) -> rt.Runs:
     if not options.tasks:
         raise InputError("give a log, saved runs, or labelled --tasks")
     model, tasks = _model_and_tasks(options)
-    policy = policy_for(model, policy or suited_to({}, tasks[0].verify))
+    policy = policy_of(policy or default_policy(model, {}, tasks[0].verify))
     return rt.run(model, tasks, [rt.Arm(policy, **limits)], seed=options.seed)
 
 

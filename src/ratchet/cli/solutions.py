@@ -17,7 +17,7 @@ from ratchet.draws.spending import money
 from ratchet.experiment.compared import spent
 from ratchet.experiment.outcomes import FAULTS
 from ratchet.experiment.runs import field_tables
-from ratchet.policies.choosing import policy_for, suited_to
+from ratchet.policies.choosing import default_policy, policy_of
 from ratchet.search.receipt import SIDE_CHECKS
 
 VERIFIED = "a verified"
@@ -43,8 +43,8 @@ def solutions(
 ) -> "Solutions":
     """Search each task once. Searches that abstain go to the sheet `review`."""
     verify = tasks[0].verify
-    shares_calls = bool(settings.get("total_calls") or traits_of(verify).review)
-    chosen = policy_for(model, policy or suited_to(settings, verify), shares_calls)
+    shares_calls = bool(settings.get("total_calls") or tasks[0].traits.review)
+    chosen = policy_of(policy or default_policy(model, settings, verify, shares_calls))
     runs = rt.run(model, tasks, [rt.Arm(chosen, queue=queue)], **settings)
     return Solutions(runs.review(review) if review else runs)
 

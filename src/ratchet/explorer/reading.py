@@ -23,7 +23,7 @@ from ratchet.draws.model import Model
 from ratchet.errors import RunError
 from ratchet.runtime.jobs import gather
 from ratchet.sampler.ranking import can_rank
-from ratchet.search.belief import Belief, Refuted
+from ratchet.search.belief import Belief, Mass, Refuted
 from ratchet.solving import asolve
 from ratchet.stats import theory
 from ratchet.stats.intervals import wilson
@@ -127,18 +127,19 @@ class Reading:
         belief = Belief(refuted, errors=self.errors)
         for answer, share in [(None, found.unanswered), *found.answers.items()]:
             if not found.draws:
-                belief.weigh(answer, answer, answer or "", share)
+                belief.weigh(answer, answer or "", Mass(answer, share))
             for _ in range(round(share * found.draws)):
-                belief.count(answer, Draw(answer or ""))
+                belief.add(0, answer, Draw(answer or ""))
+        belief.read()
         for answer, passed in self.verdicts if self.errors else self.settled.items():
             if self.errors:
                 belief.hear(answer, passed)
             elif passed:
                 belief.accept(answer)
             else:
-                refuted.add_answer(answer)
+                refuted.add("answer", answer)
                 belief.refute(answer)
-        return {answer: belief.chance_of(answer, answer) for answer in found.answers}
+        return {answer: belief.chance(answer, answer) for answer in found.answers}
 
     def frame(self) -> pd.DataFrame:
         found, left = self.found, self.left

@@ -223,9 +223,9 @@ class Belief:
             self._count(self._topics.get(answer, answer), 1)
             self.weigh(answer, draw.text, mass)
 
-    def weigh(self, answer: str, text: str, mass: Mass | None) -> None:
+    def weigh(self, answer: str | None, text: str, mass: Mass | None) -> None:
         """Take in the mass of a reply, which need not have been drawn."""
-        if mass:
+        if mass and answer is not None:
             self._masses = self._masses or _Masses()
             if answer in self.verdicts and answer not in self._masses.open:
                 self._rivals = None

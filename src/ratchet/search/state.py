@@ -264,7 +264,7 @@ class State:
 
     def weigh(self, answer: str | None, text: str, mass: Mass) -> None:
         """Record the mass of an undrawn reply. Masses under another prompt would not add up."""
-        if answer is not None and not self.reprompted:
+        if not self.reprompted:
             self.belief.read()
             self.belief.weigh(answer, text, mass)
 

@@ -1,5 +1,6 @@
 """Chooses the fastest way to run an mlx-lm model over the token tree with the right logits."""
 
+import os
 from contextlib import suppress
 from typing import Any
 
@@ -53,8 +54,8 @@ def network_for(model: Any) -> Network:
     except (*UNSUITED, RuntimeError) as error:
         raise InputError(f"{refusal}: mlx-lm's forward pass fails: {error}") from error
     halves = any(w.dtype in (mx.bfloat16, mx.float16) for _, w in tree_flatten(model.parameters()))
-    # A GPU may multiply float32 as TF32, which has no more digits than float16.
-    tolerance = HALF_TOLERANCE if halves or mx.default_device() == mx.gpu else SINGLE_TOLERANCE
+    is_tf32 = mx.default_device() == mx.gpu and os.environ.get("MLX_ENABLE_TF32") != "0"
+    tolerance = HALF_TOLERANCE if halves or is_tf32 else SINGLE_TOLERANCE
     kinds = [AlignedCache] if name in ALIGNED else [PooledCache, GatheringCache, AlignedCache]
     for kind in [*kinds, None]:
         with suppress(*UNSUITED):
