@@ -120,7 +120,7 @@ def check(
 
     verdicts: list[Verdict] = []
     verify, start = listed[0].verify, time.perf_counter()
-    with (usage := Account()).in_force(), model.verdicts.in_force():
+    with Account() as usage, model.verdicts.in_force():
         tried = list(_try_verifier(listed[:GOLDS], drawn, verdicts))
         a_call = (time.perf_counter() - start) / (len(verdicts) or 1)
         erred = [found for found in tried if found.check in MAY_ERR and found.status == "problem"]
