@@ -67,16 +67,17 @@ def one_sample_in_inspect(size: int) -> None:
 
 
 def surest(calls: int) -> None:
-    """Every answer is wrong, and the verifier passes one in ten."""
+    """Every answer is new, and the verifier passes one in ten."""
     import ratchet as rt
 
     stream = random.Random(0)
     noisy = rt.verifiers.Fallible(
         lambda reply: stream.random() < 0.1, false_refute=0.1, false_accept=0.1
     )
-    model = rt.TableModel({f"{answer}!": 1 for answer in range(1000, 2000)})
+    answers = count()
     task = rt.Task("Guess.", key="number", verify=noisy)
-    assert rt.solve(model, task, calls=calls, sure=0.999).verifier_calls == calls
+    receipt = rt.solve(lambda prompt: str(next(answers)), task, calls=calls, sure=0.9999)
+    assert receipt.verifier_calls == calls
 
 
 def reviews(size: int) -> None:

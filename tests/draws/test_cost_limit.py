@@ -54,3 +54,16 @@ def test_it_ends_with_its_block_and_refuses_a_second_total_inside(load, mock_ser
     with rt.CostLimit(model, 5), pytest.raises(rt.InputError, match="own total_cost"):
         rt.run(model, TASKS, "iid", total_cost=100)
     assert rt.run(model, TASKS, "iid", calls=1).paid.cost == 10
+
+
+def test_a_run_that_a_verifier_starts_is_inside_the_outer_total(load, mock_server):
+    judge = load()
+
+    def verify(reply, task):
+        return rt.run(judge, rt.Task(f"Is {task.id} right?", answer="1"), "iid").support > 0
+
+    model = rt.load(lambda prompt: ("2", {"prompt_tokens": 1}), prices=(0, 0), max_tokens=1)
+    tasks = [rt.Task(task.prompt, verify=verify) for task in TASKS]
+    runs = rt.run(model, tasks, "iid", calls=1, total_cost=20)
+    assert 15 <= bill(mock_server) <= 20
+    assert "run out of money" in set(runs.frame["stop_reason"])

@@ -151,7 +151,7 @@ def test_an_interrupted_command_pays_again_only_for_what_was_in_flight(
     mock_server.respond = lambda body: (allowed.acquire(False) or release.wait(60)) and asked(body)
     tasks = write("t.jsonl", [{"prompt": str(i), "answer": i} for i in range(40)])
     words = ["solve", "--tasks", tasks, "--template", "{prompt}", "--concurrency", "4"]
-    words += ["--server", mock_server.url, "--model", "m"]
+    words += ["--server", mock_server.url, "--model", "m", "--max-tokens", "16"]
     command = [*RATCHET, *words]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as child:
         while len(mock_server.requests) < answered + 4 and child.poll() is None:

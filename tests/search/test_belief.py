@@ -1,5 +1,8 @@
 """Chances, against the formula worked by hand."""
 
+import math
+import random
+from collections import Counter
 from itertools import cycle
 
 import pytest
@@ -123,3 +126,61 @@ def test_a_vote_has_a_chance_in_its_receipt_its_frame_and_its_file(tmp_path):
     assert runs.receipts[0].chance == runs.frame["chance"][0] == 3 / 5
     runs.save(tmp_path / "runs.jsonl")
     assert rt.read_runs(tmp_path / "runs.jsonl").receipts == runs.receipts
+
+
+@pytest.mark.parametrize("has_probabilities", [True, False])
+def test_posteriors_among_many_answers_follow_bayes_rule(has_probabilities):
+    """The search keeps running sums. Here every posterior is worked out afresh."""
+    stream, weights = random.Random(0), {str(n): 1 + n % 7 for n in range(60)}
+    noisy = rt.verifiers.Fallible(
+        lambda reply: stream.random() < 0.3, false_refute=0.2, false_accept=0.3
+    )
+    drawn, odds, masses, found, expected = Counter(), {}, {}, [], []
+
+    async def policy(search):
+        while True:
+            candidate = await search.draw()
+            drawn[candidate.answer] += 1
+            masses[candidate.answer] = candidate.probability
+            shares = {answer: n / (drawn.total() + 1) for answer, n in drawn.items()}
+            priors = {a: 0.9 * p for a, p in (masses if has_probabilities else shares).items()}
+            whole = 1 + math.fsum(priors[answer] * (odds[answer] - 1) for answer in odds)
+            expected.append(priors[candidate.answer] * odds.get(candidate.answer, 1) / whole)
+            found.append(search.chance(candidate))
+            has_passed = await search.verify(candidate, final=False)
+            ratio = 0.8 / 0.3 if has_passed else 0.2 / 0.7
+            odds[candidate.answer] = odds.get(candidate.answer, 1) * ratio
+
+    def function(prompt):
+        return stream.choices([*weights], [*weights.values()])[0]
+
+    model = (
+        rt.TableModel({f"{a}!": w for a, w in weights.items()}) if has_probabilities else function
+    )
+    rt.solve(model, rt.Task("Q", key="number", verify=noisy), policy=policy, calls=150)
+    assert len(found) == 150 and len(odds) > 40
+    assert found == pytest.approx(expected)
+
+
+def test_a_vote_after_a_refutation_has_the_chance_that_the_search_gives_it():
+    chance = []
+
+    async def policy(search):
+        wrong, *others = await search.draws(4)
+        await search.verify(wrong)
+        chance.append(search.chance(others[0]))
+        for candidate in others:
+            search.vote(candidate)
+
+    receipt = rt.solve(saying("41", "42", "42", "43"), TASK, policy=policy)
+    assert receipt.answer == "42"
+    assert [receipt.chance, *chance] == pytest.approx([2 / 4 * 2 / 3] * 2)
+
+
+def test_surest_leaves_the_many_wordings_of_an_answer_that_has_failed():
+    """Sixty wordings of one wrong answer lead the pool, and the right answer is drawn 30 times."""
+    wordings = ["7" + " " * n for n in range(60)]
+    noisy = rt.verifiers.Fallible(lambda reply: reply == "8", false_refute=0.01, false_accept=0.01)
+    model, task = saying(*wordings, *["8"] * 30), rt.Task("Q", verify=noisy, answer="8")
+    receipt = rt.solve(model, task, pool=90, calls=3)
+    assert receipt.answer == "8"

@@ -1,11 +1,13 @@
 """A search's work grows in proportion to its calls. Work is counted, and never timed."""
 
+import gc
 import hashlib
 import random
 import shutil
 import sys
+import tracemalloc
 from collections import Counter
-from itertools import islice
+from itertools import count, islice
 
 import pytest
 from support.places import FIXTURES
@@ -20,7 +22,7 @@ from ratchet.policies.voting import VoteCount, safe_leads
 FEW, MANY = 20, 160
 RANKED = random.Random(0).sample(range(1000, 10_000), 1500)
 TABLE = {f"{answer}!": rank**-0.5 for rank, answer in enumerate(RANKED, 1)}
-LAYERS = ("parts", "policies", "search", "models")
+LAYERS = ("policies", "search", "models")
 MODELS_OWN = ("table.py", "tree.py", "jobs.py")
 """The model's share of the work falls as its cache fills, which would hide a rise in the rest."""
 
@@ -81,6 +83,42 @@ def test_each_policy_does_the_same_work_for_each_draw(name):
 @pytest.mark.parametrize("key", ["number", "leading-number"])
 def test_so_does_the_tree_under_a_constraint(key):
     assert_linear(key, policy="tree", parts=[enforce(Range(high=9000))])
+
+
+def test_so_does_surest_under_a_noisy_verifier():
+    def lines_per_call(calls):
+        stream, answers = random.Random(0), count()
+        noisy = rt.verifiers.Fallible(
+            lambda reply: stream.random() < 0.1, false_refute=0.1, false_accept=0.1
+        )
+        task = rt.Task("Guess.", key="number", verify=noisy)
+        receipt, lines = lines_run(
+            lambda: rt.solve(lambda _: str(next(answers)), task, calls=calls, sure=0.9999)
+        )
+        assert receipt.verifier_calls == calls
+        return lines.total() / calls
+
+    assert lines_per_call(300) <= 1.3 * lines_per_call(30)
+
+
+def test_a_search_that_waits_for_a_total_holds_little_memory():
+    held, tasks = [], [rt.Task(f"Q{n}", answer="1") for n in range(300)]
+
+    def note_memory(reply):
+        gc.collect(0)
+        held.append(tracemalloc.get_traced_memory()[0])
+        return False
+
+    def run():
+        rt.run(lambda _: "2", tasks, [rt.Arm("iid", verify=note_memory)], total_calls=len(tasks))
+
+    run()  # for the imports
+    tracemalloc.start()
+    try:
+        run()
+    finally:
+        tracemalloc.stop()
+    assert 1_000 < max(held) / len(tasks) < 13_000
 
 
 def test_so_does_a_close_vote():

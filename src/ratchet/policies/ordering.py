@@ -145,12 +145,11 @@ async def surest(search: Search) -> None:
     order = {answer: index for index, answer in enumerate(known)}
     untried = {answer: candidate.place for answer, candidate in known.items()}
 
-    def rank(candidate: Candidate) -> tuple[float, float, int]:
+    def tiebreak(candidate: Candidate) -> tuple[float, int]:
         """An untried answer wins a tie, and then the first found."""
-        answer = candidate.answer
-        return -search.chance(candidate), untried.get(answer, math.inf), order[answer]
+        return untried.get(candidate.answer, math.inf), order[candidate.answer]
 
-    in_play, passed = Leaderboard(rank), Leaderboard(rank)
+    in_play, passed = Leaderboard(search.chance, tiebreak), Leaderboard(search.chance, tiebreak)
     for candidate in known.values():
         in_play.add(candidate)
 
@@ -165,7 +164,7 @@ async def surest(search: Search) -> None:
     while search.budget.sure or not is_likely(passed.first(), USUALLY_SURE):
         best = leader()
         is_settled = untried or is_likely(best, EVEN)
-        if not is_settled and (found := await _new_answer(search, known, ranks)):
+        if not is_settled and (found := await _new_answer(search, known, in_play, ranks)):
             known[found.answer], untried[found.answer] = found, found.place
             order[found.answer] = len(order)
             in_play.add(found)
@@ -184,10 +183,14 @@ async def surest(search: Search) -> None:
 
 
 async def _new_answer(
-    search: Search, known: dict[str | None, Candidate], ranks: bool
+    search: Search, known: dict[str | None, Candidate], in_play: Leaderboard[Candidate], ranks: bool
 ) -> Candidate | None:
+    """Draw until an answer is new. An old one that comes again moves up."""
     for _ in range(REDRAWS):
         candidate = (ranks and await search.next_best()) or await search.draw()
-        if candidate.answer is not None and candidate.answer not in known:
+        if old := known.get(candidate.answer):
+            if old in in_play:
+                in_play.add(old)
+        elif candidate.answer is not None:
             return candidate
     return None

@@ -356,36 +356,39 @@ class Belief:
         rivals.update(topic)
 
 
-SORTED = 32
-"""A `Leaderboard` compares about so many items for each look at its leader."""
+FEW_ITEMS, FALL = 32, 0.9
 
 
 class Leaderboard(Generic[T]):
-    """Items in the order of a key that keeps changing, such as their probability.
+    """Items from the likeliest down, though their probabilities keep changing.
 
-    A few items are sorted at every look. Many are sorted less often, and between those times only
-    an item that is `add`ed again moves. A verdict hardly changes the order of the other answers.
+    A few items are sorted at every look. Many are sorted only now and then, or when those at the
+    top have fallen since they were placed: most verdicts leave other answers in their order.
     """
 
-    def __init__(self, key: Callable[[T], Any]) -> None:
-        self._key, self._looks = key, 0
+    def __init__(self, chance: Callable[[T], float], tiebreak: Callable[[T], Any]) -> None:
+        self._chance, self._tiebreak, self._looks = chance, tiebreak, 0
         self._items: list[T] = []
+        self._placed: dict[T, float] = {}
+        """Each item's probability when it was put in its place."""
 
     def __contains__(self, item: T) -> bool:
-        return item in self._items
+        return item in self._placed
 
     def add(self, item: T) -> None:
         """Put an item in its place, whether it is new or has changed."""
         self.discard(item)
-        insort(self._items, item, key=self._key)
+        self._placed[item] = self._chance(item)
+        insort(self._items, item, key=lambda each: (-self._chance(each), self._tiebreak(each)))
 
     def discard(self, item: T) -> None:
-        if item in self:
+        if self._placed.pop(item, None) is not None:
             self._items.remove(item)
 
     def first(self) -> T | None:
-        self._looks += 1
-        if self._looks * SORTED >= len(self._items):
-            self._looks = 0
-            self._items.sort(key=self._key)
-        return self._items[0] if self._items else None
+        items, self._looks = self._items, self._looks + 1
+        fallen = (self._chance(item) < FALL * self._placed[item] for item in items[:2])
+        if len(items) <= max(FEW_ITEMS, 4 * self._looks) or any(fallen):
+            self._looks, self._placed = 0, {item: self._chance(item) for item in items}
+            items.sort(key=lambda item: (-self._placed[item], self._tiebreak(item)))
+        return items[0] if items else None

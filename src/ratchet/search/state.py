@@ -108,7 +108,8 @@ class _Passed:
     """Finds the likeliest of the answers that a noisy verifier has passed. The first wins a tie."""
 
     def __init__(self, belief: Belief) -> None:
-        self._belief, self._board = belief, Leaderboard(self._rank)
+        self._belief = belief
+        self._board = Leaderboard(self._chance, lambda answer: self._latest[answer][0])
         self._latest: dict[str, tuple[int, int, str]] = {}
         """For each answer, the index of its first pass, and the index and text of its latest."""
 
@@ -120,11 +121,10 @@ class _Passed:
         if judged in self._latest:
             self._board.add(judged)
         answer = self._board.first() or ""
-        return self._latest[answer][1], -self._rank(answer)[0]
+        return self._latest[answer][1], self._chance(answer)
 
-    def _rank(self, answer: str) -> tuple[float, int]:
-        first, _, text = self._latest[answer]
-        return -self._belief.chance(answer, text), first
+    def _chance(self, answer: str) -> float:
+        return self._belief.chance(answer, self._latest[answer][2])
 
 
 class State:

@@ -133,7 +133,7 @@ def test_attention_scores_near_3000_keep_their_differences(gather_mm_of_a_gpu, d
 
 def test_256_rows_of_512_tokens_keep_within_cudas_grid(gather_mm_of_a_gpu):
     rng = np.random.default_rng(0)
-    arrays = [mx.array(rng.normal(size=(256, 8, n, 2)), mx.float32) for n in (1, 512, 512)]
+    arrays = [mx.array(rng.normal(size=(256, 8, n, 8)), mx.float32) for n in (1, 512, 512)]
     assert np.abs(one_step(*arrays) - exact_attention(*arrays)).max() < 1e-4
 
 
