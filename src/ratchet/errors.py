@@ -62,29 +62,29 @@ def require_above_zero(**amounts: float | None) -> None:
 
 
 def warn_once(message: str, example: str = "") -> None:
-    """For a fault that may recur with every reply or every read. Only its first example shows."""
-    if not next(_times_said(message)):
-        said = "\n".join(filter(None, [message, example.strip()]))
-        logging.getLogger("ratchet").warning("%s", printable(said))
+    """Warn of a fault that may recur with every reply. Only its first example is shown."""
+    if not next(_times_warned(message)):
+        whole = "\n".join(filter(None, [message, example.strip()]))
+        logging.getLogger("ratchet").warning("%s", printable(whole))
 
 
 @lru_cache(1024)
-def _times_said(message: str) -> "count[int]":
+def _times_warned(message: str) -> "count[int]":
     return count()
 
 
 def require_version(path: object, kind: str, found: object, version: int) -> None:
     """Refuse a stored file that is not of this `version`, or an earlier one."""
     if found not in range(1, version + 1):
-        said = f"{kind} format {found!r}, but this ratchet reads formats up to {version}"
-        raise InputError(f"{path}:1: {said}; upgrade ratchet")
+        message = f"{kind} format {found!r}, but this ratchet reads formats up to {version}"
+        raise InputError(f"{path}:1: {message}; upgrade ratchet")
 
 
 def encodable(text: str) -> str:
-    """Half of a surrogate pair is no text that pandas or a file can hold, so it is spelt out."""
+    """Spell out any half of a surrogate pair, which neither pandas nor a file can hold."""
     return text.encode(errors="backslashreplace").decode()
 
 
 def printable(text: object) -> str:
-    """Escape sequences from a model or a server must not reach the terminal."""
+    """Spell out control characters, so that no model or server can drive the terminal."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], str(text))

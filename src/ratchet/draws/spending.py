@@ -155,17 +155,17 @@ def with_usage(draws: Sequence[Draw], usage: object) -> list[Draw]:
     is_counted = _count(usage, REPLY) is not None or not any(draw.text for draw in draws)
     if prompt is not None and is_counted:
         reasoning = reasoning or output - reply
-    thought, said = [len(d.reasoning) for d in draws], [len(d.text) for d in draws]
+    thought, spoken = [len(d.reasoning) for d in draws], [len(d.text) for d in draws]
     if not reasoning and any(thought):
-        reasoning, _ = shared_out(output, [sum(thought), sum(said)])
+        reasoning, _ = shared_out(output, [sum(thought), sum(spoken)])
     reasoning = min(reasoning, output)
-    of_thought, of_said = shared_out(reasoning, thought), shared_out(output - reasoning, said)
+    of_thought, of_text = shared_out(reasoning, thought), shared_out(output - reasoning, spoken)
     shared = shared._replace(prompt=prompt or None, cost=cost and cost / len(draws))
     return [
         draw._replace(
             usage=shared._replace(total=shared.total + thinking + saying, reasoning=thinking)
         )
-        for draw, thinking, saying in zip(draws, of_thought, of_said, strict=True)
+        for draw, thinking, saying in zip(draws, of_thought, of_text, strict=True)
     ]
 
 

@@ -30,7 +30,7 @@ def describe(model: Model, tasks: Sequence[Task], **settings: Any) -> dict[str, 
 
 
 def about_arms(arms: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
-    """Each arm's policy in words, and the settings in which it differs from the first arm."""
+    """Describe each arm's policy, and the settings in which it differs from the first arm."""
     usual = next(iter(arms.values()))
     shared = {name for name in usual if all(arm.get(name) == usual[name] for arm in arms.values())}
     left_out = {*shared, "policy", "about", "queue"}
@@ -46,12 +46,12 @@ def about_arms(arms: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
         settings = ", ".join(f"{name} {str(value)[:80]}" for name, value in own.items())
         name = arm["policy"]
         policy = arm.get("about") or about_policies([name])[name] or f"The custom policy {name}."
-        said = [policy, QUEUES.get(arm.get("queue", ""), ""), f"With {settings}." * bool(own)]
-        return " ".join(filter(None, said))
+        sentences = [policy, QUEUES.get(arm.get("queue", ""), ""), f"With {settings}." * bool(own)]
+        return " ".join(filter(None, sentences))
 
     return {name: about(arm) for name, arm in arms.items()}
 
 
 def about_policies(arms: Iterable[str]) -> dict[str, str]:
-    """It is empty for an arm that is not named after a built-in policy."""
+    """Describe the built-in policy that each arm is named after, if there is one."""
     return {name: BUILT_IN[name].about if name in BUILT_IN else "" for name in arms}

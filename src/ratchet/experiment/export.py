@@ -42,7 +42,7 @@ class _Format(NamedTuple):
 
 
 def _stands_alone(event: Event) -> bool:
-    """Whether it is a whole reply to its arm's prompt, which keeps to the answer read in it."""
+    """Return whether an event is a whole reply to its arm's prompt, and keeps to one answer."""
     return not (event.cut_off or event.reprompted or _changes_its_mind(event))
 
 
@@ -55,15 +55,15 @@ def _changes_its_mind(event: Event) -> bool:
 
 
 def _accepted(searches: Searches) -> Iterator[tuple[Receipt, Event]]:
-    """Without those that a gold answer or a grader found wrong, or could not grade."""
+    """Yield the accepted replies, but for those that grading failed or left undecided."""
     for receipt, grade in searches:
         if receipt.accepted and grade.solved:
             yield receipt, next(event for event in receipt.events if event.outcome == "accepted")
-        yield from ((receipt, receipt.events[place]) for place in grade.further)
+        yield from ((receipt, receipt.events[index]) for index in grade.further)
 
 
 def _refuted(searches: Searches) -> Iterator[tuple[Receipt, Event]]:
-    """Without those of a search that refuted a right answer, or any that was also accepted."""
+    """Yield the refuted replies, unless one was also accepted, or its search refuted the gold."""
     winners = [e for receipt, _ in searches for e in receipt.events if e.outcome == "accepted"]
     texts, accepted = {event.text for event in winners}, {event.answer for event in winners}
     for receipt in (receipt for receipt, grade in searches if not grade.gold_exclusions):
@@ -73,7 +73,7 @@ def _refuted(searches: Searches) -> Iterator[tuple[Receipt, Event]]:
 
 
 def _replies(found: Iterable[tuple[Receipt, Event]], asked: Asked, form: _Format) -> list[_Reply]:
-    """Each under the system prompt and the prompt that it answered."""
+    """Return each distinct reply with the system prompt and the prompt that it answered."""
     replies = []
     for receipt, event in found:
         if _stands_alone(event):
@@ -87,14 +87,14 @@ def _replies(found: Iterable[tuple[Receipt, Event]], asked: Asked, form: _Format
 
 
 def _conversation(asked: Asked, receipt: Receipt) -> list[Message]:
-    turns, place = list(asked.turns), last_asked(asked.turns) or 0
-    prompt = receipt.prompt or turns[place].content
-    turns[place] = turns[place].saying(prompt + (asked.form.instruction if asked.form else ""))
+    turns, index = list(asked.turns), last_asked(asked.turns) or 0
+    prompt = receipt.prompt or turns[index].content
+    turns[index] = turns[index].saying(prompt + (asked.form.instruction if asked.form else ""))
     return turns
 
 
 def _turn(opening: str, reply: str, asked: Asked) -> Message:
-    """JSON and calls go without the words around them, since no verifier saw those."""
+    """Return a reply as a turn. JSON goes without the words around it, as verifiers saw it."""
     if not (asked.form and (found := asked.form.read(reply)).json):
         return Message(role="assistant", content=opening + _trimmed(asked.prefill + reply))
     if not found.tools:
@@ -105,7 +105,7 @@ def _turn(opening: str, reply: str, asked: Asked) -> Message:
 
 
 def _trimmed(text: str) -> str:
-    """One space is a tokenizer's, and more are the indent of code."""
+    """Strip a reply. One leading space is a tokenizer's, and more are the indent of code."""
     return re.sub(r"\A(?:[ \t]*\r?\n)+|\A (?=\S)", "", text.rstrip())
 
 

@@ -17,8 +17,6 @@ from ratchet.search.receipt import CHECKS, SIDE_CHECKS, Receipt
 from ratchet.search.stops import ABSTAINED, EXHAUSTED
 from ratchet.stats.intervals import Estimate, allowing_for, mean_interval
 
-# What follows by arm from a table with a row for each search.
-
 COSTS = ["verifier_calls", "generations", "model_tokens"]
 FAULTS = ["truncated", "unanswered", "undecided", "errors", "gold_exclusions", "false_accepts"]
 FAULTS += ["ungraded", "unobserved", "policy_errors", *WITHHELD]
@@ -29,6 +27,8 @@ Within = tuple[str, float]
 
 
 class Outcomes:
+    """A table with a row for each search, and the rates and costs that follow by arm."""
+
     def __init__(
         self,
         frame: pd.DataFrame,
@@ -65,7 +65,7 @@ class Outcomes:
         return rows
 
     def _means(self, values: pd.DataFrame, tasks: pd.Series) -> pd.DataFrame:
-        """A search that could not be graded has no part in the mean of `solved`."""
+        """Return each task's means. An ungraded search has no part in the mean of `solved`."""
         values = values.astype({"solved": float})
         if self._weights is None:
             return values.groupby(tasks).mean().loc[self._stand_ins]
@@ -201,10 +201,9 @@ def _cost(name: str) -> str:
     return name
 
 
-# One search as a row of an experiment's table.
-
-
 class Outcome(NamedTuple):
+    """One search, as a row of the table."""
+
     task: str
     arm: str
     seed: int
@@ -308,7 +307,7 @@ def frame_of(rows: Iterable[Outcome]) -> pd.DataFrame:
 def with_cost(
     frame: pd.DataFrame, receipts: Sequence[Receipt], priced: Container[str]
 ) -> pd.DataFrame:
-    """Only the `priced` arms have a cost. It is whole, or else missing."""
+    """Add the cost of each search of the `priced` arms. It is whole, or else missing."""
     if not priced:
         return frame
     costs = [receipt.cost if receipt.arm in priced else None for receipt in receipts]

@@ -24,13 +24,16 @@ _DECIMAL_COMMA = re.compile(r"^(-?\d+),(\d\d?)$")
 def with_fields_decided(
     person: Review, task: Task, gold: str | None, receipt: Receipt, grade: Grade
 ) -> tuple[Receipt, Grade, list[Question]]:
-    """And the questions that wait. A field that is wrong and not corrected stays in doubt."""
+    """Apply a person's verdicts on a record's fields, and also return the questions that wait.
+
+    A field that is wrong and not corrected stays in doubt.
+    """
     assert receipt.form
     drawn = receipt.form.bare(receipt.events[receipt.leads[-1].place].text)
-    holder = [parsed(drawn)]  # so that the record as a whole has a place too
+    holder = [parsed(drawn)]  # so that the record as a whole has a parent too
     settled, waiting, corrected = set[Steps](), [], []
     for steps, name in _outermost(receipt.doubtful).items():
-        parent, last = _place(holder, steps)
+        parent, last = _locate(holder, steps)
         value = parent.get(last) if isinstance(parent, dict) else parent[last]
         asked = _as_asked(f"{name}: {written(value)}", person.replies_to(task))
         entry = person.entry(asked, task)
@@ -52,8 +55,8 @@ def with_fields_decided(
     text = written(holder[0])
     is_as_drawn = text == written(parsed(drawn))
     if not is_as_drawn and (fault := receipt.form.read(text).fault):
-        said = f"with its corrections, task {task.id!r:.60} is not valid"
-        raise InputError(f"{', '.join(corrected)}: {said}: {fault}; mend the feedback there")
+        message = f"with its corrections, task {task.id!r:.60} is not valid"
+        raise InputError(f"{', '.join(corrected)}: {message}: {fault}; mend the feedback there")
     receipt = _settled(receipt, text, settled)
     if receipt.doubtful:
         return receipt, grade, []
@@ -62,7 +65,7 @@ def with_fields_decided(
 
 
 def _outermost(doubtful: tuple[str, ...]) -> dict[Steps, str]:
-    """A list that is in doubt is asked about as a whole."""
+    """Return the fields to ask about. A list that is in doubt is asked about as a whole."""
     names = {steps_of(name): name for name in doubtful}
     return {
         steps: name for steps, name in names.items() if not _is_within(steps, names, strictly=True)
@@ -73,7 +76,7 @@ def _is_within(steps: Steps, others: Container[Steps], strictly: bool = False) -
     return any(steps[:depth] in others for depth in range(len(steps) + (not strictly)))
 
 
-def _place(holder: list[Any], steps: Steps) -> tuple[Any, Any]:
+def _locate(holder: list[Any], steps: Steps) -> tuple[Any, Any]:
     parent: Any = holder
     *outer, last = 0, *steps
     for step in outer:
@@ -82,7 +85,7 @@ def _place(holder: list[Any], steps: Steps) -> tuple[Any, Any]:
 
 
 def _as_asked(question: str, asked: list[str]) -> str:
-    """A field may have been asked about with its number spelt otherwise, as 12 for 12.0."""
+    """Return the question as it was asked before, perhaps with 12 for 12.0."""
 
     def meaning(text: str) -> object:
         name, _, value = text.rpartition(": ")
@@ -123,20 +126,20 @@ def _correction(verdict: Verdict, name: str, like: Any, where: str) -> Any:
 
 
 def _settled(receipt: Receipt, text: str, settled: set[Steps]) -> Receipt:
-    """With the record as it now stands, for its leader."""
+    """Return the receipt with the record as it now stands for its leader."""
     if not settled:
         return replace(receipt, stop_reason=stops.ABSTAINED)
     names = {name: steps_of(name) for name in receipt.fields}
     kept = (name for name, steps in names.items() if not _is_within(steps, settled, strictly=True))
     fields = {name: 1.0 if names[name] in settled else receipt.fields[name] for name in kept}
     doubtful = tuple(name for name in receipt.doubtful if not _is_within(names[name], settled))
-    chance, place = min(fields.values()), len(receipt.events)
+    chance, index = min(fields.values()), len(receipt.events)
     event = Event("reviewed", canonical(parsed(text)), text, drawn=False, chance=chance)
     return replace(
         receipt,
         stop_reason=stops.ABSTAINED,
         events=(*receipt.events, event),
-        leads=(*receipt.leads, Lead(place, chance, place + 1, 0)),
+        leads=(*receipt.leads, Lead(index, chance, index + 1, 0)),
         fields=fields,
         doubtful=doubtful,
     )
@@ -145,7 +148,7 @@ def _settled(receipt: Receipt, text: str, settled: set[Steps]) -> Receipt:
 def _graded(
     grade: Grade, receipt: Receipt, text: str, gold: str | None, is_as_drawn: bool
 ) -> Grade:
-    """A grader of the user's own has not seen a corrected record."""
+    """Grade a reviewed record. A grader of the user's own has not seen a corrected one."""
     if receipt.form and gold and grade.fields is not None:
         fields = receipt.form.fields_right(text, gold)
         return grade._replace(solved=receipt.form.is_same(text, gold), fields=fields)
@@ -164,7 +167,7 @@ def reviewed(
     grades: Sequence[Grade],
     asked: Mapping[str, Asked],
 ) -> tuple[list[Receipt], list[Grade], int]:
-    """The searches with the verdicts so far, and the number of replies that still wait."""
+    """Return the searches with the verdicts so far, and the number of replies that still wait."""
     searches = list(zip(receipts, grades, strict=True))
     questions: dict[Question, None] = {}
     for at, (receipt, grade) in enumerate(searches):
@@ -196,9 +199,9 @@ def _task(name: str, asked: Mapping[str, Asked]) -> Task:
 def _decided(
     person: Review, task: Task, receipt: Receipt, grade: Grade, gold: str | None
 ) -> tuple[Receipt, Grade]:
-    """Raises `Waiting` at the first reply that has no verdict."""
-    for place in _likeliest_first(receipt):
-        event = receipt.events[place]
+    """Apply a person's verdicts, or raise `Waiting` at the first reply that has none."""
+    for index in _likeliest_first(receipt):
+        event = receipt.events[index]
         verdict = person(receipt.form.bare(event.text) if receipt.form else event.text, task)
         check = Event(
             verdict.outcome,
@@ -219,7 +222,7 @@ def _decided(
                 reply=event.text,
                 judged=False,
             )
-            is_right = place in grade.right or not grade.has_truths
+            is_right = index in grade.right or not grade.has_truths
             grade = grade._replace(solved=is_right, false_accepts=int(not is_right), ungraded=False)
             if receipt.form and gold and grade.fields is not None:
                 grade = grade._replace(fields=receipt.form.fields_right(event.text, gold))
@@ -228,11 +231,11 @@ def _decided(
 
 
 def _likeliest_first(receipt: Receipt) -> list[int]:
-    """The place of a reply for each answer that no person has judged."""
+    """Return the index of a reply for each answer that no person has judged."""
     events = receipt.events
-    places = sorted(range(len(events)), key=lambda place: -(events[place].chance or 0))
+    indexes = sorted(range(len(events)), key=lambda index: -(events[index].chance or 0))
     judged = {event.answer for event in events if event.outcome == "refuted"}
     first: dict[str | None, int] = {}
-    for place in [*(lead.place for lead in receipt.leads[-1:]), *places]:
-        first.setdefault(events[place].answer, place)
-    return [place for answer, place in first.items() if answer not in {None, *judged}]
+    for index in [*(lead.place for lead in receipt.leads[-1:]), *indexes]:
+        first.setdefault(events[index].answer, index)
+    return [index for answer, index in first.items() if answer not in {None, *judged}]

@@ -35,7 +35,7 @@ from ratchet.verifiers.review import HOW_TO_GO_ON, Review
 def answers_of(
     receipts: Sequence[Receipt], frame: pd.DataFrame, asked: Mapping[str, Asked]
 ) -> pd.DataFrame:
-    """`frame` has a row for each receipt."""
+    """Return a run's answers beside its tasks' own columns. `frame` has a row a receipt."""
     found = frame[["task", "arm", "seed", "answer"]].assign(
         reply=pd.Series([receipt.reply for receipt in receipts], frame.index),
         chance=frame["chance"],
@@ -53,7 +53,7 @@ def answers_of(
 
 
 def _with_own_columns(found: pd.DataFrame, asked: Mapping[str, Asked]) -> pd.DataFrame:
-    """They go after `task`."""
+    """Insert the tasks' own columns after `task`."""
     own = pd.DataFrame([_columns(asked.get(task)) for task in found["task"]], found.index)
     names = {*found.columns, *own.columns}
     for name in [name for name in own.columns if name in found.columns]:
@@ -65,7 +65,7 @@ def _with_own_columns(found: pd.DataFrame, asked: Mapping[str, Asked]) -> pd.Dat
 
 
 def _columns(asked: Asked | None) -> dict[str, Any]:
-    """A task that was made in code shows its prompt and gold answer too."""
+    """Return a task's own columns. One that was made in code shows its prompt and gold too."""
     if asked is None:
         return {}
     own = {name: value for name, value in (asked.data or {}).items() if name != ""}
@@ -245,20 +245,22 @@ class Runs(Compared):
     @property
     def notes(self) -> list[str]:
         """What a judge leaves open, and what was paid that no search's cost has."""
-        said = []
+        messages = []
         if self.setup.get(ONLY_JUDGED):
-            said.append(
+            messages.append(
                 "Answers here are judged, and not verified: “solved” means only that a verifier "
                 "that errs passed them."
             )
         if "grading cost" in self.setup:
             calls, cost = self.setup["grading calls"], self.setup["grading cost"]
             priced = "" if cost is None else f", which cost {money(cost)}"
-            said.append(f"Apart from the searches, grading made {calls:,} calls{priced}.")
+            messages.append(f"Apart from the searches, grading made {calls:,} calls{priced}.")
         if self.paid and self.paid.failed:
             most = money(self.paid.failed)
-            said.append(f"Requests that failed or were cancelled may have cost up to {most} more.")
-        return said
+            messages.append(
+                f"Requests that failed or were cancelled may have cost up to {most} more."
+            )
+        return messages
 
     @cached_property
     def warning(self) -> str | None:
@@ -272,19 +274,19 @@ class Runs(Compared):
     def doubts(self) -> list[str]:
         setup = self.setup
         own = [r for r in self.receipts if "verify" not in setup["arms"][r.arm]]
-        said = [
+        messages = [
             IS_PARTIAL.format(self.task_count, setup[PARTIAL]) if self.partial else None,
             setup.get(MISREAD),
         ]
-        said += [diagnosis(self.receipts), self._ungraded(), mixed_verdicts(own)]
-        said += [_to_fill_in(sheet, rows) for sheet, rows in self.waiting.items()]
-        said.append(next(filter(None, (exhaustible(setup, arm) for arm in self.arms)), None))
+        messages += [diagnosis(self.receipts), self._ungraded(), mixed_verdicts(own)]
+        messages += [_to_fill_in(sheet, rows) for sheet, rows in self.waiting.items()]
+        messages.append(next(filter(None, (exhaustible(setup, arm) for arm in self.arms)), None))
         if "cost" in self._frame and any(r.judge_cost is None for r in self.receipts):
-            said.append("no cost is shown, since the judge has no prices; give --judge-prices")
+            messages.append("no cost is shown, since the judge has no prices; give --judge-prices")
         suited = setup.get("key for grading and votes")
         if suited and (saving := best_saving(own, suited)):
-            said.append(f"{saving}; {saving.hint}")
-        return list(filter(None, said))
+            messages.append(f"{saving}; {saving.hint}")
+        return list(filter(None, messages))
 
     def _ungraded(self) -> str | None:
         if self.waiting or not (count := int(self._frame["ungraded"].sum())):
@@ -308,7 +310,7 @@ def _models(setup: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def _priced(setup: dict[str, Any], receipts: Sequence[Receipt]) -> list[str]:
-    """The arms that have a cost. Beside a judge that has prices, a local model is free."""
+    """Return the arms that have a cost. Beside a judge that has prices, a local model is free."""
     if any(receipt.judge_cost for receipt in receipts):
         return list(setup["arms"])
     reported = {r.arm for r in receipts if any(event.cost for event in r.events)}

@@ -114,7 +114,7 @@ def write(
 
 
 def _as_json(data: Mapping[str, Any]) -> dict[str, Any]:
-    """A value that JSON cannot hold, such as a date, is kept as text."""
+    """Return a task's data as JSON. A value that JSON cannot hold, such as a date, is text."""
     named = {str(name): value for name, value in data.items()}
     return dict(
         json.loads(json.dumps(named, default=str, skipkeys=True), parse_constant=lambda _: None)
@@ -137,7 +137,7 @@ def _line(receipt: Receipt, grade: Grade) -> dict[str, Any]:
 
 
 def is_saved(path: str | os.PathLike[str]) -> bool:
-    """Whether a file starts as `write` starts one."""
+    """Return whether a file starts as `write` starts one."""
     source = Path(path).expanduser()
     if not source.is_file() or source.suffix.lower() in (".eval", ".xlsx", ".parquet"):
         return False
@@ -186,7 +186,7 @@ def read(
 
 
 def _add_fields_of_4(line: dict[str, Any], setup: dict[str, Any]) -> None:
-    """What an earlier format does not say, as far as it follows from the rest."""
+    """Fill in what formats before 4 do not say, as far as it follows from the rest."""
     own = setup["arms"].get(line["arm"], {})
     has_told, events = "prompt" in own or "memory" in own, []
     for event in line["events"]:
@@ -198,7 +198,7 @@ def _add_fields_of_4(line: dict[str, Any], setup: dict[str, Any]) -> None:
 
 
 def _add_fields_of_5(line: dict[str, Any], setup: dict[str, Any], header: str) -> None:
-    """Each event's model and cost, from its arm's model."""
+    """Fill in each event's model and cost, from its arm's model."""
     model = setup["arms"].get(line["arm"], {}).get("model", setup.get("model", {}))
     try:
         prices = Prices.of(model["prices"]) if "prices" in model else None
@@ -262,7 +262,7 @@ def _commit(at: int, constraint: dict[str, Any], **fields: Any) -> tuple[int, Co
 
 
 def _check_whole(path: str, expected: int, receipts: Sequence[Receipt]) -> None:
-    """A missing or repeated search would change the rates without a sign."""
+    """Refuse a missing or repeated search, which would change the rates without a sign."""
     counts = Counter((receipt.task, receipt.arm, receipt.seed) for receipt in receipts)
     if twice := [search for search, count in counts.items() if count > 1]:
         raise InputError("{}: task {!r}, arm {!r}, seed {} is there twice".format(path, *twice[0]))

@@ -118,12 +118,14 @@ class LastCalls:
         self._accepted: dict[str, Counter[bool]] = {}
 
     def add(self, plan: Plan, receipts: Sequence[Receipt]) -> None:
-        """Those of one seed. If it had calls to spare, no task's call was another's loss."""
+        """Add one seed's receipts. If it had calls to spare, no task's call was another's loss."""
         events = (event for receipt in receipts for event in receipt.events)
         calls = sorted((e.turn, e.outcome == "accepted") for e in events if e.turn is not None)
         if len(calls) == plan.total_calls:
             last = calls[-math.ceil(len(calls) / LAST_SHARE) :]
-            self._accepted.setdefault(plan.name, Counter()).update(said for _, said in last)
+            self._accepted.setdefault(plan.name, Counter()).update(
+                is_accepted for _, is_accepted in last
+            )
 
     @property
     def rates(self) -> dict[str, float]:

@@ -60,7 +60,7 @@ def can_run(policy: Named, model: Model) -> bool:
 def able_to_verify(
     model: Model, functions: Container[str], is_fallible: bool = False
 ) -> list[Policy]:
-    """The built-in policies that verify, and can run given this model and these task functions."""
+    """Return the built-in policies that verify, and can run with this model and functions."""
     equipped = [p for p in BUILT_IN.values() if p.needs is None or p.needs in functions]
     wanted = [p for p in equipped if is_fallible or not p.needs_fallible]
     return [policy for policy in wanted if policy.verifies and can_run(policy, model)]
@@ -116,7 +116,7 @@ def default_policy(
 
 
 def _votes_for(sure: float, given: int | None, has_probabilities: bool) -> int:
-    """By default, enough to be sure in spite of one dissent. n votes give n/(n + 1) at most."""
+    """Return enough votes to be sure in spite of one dissent. n votes give n/(n + 1) at most."""
     fewest = draws_to_reach(sure)
     with_a_dissent = 1 + draws_to_reach(sure, drawn=1)
     calls = given or min(max(CALLS, with_a_dissent), MOST_VOTES)

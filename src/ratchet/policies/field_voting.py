@@ -32,7 +32,7 @@ _ABSENT = object()
 
 
 class Merger:
-    """A tie goes to the earlier record. `following` one gives that record, with its votes."""
+    """Merges records, and a tie goes to the earlier. `following` one only counts its votes."""
 
     def __init__(self, following: int | None = None) -> None:
         self._following = following
@@ -53,7 +53,7 @@ class Merger:
         return first if self._following is None else backers[self._following]
 
     def _backers(self, ballots: Ballots) -> Ballots:
-        """Those with the winning value. Objects are all one value here, and so are lists."""
+        """Return the ballots for the winner. All objects are one value here, and all lists."""
         options = {record: _option(value) for record, value in ballots.items()}
         ((won, _),) = Counter(options.values()).most_common(1)
         if self._following is not None:
@@ -88,7 +88,7 @@ class Merger:
         present = (
             {r: x for r, x in ballots(slots[at]).items() if x is not _ABSENT} for at in order
         )
-        return [self._merged(each, (*steps, place)) for place, each in enumerate(present)]
+        return [self._merged(each, (*steps, index)) for index, each in enumerate(present)]
 
     def _is_kept(self, ballots: Ballots) -> bool:
         """In a list, null is an item."""
@@ -107,20 +107,20 @@ def _orders(slots: list[Slot], lists: list[list[Any]]) -> list[list[int]]:
     """Each list, as the numbers of its items' slots."""
     orders = [[0] * len(items) for items in lists]
     for number, slot in enumerate(slots):
-        for which, place in slot.items():
-            orders[which][place] = number
+        for which, index in slot.items():
+            orders[which][index] = number
     return orders
 
 
 def _joined(orders: list[tuple[int, ...]]) -> Iterator[int]:
-    """Each item after all that it follows in any list. Where they clash, the commonest decides."""
+    """Yield each item after all that it follows in any list. In a clash, the commonest wins."""
     usual = dict.fromkeys(item for order, _ in Counter(orders).most_common() for item in order)
     awaited: dict[int, set[int]] = {item: set() for item in usual}
     followers: dict[int, list[int]] = {item: [] for item in usual}
     for before, item in (pair for order in orders for pair in pairwise(order)):
         awaited[item].add(before)
         followers[before].append(item)
-    rank = {item: place for place, item in enumerate(usual)}
+    rank = {item: index for index, item in enumerate(usual)}
     heap = sorted((bool(awaited[item]), rank[item], item) for item in usual)
     while heap:
         *_, item = heappop(heap)
@@ -174,7 +174,7 @@ def _more(record: _Record | None, sure: float, drawn: int, left: int) -> int:
 
 
 def _built(search: Search, valid: list[Candidate]) -> _Record:
-    """If that is not valid, the drawn one that agrees with it most."""
+    """Return the merged record, or if that is not valid, the drawn one nearest to it."""
     ((commonest, _),) = Counter(map(_kind, valid)).most_common(1)
     alike = [candidate for candidate in valid if _kind(candidate) == commonest]
     if alike[0].json is None:

@@ -47,31 +47,31 @@ class Commonest:
         self._failed: Counter[str | None] = Counter()
         self._tried = Tried()
         self._queues: defaultdict[str | None, list[int]] = defaultdict(list)
-        """For each output, its places in the pool, with the next one last."""
-        for place in sorted(range(len(pool)), key=self._rank, reverse=True):
-            self._queues[outputs[place]].append(place)
+        """For each output, its indexes in the pool, with the next one last."""
+        for index in sorted(range(len(pool)), key=self._rank, reverse=True):
+            self._queues[outputs[index]].append(index)
         self._heads = sorted(self._rank(queue[-1]) for queue in self._queues.values())
 
     def first(self) -> Candidate | None:
         while self._heads:
-            place = self._heads[0][-1]
-            if self._pool[place] not in self._tried:
-                return self._pool[place]
+            index = self._heads[0][-1]
+            if self._pool[index] not in self._tried:
+                return self._pool[index]
             heapq.heappop(self._heads)
-            queue = self._queues[self._outputs[place]]
+            queue = self._queues[self._outputs[index]]
             queue.pop()
             if queue:
                 heapq.heappush(self._heads, self._rank(queue[-1]))
         return None
 
     def judge_first(self, verdict: Verdict) -> None:
-        place = self._heads[0][-1]
-        self._failed[self._outputs[place]] += not verdict and verdict.about == "answer"
-        self._tried.add(self._pool[place], verdict)
+        index = self._heads[0][-1]
+        self._failed[self._outputs[index]] += not verdict and verdict.about == "answer"
+        self._tried.add(self._pool[index], verdict)
 
-    def _rank(self, place: int) -> tuple[int, ...]:
-        given, repeats = self._outputs[place], self._repeats[self._pool[place].answer]
-        return given is None, self._failed[given], -self._agreeing[given], -repeats, place
+    def _rank(self, index: int) -> tuple[int, ...]:
+        given, repeats = self._outputs[index], self._repeats[self._pool[index].answer]
+        return given is None, self._failed[given], -self._agreeing[given], -repeats, index
 
 
 # The policies for a verifier that is trusted.

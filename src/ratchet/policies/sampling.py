@@ -61,7 +61,7 @@ async def tree(search: Search) -> None:
 @declared(live=True)
 async def refine(search: Search) -> None:
     """Gives the verifier's feedback, or the validator's, to the model as the next turn."""
-    said: dict[str | None, Verdict] = {}
+    verdicts: dict[str | None, Verdict] = {}
     turns = repairs = 0
     while turns < search.budget.calls:
         candidate = await search.draw()
@@ -71,8 +71,8 @@ async def refine(search: Search) -> None:
         if candidate.answer is None:
             continue
         if not search.rules_out(candidate):
-            said[candidate.answer] = await search.verify(candidate)
-        verdict = said.get(candidate.answer, REFUTED)
+            verdicts[candidate.answer] = await search.verify(candidate)
+        verdict = verdicts.get(candidate.answer, REFUTED)
         opening = "That is wrong." if verdict.outcome == "refuted" else "That could not be checked."
         if not verdict:
             search.follow_up(candidate, " ".join(filter(None, [opening, verdict.feedback, AGAIN])))

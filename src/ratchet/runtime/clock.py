@@ -30,7 +30,7 @@ _current: ContextVar["Clock | None"] = ContextVar("clock", default=None)
 
 class Clock:
     def __init__(self, seconds: float, in_run: bool) -> None:
-        """Outside a run somebody is waiting, so all time counts."""
+        """Count down one search's seconds. Outside a run somebody waits, so all time counts."""
         self.seconds, self.in_run = seconds, in_run
         self._blocked = _thread.blocked if in_run else _Blocked()
         self._used, self._read_at = 0.0, self._now()

@@ -33,12 +33,12 @@ _paused: set[asyncio.AbstractEventLoop] = set()
 
 
 def call_began() -> float:
-    """When the user made the call that this job serves, by `time.monotonic`."""
+    """Return when the user made the call that this job serves, by `time.monotonic`."""
     return _call.get().began
 
 
 def is_paused(loop: asyncio.AbstractEventLoop) -> bool:
-    """Whether one of its jobs is inside `run`, so that none of the others can go on."""
+    """Return whether one of a loop's jobs is inside `run`, so that no other can go on."""
     return loop in _paused
 
 
@@ -122,7 +122,7 @@ def _cancel_all(loop: asyncio.AbstractEventLoop) -> None:
 
 
 async def gather(jobs: Iterable[Job[T]], width: int | None = None) -> list[T]:
-    """Results in order, with at most `width` jobs open. The first failure cancels the others."""
+    """Await jobs, at most `width` at once, for their results in order. A failure cancels all."""
     if width is None:
         listed = list(jobs)
         if len(listed) == 1:  # a task of its own would cost more than many a search
@@ -148,7 +148,7 @@ async def _all(tasks: list[asyncio.Task[T]]) -> list[T]:
 
 
 async def cancel(tasks: list[asyncio.Task[T]]) -> None:
-    """And wait until they have all unwound."""
+    """Cancel tasks, and wait until they have all unwound."""
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)

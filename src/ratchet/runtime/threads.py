@@ -23,7 +23,7 @@ _starting = threading.Lock()
 
 
 def background_loop(purpose: str = "requests") -> asyncio.AbstractEventLoop:
-    """One loop for each purpose. All requests to servers are made on the same one."""
+    """Return the loop for a purpose. All requests to servers are made on the same one."""
     with _starting:
         return _loop_of(purpose, os.getpid())  # a forked process has none of its parent's threads
 
@@ -60,7 +60,7 @@ class Workers:
         self._lock = threading.Lock()
 
     async def call(self, function: Callable[[], T], patience: float | None = None) -> T:
-        """Cancelling drops a call that has not begun. One that has goes on to its end.
+        """Call a function on a thread. Cancelling drops the call only if it has not begun.
 
         With `patience`, a call loses its place after so many seconds, or soon after it is
         cancelled, since no thread can be stopped and this one may never end.

@@ -50,7 +50,7 @@ def load_function(reference: str) -> Callable[..., Any]:
 
 
 def fingerprint(*things: object) -> str:
-    """Changes with a function's code, and with the values and functions that it refers to."""
+    """Return a hash of a function's code, and of the values and functions that it refers to."""
     return _digest(part for thing in things for part in _parts(thing, set()))
 
 
@@ -76,7 +76,7 @@ def _parts(thing: object, seen: set[int]) -> Iterator[str]:
 
 
 def source_digest(function: object) -> str:
-    """Changes with the source of a function and of the user's helpers, and with their constants.
+    """Return a hash of the source of a function and the user's helpers, with their constants.
 
     Unlike `fingerprint`, it is the same in every process: it leaves out clients and counters, and
     also comments, layout and credentials.
@@ -106,7 +106,7 @@ def _source_parts(thing: Any, seen: set[int]) -> Iterator[str]:
 
 @lru_cache(256)
 def _source(code: CodeType) -> str:
-    """Without comments or docstrings. It is the compiled code where there is no source."""
+    """Return source without comments or docstrings, or else the compiled code."""
     with suppress(OSError, SyntaxError):
         found: list[ast.AST] = []
         for node in ast.walk(ast.parse("".join(inspect.findsource(code)[0]))):
@@ -122,7 +122,7 @@ def _source(code: CodeType) -> str:
 
 
 def _values_used(function: FunctionType) -> list[object]:
-    """Of the names outside it that it reads and never sets."""
+    """Return the values of the outer names that a function reads and never sets."""
     read, written = set[str](), set[str]()
     codes = [function.__code__]
     for code in codes:

@@ -61,7 +61,7 @@ class Certificate:
                 )
 
     def _compared(self, given: Conditions) -> Iterator[tuple[str, list[Any], Any]]:
-        """Running out of time only makes a search abstain, so its seconds are left out."""
+        """Yield each setting, with its allowed values. Seconds only make a search abstain."""
         own = self.conditions
         for name in _comparable(own["model"], given["model"]):
             was, now = (_one_spelling(side["model"].get(name)) for side in (own, given))

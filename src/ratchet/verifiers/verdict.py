@@ -52,14 +52,15 @@ Verifier = Callable[..., Verdict | bool | Awaitable[Verdict | bool | None] | Non
 
 
 def check(verifier: Verifier, reply: str, task: object) -> Verdict:
+    """Call a verifier. A crash, or a result that is no verdict, counts as undecided."""
     reply = _canonical(reply, task)
     try:
-        said = verifier(reply, task) if takes_task(verifier) else verifier(reply)
-        if inspect.iscoroutine(said):
-            said = run(said)
+        result = verifier(reply, task) if takes_task(verifier) else verifier(reply)
+        if inspect.iscoroutine(result):
+            result = run(result)
     except (Exception, SystemExit) as error:
         return _crashed(error)
-    return _verdict_of(said)
+    return _verdict_of(result)
 
 
 async def check_async(verifier: Verifier, reply: str, task: object) -> Verdict:
@@ -73,24 +74,24 @@ async def check_async(verifier: Verifier, reply: str, task: object) -> Verdict:
 async def call_async(verifier: Verifier, reply: str, task: object) -> Verdict:
     """`check_async`, for a verifier with no method of that name."""
     try:
-        said = await ask(verifier, reply, task)
+        result = await ask(verifier, reply, task)
     except (Exception, SystemExit) as error:
         return _crashed(error)
-    return _verdict_of(said)
+    return _verdict_of(result)
 
 
 async def ask(function: Callable[..., Any], reply: str, task: object) -> Any:
-    """What a user's function of a reply gives. Other searches go on while it works, if they can."""
+    """Call a user's function on a reply. Other searches go on while it works, if they can."""
     reply = _canonical(reply, task)
     call = partial(function, reply, task) if takes_task(function) else partial(function, reply)
     workers = getattr(function, "workers", 1)
     blocks = shares_loop() and not inspect.iscoroutinefunction(function)
     if workers > 1 or blocks:
-        said = await _threads(workers).call(call, _patience(workers))
+        result = await _threads(workers).call(call, _patience(workers))
     else:
         with blocking():
-            said = call()
-    return await said if inspect.isawaitable(said) else said
+            result = call()
+    return await result if inspect.isawaitable(result) else result
 
 
 def _canonical(reply: str, task: object) -> str:
@@ -100,7 +101,7 @@ def _canonical(reply: str, task: object) -> str:
 
 
 def _patience(workers: int) -> float:
-    """When a call counts as stuck. Callers behind a lone worker must have time left by then."""
+    """Return when a call counts as stuck. Callers behind a lone worker must still have time."""
     clock = current_clock()
     if workers > 1:
         return clock.seconds if clock else math.inf
@@ -119,23 +120,25 @@ def _crashed(error: BaseException) -> Verdict:
     return undecided(f"the verifier raised {type(error).__name__}", str(error), where)
 
 
-def _verdict_of(said: object) -> Verdict:
-    if isinstance(said, Verdict):
-        return said
-    if said is None:
+def _verdict_of(result: object) -> Verdict:
+    if isinstance(result, Verdict):
+        return result
+    if result is None:
         return UNDECIDED
-    if getattr(said, "ndim", 0) == 0 and said in (True, False):
-        return ACCEPTED if said else REFUTED
-    return undecided(f"the verifier returned a {type(said).__name__}", "return True, False or None")
+    if getattr(result, "ndim", 0) == 0 and result in (True, False):
+        return ACCEPTED if result else REFUTED
+    return undecided(
+        f"the verifier returned a {type(result).__name__}", "return True, False or None"
+    )
 
 
 def opinion(verifier: Verifier, number: int) -> Verifier:
-    """The verifier, asked anew. One whose verdicts are stored has an `opinion` method for that."""
+    """Return a verifier that is asked anew. One with stored verdicts has a method for that."""
     return verifier.opinion(number) if number and hasattr(verifier, "opinion") else verifier
 
 
 def wrapped_by(verifier: object) -> object:
-    """The verifier, function or model inside one of ratchet's own verifiers, if there is one."""
+    """Return the verifier, function or model inside one of ratchet's own verifiers, if any."""
     inner = (getattr(verifier, name, None) for name in ("verify", "function", "ask"))
     return next(filter(callable, inner), None) if is_dataclass(verifier) else None
 
@@ -161,7 +164,7 @@ def _takes_two(function: Callable[..., Any]) -> bool:
 
 
 def undecided(cause: str, detail: str, shown: str | None = None) -> Verdict:
-    """The first time for each cause, the user is `shown` more, or else the `detail`."""
+    """Return an undecided verdict. The first for each cause warns, with `shown` or `detail`."""
     warn_once(f"{cause}; such answers count as undecided, and are not excluded", shown or detail)
     return Verdict("undecided", f"{cause}: {detail}")
 
@@ -170,7 +173,7 @@ def undecided(cause: str, detail: str, shown: str | None = None) -> Verdict:
 
 
 class Wrapper:
-    """Says of itself what the verifier inside it says."""
+    """A verifier that has the properties of the verifier inside it."""
 
     @property
     def fault(self) -> str | None:
