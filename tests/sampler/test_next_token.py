@@ -28,7 +28,7 @@ def test_the_same_tokens_are_kept(top_k, top_p):
         for logits in (smooth, smooth.round(), smooth.astype(np.float32), banned):
             expected = by_sorting(NextToken(logits, Sampling()).p, top_k, top_p)
             found = NextToken(logits, Sampling(top_k=top_k, top_p=top_p)).p
-            assert found == pytest.approx(expected, rel=1e-9, abs=0)
+            np.testing.assert_allclose(found, expected, rtol=1e-9, atol=0)
 
 
 @pytest.mark.parametrize("settings", [{"top_k": 40}, {"top_p": 0.95}])

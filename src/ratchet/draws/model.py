@@ -326,7 +326,7 @@ def without_echo(reply: str, prefill: str) -> str:
     signs = "".join(prefill.split())
     if not signs or not "".join(reply.split()).startswith(signs):
         return reply
-    return reply[list(re.finditer(r"\S", reply))[len(signs) - 1].end() :]
+    return re.split(r"\S", reply, maxsplit=len(signs))[-1]
 
 
 # The token limit.

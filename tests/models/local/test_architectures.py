@@ -4,7 +4,7 @@ import json
 import math
 import re
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 
 import mlx.core as mx
 import pytest
@@ -21,6 +21,8 @@ from ratchet.models.local.networks.caches import PooledCache
 from ratchet.sampler.tree import Tree
 
 BUILT = [name for name in installed() if name not in UNBUILDABLE]
+LONG_PATH = tuple(range(1, 25))
+"""It needs weights that the trial at loading did not."""
 ROWS = {
     "GatheringCache": "Batched, with a copy of the keys for each row",
     "AlignedCache": "The same, and only rows at one position",
@@ -55,13 +57,21 @@ def test_the_docs_count_the_architectures():
 
 @pytest.mark.parametrize("name", sorted({*BUILT, *VARIANTS} - {*REFUSED, "llama-dynamic-ntk"}))
 def test_an_architecture_agrees_with_its_own_forward_pass(name, monkeypatch):
-    """The trial at loading is blinded, since in 16 bits it would miss a small fault."""
+    """The trial at loading is blinded, since in 16 bits it would miss a small fault.
+
+    The first pass runs in another thread, where mlx cannot evaluate what loading has left lazy.
+    """
     monkeypatch.setattr("ratchet.models.local.networks.SINGLE_TOLERANCE", math.inf)
     monkeypatch.setattr("ratchet.models.local.networks.HALF_TOLERANCE", math.inf)
     plain = plain_pass(name)
     for helped in {cpu.needs_help(), False}:
         monkeypatch.setattr(cpu, "needs_help", lambda helped=helped: helped)
-        network = network_for(build(name))
+        model = build(name)
+        model.update(tree_map(lambda weights: weights + 0, model.parameters()))  # as loaded lazily
+        network = network_for(model)
+        if not helped:
+            (found,) = in_another_thread(partial(logits_of, Tree(network), [LONG_PATH]))
+            assert found == pytest.approx(plain(mx.array([LONG_PATH]))[0, -1].tolist(), abs=2e-3)
         check(network, plain)
         way = getattr(network, "kind", type(network)).__name__
         if name in BUILT:
@@ -71,18 +81,6 @@ def test_an_architecture_agrees_with_its_own_forward_pass(name, monkeypatch):
 def in_another_thread(work):
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(work).result()
-
-
-@pytest.mark.usefixtures("as_on_a_gpu")
-@pytest.mark.parametrize("name", sorted({*BUILT} - {*REFUSED}))
-def test_an_architecture_goes_on_in_another_thread(name):
-    """mlx cannot evaluate in one thread what another has left lazy."""
-    model = build(name)
-    model.update(tree_map(lambda weights: weights + 0, model.parameters()))  # as loaded lazily
-    tree = Tree(network_for(model))
-    path = tuple(range(1, 25))  # it needs weights that the trial at loading did not
-    (found,) = in_another_thread(lambda: logits_of(tree, [path]))
-    assert found == pytest.approx(plain_pass(name)(mx.array([path]))[0, -1].tolist(), abs=2e-3)
 
 
 @pytest.mark.usefixtures("as_on_a_gpu")

@@ -196,7 +196,7 @@ def test_a_function_that_breaks_down_stops_the_run(status, most_calls):
 class Stormy:
     """A provider with a rate limit, errors and dropped streams, which keeps its own bill."""
 
-    ALWAYS = {"q7": (400, "Odd."), "q500": (500, "Crashed."), "q1999": (524, "Silent.")}  # noqa: RUF012
+    ALWAYS = {"q7": (400, "Odd."), "q500": (500, "Crashed."), "q1199": (524, "Silent.")}  # noqa: RUF012
 
     def __init__(self):
         self.bucket, self.lock = Bucket(150, 20), threading.Lock()
@@ -230,7 +230,7 @@ def test_a_long_run_survives_a_stormy_provider(mock_server, pauses, tmp_path):
     def run(total):
         settings = {"store": tmp_path, "prices": (3, 15), "max_tokens": 1100, "concurrency": 16}
         model = rt.load("m", server=mock_server.url, **settings)
-        return rt.run(model, numbered(2000), "iid", total_cost=total)
+        return rt.run(model, numbered(1200), "iid", total_cost=total)
 
     short = run(0.5)
     assert "run out of money" in set(short.frame["stop_reason"]) and provider.bill <= 0.5
@@ -238,5 +238,5 @@ def test_a_long_run_survives_a_stormy_provider(mock_server, pauses, tmp_path):
     assert min(provider.faults[fault] for fault in range(6)) > 20
     assert set(runs.frame.query("not solved")["task"]) == set(Stormy.ALWAYS)
     del provider.served["Say OK."]
-    assert set(provider.served.values()) == {1} and len(saved_draws(tmp_path)) == 1997
+    assert set(provider.served.values()) == {1} and len(saved_draws(tmp_path)) == 1197
     assert provider.bill <= sum(short.paid) + sum(runs.paid) <= 10

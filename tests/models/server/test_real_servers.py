@@ -38,6 +38,7 @@ TEMPLATES = {
     + "<|im_start|>assistant\n{{ end }}{{ end }}",
 }
 TEMPLATES["tools"] = "{{ range .Tools }}{{ . }}\n{{ end }}" + TEMPLATES["closes"]
+FRUGAL = ("-t", "1", "--no-warmup")
 OLLAMA_SETTINGS = "PARAMETER num_ctx 384\nPARAMETER num_thread 1\n"
 # Its matrix products are sent through onnxruntime, so that it answers in time.
 MLX_SERVER = """
@@ -193,7 +194,7 @@ def test_llama_cpp_restarted_with_other_weights_draws_afresh(gguf, tmp_path):
     tuned = fine_tuned(gguf, tmp_path)
     port, replies, saved = free_port(), [], []
     for weights in (gguf, gguf, tuned, gguf):
-        with serving(["llama-server", "-m", weights, "-c", "512"], tmp_path, port) as url:
+        with serving(["llama-server", "-m", weights, "-c", "512", *FRUGAL], tmp_path, port) as url:
             model = rt.load("m", server=url, store=tmp_path / "store", max_tokens=4)
             replies.append(first_draw(model, rt.Task("Name any animal.")).text)
         saved.append(len(saved_draws(tmp_path / "store")))
@@ -228,38 +229,34 @@ def test_ollama_cuts_a_long_prompt_and_that_search_is_an_error(ollama):
 
 def test_ollama_with_other_weights_under_one_name_draws_afresh(ollama, weights, tmp_path):
     saved = []
-    for file in (weights, weights, fine_tuned(weights, tmp_path), weights):
-        ollama.create("closes", file)
+    for file in (None, weights, fine_tuned(weights, tmp_path), weights):
+        if file:
+            ollama.create("closes", file)
         model = rt.load("closes", server=ollama.url, store=tmp_path / "store", max_tokens=2)
         first_draw(model, rt.Task("Name any animal."))
         saved.append(len(saved_draws(tmp_path / "store")))
     assert saved == [1, 1, 2, 2]
 
 
-def test_a_cascade_of_a_served_and_a_local_model_resumes_after_a_kill(llama, smol, tmp_path):
-    served = f"{SMALL},{SMALL} --server {llama} --prices 1,2"
-    command = [sys.executable, "-m", "ratchet", "solve", "--tasks", "multiplication:2x2"]
-    command += ["--limit", "6", "--policy", "vote", "--calls", "4", "--save", "runs.jsonl"]
-    command += [
-        "--cascade",
-        served,
-        "--cascade",
-        "HuggingFaceTB/SmolLM2-360M-Instruct --prices 30,70",
-    ]
+def test_a_cascade_of_a_served_and_a_local_model_resumes_after_a_kill(cli, llama, smol, tmp_path):
+    words = ["solve", "--tasks", "multiplication:2x2", "--limit", "6", "--policy", "vote"]
+    words += ["--calls", "4", "--save", "runs.jsonl"]
+    words += ["--cascade", f"served,served --server {llama} --prices 1,2"]
+    words += ["--cascade", f"{SMALL} --prices 30,70"]
     store = tmp_path / ".ratchet"
 
     def stored():
         lines = (line for path in store.rglob("*.jsonl") for line in path.read_text().splitlines())
         return Counter(line for line in lines if '"finish"' in line and line.endswith("}"))
 
-    with subprocess.Popen(command, cwd=tmp_path) as first:
+    with subprocess.Popen([sys.executable, "-m", "ratchet", *words], cwd=tmp_path) as first:
         while not stored() and first.poll() is None:
             time.sleep(0.02)
         first.kill()
     before = stored()
     assert 0 < before.total() < 24
 
-    subprocess.run(command, cwd=tmp_path, check=True)
+    assert cli(*words)[0] == 0
     assert stored().total() == 24 and before <= stored()
     runs = rt.read_runs(tmp_path / "runs.jsonl")
     events = pd.concat(receipt.frame for receipt in runs.receipts)
@@ -302,16 +299,8 @@ def test_llama_server_and_a_local_model_call_a_tool(gguf, llama, smol, tmp_path)
         rt.solve(rt.load("m", server=llama), task)
     template, settings = ROOT / "tests/support/tools.jinja", {"temperature": 0, "max_tokens": 40}
     local = rt.load(SMALL, chat_template=template.read_text(), **settings)
-    command = [
-        "llama-server",
-        "-m",
-        gguf,
-        "-c",
-        "2048",
-        "--jinja",
-        "--chat-template-file",
-        template,
-    ]
+    command = ["llama-server", "-m", gguf, "-c", "2048", *FRUGAL]
+    command += ["--jinja", "--chat-template-file", template]
     with serving(command, tmp_path) as url:
         models = rt.load("m", server=url, **settings), local
         there, here = (rt.solve(model, task) for model in models)
@@ -323,11 +312,13 @@ def test_llama_server_and_a_local_model_call_a_tool(gguf, llama, smol, tmp_path)
 
 
 @pytest.mark.parametrize("rule", [{"pattern": r"^\d{5}$"}, {"max_length": 5000}])
-def test_llama_server_answers_a_schema_that_it_cannot_turn_into_a_grammar(llama, rule):
+def test_llama_server_answers_a_schema_that_it_cannot_turn_into_a_grammar(llama, pauses, rule):
     """With no grammar, the server gives status 500 for each reply that is not JSON."""
     address = pydantic.create_model("Address", zip=(str, pydantic.Field(**rule)))
     tasks = [rt.Task(f"Write a poem about {it}.", schema=address) for it in ("the sea", "a cat")]
-    runs = rt.run(rt.load("m", server=llama, max_tokens=40), tasks, "iid", generations=2)
+    model = rt.load("m", server=llama, max_tokens=8)
+    runs = rt.run(model, tasks, "iid", generations=2)
+    assert "pattern" not in rule or "the schema" in model.describe()["refused"][0]
     assert runs.frame["errors"].sum() == 0 and runs.frame["generations"].all()
 
 

@@ -481,13 +481,14 @@ class Exchange:
 
     async def _wait_for_server(self) -> None:
         """Tie the store to the server's model. A server that is away is waited for."""
-        probe = self._probe(self.query, self._end_of_patience())
+        probe = None
         while True:
             if self.learned.listing.away:
                 self.model.endpoint.expire_listing()
             await self.model.tie_store()
             if not (failure := self.learned.listing.away):
                 return
+            probe = probe or self._probe(self.query, self._end_of_patience())
             await probe._prepare_retry(failure, {})
 
     def _end_of_patience(self) -> float:
