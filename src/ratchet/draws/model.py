@@ -16,8 +16,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
-from ratchet.answers import WITHHELD, resolve, settles
-from ratchet.answers.reply import split_reasoning
+from ratchet.answers import resolve
+from ratchet.answers.key import WITHHELD, settles
+from ratchet.answers.reasoning import split_reasoning
 from ratchet.draws.draw import (
     DEFAULT_MAX_TOKENS,
     RAISED,
@@ -31,7 +32,7 @@ from ratchet.draws.draw import (
 from ratchet.draws.spending import Prices, Size
 from ratchet.draws.store import Item, Store
 from ratchet.draws.store_files import AGAIN, Slot, usage_in
-from ratchet.draws.totals import amount_of, count_as_judged, count_as_unused, run_total, usage_of
+from ratchet.draws.totals import amount_of, count_as_unused, current_tabs, run_total, usage_of
 from ratchet.draws.verdicts import Verdicts
 from ratchet.errors import PromptRefused, RunError
 from ratchet.runtime.jobs import Job, run
@@ -273,7 +274,8 @@ class Model(ABC):
         """Return a draw for a verifier, and charge it to the searches that are being judged."""
         query = self._reply_query(prompt, index)
         draw = await self.draw(query, 0, index)
-        count_as_judged((self.origin, query.id, index), amount_of(self, usage_of([draw])))
+        for tab in current_tabs():
+            tab.add_judged((self.origin, query.id, index), amount_of(self, usage_of([draw])))
         if draw.finish == "error":
             raise PromptRefused(draw.text)
         return draw
@@ -324,7 +326,7 @@ def without_echo(reply: str, prefill: str) -> str:
     signs = "".join(prefill.split())
     if not signs or not "".join(reply.split()).startswith(signs):
         return reply
-    return reply[list(re.finditer(r"\S", reply))[len(signs) - 1].end() :]
+    return re.split(r"\S", reply, maxsplit=len(signs))[-1]
 
 
 # The token limit.
