@@ -124,6 +124,11 @@ def _failures(attempts: pd.DataFrame) -> str:
     return "; ".join(notes)
 
 
+def _means(attempts: pd.DataFrame, arm: str) -> dict[Any, float]:
+    """Return each task's mean score in one arm."""
+    return attempts[attempts["arm"] == arm].groupby("task", sort=False)["score"].mean().to_dict()
+
+
 # The scorecard.
 
 TAUTOLOGICAL, MECHANISTIC, CAPABILITY = "tautological", "mechanistic", "capability"
@@ -320,10 +325,7 @@ def _measured(lesion: Lesion, shared: _Attempts) -> Measured:
         attempts = pd.DataFrame(rows, columns=COLUMNS)
         attempts = attempts.fillna({"score": min(0, attempts["score"].min())})
         notes = _failures(attempts)
-        intact, lesioned = (
-            attempts[attempts["arm"] == arm].groupby("task", sort=False)["score"].mean().to_dict()
-            for arm in ARMS
-        )
+        intact, lesioned = (_means(attempts, arm) for arm in ARMS)
         found = compare(intact, lesioned, ARMS, scale=None)
     except (Exception, SystemExit) as error:
         return row("failed", notes=f"{type(error).__name__}: {error}")

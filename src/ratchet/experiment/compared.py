@@ -98,13 +98,11 @@ class Compared(Outcomes, Result):
     def _side(self, arm: str, outcomes: pd.Series) -> "ArmSide":
         scores = {t: x for t, x in self._scores(outcomes).items() if t not in self._repeated}
         is_unknown = self.rows_of(arm)["unobserved"] | outcomes.isna()
-        displaced = self.displaced(arm)
+        displaced: Any = self.displaced(arm)
         return ArmSide(
             scores,
             unknown=int(is_unknown.sum()),
-            displaced={}
-            if displaced is None
-            else dict(zip(displaced.index, displaced, strict=True)),
+            displaced={} if displaced is None else displaced.to_dict(),
             runs=self,
             arm=arm,
             outcomes=outcomes,
@@ -364,11 +362,8 @@ def compare_sides(
             return found
         either = {**a.scores, **b.scores}
         cases = found, *(judge(a.on(either, x), b.on(either, 1 - x)) for x in (0, 1))
-        low, high, p = (
-            min(c.low for c in cases),
-            max(c.high for c in cases),
-            max(c.p for c in cases),
-        )
+        low, high = min(c.low for c in cases), max(c.high for c in cases)
+        p = max(c.p for c in cases)
         return replace(found, low=low, high=high, p=p, p_adjusted=p, extremes=cases[1:])
 
     found = allowing_for_unknown(a, b)
