@@ -12,17 +12,17 @@ from ratchet import display
 from ratchet.display.result import Chart, Charts, Result, Tables, drawn, records_by_arm
 from ratchet.display.tables import MONEY, counted, fill
 from ratchet.errors import InputError
-from ratchet.experiment.config import about_arms
 from ratchet.experiment.outcomes import Outcomes, Within
+from ratchet.experiment.plan import SAMPLING, TOTAL_CALLS, Plan
+from ratchet.experiment.setup import about_arms
 from ratchet.experiment.sharing import LAST_RATES
 from ratchet.experiment.tables import cost_tables, flip_table
-from ratchet.plan import SAMPLING, TOTAL_CALLS, Plan
 from ratchet.rounding import steady
 from ratchet.search.stops import UNFINISHED
 from ratchet.stats import comparison
 from ratchet.stats.comparison import SMALLEST_EFFECT, SPENT, Comparison, Details, Side, adjusted
 from ratchet.stats.no_worse import NoWorse, gated
-from ratchet.tasks.golds import options_in
+from ratchet.tasks.guessing import options_in
 from ratchet.tasks.misreading import KEY_DECIDES
 from ratchet.tasks.task import Task
 
@@ -98,13 +98,11 @@ class Compared(Outcomes, Result):
     def _side(self, arm: str, outcomes: pd.Series) -> "ArmSide":
         scores = {t: x for t, x in self._scores(outcomes).items() if t not in self._repeated}
         is_unknown = self.rows_of(arm)["unobserved"] | outcomes.isna()
-        displaced = self.displaced(arm)
+        displaced: Any = self.displaced(arm)
         return ArmSide(
             scores,
             unknown=int(is_unknown.sum()),
-            displaced={}
-            if displaced is None
-            else dict(zip(displaced.index, displaced, strict=True)),
+            displaced={} if displaced is None else displaced.to_dict(),
             runs=self,
             arm=arm,
             outcomes=outcomes,
@@ -364,11 +362,8 @@ def compare_sides(
             return found
         either = {**a.scores, **b.scores}
         cases = found, *(judge(a.on(either, x), b.on(either, 1 - x)) for x in (0, 1))
-        low, high, p = (
-            min(c.low for c in cases),
-            max(c.high for c in cases),
-            max(c.p for c in cases),
-        )
+        low, high = min(c.low for c in cases), max(c.high for c in cases)
+        p = max(c.p for c in cases)
         return replace(found, low=low, high=high, p=p, p_adjusted=p, extremes=cases[1:])
 
     found = allowing_for_unknown(a, b)
