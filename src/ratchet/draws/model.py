@@ -16,9 +16,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
-from ratchet.answers import resolve
-from ratchet.answers.key import WITHHELD, settles
-from ratchet.answers.reasoning import split_reasoning
+from ratchet.answers import WITHHELD, resolve, settles
+from ratchet.answers.reply import split_reasoning
 from ratchet.draws.draw import (
     DEFAULT_MAX_TOKENS,
     RAISED,
@@ -32,7 +31,7 @@ from ratchet.draws.draw import (
 from ratchet.draws.spending import Prices, Size
 from ratchet.draws.store import Item, Store
 from ratchet.draws.store_files import AGAIN, Slot, usage_in
-from ratchet.draws.totals import amount_of, count_as_unused, current_tabs, run_total, usage_of
+from ratchet.draws.totals import amount_of, count_as_judged, count_as_unused, run_total, usage_of
 from ratchet.draws.verdicts import Verdicts
 from ratchet.errors import PromptRefused, RunError
 from ratchet.runtime.jobs import Job, run
@@ -274,8 +273,7 @@ class Model(ABC):
         """Return a draw for a verifier, and charge it to the searches that are being judged."""
         query = self._reply_query(prompt, index)
         draw = await self.draw(query, 0, index)
-        for tab in current_tabs():
-            tab.add_judged((self.origin, query.id, index), amount_of(self, usage_of([draw])))
+        count_as_judged((self.origin, query.id, index), amount_of(self, usage_of([draw])))
         if draw.finish == "error":
             raise PromptRefused(draw.text)
         return draw

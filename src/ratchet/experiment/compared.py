@@ -12,17 +12,17 @@ from ratchet import display
 from ratchet.display.result import Chart, Charts, Result, Tables, drawn, records_by_arm
 from ratchet.display.tables import MONEY, counted, fill
 from ratchet.errors import InputError
+from ratchet.experiment.config import about_arms
 from ratchet.experiment.outcomes import Outcomes, Within
-from ratchet.experiment.plan import SAMPLING, TOTAL_CALLS, Plan
-from ratchet.experiment.setup import about_arms
 from ratchet.experiment.sharing import LAST_RATES
 from ratchet.experiment.tables import cost_tables, flip_table
+from ratchet.plan import SAMPLING, TOTAL_CALLS, Plan
 from ratchet.rounding import steady
 from ratchet.search.stops import UNFINISHED
 from ratchet.stats import comparison
 from ratchet.stats.comparison import SMALLEST_EFFECT, SPENT, Comparison, Details, Side, adjusted
 from ratchet.stats.no_worse import NoWorse, gated
-from ratchet.tasks.guessing import options_in
+from ratchet.tasks.golds import options_in
 from ratchet.tasks.misreading import KEY_DECIDES
 from ratchet.tasks.task import Task
 

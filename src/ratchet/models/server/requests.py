@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from ratchet.draws.draw import DEFAULT_MAX_TOKENS, Draw, Query, Sampling, digest
 from ratchet.draws.model import per_process
 from ratchet.draws.spending import TEMPLATE_TOKENS, TURN_TOKENS, Amount, Size, with_usage
-from ratchet.draws.totals import Request, Spent, count_as_unused, current_total
+from ratchet.draws.totals import Request, Spent, count_as_unused, current_account
 from ratchet.errors import InputError, RunError, warn_once
 from ratchet.models.server import protocol
 from ratchet.models.server.endpoint import Endpoint, Listing
@@ -267,7 +267,7 @@ class Exchange:
         usual = None if "max_tokens" in model.chosen else DEFAULT_MAX_TOKENS
         least = seen.longest_kept or seen.longest or usual
         request = Request(model, size, body.get("n", 1), least)
-        async with current_total().request(request):
+        async with current_account().request(request):
             request.is_trial = self.is_trial
             body |= dict.fromkeys(body.keys() & protocol.LIMITS, request.most.reply)
             try:
