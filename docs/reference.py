@@ -21,8 +21,8 @@ LIMITS_ARE = "Those of one search, as `rt.solve`, `rt.run`, `rt.ab` and `rt.Arm`
 RETURNED = {
     "A model": "draws.model.Model",
     "A local model": "models.local.model.LocalModel",
-    "A candidate": "search.candidate.Candidate",
-    "A walk": "search.walk.AnswerWalk",
+    "A candidate": "search.state.Candidate",
+    "A walk": "search.trees.AnswerWalk",
     "An event": "search.receipt.Event",
     "A comparison": "stats.comparison.Comparison",
     "A regression gate": "stats.no_worse.NoWorse",
@@ -32,10 +32,10 @@ RETURNED = {
     "A peakedness study": "distributions.peakedness.Peakedness",
     "A distribution": "distributions.exact.Distribution",
     "A forecast": "distributions.forecast.Forecast",
-    "Advice": "advice.policies.Advice",
-    "Advice on a cascade": "advice.cascades.CascadeAdvice",
-    "A calibration": "confidence.calibration.Calibration",
-    "A check's findings": "checks.verifier.Findings",
+    "Advice": "advice.Advice",
+    "Advice on a cascade": "advice.CascadeAdvice",
+    "A calibration": "confidence.Calibration",
+    "A check's findings": "checks.Findings",
     "A scorecard": "comparing.lesions.Scorecard",
 }
 """What public functions return, or hand to a policy."""

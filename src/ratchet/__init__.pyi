@@ -25,8 +25,6 @@ from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .experiment.run import arun as arun
 from .experiment.run import run as run
-from .experiment.runs import Runs as Runs
-from .experiment.runs import read_runs as read_runs
 from .explorer import explore as explore
 from .logs.reading import read_log as read_log
 from .models.cascade import Cascade as Cascade
@@ -36,6 +34,8 @@ from .plan import Arm as Arm
 from .policies.choosing import can_run as can_run
 from .policies.episode import Episode as Episode
 from .replaying.replay import replay as replay
+from .results.runs import Runs as Runs
+from .results.runs import read_runs as read_runs
 from .search.diagnostics import telemetry as telemetry
 from .search.receipt import Receipt as Receipt
 from .search.search import Search as Search

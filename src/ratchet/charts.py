@@ -8,8 +8,8 @@ import pandas as pd
 from ratchet.display import html, page
 from ratchet.display.charts import Chart, by_arm, intervals, lines
 from ratchet.errors import InputError
-from ratchet.experiment.compared import all_arms, curve_chart, rates_chart
-from ratchet.experiment.outcomes import Outcome, Outcomes
+from ratchet.results.compared import all_arms, curve_chart, rates_chart
+from ratchet.results.outcomes import Outcome, Outcomes
 from ratchet.stats import comparison
 
 __all__ = ["by_arm", "curve", "differences", "intervals", "key", "lines", "rates"]

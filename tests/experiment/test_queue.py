@@ -15,7 +15,6 @@ from support.notebooks import likeliest
 
 import ratchet as rt
 from ratchet.cli.inputs import stakes_in
-from ratchet.experiment import sharing
 
 
 def made_up(seed, tasks=30, answers=6):
@@ -391,7 +390,7 @@ def test_an_interval_is_widened_by_what_a_tasks_calls_cost_the_others(monkeypatc
     spread = 1.96 * (2000 * 0.1 * 0.9) ** 0.5 / 300
     assert (arm.high - arm.low) / 2 == pytest.approx(spread, rel=0.2)
     assert 1.96 * (arm.rate * (1 - arm.rate) / 300) ** 0.5 < 0.7 * spread
-    assert runs.setup[sharing.LAST_RATES]["iid@turns"] == pytest.approx(0.1, abs=0.04)
+    assert runs.setup["accepted of the last calls"]["iid@turns"] == pytest.approx(0.1, abs=0.04)
 
 
 def test_one_task_with_no_answers_does_not_stop_a_run_of_many_arms():

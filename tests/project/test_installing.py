@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from support.places import ROOT
 
 import ratchet as rt
-from ratchet.errors import _times_said
+from ratchet.errors import _times_warned
 from ratchet.models.local import backend
 from ratchet.models.local import model as local
 from ratchet.verifiers import Command, UnitTests
@@ -132,7 +132,7 @@ def test_a_cpu_without_onnx_is_told_to_install_the_extra_again(machine, monkeypa
 
 def test_two_back_ends_that_load_get_a_warning(machine, caplog):
     machine(packages=["mlx-cpu", "mlx-cuda-12"])
-    _times_said.cache_clear()
+    _times_warned.cache_clear()
     with caplog.at_level(logging.WARNING):
         backend.require_mlx("m")
     assert 'pip uninstall -y mlx-cuda-12 mlx-cpu && pip install ".[cuda]"' in caplog.text

@@ -20,14 +20,14 @@ from ratchet.display.labels import labels
 from ratchet.display.result import Result
 from ratchet.display.tables import cells, layout_of
 from ratchet.errors import LEFT_TO_DO, STATUS, InputError, RunError, printable
-from ratchet.experiment.compared import design
-from ratchet.experiment.saved import is_saved
 from ratchet.logs.model import Playback
 from ratchet.models.function import as_model
 from ratchet.plan import named_arms
 from ratchet.policies.choosing import able_to_verify, default_policy, policy_of
 from ratchet.records.writing import prepare_output, replacing, runs_as_formula
 from ratchet.replaying.playing import run_logs
+from ratchet.results.compared import design
+from ratchet.results.saved import is_saved
 from ratchet.runtime.user_code import load_function, load_object
 from ratchet.sampler.tree_model import TreeModel
 from ratchet.search.limits import LIMITS

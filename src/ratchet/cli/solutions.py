@@ -14,10 +14,10 @@ from ratchet.display.result import Charts, Result, Tables, records
 from ratchet.display.tables import Format, money_columns, table
 from ratchet.draws.model import Model
 from ratchet.draws.spending import money
-from ratchet.experiment.compared import spent
-from ratchet.experiment.outcomes import FAULTS
-from ratchet.experiment.runs import field_tables
 from ratchet.policies.choosing import default_policy, policy_of
+from ratchet.results.compared import spent
+from ratchet.results.outcomes import FAULTS
+from ratchet.results.runs import field_tables
 from ratchet.search.receipt import SIDE_CHECKS
 
 VERIFIED = "a verified"

@@ -21,12 +21,12 @@ from ratchet.distributions.peakedness import count_answers
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, PromptRefused, RunError, require_positive
 from ratchet.experiment.run import Experiment, seeds_from
-from ratchet.experiment.runs import Runs
 from ratchet.experiment.sharing import Stakes
 from ratchet.experiment.workers import map_tasks
 from ratchet.models.function import Generate, as_model
 from ratchet.plan import Arm, Arms, Plan, named_arms
 from ratchet.policies.choosing import can_run
+from ratchet.results.runs import Runs
 from ratchet.rounding import steady
 from ratchet.runtime.jobs import gather
 from ratchet.sampler.tree_model import TreeModel

@@ -9,13 +9,13 @@ from statistics import fmean
 from typing import Any
 
 from ratchet.errors import InputError, encodable
-from ratchet.experiment.compared import NO_WORSE, compare_sides
 from ratchet.experiment.gate import new_and_old
-from ratchet.experiment.runs import Runs, read_runs
-from ratchet.experiment.saved import is_saved
 from ratchet.logs.general import ROLES, agreed
 from ratchet.logs.reading import read_log
 from ratchet.records import read_rows
+from ratchet.results.compared import compare_sides
+from ratchet.results.runs import Runs, read_runs
+from ratchet.results.saved import is_saved
 from ratchet.stats.comparison import Comparison, Side
 from ratchet.stats.paired import RATES
 
@@ -63,8 +63,8 @@ def compare(
         if len(runs.arms) < 2 or (of_a and of_a == of_b):
             raise InputError(f"{_name(a)}: give a second run, or saved runs with two arms")
         names, b, others = (of_a, of_b), a, runs
-        smallest = runs.setup.get("smallest effect") if smallest is None else smallest
-        no_worse = runs.setup.get(NO_WORSE) if no_worse is None else no_worse
+        smallest = runs.setup.smallest_effect if smallest is None else smallest
+        no_worse = runs.setup.no_worse if no_worse is None else no_worse
 
     (first, in_a), (second, in_b) = _side(a, runs, of_a), _side(b, others, of_b)
     for side, lacks in ((first, in_b - in_a), (second, in_a - in_b)):

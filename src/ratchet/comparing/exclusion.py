@@ -12,10 +12,10 @@ from ratchet.display.browser import Searches
 from ratchet.display.result import Charts, Result, Tables, records, records_by_arm
 from ratchet.display.tables import fill, table
 from ratchet.errors import InputError
-from ratchet.experiment.compared import Compared, design, spent
-from ratchet.experiment.tables import cost_tables
 from ratchet.plan import Plan
 from ratchet.policies.choosing import BUILT_IN
+from ratchet.results.compared import Compared, design, spent
+from ratchet.results.tables import cost_tables
 from ratchet.rounding import steady
 from ratchet.search.stops import OUT_OF_DRAWS
 from ratchet.stats.choosing import frontier, frontier_table

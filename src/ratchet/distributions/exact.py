@@ -24,11 +24,11 @@ from ratchet.display.tables import Format, between, counted, table
 from ratchet.draws.draw import Query
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, require_positive
-from ratchet.experiment.config import describe
-from ratchet.experiment.grading import right_answers
 from ratchet.experiment.workers import map_tasks
 from ratchet.models.function import as_model
 from ratchet.policies.policy import Policy
+from ratchet.results.config import describe
+from ratchet.results.grading import right_answers
 from ratchet.runtime.jobs import gather
 from ratchet.sampler.ranking import needs_probabilities
 from ratchet.search.limits import Budget

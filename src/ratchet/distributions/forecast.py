@@ -15,12 +15,12 @@ from ratchet.display.tables import RATE, counted, fill, listed, table
 from ratchet.distributions.exact import Distribution, Distributions, predict
 from ratchet.distributions.peakedness import Peakedness, of_log
 from ratchet.errors import InputError, require_positive
-from ratchet.experiment.config import about_policies
-from ratchet.experiment.tables import SPENT
 from ratchet.logs.model import Log
 from ratchet.plan import split
 from ratchet.policies.choosing import Named, policy_of
 from ratchet.policies.policy import Policy
+from ratchet.results.config import about_policies
+from ratchet.results.tables import SPENT
 from ratchet.search.limits import Budget
 from ratchet.stats.choosing import frontier, frontier_table
 from ratchet.stats.comparison import SMALLEST_EFFECT

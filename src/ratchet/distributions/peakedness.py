@@ -19,14 +19,14 @@ from ratchet.distributions import exact
 from ratchet.draws.draw import Draw
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, PromptRefused, RunError, require_positive, warn_once
-from ratchet.experiment.config import describe
-from ratchet.experiment.grading import graded_answers
 from ratchet.experiment.run import run
-from ratchet.experiment.runs import Runs
 from ratchet.experiment.workers import map_tasks
 from ratchet.logs.model import Log, Logged
 from ratchet.models.function import Generate, as_model
 from ratchet.policies.choosing import policy_of
+from ratchet.results.config import describe
+from ratchet.results.grading import graded_answers
+from ratchet.results.runs import Runs
 from ratchet.rounding import steady
 from ratchet.runtime.jobs import gather
 from ratchet.sampler.tree_model import TreeModel

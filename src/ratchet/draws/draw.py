@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ratchet.errors import InputError, require_positive, warn_once
+from ratchet.records.reading import well_formed
 from ratchet.tasks.messages import Message
 
 Tokens = tuple[int, ...]
@@ -44,12 +45,9 @@ def digest(*parts: object) -> str:
 
 
 def text_of(content: object) -> str:
-    """Return the text of a chat message's content, which is a string, None or a list of parts.
-
-    Half of a surrogate pair becomes U+FFFD, since neither pandas nor a file can hold it.
-    """
+    """Return the text of a chat message's content, which is a string, None or a list of parts."""
     if content is None or isinstance(content, str):
-        return (content or "").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return well_formed(content or "")
     if not isinstance(content, list):
         raise TypeError(f"a reply must be text, not a {type(content).__name__}")
     parts = [{"type": "text", "text": p} if isinstance(p, str) else dict(p) for p in content]

@@ -1,1 +1,1 @@
-"""`Arm`, `run` and `Runs`: the one loop over tasks, arms and seeds, and its grading."""
+"""How a run works: its loop over tasks, arms and seeds, its scheduler, and its workers."""

@@ -3,12 +3,12 @@
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ratchet.errors import InputError
-from ratchet.experiment.compared import NO_WORSE, STOPPED_OF, Compared, compare_sides, design
-from ratchet.experiment.grading import Graded
-from ratchet.experiment.outcomes import frame_of, outcome
+from ratchet.results.compared import Compared, compare_sides, design
+from ratchet.results.config import Config
+from ratchet.results.grading import Graded
+from ratchet.results.outcomes import frame_of, outcome
 from ratchet.stats.no_worse import require_margin
 from ratchet.tasks.task import Task
 
@@ -62,14 +62,16 @@ class Gating:
     def has_seen_enough(self, found: Sequence[Graded]) -> bool:
         """Return whether the verdict is clear, or a total or a review leaves none to give."""
         rows = (row for done in found for row in map(outcome, done.receipts, done.grades))
-        so_far = Compared(frame_of(rows), {NO_WORSE: self.margin, STOPPED_OF: len(found)})
+        so_far = Compared(frame_of(rows), {})
+        so_far.setup.no_worse, so_far.setup.stopped_early_of = self.margin, len(found)
         new, old = so_far.side(self.new), so_far.side(self.old)
         if not new.scores.keys() & old.scores.keys():
             return bool(new.unfinished or old.unfinished)
         gate = compare_sides(new, old, (self.new, self.old), None, at_equal_cost=True)
         return gate.doubt in ("", "void")
 
-    def described(self, done: int, tasks: int) -> dict[str, Any]:
-        """Return its part of the run's configuration."""
-        stopped = {STOPPED_OF: tasks} if done < tasks else {}
-        return design(self.new, self.old) | {NO_WORSE: self.margin} | stopped
+    def record(self, config: Config, planned: int) -> None:
+        """Add the gate to the configuration of a run that was to have so many tasks."""
+        config |= design(self.new, self.old)
+        config.no_worse = self.margin
+        config.stopped_early_of = planned if config.tasks < planned else None

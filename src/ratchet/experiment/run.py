@@ -17,11 +17,7 @@ from ratchet.draws.spending import Amount, money
 from ratchet.draws.totals import RUN_OUT_OF_MONEY, Account, Spent, Total, run_total
 from ratchet.errors import InputError, require_positive
 from ratchet.experiment import fail_fast, workers
-from ratchet.experiment.compared import PARTIAL, guessable
-from ratchet.experiment.config import describe
 from ratchet.experiment.gate import Gating
-from ratchet.experiment.grading import Graded, grade_task
-from ratchet.experiment.runs import ONLY_JUDGED, WAITING_ROWS, Paid, Runs
 from ratchet.experiment.sharing import (
     LastCalls,
     Sharing,
@@ -32,6 +28,10 @@ from ratchet.experiment.sharing import (
 )
 from ratchet.models.function import FunctionModel, Generate, as_model
 from ratchet.plan import SAMPLING, Arms, Plan, named_arms
+from ratchet.results.compared import guessable
+from ratchet.results.config import Config, describe
+from ratchet.results.grading import Graded, grade_task
+from ratchet.results.runs import Paid, Runs
 from ratchet.rounding import steady
 from ratchet.runtime import jobs
 from ratchet.search.certificate import Conditions, as_json
@@ -410,29 +410,29 @@ class Experiment:
 
     def _describe(
         self, tasks: list[Task], found: list[Graded], receipts: list[Receipt], is_stopped: bool
-    ) -> dict[str, Any]:
+    ) -> Config:
         """Return the configuration of the run, as far as these tasks went."""
         planned, seeds = len(self._tasks), self._seeds
-        setup = describe(self.model, tasks, calls=self.calls, seeds=len(seeds), seed=seeds[0])
-        setup["graded"] = all(task.gradable for task in tasks)
-        if any(not task.gradable and task.traits.only_judges for task in tasks):
-            setup[ONLY_JUDGED] = True
-        if calls := sum(graded.grading_calls for graded in found):
-            setup["grading calls"] = calls
+        config = Config(
+            describe(self.model, tasks, calls=self.calls, seeds=len(seeds), seed=seeds[0])
+        )
+        config.is_graded = all(task.gradable for task in tasks)
+        config.only_judged = any(not task.gradable and task.traits.only_judges for task in tasks)
+        config.grading_calls = sum(graded.grading_calls for graded in found)
         if any(any(graded.grading) for graded in found):
-            cost = sum(graded.grading.money for graded in found)
-            setup["grading cost"] = None if math.isnan(cost) else cost
-        setup |= guessable(self.plans, tasks)
+            config["grading cost"] = Amount(0, sum(g.grading.money for g in found)).cost
+        config.guessable = guessable(self.plans, tasks)
         last_calls = LastCalls()
         for plan, seed in product(self.plans.values(), seeds) if self.total_calls else ():
             last_calls.add(plan, [r for r in receipts if (r.arm, r.seed) == (plan.name, seed)])
-        setup |= about_sharing(self.total_calls, self.stakes, last_calls)
-        setup |= {WAITING_ROWS: self._waiting} if self._waiting else {}
-        setup |= self.gating.described(len(tasks), planned) if self.gating else {}
-        setup |= {PARTIAL: planned} if is_stopped and len(tasks) < planned else {}
-        setup |= key_warning(map(_misread, tasks, found), is_named=not tasks[0]._suited)
-        setup["arms"] = {n: p.describe(self.models[n], tasks[0]) for n, p in self.plans.items()}
-        return setup
+        config |= about_sharing(self.total_calls, self.stakes, last_calls)
+        config.waiting = self._waiting
+        if self.gating:
+            self.gating.record(config, planned)
+        config.partial_of = planned if is_stopped and len(tasks) < planned else None
+        config |= key_warning(map(_misread, tasks, found), is_named=not tasks[0]._suited)
+        config.arms = {n: p.describe(self.models[n], tasks[0]) for n, p in self.plans.items()}
+        return config
 
     def _conditions(self, tasks: list[Task]) -> dict[str, Conditions]:
         some = tasks[:: math.ceil(len(tasks) / SAMPLED_TASKS)]

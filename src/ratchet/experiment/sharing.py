@@ -13,12 +13,12 @@ from ratchet.errors import InputError
 from ratchet.experiment.fail_fast import FirstSteps
 from ratchet.experiment.scheduler import Client, Queue, Scheduler, worth_of
 from ratchet.plan import TOTAL_CALLS, Plan
+from ratchet.results.config import Config
 from ratchet.runtime.jobs import gather
 from ratchet.search.receipt import Receipt
 from ratchet.tasks.task import Task
 from ratchet.verifiers.review import Question, Review, Waiting
 
-LAST_RATES = "accepted of the last calls"
 LAST_SHARE = 4
 """An arm's last calls are one in so many."""
 LISTED = 20
@@ -132,12 +132,11 @@ class LastCalls:
         return {arm: round((n[True] + 1) / (n.total() + 2), 4) for arm, n in self._accepted.items()}
 
 
-def about_sharing(
-    total_calls: int | None, stakes: Stakes | None, last: LastCalls
-) -> dict[str, Any]:
-    """For a setup."""
-    said: dict[str, Any] = {TOTAL_CALLS: total_calls, LAST_RATES: last.rates} if total_calls else {}
+def about_sharing(total_calls: int | None, stakes: Stakes | None, last: LastCalls) -> Config:
+    """Return the entries of a run's configuration that say how it shared its calls."""
+    config = Config({TOTAL_CALLS: total_calls} if total_calls else {})
+    config.last_rates = last.rates
     if stakes is not None and len(stakes):
         given = {str(task): float(stake) for task, stake in stakes.items()}
-        said["stakes"] = given if len(given) <= LISTED else f"for {len(given):,} tasks"
-    return said
+        config["stakes"] = given if len(given) <= LISTED else f"for {len(given):,} tasks"
+    return config

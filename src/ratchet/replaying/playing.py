@@ -15,16 +15,16 @@ from typing import Any
 
 from ratchet.display.browser import Graded
 from ratchet.draws.model import Model
-from ratchet.experiment.compared import design
-from ratchet.experiment.grading import Grade, grade
-from ratchet.experiment.outcomes import Outcome, outcome
 from ratchet.experiment.run import Experiment, seeds_from
-from ratchet.experiment.runs import Runs
 from ratchet.experiment.sharing import LastCalls
 from ratchet.logs.model import Log, Logged, LogModel, Playback, logged_task, logs_in, shared_tasks
 from ratchet.plan import Arm
 from ratchet.policies.choosing import BUILT_IN
 from ratchet.policies.policy import Policy
+from ratchet.results.compared import design
+from ratchet.results.grading import Grade, grade
+from ratchet.results.outcomes import Outcome, outcome
+from ratchet.results.runs import Runs
 from ratchet.search.diagnostics import warn_of_errors
 from ratchet.search.limits import certificate_in
 from ratchet.search.receipt import Receipt
@@ -84,7 +84,7 @@ def run_logs(
         return any(len(log.tasks[receipt.task]) <= drawn[log.name] for log in logs)
 
     for arm, _ in {(receipt.arm, receipt.task) for receipt in filter(ran_out, runs.receipts)}:
-        settings = runs.setup["arms"][arm]
+        settings = runs.setup.arms[arm]
         settings[RAN_OUT] = settings.get(RAN_OUT, 0) + 1
     if arms is None:
         runs.setup |= design(treatment=None, baseline=None)
@@ -213,7 +213,7 @@ class Player:
         return played
 
     def _look_up(self, arm: str, order: Order) -> Outcome | None:
-        """Return the row of an earlier search that drew the pattern with which this order starts."""
+        """Return the row of an earlier search that drew the pattern that starts this order."""
         node, steps = self._endings.get((arm, len(order))), _pattern(order)
         while isinstance(node, dict):
             node = node.get(next(steps))

@@ -21,8 +21,6 @@ from ratchet.distributions.peakedness import Peakedness, of_log
 from ratchet.draws.model import Model
 from ratchet.draws.store_files import stored_models
 from ratchet.errors import InputError
-from ratchet.experiment.compared import Compared
-from ratchet.experiment.outcomes import FAULTS, frame_of
 from ratchet.experiment.run import Experiment
 from ratchet.experiment.sharing import Stakes, about_sharing, require_total
 from ratchet.logs.model import Disagreement, Log, Playback
@@ -32,6 +30,8 @@ from ratchet.plan import Arms, named_arms
 from ratchet.policies.choosing import policy_of
 from ratchet.policies.policy import Policy
 from ratchet.replaying.playing import Player, run_logs
+from ratchet.results.compared import Compared
+from ratchet.results.outcomes import FAULTS, frame_of
 from ratchet.rounding import steady
 from ratchet.search.limits import CALLS, certificate_in
 from ratchet.stats.comparison import INCONCLUSIVE, REFUTED, SMALLEST_EFFECT, answer

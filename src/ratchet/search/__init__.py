@@ -1,1 +1,1 @@
-"""`Search`, which holds the budgets, the verdicts and the receipt of one task."""
+"""How one search works: its state, its drawing, the actions of its policy, and its receipt."""

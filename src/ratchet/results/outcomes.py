@@ -11,7 +11,7 @@ import pandas as pd
 
 from ratchet.answers import WITHHELD
 from ratchet.errors import InputError
-from ratchet.experiment.grading import Grade
+from ratchet.results.grading import Grade
 from ratchet.rounding import DECIMALS, steady
 from ratchet.search.receipt import CHECKS, SIDE_CHECKS, Receipt
 from ratchet.search.stops import ABSTAINED, EXHAUSTED

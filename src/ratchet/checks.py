@@ -20,10 +20,10 @@ from ratchet.draws.model import Model
 from ratchet.draws.spending import Prices, money
 from ratchet.draws.totals import Account, usage_of
 from ratchet.errors import require_positive
-from ratchet.experiment.config import describe
-from ratchet.experiment.grading import truths_of
 from ratchet.models.function import Generate, as_model
 from ratchet.models.server.model import ServerModel
+from ratchet.results.config import describe
+from ratchet.results.grading import truths_of
 from ratchet.runtime.jobs import gather, run
 from ratchet.search.diagnostics import MIXED_HINT, saving_in
 from ratchet.search.limits import GENERATIONS_PER_CALL

@@ -12,24 +12,21 @@ from ratchet import display
 from ratchet.display.result import Chart, Charts, Result, Tables, drawn, records_by_arm
 from ratchet.display.tables import MONEY, counted, fill
 from ratchet.errors import InputError
-from ratchet.experiment.config import about_arms
-from ratchet.experiment.outcomes import Outcomes, Within
-from ratchet.experiment.sharing import LAST_RATES
-from ratchet.experiment.tables import cost_tables, flip_table
 from ratchet.plan import SAMPLING, TOTAL_CALLS, Plan
+from ratchet.results.config import Config, about_arms
+from ratchet.results.outcomes import Outcomes, Within
+from ratchet.results.tables import cost_tables, flip_table
 from ratchet.rounding import steady
 from ratchet.search.stops import UNFINISHED
 from ratchet.stats import comparison
 from ratchet.stats.comparison import SMALLEST_EFFECT, SPENT, Comparison, Details, Side, adjusted
 from ratchet.stats.no_worse import NoWorse, gated
 from ratchet.tasks.golds import options_in
-from ratchet.tasks.misreading import KEY_DECIDES
 from ratchet.tasks.task import Task
 
-NO_WORSE, STOPPED_OF = "no worse by", "stopped early, of tasks"
-PARTIAL = "partial, of tasks"
 CURVES = {"calls": "verifier_calls", "generations": "generations", "tokens": "model_tokens"}
-GUESSABLE, TOLERATED = "tasks whose options an arm can exhaust", 0.1
+TOLERATED = 0.1
+"""The share of tasks whose options an arm may exhaust without a warning."""
 
 
 def design(
@@ -58,28 +55,27 @@ class Compared(Outcomes, Result):
         weights: Sequence[float] | None = None,
     ) -> None:
         super().__init__(frame, alike, weights)
-        self.setup = setup
+        self.setup: Config = Config(setup)
         """The model, the tasks and each arm's settings."""
         self._sides: dict[str, ArmSide] = {}
 
     @property
     def partial(self) -> bool:
         """Whether the run was stopped, so that it has only the tasks that had finished."""
-        return PARTIAL in self.setup
+        return self.setup.partial_of is not None
 
     @property
     def baseline(self) -> str | None:
         """The arm that the others are set against: an A/B's own, or else the first."""
-        baseline: str | None = self.setup.get("baseline", next(iter(self.arms), None))
-        return baseline
+        return self.setup.baseline if "baseline" in self.setup else next(iter(self.arms), None)
 
     @property
     def treatment(self) -> str | None:
         """The arm that carries the verdict, in an A/B. It is saved with the runs."""
-        return self.setup.get("treatment")
+        return self.setup.treatment
 
     def displaced(self, arm: str) -> pd.Series | None:
-        rate = self.setup.get(LAST_RATES, {}).get(arm)
+        rate = self.setup.last_rates.get(arm)
         return None if rate is None else rate * self.by_task(arm)["verifier_calls"]
 
     @property
@@ -128,7 +124,7 @@ class Compared(Outcomes, Result):
         `no_worse=0.03` asks instead whether `a` is within 3 points of `b`, or better. The result
         is true only if a larger loss is ruled out, and its `report` lists the tasks that broke.
         """
-        smallest = self.setup.get("smallest effect") if smallest is None else smallest
+        smallest = self.setup.smallest_effect if smallest is None else smallest
         sides = self.side(a, within), self.side(b, within)
         return compare_sides(
             *sides, (a, b), smallest, at_equal_cost=within is not None, no_worse=no_worse
@@ -141,7 +137,9 @@ class Compared(Outcomes, Result):
     @cached_property
     def comparisons(self) -> list[Comparison]:
         """Each arm against the first, with Holm's adjustment. An A/B has its own pairs."""
-        pairs = self.setup.get("other comparisons", [(arm, self.baseline) for arm in self.arms[1:]])
+        pairs = self.setup.other_comparisons
+        if pairs is None:
+            pairs = [(arm, self.baseline or "") for arm in self.arms[1:]]
         others = [self.compare(a, b) for a, b in pairs if b and self._share_tasks(a, b)]
         if self.primary is None:
             return adjusted(others)
@@ -152,7 +150,7 @@ class Compared(Outcomes, Result):
         """The treatment against the baseline. It was fixed beforehand, so it is not adjusted."""
         a, b = self.treatment, self.baseline
         if a and b and self._share_tasks(a, b):
-            return self.compare(a, b, no_worse=self.setup.get(NO_WORSE))
+            return self.compare(a, b, no_worse=self.setup.no_worse)
         return None
 
     @property
@@ -184,7 +182,7 @@ class Compared(Outcomes, Result):
 
     def finding(self, found: Comparison, with_costs: bool = True) -> str:
         """Say what a comparison of two of these arms found, and what each arm spent."""
-        calls = calls_allowed(self.setup["arms"][found.a])
+        calls = calls_allowed(self.setup.arms[found.a])
         sentence = f"in {calls} on {counted(found.tasks, 'task')}, {found.contrast}."
         return f"{sentence} {self._costs(found)}" if with_costs else sentence
 
@@ -194,7 +192,7 @@ class Compared(Outcomes, Result):
 
     @property
     def key(self) -> dict[str, str]:
-        return about_arms(self.setup["arms"])
+        return about_arms(self.setup.arms)
 
     @property
     def tables(self) -> Tables:
@@ -313,8 +311,8 @@ class ArmSide(Side):
     @cached_property
     def details(self) -> Details:
         runs, arm, source = self.runs, self.arm, self.source
-        own = dict(runs.setup["arms"][arm])
-        model = dict(own.pop("model", runs.setup.get("model", {})))
+        own = dict(runs.setup.arms[arm])
+        model = dict(own.pop("model", runs.setup.model))
         settings = {"model": model.pop("name", None), **model, **own}
         ungraded = int(self.rows["ungraded"].sum())
         summary = records_by_arm(runs.summary())[arm]
@@ -344,12 +342,12 @@ def compare_sides(
 ) -> Comparison:
     """Compare two sides, or gate on the first. It is void where arms were not given the same."""
     arms = [side for side in (a, b) if isinstance(side, ArmSide)]
-    stopped = next((side.runs.setup for side in arms if STOPPED_OF in side.runs.setup), {})
-    margin = stopped.get(NO_WORSE) if no_worse is None else no_worse  # no fixed test holds there
+    stopped = next((s.runs.setup for s in arms if s.runs.setup.stopped_early_of), Config())
+    margin = stopped.no_worse if no_worse is None else no_worse  # no fixed test holds there
 
     def judge(a: Side, b: Side) -> Any:
         found = comparison.compare(a, b, names, smallest, **how)
-        return found if margin is None else gated(found, margin, stopped.get(STOPPED_OF))
+        return found if margin is None else gated(found, margin, stopped.stopped_early_of)
 
     def allowing_for_unknown(a: Side, b: Side) -> Any:
         """Compare them with an interval that holds however unknown outcomes would have gone."""
@@ -392,11 +390,11 @@ def _why_void(arms: Sequence[ArmSide], names: tuple[str, str], at_equal_cost: bo
         return f"{unfinished} searches are unfinished"
     setups = [side.runs.setup for side in arms]
     for setup in setups:
-        if of_key := setup.get(KEY_DECIDES):
-            return str(of_key)
+        if setup.key_decides:
+            return setup.key_decides
     if at_equal_cost or len(arms) < 2:
         return None
-    a, b = ({"model": s.runs.setup.get("model")} | s.runs.setup["arms"][s.arm] for s in arms)
+    a, b = ({"model": s.runs.setup.model} | s.runs.setup.arms[s.arm] for s in arms)
     if a.get(TOTAL_CALLS) != b.get(TOTAL_CALLS):
         return f"{names[0]} may make {calls_allowed(a)}, and {names[1]} {calls_allowed(b)}"
     if a["calls"] != b["calls"] and not a.get(TOTAL_CALLS):
@@ -407,15 +405,15 @@ def _why_void(arms: Sequence[ArmSide], names: tuple[str, str], at_equal_cost: bo
     return exhaustible(setups[0], arms[0].arm) or exhaustible(setups[1], arms[1].arm)
 
 
-def guessable(plans: Mapping[str, Plan], tasks: Sequence[Task]) -> dict[str, Any]:
-    """Return a setup's entry for the arms with calls enough to try every option of many tasks."""
+def guessable(plans: Mapping[str, Plan], tasks: Sequence[Task]) -> dict[str, int]:
+    """Return the arms with calls enough to try every option of many tasks, and of how many."""
     options, many = list(filter(None, map(options_in, tasks))), {}
     for arm, plan in plans.items():
         calls = min(plan.budget.calls, (plan.total_calls or math.inf) / len(tasks))
         count = sum(few <= calls for few in options)
         if plan.policy.verifies and count > TOLERATED * len(tasks):
             many[arm] = count
-    return {GUESSABLE: many} if many else {}
+    return many
 
 
 def calls_allowed(arm: Mapping[str, Any]) -> str:
@@ -426,12 +424,12 @@ def calls_allowed(arm: Mapping[str, Any]) -> str:
     return f"a total of {counted(arm[TOTAL_CALLS], 'verifier call')}{cap}"
 
 
-def exhaustible(setup: Mapping[str, Any], arm: str) -> str | None:
+def exhaustible(setup: Config, arm: str) -> str | None:
     """Return a warning, if this arm has calls enough to try every option of many tasks."""
-    if not (tasks := setup.get(GUESSABLE, {}).get(arm)):
+    if not (tasks := setup.guessable.get(arm)):
         return None
     return (
-        f"{calls_allowed(setup['arms'][arm])} can try every option of {tasks} of the "
-        f"{setup['tasks']} tasks, so a guesser would solve them; to judge a model or a prompt, "
+        f"{calls_allowed(setup.arms[arm])} can try every option of {tasks} of the "
+        f"{setup.tasks} tasks, so a guesser would solve them; to judge a model or a prompt, "
         "use calls=1 (--calls 1)"
     )

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from ratchet import answers
 from ratchet.answers.objects import parsed
 from ratchet.errors import InputError, RunError
-from ratchet.experiment.grading import Grade
 from ratchet.records.writing import replacing
+from ratchet.results.grading import Grade
 from ratchet.search.receipt import Event, Receipt
 from ratchet.tasks.messages import (
     Message,

@@ -17,15 +17,15 @@ from ratchet.display.tables import RATE, Format, fill, points, table
 from ratchet.distributions.forecast import Forecast
 from ratchet.draws.model import Model
 from ratchet.errors import InputError, require_above_zero, require_positive
-from ratchet.experiment.compared import rates_chart
-from ratchet.experiment.config import about_policies
 from ratchet.experiment.run import Experiment, seeds_from
-from ratchet.experiment.runs import Runs
 from ratchet.logs.model import logs_in, shared_tasks
 from ratchet.models.cascade import Cascade
 from ratchet.models.function import as_model
 from ratchet.plan import Arm
 from ratchet.replaying.playing import shuffles_for
+from ratchet.results.compared import rates_chart
+from ratchet.results.config import about_policies
+from ratchet.results.runs import Runs
 from ratchet.rounding import significant, steady
 from ratchet.search.limits import CALLS
 from ratchet.search.receipt import SIDE_CHECKS, Receipt

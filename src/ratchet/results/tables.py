@@ -6,7 +6,7 @@ import pandas as pd
 
 from ratchet.display.result import Tables
 from ratchet.display.tables import RATE, Format, money_columns, table, three_digits
-from ratchet.experiment.outcomes import FAULTS
+from ratchet.results.outcomes import FAULTS
 from ratchet.search.receipt import SIDE_CHECKS
 from ratchet.stats.comparison import Comparison
 

@@ -15,9 +15,10 @@ from ratchet.constraints import from_dict
 from ratchet.constraints.ratchet import Commit
 from ratchet.draws.spending import Prices
 from ratchet.errors import InputError, require_version
-from ratchet.experiment.grading import Grade
 from ratchet.records.reading import numbered_lines, parse_json
 from ratchet.records.writing import replacing
+from ratchet.results.config import Config
+from ratchet.results.grading import Grade
 from ratchet.search.certificate import Conditions, SavedConditions
 from ratchet.search.receipt import Decision, Event, Lead, Receipt
 from ratchet.tasks.form import Form
@@ -28,22 +29,6 @@ FORMAT, VERSION = "ratchet-runs", 8
 """Earlier formats only lack fields."""
 FORM = ("schema", "tools", "prefill")
 """What is saved of a `Form`. Its Python types are not."""
-
-
-_Design = TypedDict(
-    "_Design",
-    {
-        "treatment": str | None,
-        "baseline": str | None,
-        "other comparisons": list[tuple[str, str]],
-        "smallest effect": float,
-        "no worse by": float,
-        "stopped early, of tasks": int,
-        "partial, of tasks": int,
-        "conditions": dict[str, SavedConditions],
-    },
-    total=False,
-)
 
 
 class _Commit(TypedDict):
@@ -179,27 +164,27 @@ def read(
             asked[line["task"]] = line.pop("asked")
         form = asked[line["task"]].form if line["task"] in asked else None
         receipts.append(Receipt(**line, form=form and Form(*form[: len(FORM)])))
-        if line["arm"] not in header["setup"]["arms"]:
+        if line["arm"] not in header["setup"].arms:
             raise InputError(f"{path}:{number}: the header has no arm {line['arm']!r}")
     _check_whole(str(path), header["searches"], receipts)
-    return receipts, grades, header["setup"], asked, header.get("conditions", {})
+    return receipts, grades, header["setup"], asked, header["conditions"]
 
 
-def _add_fields_of_4(line: dict[str, Any], setup: dict[str, Any]) -> None:
+def _add_fields_of_4(line: dict[str, Any], setup: Config) -> None:
     """Fill in what formats before 4 do not say, as far as it follows from the rest."""
-    own = setup["arms"].get(line["arm"], {})
+    own = setup.arms.get(line["arm"], {})
     has_told, events = "prompt" in own or "memory" in own, []
     for event in line["events"]:
         events.append(event._replace(cut_off=event.outcome == "truncated", reprompted=has_told))
         has_told |= line["policy"] in ("prompt", "refine") and event.answer is not None
     line["events"] = tuple(events)
     if "verifier" in setup and setup["verifier"] is None and "verify" not in own:
-        line["grade"] = line["grade"]._replace(ungraded=not setup.get("graded"))
+        line["grade"] = line["grade"]._replace(ungraded=not setup.is_graded)
 
 
-def _add_fields_of_5(line: dict[str, Any], setup: dict[str, Any], header: str) -> None:
+def _add_fields_of_5(line: dict[str, Any], setup: Config, header: str) -> None:
     """Fill in each event's model and cost, from its arm's model."""
-    model = setup["arms"].get(line["arm"], {}).get("model", setup.get("model", {}))
+    model = setup.model_of(line["arm"])
     try:
         prices = Prices.of(model["prices"]) if "prices" in model else None
     except InputError as error:
@@ -222,8 +207,8 @@ def _add_fields_of_5(line: dict[str, Any], setup: dict[str, Any], header: str) -
     )
 
 
-def _add_fields_of_7(line: dict[str, Any], setup: dict[str, Any]) -> None:
-    verifier = setup["arms"].get(line["arm"], {}).get("verify") or setup.get("verifier")
+def _add_fields_of_7(line: dict[str, Any], setup: Config) -> None:
+    verifier = setup.arms.get(line["arm"], {}).get("verify") or setup.verifier
     line["judged"] = str(verifier).lower().startswith("judge")
 
 
@@ -239,22 +224,16 @@ def _header(path: str, lines: Iterator[tuple[int, str]]) -> dict[str, Any]:
     setup = header.get("setup")
     if "searches" not in header or not isinstance(setup, dict) or "arms" not in setup:
         raise InputError(f"{path}:{number}: the header lacks its count of searches or its arms")
-    if fault := _fault_in_design(setup | {"conditions": header.get("conditions", {})}):
+    header = json.loads(text)  # with plain floats
+    header["setup"] = Config(header["setup"])
+    if fault := header["setup"].fault():
         raise InputError(f"{path}:{number}: the header's {fault}")
-    return dict(json.loads(text))  # with plain floats
-
-
-def _fault_in_design(setup: dict[str, Any]) -> str | None:
     try:
-        design = TypeAdapter(_Design).validate_python(setup)
+        TypeAdapter(dict[str, SavedConditions]).validate_python(header.setdefault("conditions", {}))
     except ValidationError as error:
-        return "{0[loc][0]}: {0[msg]}".format(error.errors()[0])
-    pairs = [
-        (design.get("treatment"), design.get("baseline")),
-        *design.get("other comparisons", ()),
-    ]
-    unknown = (arm for pair in pairs for arm in pair if arm and arm not in setup["arms"])
-    return next((f"comparisons name {arm!r}, which is no arm" for arm in unknown), None)
+        cause = error.errors()[0]["msg"]
+        raise InputError(f"{path}:{number}: the header's conditions: {cause}") from None
+    return dict(header)
 
 
 def _commit(at: int, constraint: dict[str, Any], **fields: Any) -> tuple[int, Commit]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ratchet.answers.objects import Steps, canonical, parsed, steps_of, written
 from ratchet.errors import InputError
-from ratchet.experiment.grading import Grade
+from ratchet.results.grading import Grade
 from ratchet.search import stops
 from ratchet.search.receipt import Event, Lead, Receipt
 from ratchet.tasks.task import Asked, Task

@@ -20,21 +20,20 @@ from ratchet import display
 from ratchet.display.result import Charts, Result, Tables, records
 from ratchet.display.tables import Format, counted, fill, money_columns, table
 from ratchet.errors import InputError, require_version
-from ratchet.experiment.compared import spent
-from ratchet.experiment.grading import Grade
-from ratchet.experiment.runs import ONLY_JUDGED, Runs
 from ratchet.logs.reading import FEW_REPEATS
 from ratchet.plan import TOTAL_CALLS
 from ratchet.records.reading import numbered_lines, parse_json
 from ratchet.records.writing import replacing
 from ratchet.replaying.playing import RAN_OUT, run_logs
 from ratchet.replaying.replay import Replay
+from ratchet.results.compared import spent
+from ratchet.results.grading import Grade
+from ratchet.results.runs import Runs
 from ratchet.rounding import steady
 from ratchet.search.certificate import UNCHECKED, Certificate, Conditions, SavedConditions
 from ratchet.search.receipt import Lead, Receipt
 from ratchet.search.stops import UNFINISHED
 from ratchet.stats.intervals import ALPHA, wilson
-from ratchet.tasks.misreading import KEY_DECIDES
 
 # Learn then Test. Thresholds are tried from strict to loose, each by an exact binomial test, and
 # the first that fails ends the sequence. So all of them together are wrong with a probability of
@@ -295,7 +294,7 @@ def calibrate(source: Runs | Replay, *, error: float = 0.05, arm: str | None = N
     threshold = None if index is None else THRESHOLDS[index]
     if threshold is None and (why := _effect_of_key(runs, searches)):
         raise InputError(f"these tasks cannot be calibrated as they are read: {why}")
-    own = dict(runs.setup["arms"][arm])
+    own = dict(runs.setup.arms[arm])
     setup = {"model": own.pop("model", runs.setup["model"]), "tasks": len(searches), "arm": arm}
     setup["key"] = runs.setup.get("key for grading and votes", runs.setup["key"])
     conditions, reliability = runs._conditions[arm], _reliability(searches)
@@ -308,7 +307,7 @@ def _effect_of_key(runs: Runs, searches: Graded) -> str | None:
     by_wording = runs.setup["key"] in ("text", "exact")
     if by_wording and sum(vote.repeat for vote in votes) < FEW_REPEATS * len(votes):
         return "replies seldom repeat word for word, so no vote can be sure; name a key (--key)"
-    return runs.setup.get(KEY_DECIDES)
+    return runs.setup.key_decides
 
 
 def _played_again(replay: Replay, arm: str) -> Runs:
@@ -326,12 +325,12 @@ def _labelled(runs: Runs, arm: str) -> Graded:
         raise InputError("these runs are partial, and may lack the hardest tasks; finish the run")
     if arm not in runs._conditions:
         raise InputError("these runs were saved without their chances; run again from the store")
-    settings = runs.setup["arms"][arm]
+    settings = runs.setup.arms[arm]
     if TOTAL_CALLS in settings:
         raise InputError(_SHARED)
     if "certified threshold" in settings:
         raise InputError("these runs stopped by a calibration; calibrate on runs without one")
-    if runs.setup.get(ONLY_JUDGED):
+    if runs.setup.only_judged:
         raise InputError("a judge cannot certify itself; give the tasks gold answers, or a grade")
     own = [pair for pair in zip(runs.receipts, runs._grades, strict=True) if pair[0].arm == arm]
     first = [(receipt, grade) for receipt, grade in own if receipt.seed == own[0][0].seed]

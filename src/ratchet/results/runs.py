@@ -14,18 +14,18 @@ from ratchet.display.result import Tables
 from ratchet.display.tables import RATE, table
 from ratchet.draws.spending import money
 from ratchet.errors import warn_once
-from ratchet.experiment import saved
-from ratchet.experiment.compared import PARTIAL, Compared, exhaustible
-from ratchet.experiment.export import export
-from ratchet.experiment.grading import Grade
-from ratchet.experiment.outcomes import frame_of, outcome, with_cost
-from ratchet.experiment.reviewing import reviewed
+from ratchet.results import saved
+from ratchet.results.compared import Compared, exhaustible
+from ratchet.results.config import Config
+from ratchet.results.export import export
+from ratchet.results.grading import Grade
+from ratchet.results.outcomes import frame_of, outcome, with_cost
+from ratchet.results.reviewing import reviewed
 from ratchet.search.certificate import Conditions
 from ratchet.search.diagnostics import best_saving, diagnosis, mixed_verdicts
 from ratchet.search.receipt import Receipt
 from ratchet.stats.intervals import mean_interval
 from ratchet.tasks.messages import transcript
-from ratchet.tasks.misreading import MISREAD
 from ratchet.tasks.task import Asked
 from ratchet.verifiers.review import HOW_TO_GO_ON, Review
 
@@ -106,8 +106,6 @@ def field_tables(frame: pd.DataFrame) -> Tables:
 
 # The runs themselves.
 
-WAITING_ROWS = "replies that wait for review"
-ONLY_JUDGED = "graded by the judge alone"
 IS_PARTIAL = (
     "these results are partial: the run stopped after {:,} of {:,} tasks, and those "
     "that finish first may be the easiest"
@@ -132,7 +130,7 @@ class Runs(Compared):
         paid: Paid | None = None,
     ) -> None:
         frame = frame_of(map(outcome, receipts, grades))
-        super().__init__(with_cost(frame, receipts, _priced(setup, receipts)), setup)
+        super().__init__(with_cost(frame, receipts, _priced(Config(setup), receipts)), setup)
         if self.partial:
             self._frame["partial"] = True
         self._frame.attrs["arms"] = tuple(self.arms)
@@ -195,7 +193,7 @@ class Runs(Compared):
     @property
     def waiting(self) -> dict[str, int]:
         """For each sheet of a `Review`, how many replies this run needs a person to judge."""
-        return dict(self.setup.get(WAITING_ROWS, {}))
+        return dict(self.setup.waiting)
 
     def review(self, sheet: str | os.PathLike[str]) -> "Runs":
         """These runs, once a person has had their say on the searches that abstained.
@@ -210,8 +208,8 @@ class Runs(Compared):
             name: n for name, n in self.waiting.items() if Path(name).stem != person.path.stem
         }
         waiting |= {str(person.latest): rows} if rows else {}
-        setup = {name: value for name, value in self.setup.items() if name != WAITING_ROWS}
-        setup |= {WAITING_ROWS: waiting} if waiting else {}
+        setup = Config(self.setup)
+        setup.waiting = waiting
         return Runs(receipts, grades, setup, self._asked, self._conditions, self.paid)
 
     def browse(self, *tasks: str) -> Any:
@@ -237,7 +235,8 @@ class Runs(Compared):
         searches = list(zip(self.receipts, self._grades, strict=True))
         systems = {
             (arm, entry.get("name") if "cascade" in model else None): entry.get("system")
-            for arm, model in _models(self.setup).items()
+            for arm in self.setup.arms
+            for model in [self.setup.model_of(arm)]
             for entry in model.get("cascade", [model])
         }
         return export(kind, path, searches, self._asked, systems, reasoning)
@@ -246,13 +245,13 @@ class Runs(Compared):
     def notes(self) -> list[str]:
         """What a judge leaves open, and what was paid that no search's cost has."""
         messages = []
-        if self.setup.get(ONLY_JUDGED):
+        if self.setup.only_judged:
             messages.append(
                 "Answers here are judged, and not verified: “solved” means only that a verifier "
                 "that errs passed them."
             )
         if "grading cost" in self.setup:
-            calls, cost = self.setup["grading calls"], self.setup["grading cost"]
+            calls, cost = self.setup.grading_calls, self.setup["grading cost"]
             priced = "" if cost is None else f", which cost {money(cost)}"
             messages.append(f"Apart from the searches, grading made {calls:,} calls{priced}.")
         if self.paid and self.paid.failed:
@@ -273,17 +272,17 @@ class Runs(Compared):
     @cached_property
     def doubts(self) -> list[str]:
         setup = self.setup
-        own = [r for r in self.receipts if "verify" not in setup["arms"][r.arm]]
+        own = [r for r in self.receipts if "verify" not in setup.arms[r.arm]]
         messages = [
-            IS_PARTIAL.format(self.task_count, setup[PARTIAL]) if self.partial else None,
-            setup.get(MISREAD),
+            IS_PARTIAL.format(self.task_count, setup.partial_of) if self.partial else None,
+            setup.key_warning,
         ]
         messages += [diagnosis(self.receipts), self._ungraded(), mixed_verdicts(own)]
         messages += [_to_fill_in(sheet, rows) for sheet, rows in self.waiting.items()]
         messages.append(next(filter(None, (exhaustible(setup, arm) for arm in self.arms)), None))
         if "cost" in self._frame and any(r.judge_cost is None for r in self.receipts):
             messages.append("no cost is shown, since the judge has no prices; give --judge-prices")
-        suited = setup.get("key for grading and votes")
+        suited = setup.grading_key
         if suited and (saving := best_saving(own, suited)):
             messages.append(f"{saving}; {saving.hint}")
         return list(filter(None, messages))
@@ -292,7 +291,7 @@ class Runs(Compared):
         if self.waiting or not (count := int(self._frame["ungraded"].sum())):
             return None
         why = "grading was undecided"
-        if self.setup.get("verifier") is None and not self.setup.get("graded"):
+        if self.setup.verifier is None and not self.setup.is_graded:
             why = "the tasks have no gold answer or verifier"
         return f"{count} of {len(self.receipts)} searches are ungraded, and in no rate, since {why}"
 
@@ -305,16 +304,12 @@ def _to_fill_in(sheet: str, rows: int) -> str:
     return f"{replies} for a verdict in {sheet}; {HOW_TO_GO_ON}"
 
 
-def _models(setup: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    return {name: arm.get("model", setup.get("model", {})) for name, arm in setup["arms"].items()}
-
-
-def _priced(setup: dict[str, Any], receipts: Sequence[Receipt]) -> list[str]:
+def _priced(setup: Config, receipts: Sequence[Receipt]) -> list[str]:
     """Return the arms that have a cost. Beside a judge that has prices, a local model is free."""
     if any(receipt.judge_cost for receipt in receipts):
-        return list(setup["arms"])
+        return list(setup.arms)
     reported = {r.arm for r in receipts if any(event.cost for event in r.events)}
-    return [arm for arm, model in _models(setup).items() if _has_prices(model) or arm in reported]
+    return [arm for arm in setup.arms if _has_prices(setup.model_of(arm)) or arm in reported]
 
 
 def _has_prices(model: dict[str, Any]) -> bool:
@@ -324,6 +319,6 @@ def _has_prices(model: dict[str, Any]) -> bool:
 def read_runs(path: str | os.PathLike[str]) -> Runs:
     """The runs that `Runs.save` wrote, whole."""
     runs = Runs(*saved.read(path))
-    if MISREAD in runs.setup:
-        warn_once(f"{path}: {runs.setup[MISREAD]}")
+    if runs.setup.key_warning:
+        warn_once(f"{path}: {runs.setup.key_warning}")
     return runs
