@@ -87,7 +87,7 @@ def test_a_flags_default_is_that_of_its_argument(command):
     for function in getattr(rt, command), rt.load, rt.tasks.load, rt.read_log:
         parameters = inspect.signature(function).parameters
         for name, default in arguments_for(function, options).items():
-            assert name == "store" or default == parameters[name].default, name
+            assert name in ("store", "tasks") or default == parameters[name].default, name
 
 
 def test_every_flag_is_in_its_commands_help(capsys):

@@ -31,8 +31,10 @@ PATIENCE = 180_000
 DOLLARS = "Is it $5 and $6?"
 ONLY_NOTEBOOK = """async path => {
   for (const widget of [...jupyterapp.shell.widgets("main")]) widget.dispose();
-  await jupyterapp.serviceManager.sessions.shutdownAll();
-  const panel = await jupyterapp.commands.execute("docmanager:open", {path});
+  const kernels = jupyterapp.serviceManager.kernels;
+  await kernels.refreshRunning();
+  const kernel = [...kernels.running()].find(each => each.execution_state === "idle");
+  const panel = await jupyterapp.commands.execute("docmanager:open", {path, kernel});
   await Promise.all([panel.revealed, panel.sessionContext.ready]);
   await panel.sessionContext.session.kernel.info;
   jupyterapp.shell.activateById(panel.id);
@@ -40,7 +42,7 @@ ONLY_NOTEBOOK = """async path => {
 
 
 class Lab:
-    """One page of JupyterLab for all the tests, since it is slow to load."""
+    """One page for all the tests, and one kernel while it is idle, since both start slowly."""
 
     def __init__(self, browser, folder, url):
         self.folder, self.page = folder, browser.new_page()
@@ -51,7 +53,7 @@ class Lab:
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
 
     def open(self, name, *cells):
-        """A notebook with these cells, or else one that is there already, with a new kernel."""
+        """A notebook with these cells, or else one that is there already."""
         if cells:
             kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
             notebook = v4.new_notebook(cells=list(map(v4.new_code_cell, cells)), metadata=kernel)
@@ -105,7 +107,7 @@ def lab(browser, tmp_path_factory):
 
 def test_a_progress_bar_shows_and_leaves_nothing_to_save(lab):
     slow = "import time, ratchet as rt\ntasks = [rt.Task(f'q{n}', answer='1') for n in range(40)]"
-    run = "runs = rt.run(lambda prompt: time.sleep(0.1) or '1', tasks, 'iid')\nprint('all', 'done')"
+    run = "runs = rt.run(lambda prompt: time.sleep(0.2) or '1', tasks, 'iid')\nprint('all', 'done')"
     page = lab.open("progress", slow, run)
     command(page, "notebook:run-all-cells")
     sees(page, "/40 [")

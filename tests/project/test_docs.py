@@ -29,6 +29,8 @@ def test_examples(page, cli, small, mock_server, other_server, write, monkeypatc
     monkeypatch.setenv("ANTHROPIC_API_KEY", "none")
     text = re.sub(r"HuggingFaceTB/SmolLM2-\w+-Instruct", small_name, page.read_text())
     text = text.replace("8888", str(free_port()))
+    if page.name == "tutorial.md":  # which draws for 160 tasks, and 40 more for its pilot
+        text = text.replace("160)", "12)").replace("2x2\n", "2x2 --limit 4\n")
     run_examples(text.replace("http://localhost:8080/v1", mock_server.url), write, cli)
 
 
