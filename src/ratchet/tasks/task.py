@@ -70,8 +70,7 @@ class Task:
     """Whether its id is only the number of its row, which changes when rows are added."""
     form: Form | None = field(default=None, init=False, repr=False)
     """What a reply must be, given a schema, tools or the key `json`."""
-    traits: Traits = field(init=False, repr=False)
-    """What searches need to know of its verifier."""
+    traits: Traits = field(init=False, repr=False)  # what searches need to know of its verifier
     _turns: tuple[Message, ...] = field(default=(), init=False, repr=False)
     _reader: Key | None = field(default=None, init=False, repr=False)
     _gold: str | None = field(default=None, init=False, repr=False)
