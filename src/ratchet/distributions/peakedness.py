@@ -147,7 +147,7 @@ class Peakedness(Result):
 
     @property
     def about_draws(self) -> str | None:
-        """A warning, if the draws never vary or some could not be graded."""
+        # A warning, if the draws never vary or some could not be graded.
         if self.draws > 1 and all(t.identical for t in self.tasks):
             return (
                 "every draw of each task is the same text, so the model may not be sampling; "
@@ -258,7 +258,7 @@ class Peakedness(Result):
         return {"distinct": self.rarefaction()}
 
     def rarefaction(self) -> Chart:
-        """Return an Altair chart of distinct answers against draws."""
+        # Return an Altair chart of distinct answers against draws.
         sizes = [*(size for size in SIZES if size < self.draws), self.draws]
         rows = [(size, *self.distinct(size)) for size in sizes]
         frame = pd.DataFrame(rows, columns=["draws", "distinct", "low", "high"])

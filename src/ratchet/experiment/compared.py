@@ -88,7 +88,7 @@ class Compared(Outcomes, Result):
         return ()
 
     def side(self, arm: str, within: Within | None = None) -> "ArmSide":
-        """Return an arm as one side of a comparison."""
+        # Return an arm as one side of a comparison.
         if within:
             return self._side(arm, self._solved(arm, within))
         if arm not in self._sides:
@@ -183,7 +183,7 @@ class Compared(Outcomes, Result):
         return f"On {tasks}, {best.contrast}: {gap}. {self._costs(best)}"
 
     def finding(self, found: Comparison, with_costs: bool = True) -> str:
-        """Say what a comparison of two of these arms found, and what each arm spent."""
+        # Say what a comparison of two of these arms found, and what each arm spent.
         calls = calls_allowed(self.setup["arms"][found.a])
         sentence = f"in {calls} on {counted(found.tasks, 'task')}, {found.contrast}."
         return f"{sentence} {self._costs(found)}" if with_costs else sentence
