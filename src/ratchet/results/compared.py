@@ -182,7 +182,7 @@ class Compared(Outcomes, Result):
 
     def finding(self, found: Comparison, with_costs: bool = True) -> str:
         # Say what a comparison of two of these arms found, and what each arm spent.
-        calls = calls_allowed(self.setup.arms[found.a])
+        calls = calls_allowed(self.setup["arms"][found.a])
         sentence = f"in {calls} on {counted(found.tasks, 'task')}, {found.contrast}."
         return f"{sentence} {self._costs(found)}" if with_costs else sentence
 
