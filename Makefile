@@ -52,13 +52,13 @@ bench: $(READY) build/torch/.ready ## Time the sampler beside its peers. WORK="8
 	$(PY) benchmarks/speed.py $(if $(WORK),--work $(WORK)) \
 		$(if $(filter-out 0,$(STAND_INS)),--stand-ins) $(if $(filter-out 0,$(RESUME)),--resume)
 
-bench-more: $(READY) ## Measure replay, requests, rate limits, the store, the queue, fields, readers, precision, coverage, the gate and the semantic key
+bench-more: $(READY) ## Measure replay, requests, rate limits, the store, overhead, fields, readers, precision, coverage, the gate and the semantic key
 	$(PY) benchmarks/readers.py
 	$(PY) benchmarks/replay.py
 	$(PY) benchmarks/serving.py
 	$(PY) benchmarks/rate_limit.py
 	$(PY) benchmarks/large_store.py
-	$(PY) benchmarks/many_tasks.py
+	$(PY) benchmarks/overhead.py
 	$(PY) benchmarks/misleading_chances.py
 	$(PY) benchmarks/many_fields.py
 	$(PY) benchmarks/precision.py

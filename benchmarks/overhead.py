@@ -130,7 +130,12 @@ def report(sources: dict[str, Path], inspect: str | None) -> None:
 
     print()
     print_header("ten times the work", *(f"{name}: seconds, ratio" for name in sources))
-    for work, size in (("surest", 30), ("reviews", 30), ("reasoning", 10)):
+    for work, size in (
+        ("under_a_total", 2_000),
+        ("surest", 30),
+        ("reviews", 30),
+        ("reasoning", 10),
+    ):
         pairs = [
             [measured(work, n, "seconds", s) for n in (size, 10 * size)] for s in sources.values()
         ]

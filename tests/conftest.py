@@ -134,7 +134,8 @@ def pauses(monkeypatch):
 
 
 @pytest.fixture
-def mock_server():
+def mock_server(monkeypatch):
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)  # or each client would load certificates
     with ChatServer() as server:
         yield server
 
