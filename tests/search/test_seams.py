@@ -10,7 +10,7 @@ import ratchet as rt
 from ratchet.draws.draw import Draw
 from ratchet.runtime.jobs import gather, run
 from ratchet.search.limits import LIMITS, Budget
-from ratchet.search.state import Charge, State
+from ratchet.search.state import Charge, Ended, State
 from ratchet.search.trees import Pruning
 
 TABLE = {"1": 0.5, "2": 0.3, "3": 0.2}
@@ -83,3 +83,15 @@ def test_solve_takes_parts_as_an_arm_does():
     receipt = rt.solve(model, task, policy="iid", parts=[odd_only], **limits)
     (in_run,) = rt.run(model, task, [rt.Arm("iid", parts=[odd_only])], **limits).receipts
     assert receipt.accepted and receipt.count("even") and receipt == in_run
+
+
+def test_a_search_that_has_ended_draws_no_more():
+    kept, drawn = [], []
+
+    async def policy(search):
+        kept.append(search)
+
+    rt.solve(lambda prompt: drawn.append(prompt) or "1", rt.Task("Q", answer="1"), policy=policy)
+    with pytest.raises(Ended):
+        asyncio.run(kept[0].draw())
+    assert not drawn

@@ -463,7 +463,8 @@ class Account:
             message = f"a total of {money(total.size[1])} is too small for one verifier call"
             raise BadSetup(f"{message}, which costs {money(price)}")
         await _until(partial(total.take, Amount(0, price), is_new=True))
-        self.count(Amount(0, price))
+        with _lock:
+            self.count(Amount(0, price))
 
 
 _current: ContextVar[Account | None] = ContextVar("account")

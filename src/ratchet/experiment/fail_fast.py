@@ -33,17 +33,17 @@ class FirstSteps:
         steps = self._rounds if index is None else self._calls
         if steps is not None and not self._are_enough(steps):
             steps.append((state, len(state.events) if index is None else index))
-        if self._rounds and self._are_enough(self._rounds):
+        if self._rounds:
             drawn = [search.events[start:] for search, start in self._rounds]
             if any(event.outcome not in BLANK for event in chain(*drawn)):
                 self._rounds = None
-            elif all(drawn):
+            elif all(drawn) and self._are_enough(self._rounds):
                 raise _no_answers(f"in the first {len(drawn)} rounds", chain(*drawn))
-        if self._calls and self._are_enough(self._calls):
+        if self._calls:
             ended = _ended_checks(search.events[at] for search, at in self._calls)
             if any(event.outcome != "undecided" for event in ended):
                 self._calls = None
-            elif len(ended) == len(self._calls):
+            elif len(ended) == len(self._calls) and self._are_enough(self._calls):
                 raise _undecided(f"the first {len(ended)} checks", ended)
 
     def _are_enough(self, steps: list[tuple[State, int]]) -> bool:

@@ -133,10 +133,14 @@ def seeds_from(seed: int, seeds: int) -> range:
 
 async def search_task(task: Task, *models: Model, plans: list[Plan], seeds: range) -> Graded:
     """Search one task with every arm and seed, and then grade its searches."""
+
+    async def search(plan: Plan, model: Model, seed: int) -> Receipt:
+        return await plan.search(model, task, seed)  # a bad prompt then raises inside `gather`
+
     arms = list(zip(plans, models, strict=True))
     for plan, model in arms:
         await plan.certify(model, task)
-    searches = (plan.search(model, task, seed) for plan, model in arms for seed in seeds)
+    searches = (search(plan, model, seed) for plan, model in arms for seed in seeds)
     return await grade_task(task, plans, await jobs.gather(searches))
 
 

@@ -542,7 +542,7 @@ def _stop_reason(search: Search, in_run: bool, error: str | None) -> str:
 def _receipt(search: Search, policy: str, arm: str, error: str | None) -> Receipt:
     state, drawer, trees, checks = search._state, search._drawer, search._trees, search._side_checks
     task, account, budget, fields = state.task, state.account, state.budget, state.fields or {}
-    reason = _stop_reason(search, bool(arm), error)
+    reason = state.reason = _stop_reason(search, bool(arm), error)
     if trees:
         trees.settle_walks(with_prompt=not state.generations)
     winner, reason = state.conclude(reason, bool(error), stops.MODEL_ERROR in (reason, drawer.dry))
