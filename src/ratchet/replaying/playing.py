@@ -213,7 +213,7 @@ class Player:
         return played
 
     def _look_up(self, arm: str, order: Order) -> Outcome | None:
-        """Return the row of an earlier search that drew the pattern with which this order starts."""
+        """Return the row of an earlier search whose draws this order would repeat."""
         node, steps = self._endings.get((arm, len(order))), _pattern(order)
         while isinstance(node, dict):
             node = node.get(next(steps))
