@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
@@ -41,6 +41,9 @@ from ratchet.tasks.messages import Message, as_prompt, with_system
 from ratchet.tasks.task import Suggested, Task
 
 T = TypeVar("T")
+_shared_copy = lru_cache(256)(replace)
+"""As `replace`. A run's queries mostly have equal settings, which need checking only once."""
+
 Folder = str | os.PathLike[str]
 
 
@@ -158,7 +161,7 @@ class Model(ABC):
         own, form = self.sampling, task.form or Form()
         echo = 0 if self.continues_prefill else len(task.prefill)  # room to repeat the prefill
         task_limit = task.max_tokens and task.max_tokens + echo
-        sampling = replace(
+        sampling = _shared_copy(
             own,
             temperature=own.temperature if temperature is None else temperature,
             max_tokens=own.max_tokens or task_limit or DEFAULT_MAX_TOKENS,

@@ -11,8 +11,8 @@ A noisy verifier's verdict refutes nothing. It multiplies the odds of its answer
 
 import math
 from bisect import insort
-from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Mapping
 from fractions import Fraction
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -198,7 +198,6 @@ class Belief:
         self._added: list[tuple[int, str | None, Draw, Mass | None]] = []
         self._topics: dict[str, str | None] = {}
         """The topics that differ from their answers."""
-        self._of_answer: dict[str, int] = {}
         self._of_topic: dict[str | None, int] = {}
         self._failed: dict[str | None, None] = {}
         self._accepted: dict[str, None] = {}
@@ -219,7 +218,6 @@ class Belief:
                 continue
             if self._topic and answer not in self._topics:
                 self._topics[answer] = read(self._topic, draw.text, draw.finish) or answer
-            self._of_answer[answer] = self._of_answer.get(answer, 0) + 1
             self._count(self._topics.get(answer, answer), 1)
             self.weigh(answer, draw.text, mass)
 
@@ -233,12 +231,15 @@ class Belief:
             if self._rivals:
                 self._rivals.update(answer)
 
-    def agree(self, answer: str, outputs: str | None) -> None:
+    def agree(self, outputs: Mapping[str | None, str | None]) -> None:
         """Make programs agree where their outputs do. One with no outputs counts as failed."""
         self.read()
-        self._count(self._topics.get(answer, answer), -self._of_answer.get(answer, 0))
-        self._count(outputs, self._of_answer.get(answer, 0))
-        self._topics[answer], self._rivals = outputs, None
+        self._rivals = None
+        for answer, draws in Counter(answer for _, answer, _, _ in self._added).items():
+            if answer is not None and answer in outputs:
+                self._count(self._topics.get(answer, answer), -draws)
+                self._count(outputs[answer], draws)
+                self._topics[answer] = outputs[answer]
 
     def _count(self, topic: str | None, draws: int) -> None:
         self._of_topic[topic] = self._of_topic.get(topic, 0) + draws

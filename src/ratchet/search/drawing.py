@@ -1,9 +1,11 @@
 """Draws a search's candidates from the model, within its limits on draws and tokens."""
 
 import math
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
@@ -80,9 +82,17 @@ class Drawer:
         self._blank = self._equal = self._useless = 0
         """The latest draws in a row with no answer; with one text; with none or a refuted one."""
         self._last_text: str | None = None
-        self._meters: dict[Model, _Meter] = {}
-        self._greedy: dict[str, int] = {}
+
+    # Few searches need these two, and under a shared total every search is in memory at once.
+
+    @cached_property
+    def _meters(self) -> defaultdict[Model, _Meter]:
+        return defaultdict(_Meter)
+
+    @cached_property
+    def _greedy(self) -> dict[str, int]:
         """For each query at temperature 0, by its id, the index of its one reply."""
+        return {}
 
     def query(self, prompt: str, temperature: float | None) -> Query:
         """Return the query for the next round."""
@@ -123,6 +133,8 @@ class Drawer:
 
     def _stalled(self) -> str | None:
         """A search has stalled once best-of-N would have spent all its calls on its repeats."""
+        if max(self._blank, self._equal, self._useless) < stops.BLANK_DRAWS:
+            return None
         draws, calls = self.state.generations, self.state.budget.planned_calls(self.state.calls)
         if draws < len(self.model.entries):  # a cascade's next model may do better
             return None
@@ -240,7 +252,7 @@ class Drawer:
         self._equal = self._equal + 1 if draw.text == self._last_text else 1
         self._last_text = draw.text
         if state.budget.tokens:
-            meter = self._meter(model)
+            meter = self._meters[model]
             meter.largest = max(meter.largest, draw.usage.total)
         return candidate
 
@@ -249,7 +261,7 @@ class Drawer:
     def charge(self, model: Model, draw: Draw, is_prompt_paid: bool = False) -> Charge:
         """Return what a draw costs this search. Draws of one request pay for its prompt once."""
         if draw.prompt_tokens:
-            return charge_for(model, self._meter(model).add(draw))
+            return charge_for(model, self._meters[model].add(draw))
         if draw.usage.total:
             return charge_for(model, draw.usage.without_prompt if is_prompt_paid else draw.usage)
         is_error = draw.finish == "error"
@@ -266,7 +278,7 @@ class Drawer:
         if not state.budget.tokens:
             return math.inf
         await model.tie_store()
-        (prompt, reply), largest = model.most(query), self._meter(model).largest
+        (prompt, reply), largest = model.most(query), self._meters[model].largest
         left = state.tokens_left - pending
         state.account.allow(left if model.billed else math.inf)
         if isinstance(model, TreeModel):
@@ -292,7 +304,4 @@ class Drawer:
 
     def _is_new_prompt(self, model: TreeModel, query: Query) -> bool:
         """A local model computes a prompt once for a search."""
-        return model.prompt_of(query) not in self._meter(model).prompts
-
-    def _meter(self, model: Model) -> _Meter:
-        return self._meters.get(model) or self._meters.setdefault(model, _Meter())
+        return model.prompt_of(query) not in self._meters[model].prompts

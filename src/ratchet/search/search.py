@@ -5,6 +5,7 @@ import inspect
 import math
 from collections.abc import Awaitable, Callable, Iterable, KeysView, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import NoReturn, Protocol
 
 from ratchet.constraints.ratchet import Commit, Ratchet
@@ -78,8 +79,11 @@ class Search:
         self._drawing, self._verifying = asyncio.Lock(), asyncio.Lock()
         self._trees: Trees | None = None
         self._side_checks: SideChecks | None = None
-        self._heard: dict[str, list[Verdict]] = {}
+
+    @cached_property
+    def _heard(self) -> dict[str, list[Verdict]]:
         """A noisy verifier's verdicts on each reply."""
+        return {}
 
     @property
     def budget(self) -> Budget:
@@ -290,8 +294,8 @@ class Search:
             self._index(candidate)
         with self._state.guard:
             outputs = await self._checks().outputs(candidates)
-        for answer, given in self._checks().run.items():
-            self._state.belief.agree(answer or "", given)
+        if self._checks().run:
+            self._state.belief.agree(self._checks().run)
         return outputs
 
     def chance(self, candidate: Candidate) -> float:
@@ -461,7 +465,7 @@ class Search:
         elif task.verify is None:
             verdict = task.verdict(draw.text)
         else:
-            heard = self._heard.get(draw.text, [])
+            heard = self._heard.get(draw.text, []) if errors else []
             if heard and errors and errors.steady == 1:
                 return heard[0]
             repeats = state.refuted.times(answer, draw.text) % state.budget.confirm

@@ -84,6 +84,8 @@ class Task:
         functions = self.verify, self.grade, self.reward, self.step
         if not all(f is None or callable(f) for f in functions):
             raise InputError("a task's verify and grade, reward and step must be functions")
+        if not isinstance(self.stop, str | None):
+            self._set("stop", tuple(self.stop))
         self._take_key(self.key or UNNAMED)
         self._take_form()
         self._set("traits", traits_of(self.verify))
