@@ -184,3 +184,12 @@ def test_surest_leaves_the_many_wordings_of_an_answer_that_has_failed():
     model, task = saying(*wordings, *["8"] * 30), rt.Task("Q", verify=noisy, answer="8")
     receipt = rt.solve(model, task, pool=90, calls=3)
     assert receipt.answer == "8"
+
+
+def test_in_surest_equal_chances_tie_whatever_their_last_bits():
+    """After these failures, the untried "0." and "2." are equally likely, and "0." came first."""
+    pool = ["0", "7.", "6", "0.", "0", "1.", "6", "0", "1.", "0.", "2.", "6", "7", "0.", "4."]
+    pool += ["0.", "7", "2.", "0.", "1."]
+    noisy = rt.verifiers.Fallible(lambda reply: False, false_refute=0.2, false_accept=0.2)
+    receipt = rt.solve(saying(*pool), rt.Task("Q", verify=noisy), calls=5)
+    assert {e.text for e in receipt.events if e.outcome == "failed"} == {"0", "7.", "6", "1.", "0."}

@@ -19,7 +19,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from ratchet.answers import Key, read, settles
 from ratchet.constraints.ratchet import Ratchet
 from ratchet.draws.draw import Draw
-from ratchet.rounding import steady
+from ratchet.rounding import significant, steady
 from ratchet.sampler.ranking import LIKELY_REPLY
 from ratchet.verifiers.fallible import Errors
 
@@ -368,7 +368,8 @@ class Leaderboard(Generic[T]):
     """
 
     def __init__(self, chance: Callable[[T], float], tiebreak: Callable[[T], Any]) -> None:
-        self._chance, self._tiebreak, self._looks = chance, tiebreak, 0
+        self._chance = lambda item: significant(chance(item))  # so that equal ones tie
+        self._tiebreak, self._looks = tiebreak, 0
         self._items: list[T] = []
         self._placed: dict[T, float] = {}
         """Each item's probability when it was put in its place."""
