@@ -317,18 +317,23 @@ class Searching(Live, Cascade, Limits, SharedBudget, Cluster):
     """put a model's reasoning in those, in <think> tags"""
 
 
-class Run(Searching):
-    """The whole run; stored draws count, so a larger total goes further."""
+class Policy:
+    """Policy."""
 
     policy: str
     """best-first, commonest, tree, rejection, iid, iid-cached, prompt, refine, stepwise,
     reward-first, surest, vote, adaptive-vote, field-vote, best, weighted-vote or file.py:function
     (default tree, or best-first with --total-calls or --review; rejection on a server; surest with
     error rates; adaptive-vote with only --sure)"""
+
+
+class Run(Searching, Policy):
+    """The whole run; stored draws count, so a larger total goes further."""
+
     total_tokens: Count
     """the most tokens in all"""
     total_seconds: float
-    """`S`"""
+    """`S` the most time in all"""
     total_cost: float
     """`MONEY` needs --prices"""
 
@@ -637,6 +642,9 @@ _SOURCES = {
 }
 
 
+FIRST_IN_HELP = (Log, Tasks, Live, Logged, Model, Server, OneVerifier, Checking, Policy, Limits)
+
+
 class Parser(argparse.ArgumentParser):
     """A parser that raises `InputError`. It gives the typed flags alone, unless it has defaults."""
 
@@ -654,7 +662,8 @@ class Parser(argparse.ArgumentParser):
     def add_flags(self, flags: type) -> None:
         """Add the flags of a class, with a section of the help for each group that it inherits."""
         defaults = _defaults(flags)
-        for group in flags.__mro__[:-1]:
+        groups = flags.__mro__[:-1]
+        for group in dict.fromkeys([*filter(groups.__contains__, FIRST_IN_HELP), *groups]):
             section: Any = self if group in COMMANDS else self.add_argument_group(_title(group))
             if group is OneVerifier:
                 section = section.add_mutually_exclusive_group()

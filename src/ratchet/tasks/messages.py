@@ -63,10 +63,10 @@ class Message(dict[str, Any]):
     @property
     def key(self) -> object:
         """What stands for the message in the key of a draw. A plain one is a role and a text."""
+        if len(self) == 2 and isinstance(self.get("content"), str) and self["role"] == self.role:
+            return self["role"], self["content"]
         if self != (plain := self.plain):
             return self
-        if len(self) == 2:
-            return self.role, self.content
         return RESULT if self.role == "tool" else CALLS, json.dumps(plain)
 
     def saying(self, text: str) -> "Message":
