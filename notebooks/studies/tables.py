@@ -1,12 +1,12 @@
 """Small tables and phrases that several notebooks show."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 import ratchet as rt
-from ratchet.build import HOME
 
 RATE = "{0.rate:.1%} ({0.low:.1%} to {0.high:.1%})"
 ANSWERS = {"SUPPORTED": "yes", "REFUTED": "no", "INCONCLUSIVE": "not settled"}
@@ -43,4 +43,6 @@ def side_by_side(runs: rt.Runs, task: str, arms: Iterable[str], seed: int) -> pd
 
 def published(name: str) -> pd.DataFrame:
     """Read a table of results that a benchmark wrote, from the package or from a checkout."""
-    return pd.read_csv(HOME / "reports" / "data" / f"{name}.csv")
+    package = Path(rt.__file__).parent
+    home = package if (package / "reports").is_dir() else package.parents[1]
+    return pd.read_csv(home / "reports" / "data" / f"{name}.csv")

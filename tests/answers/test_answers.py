@@ -208,8 +208,8 @@ def test_no_key_merges_two_different_numbers(key):
 
 @pytest.mark.parametrize("filler", [" ", "\n", "*", "1", "1,", "$", r"\(", "<answer>", "Answer: "])
 def test_a_long_degenerate_reply_is_read(filler):
-    """No key overflows a stack or a parser's limit. benchmarks/readers.py times their growth."""
-    padding = filler * (30_000 // len(filler))
+    """A key that took quadratic time would not end. benchmarks/readers.py has the ratios."""
+    padding = filler * (200_000 // len(filler))
     for key in ("number", "math", "choice", "boolean", "phrase", "text", "code"):
         for reply in (f"The answer is{padding}?", f"```python\n{padding}x"):
             assert isinstance(answers.resolve(key)(reply), str | None)
