@@ -35,8 +35,7 @@ def test_a_notebook_uses_only_public_names(name):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/studies/*.py")), ids=lambda p: p.name)
 def test_a_notebooks_module_uses_only_public_names(path):
-    """But for the folder in which the shipped tables of results lie."""
-    source = path.read_text().replace("from ratchet.build import HOME", "")
+    source = path.read_text()
     for module, names in re.findall(r"^ *from (ratchet\S*) import (.*)", source, re.M):
         public = rt if module == "ratchet" else getattr(rt, module.removeprefix("ratchet."))
         assert set(names.split(", ")) <= set(public.__all__)
