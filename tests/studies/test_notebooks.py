@@ -40,7 +40,7 @@ def test_a_notebooks_module_uses_only_public_names(path):
         public = rt if module == "ratchet" else getattr(rt, module.removeprefix("ratchet."))
         assert set(names.split(", ")) <= set(public.__all__)
     for first, second in re.findall(r"\brt\.(\w+)(?:\.(\w+))?", source):
-        assert first in rt.__all__
+        assert first in rt.__all__ or first == "__file__"
         assert not second or first[0].isupper() or second in getattr(rt, first).__all__
 
 
