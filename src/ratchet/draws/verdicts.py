@@ -128,15 +128,14 @@ async def _new_record(terms: Terms, ask: Ask) -> dict[str, Any]:
     with Account(apart=True) as account:
         verdict = await ask()
     count_as_unused(account.unused)
-    tokens, money = account.judged
     record = {
         "verifier": terms.name,
         "code": terms.code,
         "outcome": verdict.outcome,
         "feedback": str(verdict.feedback),
         "about": verdict.about,
-        "tokens": tokens,
-        "money": None if math.isnan(money) else money,
+        "tokens": account.judged.tokens,
+        "money": account.judged.cost,
     }
     if verdict.decision is None:
         raise _Undecided(record)

@@ -147,7 +147,7 @@ async def search_task(task: Task, *models: Model, plans: list[Plan], seeds: rang
 async def _search_on_worker(
     task: Task, *models: Model, **run: Any
 ) -> tuple[Graded, Amount, Amount]:
-    """As `search_task`, with what was paid and may have been, since the run's account is afar."""
+    """Run `search_task` on a worker, and also return its `paid` and `unsure` amounts."""
     with Account() as account:
         return await search_task(task, *models, **run), account.paid, account.unsure
 
@@ -168,14 +168,14 @@ class Experiment:
         """`verify` is the tasks' verifier, which the default policy has to suit."""
         require_positive(total_calls=total_calls)
         self._of_function: dict[Generate, Model] = {}
-        self.model, self.total, self.stakes = self._shared(model), total or Total(), stakes
+        self.model, self.total, self.stakes = self._as_model(model), total or Total(), stakes
         self.total_calls = total_calls and int(total_calls)
         self.calls = Budget.of(self.total_calls, **limits).limits()["calls"]
         self.gating: Gating | None = None
         self.plans: dict[str, Plan] = {}
         self.models: dict[str, Model] = {}
         for name, arm in named_arms(arms).items():
-            own = self._shared(arm.model) if arm.model else self.model
+            own = self._as_model(arm.model) if arm.model else self.model
             self.plans[name] = Plan.of(name, arm, own, limits, verify, self.total_calls)
             sampling = self.plans[name].settings(*SAMPLING)
             if sampling and not own.is_told_settings:
@@ -225,8 +225,8 @@ class Experiment:
 
     # Before anything is drawn.
 
-    def _shared(self, given: object) -> Model:
-        """One plain function is one model, whose draws its arms share, in a cascade or not."""
+    def _as_model(self, given: object) -> Model:
+        """Return a model. A plain function always gives the same one, so arms share its draws."""
 
         def first(entry: Model) -> Model:
             if isinstance(entry, FunctionModel) and entry.is_plain:
@@ -264,7 +264,7 @@ class Experiment:
                 raise InputError(f"a total cost needs the prices of {model.name}")
 
     def _must_stay_here(self) -> bool:
-        """Workers would spend outside a total, and lose the verdicts that no store keeps."""
+        """Return whether workers would spend outside a total, or lose verdicts with no store."""
         has_store = any(model.folder for model in self.models.values())
         cached = (traits.costly for traits in self._traits if traits.costly)
         return run_total().limits_spending or any(not (c.name and has_store) for c in cached)
@@ -373,7 +373,7 @@ class Experiment:
         """Return the function that keeps each result of a batch, and fails fast on the first."""
         start, done = len(self._finished), self._finished.keys()
         first = range(start, start + min(fail_fast.FIRST_TASKS, len(batch)))
-        many = range(fail_fast.TASKS_FOR_ERRORS * (len(batch) >= fail_fast.LONG_RUN))
+        many = range(fail_fast.TASKS_FOR_ERRORS if len(batch) >= fail_fast.LONG_RUN else 0)
 
         def keep(index: int, graded: Graded) -> None:
             self._finished[start + index] = graded

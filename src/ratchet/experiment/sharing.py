@@ -42,8 +42,8 @@ class Sharing:
         watch: FirstSteps | None = None,
     ) -> None:
         """At most `width` tasks are at work at once, and the others wait."""
-        self._arms = [(p, m, seed, Queue(p, m, total)) for p, m in arms for seed in seeds]
-        self._queues = {(plan.name, seed): queue for plan, _, seed, queue in self._arms}
+        self._arms = [(plan, model, seed) for plan, model in arms for seed in seeds]
+        self._queues = {(p.name, seed): Queue(p, model, total) for p, model, seed in self._arms}
         each, self._tasks, self._stakes = len(self._arms), tasks, stakes
         self._scheduler = Scheduler(
             self._queues.values(), each * len(tasks), each * width, total, watch
@@ -53,12 +53,13 @@ class Sharing:
         self._questions: dict[Review, dict[Question, float]] = {}
 
     async def run(self, finish: Finish) -> None:
-        """Search. `finish` is awaited with each task's index and receipts, once it has them all."""
+        """Run the searches, and await `finish(index, receipts)` as each task's last one ends."""
         indexes = product(range(len(self._tasks)), range(len(self._arms)))
         await gather(self._search(task, arm, finish) for task, arm in indexes)
 
     async def _search(self, index: int, arm: int, finish: Finish) -> None:
-        task, (plan, model, seed, queue) = self._tasks[index], self._arms[arm]
+        task, (plan, model, seed) = self._tasks[index], self._arms[arm]
+        queue = self._queues[plan.name, seed]
         client = Client(self._scheduler, queue, index, self._stakes.get(task.id, 1.0))
         try:
             await plan.certify(model, task)
@@ -83,7 +84,9 @@ class Sharing:
 
     def ask_reviewers(self) -> dict[str, int]:
         """Add the rows to their sheets, the most worth checking first, and count them by sheet."""
-        indexes = {task.id: index for index, task in enumerate(self._tasks) if self._questions}
+        if not self._questions:
+            return {}
+        indexes = {task.id: index for index, task in enumerate(self._tasks)}
         for review, worth in self._questions.items():
             review.ask(sorted(worth, key=lambda q: (-worth[q], indexes.get(q.task, 0), q)))
         return {

@@ -194,10 +194,10 @@ class Belief:
         """The draws that agree with a refuted one."""
         self._masses: _Masses | None = None
         self._rivals: _Rivals | None = None
-        """It is built when it is needed, and dropped when answers change their topics."""
+        """The sums behind posteriors. They are built on demand, and dropped when topics change."""
         self._added: list[tuple[int, str | None, Draw, Mass | None]] = []
         self._topics: dict[str, str | None] = {}
-        """The topics that differ from their answers."""
+        """Each answer's topic. An answer that is not here is its own topic."""
         self._of_topic: dict[str | None, int] = {}
         self._failed: dict[str | None, None] = {}
         self._accepted: dict[str, None] = {}

@@ -136,7 +136,8 @@ class Task:
         if self.prompt and self.prompt != turns[asked].content:
             raise InputError("a task has both a prompt and another last user message; give one")
         self._set("prompt", turns[asked].content)
-        self._set("_turns", tuple(messages_of(self._set("messages", copies(turns)))))
+        self._set("messages", copies(turns))
+        self._set("_turns", tuple(messages_of(self.messages)))
 
     def _own_id(self) -> str:
         """Different conversations often end in the same words."""
